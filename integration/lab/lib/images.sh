@@ -62,7 +62,7 @@ base_images() {
   for applet in $("$root/bin/busybox" --list); do
     [ -e "$root/bin/$applet" ] || ln -s busybox "$root/bin/$applet"
   done
-  cmd_image docker.io/library/busybox:latest "$root"
+  cmd_image busybox:latest "$root"
   cmd_image lab.local/pause:1 "$root" '["sh","-c","trap exit TERM; sleep 2147483647 & wait"]'
   rm -r "$root"
 }
