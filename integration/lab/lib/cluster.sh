@@ -51,7 +51,8 @@ cmd_logs() {
   echo "--- pods"
   "${kubectl[@]}" get pods --all-namespaces -o wide
   echo "--- latest Warning events"
-  "${kubectl[@]}" get events --all-namespaces --field-selector type=Warning --sort-by .lastTimestamp | tail -n 30
+  "${kubectl[@]}" get events --all-namespaces --sort-by .lastTimestamp \
+    --field-selector type=Warning,reason!=MissingClusterDNS,reason!=CgroupV1 | tail -n 30 # true of every lab
   while read -r pod restarts; do
     echo "--- log of $pod"
     "${kubectl[@]}" -n holdfast-system logs "$pod" --all-containers --tail=40

@@ -34,7 +34,8 @@ until_ok() { # SECONDS COMMAND...
   until "$@" >/dev/null 2>&1; do
     ((SECONDS - start < limit)) ||
       die "waited $limit s in vain for: $*. The logs are under $STATE; on a slow machine, raise LAB_PATIENCE"
-    sleep 0.3
+    # On a slow machine, eager polling starves what it waits for.
+    if ((SECONDS - start < 10)); then sleep 0.3; else sleep "$PATIENCE"; fi
   done
 }
 
