@@ -1,0 +1,216 @@
+//! StorageClasses and claims.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::api::{Objects, merge};
+use crate::config::Pool;
+use crate::events::Events;
+use crate::node::Node;
+use crate::product::PROVISIONER;
+use crate::test::Test;
+use crate::volume::Volume;
+
+/// The annotation by which the scheduler asks for a volume on a node.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+impl Test {
+    /// Drafts a class with WaitForFirstConsumer, Delete and no parameters.
+    pub fn class(&self) -> ClassDraft<'_> {
+        ClassDraft {
+            test: self,
+            object: json!({"provisioner": PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer"}),
+        }
+    }
+
+    /// Drafts a ReadWriteOnce claim of 1Mi.
+    pub fn claim(&self, name: &str, class: &Class) -> ClaimDraft {
+        let object = json!({"metadata": {"name": name}, "spec": class.claim_spec()});
+        ClaimDraft { namespace: self.namespace().to_owned(), object }
+    }
+
+    /// A claim that something else makes. Waits until it is there.
+    pub fn claim_named(&self, name: &str) -> Result<Claim> {
+        Objects::within(self.namespace()).wait(name, "there", |_| true).map(Claim)
+    }
+}
+
+/// A StorageClass that is yet to be made.
+#[must_use]
+pub struct ClassDraft<'t> {
+    test: &'t Test,
+    object: Value,
+}
+
+impl ClassDraft<'_> {
+    /// Sets a parameter.
+    pub fn parameter(self, key: &str, value: &str) -> Self {
+        self.with(json!({"parameters": {key: value}}))
+    }
+
+    /// Sets the parameter `pool`.
+    pub fn pool(self, pool: &Pool) -> Self {
+        self.parameter("pool", &pool.name)
+    }
+
+    /// Sets any other fields of the object.
+    pub fn with(mut self, fields: Value) -> Self {
+        merge(&mut self.object, fields);
+        self
+    }
+
+    /// Makes the class.
+    pub fn create(mut self) -> Result<Class> {
+        let class = Class { name: self.test.unique_name() };
+        self.object["metadata"]["name"] = json!(class.name);
+        let made = class.clone();
+        self.test.remove_later(move || made.delete());
+        Objects::<StorageClass>::all().create(self.object)?;
+        Ok(class)
+    }
+}
+
+/// A StorageClass.
+#[derive(Clone)]
+pub struct Class {
+    /// Its name.
+    pub name: String,
+}
+
+impl Class {
+    /// The class that the manifest installs.
+    pub fn shipped() -> Self {
+        Self { name: "holdfast".to_owned() }
+    }
+
+    /// The spec of a small claim of this class.
+    pub fn claim_spec(&self) -> Value {
+        json!({
+            "storageClassName": self.name,
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": "1Mi"}},
+        })
+    }
+
+    /// Deletes the class.
+    pub fn delete(&self) -> Result<()> {
+        Objects::<StorageClass>::all().delete(&self.name)
+    }
+}
+
+/// A claim that is yet to be made.
+#[must_use]
+pub struct ClaimDraft {
+    namespace: String,
+    object: Value,
+}
+
+impl ClaimDraft {
+    /// Selects a node as the scheduler would, so that the claim is served with no pod.
+    pub fn on(self, node: Node) -> Self {
+        self.annotation(SELECTED_NODE, node.0)
+    }
+
+    /// Sets an annotation.
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.object["metadata"]["annotations"][key] = json!(value);
+        self
+    }
+
+    /// Puts it in another namespace of the test.
+    pub fn within(mut self, namespace: &str) -> Self {
+        namespace.clone_into(&mut self.namespace);
+        self
+    }
+
+    /// Sets the requested size.
+    pub fn size(self, quantity: &str) -> Self {
+        self.spec(json!({"resources": {"requests": {"storage": quantity}}}))
+    }
+
+    /// Sets any other fields of the spec.
+    pub fn spec(mut self, fields: Value) -> Self {
+        merge(&mut self.object["spec"], fields);
+        self
+    }
+
+    /// Makes the claim.
+    pub fn create(self) -> Result<Claim> {
+        Objects::within(&self.namespace).create(self.object).map(Claim)
+    }
+
+    /// Makes the claim, and waits until it has a volume on `node`.
+    pub fn provision(self, node: Node) -> Result<(Claim, Volume)> {
+        let claim = self.on(node).create()?;
+        let volume = claim.volume()?;
+        Ok((claim, volume))
+    }
+}
+
+/// A claim.
+pub struct Claim(PersistentVolumeClaim);
+
+impl Claim {
+    /// Its name.
+    pub fn name(&self) -> String {
+        self.0.name_any()
+    }
+
+    /// Its UID.
+    pub fn uid(&self) -> String {
+        self.0.uid().unwrap_or_default()
+    }
+
+    /// Its Events.
+    pub fn events(&self) -> Events {
+        Events::of(&self.0)
+    }
+
+    /// Waits until it is Bound, and returns its volume.
+    pub fn volume(&self) -> Result<Volume> {
+        let phase = |claim: &PersistentVolumeClaim| claim.status.clone()?.phase;
+        let claim = self.objects().wait(&self.name(), "Bound", |claim| phase(claim).as_deref() == Some("Bound"))?;
+        Volume::named(&claim.spec.and_then(|spec| spec.volume_name).context("a Bound claim names no PV")?)
+    }
+
+    /// The node that is selected now.
+    pub fn selected_node(&self) -> Result<Option<String>> {
+        Ok(self.objects().get(&self.name())?.annotations().get(SELECTED_NODE).cloned())
+    }
+
+    /// Selects a node as the scheduler would, or as a tenant could.
+    pub fn select(&self, node: Node) -> Result<()> {
+        self.objects().patch(&self.name(), json!({"metadata": {"annotations": {SELECTED_NODE: node.0}}})).map(drop)
+    }
+
+    /// Waits for a refusal whose message has all the `words`, and returns the message.
+    pub fn wait_refused(&self, words: &[&str]) -> Result<String> {
+        self.events().warning("ProvisioningFailed", words)
+    }
+
+    /// Waits until it is handed back to the scheduler, with a message that has all the `words`.
+    pub fn wait_handed_back(&self, words: &[&str]) -> Result<()> {
+        self.wait_refused(&[words, &["handed back"]].concat())?;
+        let unselected = |claim: &PersistentVolumeClaim| !claim.annotations().contains_key(SELECTED_NODE);
+        self.objects().wait(&self.name(), "without a selected node", unselected).map(drop)
+    }
+
+    /// Asks for its deletion, and does not wait.
+    pub fn delete(&self) -> Result<()> {
+        self.objects().delete(&self.name())
+    }
+
+    /// Deletes it, and waits until its volume is erased.
+    pub fn delete_and_wait_erased(&self) -> Result<()> {
+        let volume = self.volume()?;
+        self.delete()?;
+        volume.wait_erased()
+    }
+
+    fn objects(&self) -> Objects<PersistentVolumeClaim> {
+        Objects::within(&self.0.namespace().unwrap_or_default())
+    }
+}

@@ -1,0 +1,56 @@
+//! Small disks and other mounts on a node.
+
+use anyhow::Result;
+
+use crate::node::Node;
+use crate::test::Test;
+
+/// A file system that a test has mounted on a node.
+#[derive(Clone)]
+pub struct Disk {
+    /// Where it is mounted.
+    pub path: String,
+    node: Node,
+    source: String,
+}
+
+impl Test {
+    /// Mounts a blank ext4 disk of 16 MiB at `path`.
+    pub fn disk(&self, node: Node, path: &str) -> Result<Disk> {
+        let image = self.unique_path();
+        node.sh(&format!("truncate -s 16M {image}; mkfs.ext4 -q -m 0 {image}"))?;
+        // A loop device that mount sets up frees itself with its last user.
+        self.mount(node, &format!("-o loop {image}"), path)
+    }
+
+    /// Mounts anything at `path`. `source` is what mount takes before the path, such as `-t tmpfs tmpfs`.
+    pub fn mount(&self, node: Node, source: &str, path: &str) -> Result<Disk> {
+        let disk = Disk { path: path.to_owned(), node, source: source.to_owned() };
+        let script = format!("if mountpoint -q {path}; then umount --lazy {path}; fi");
+        self.remove_later(move || node.sh(&script).map(drop));
+        disk.mount()?;
+        Ok(disk)
+    }
+}
+
+impl Disk {
+    /// Mounts it again.
+    pub fn mount(&self) -> Result<()> {
+        self.node.sh(&format!("mkdir -p {1}; mount {0} {1}", self.source, self.path)).map(drop)
+    }
+
+    /// Unmounts it, which fails while anything holds it open.
+    pub fn unmount(&self) -> Result<()> {
+        self.node.sh(&format!("umount {}", self.path)).map(drop)
+    }
+
+    /// The bytes that can still be written to it.
+    pub fn free_bytes(&self) -> Result<u64> {
+        Ok(self.node.sh(&format!("sync -f {0}; echo $(($(stat -f -c '%a * %S' {0})))", self.path))?.parse()?)
+    }
+
+    /// Whether `path` lies on this disk.
+    pub fn holds(&self, path: &str) -> Result<bool> {
+        Ok(self.node.sh(&format!("stat -c %m {path}"))? == self.path)
+    }
+}

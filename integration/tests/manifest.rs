@@ -1,0 +1,193 @@
+//! The chart, and the manifest that is rendered from it. These tests need `helm` and no cluster.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use holdfast_integration::lab::output;
+use holdfast_integration::product::deploy_path;
+use serde_json::{Value, json};
+
+/// The output of `helm template`, byte for byte.
+fn template(values: &Value) -> Result<String> {
+    output(Command::new("helm").args(["version", "--short"]))
+        .context("these tests need helm on the PATH: run them with integration/test, which provides it")?;
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, values.to_string())?;
+    let mut helm = Command::new("helm");
+    let rendered = helm.args(["template", "holdfast"]).arg(deploy_path("chart")).arg("-f").arg(file.path()).output()?;
+    anyhow::ensure!(rendered.status.success(), "helm template: {}", String::from_utf8_lossy(&rendered.stderr));
+    Ok(String::from_utf8(rendered.stdout)?)
+}
+
+struct Rendered(Vec<Value>);
+
+impl Rendered {
+    fn with(values: &Value) -> Result<Self> {
+        Ok(Self(serde_saphyr::from_multiple(&template(values)?)?))
+    }
+
+    fn all(&self, kind: &str) -> Vec<&Value> {
+        self.0.iter().filter(|object| object["kind"] == kind).collect()
+    }
+
+    fn get(&self, kind: &str, name: &str) -> Result<&Value> {
+        let found = self.all(kind).into_iter().find(|object| object["metadata"]["name"] == name);
+        found.with_context(|| format!("the chart renders no {kind} {name}"))
+    }
+
+    /// The pod specs of the controller and the agent.
+    fn pods(&self) -> Result<[&Value; 2]> {
+        let workloads = [self.get("Deployment", "holdfast-controller")?, self.get("DaemonSet", "holdfast-agent")?];
+        Ok(workloads.map(|workload| &workload["spec"]["template"]["spec"]))
+    }
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
+
+#[test]
+fn the_manifest_is_the_charts_default_rendering() -> Result<()> {
+    let shipped = std::fs::read_to_string(deploy_path("holdfast.yaml"))?;
+    let rendered = template(&json!({}))?;
+    let fix = "run: helm template holdfast deploy/chart >deploy/holdfast.yaml";
+    for (index, (shipped, rendered)) in shipped.lines().zip(rendered.lines()).enumerate() {
+        assert_eq!(shipped, rendered, "line {} differs; {fix}", index + 1);
+    }
+    assert!(shipped == rendered, "the ends differ; {fix}");
+    Ok(())
+}
+
+#[test]
+fn the_chart_has_no_hooks_or_lookups() -> Result<()> {
+    assert!(!template(&json!({}))?.contains("helm.sh/hook"));
+    for file in std::fs::read_dir(deploy_path("chart/templates"))? {
+        let path = file?.path();
+        let text = std::fs::read_to_string(&path)?;
+        assert!(!text.contains("helm.sh/hook") && !text.contains("lookup \""), "{}", path.display());
+    }
+    Ok(())
+}
+
+#[test]
+fn both_pods_are_critical_probed_sized_and_unprivileged() -> Result<()> {
+    let rendered = Rendered::with(&json!({}))?;
+    let scopes =
+        rendered.all("ResourceQuota").into_iter().map(|quota| &quota["spec"]["scopeSelector"]["matchExpressions"]);
+    let with_quota: Vec<_> = scopes.flat_map(items).flat_map(|scope| items(&scope["values"])).collect();
+    let [controller, agent] = rendered.pods()?;
+
+    for (pod, priority) in [(controller, "system-cluster-critical"), (agent, "system-node-critical")] {
+        assert_eq!(pod["priorityClassName"], priority);
+        assert!(with_quota.contains(&&json!(priority)), "some clouds admit a critical pod only under a quota");
+        let container = &pod["containers"][0];
+        assert_eq!(container["image"], "localhost/holdfast:0.1.0");
+        assert_eq!(container["imagePullPolicy"], "IfNotPresent");
+        for field in ["/livenessProbe", "/readinessProbe", "/resources/requests/cpu", "/resources/requests/memory"] {
+            assert!(container.pointer(field).is_some(), "{} lacks {field}", container["name"]);
+        }
+        assert_ne!(container["securityContext"]["privileged"], true);
+        assert_eq!(container["securityContext"]["capabilities"]["drop"], json!(["ALL"]));
+    }
+    assert!(items(&agent["tolerations"]).contains(&json!({"operator": "Exists"})));
+    let namespace = rendered.get("Namespace", "holdfast-system")?;
+    assert_eq!(namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"], "privileged");
+    Ok(())
+}
+
+#[test]
+fn no_role_has_a_wildcard_or_reads_secrets() -> Result<()> {
+    let rendered = Rendered::with(&json!({}))?;
+    let roles = [rendered.all("ClusterRole"), rendered.all("Role")].concat();
+    assert!(!roles.is_empty());
+    for rule in roles.iter().flat_map(|role| items(&role["rules"])) {
+        let mut words = ["apiGroups", "resources", "verbs"].into_iter().flat_map(|field| items(&rule[field]));
+        assert!(words.all(|word| word != "*" && word != "secrets"), "{rule}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_shipped_class_waits_for_a_pod_deletes_and_is_not_the_default() -> Result<()> {
+    let rendered = Rendered::with(&json!({}))?;
+    let class = rendered.get("StorageClass", "holdfast")?;
+    assert_eq!(class["provisioner"], "holdfast.storage");
+    assert_eq!(class["volumeBindingMode"], "WaitForFirstConsumer");
+    assert_eq!(class["reclaimPolicy"], "Delete");
+    assert_ne!(class["metadata"]["annotations"][DEFAULT_CLASS], "true");
+    Ok(())
+}
+
+#[test]
+fn values_reach_the_pods() -> Result<()> {
+    let secrets = json!([{"name": "registry"}]);
+    let settings = |name: &str| {
+        json!({
+            "tolerations": [{"key": name, "operator": "Exists"}],
+            "nodeSelector": {"role": name},
+            "resources": {"requests": {"cpu": "123m"}},
+        })
+    };
+    let mut values = json!({
+        "image": {"repository": "registry.example/storage/holdfast", "tag": "9.9", "pullPolicy": "Always"},
+        "imagePullSecrets": secrets,
+        "controller": settings("controller"),
+        "agent": settings("agent"),
+        "seLinuxOptions": {"type": "holdfast_t"},
+        "log": {"format": "json"},
+    });
+    values["controller"]["replicas"] = json!(1);
+    let rendered = Rendered::with(&values)?;
+
+    assert_eq!(rendered.get("Deployment", "holdfast-controller")?["spec"]["replicas"], 1);
+    let [controller, agent] = rendered.pods()?;
+    for (pod, name) in [(controller, "controller"), (agent, "agent")] {
+        assert_eq!(pod["imagePullSecrets"], secrets);
+        assert_eq!(pod["tolerations"], values[name]["tolerations"]);
+        assert_eq!(pod["nodeSelector"]["role"], name);
+        let container = &pod["containers"][0];
+        assert_eq!(container["image"], "registry.example/storage/holdfast:9.9");
+        assert_eq!(container["imagePullPolicy"], "Always");
+        assert_eq!(container["resources"]["requests"]["cpu"], "123m");
+        assert!(items(&container["env"]).contains(&json!({"name": "HOLDFAST_LOG_FORMAT", "value": "json"})));
+    }
+    let contexts = [&agent["securityContext"], &agent["containers"][0]["securityContext"]];
+    assert!(contexts.iter().any(|context| context["seLinuxOptions"]["type"] == "holdfast_t"));
+    Ok(())
+}
+
+#[test]
+fn values_reach_the_pools_and_classes() -> Result<()> {
+    let pools = json!([{"name": "fast", "nodeSelector": {"disk": "nvme"}, "paths": ["/mnt/nvme"], "reserve": "5%"}]);
+    let class = json!({
+        "name": "fast",
+        "default": true,
+        "reclaimPolicy": "Retain",
+        "parameters": {"pool": "fast", "mode": "0770"},
+        "mountOptions": ["noatime"],
+        "allowedTopologies": [{"matchLabelExpressions": [{"key": "disk", "values": ["nvme"]}]}],
+    });
+    let rendered = Rendered::with(&json!({"pools": pools, "classes": [class]}))?;
+
+    let config = rendered.get("ConfigMap", "holdfast-config")?["data"]["config.yaml"].as_str().unwrap();
+    assert_eq!(serde_saphyr::from_str::<Value>(config)?["pools"], pools);
+    let [rendered_class] = rendered.all("StorageClass")[..] else { panic!("not exactly one class") };
+    assert_eq!(rendered_class["metadata"]["name"], "fast");
+    assert_eq!(rendered_class["metadata"]["annotations"][DEFAULT_CLASS], "true");
+    for field in ["reclaimPolicy", "parameters", "mountOptions", "allowedTopologies"] {
+        assert_eq!(rendered_class[field], class[field]);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_chart_can_go_into_a_namespace_that_exists() -> Result<()> {
+    let values = json!({"namespace": {"name": "storage", "create": false}});
+    let rendered = Rendered::with(&values)?;
+    assert!(rendered.all("Namespace").is_empty());
+    assert_eq!(rendered.get("DaemonSet", "holdfast-agent")?["metadata"]["namespace"], "storage");
+    assert!(!json!(rendered.0).to_string().contains("holdfast-system"));
+    Ok(())
+}
