@@ -21,7 +21,7 @@ as_root() { # [NAME=VALUE...] COMMAND...
   local name kept=()
   if ((EUID == 0)); then
     env "$@"
-    return
+    return $? # in a trap, a bare return gives the status from before the trap
   fi
   command -v sudo >/dev/null || die "this needs root and sudo is missing: install sudo, or run it as root"
   for name in $(compgen -e); do
