@@ -1,0 +1,70 @@
+//! What Holdfast's controller and agents share: the gRPC contract, the object through which agents find the
+//! controller, values that are valid by construction, and the plumbing of a server process.
+
+mod leader;
+mod names;
+mod paths;
+pub mod process;
+pub mod text;
+
+pub use leader::{Leader, LeaderSpec};
+pub use names::{DiskId, InvalidName, NodeName, ObjectName, VolumeName};
+pub use paths::{InvalidPath, PoolPath, RelativePath};
+
+/// The messages and the service of `holdfast.proto`.
+#[allow(missing_docs, clippy::large_enum_variant, reason = "generated code")]
+pub mod wire {
+    tonic::include_proto!("holdfast.v1");
+}
+
+/// The audience of an agent's token. The API server accepts no such token, so it is useless anywhere else.
+pub const TOKEN_AUDIENCE: &str = "holdfast.storage";
+
+/// The folder in each pool path that holds Holdfast's own state.
+pub const STATE_FOLDER: &str = ".holdfast";
+
+/// The folder in [`STATE_FOLDER`] that holds condemned data, and all that a helper pod sees.
+pub const ERASING_FOLDER: &str = "erasing";
+
+/// The largest gRPC message that either end accepts.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+/// Defines a string that `$check` has passed, and may have normalised.
+macro_rules! checked_string {
+    ($(#[$doc:meta])* $name:ident, $error:ty, $check:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(std::sync::Arc<str>);
+
+        impl $name {
+            /// The checked text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $error;
+
+            fn from_str(text: &str) -> Result<Self, $error> {
+                $check(text).map(|checked| Self(checked.into()))
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = $error;
+
+            fn try_from(text: String) -> Result<Self, $error> {
+                text.parse()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+pub(crate) use checked_string;

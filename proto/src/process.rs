@@ -1,0 +1,133 @@
+//! What both server processes need: logs, probes, signals and patient retries.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use axum::{Router, http::StatusCode, routing::get};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tracing_subscriber::EnvFilter;
+
+/// How to log.
+#[derive(Debug, clap::Args)]
+pub struct LogOptions {
+    /// The form of each log line.
+    #[arg(long, env = "HOLDFAST_LOG_FORMAT", default_value = "text", global = true)]
+    log_format: LogFormat,
+    /// The least severe level that is logged: error, warn, info, debug or trace.
+    #[arg(long, env = "HOLDFAST_LOG_LEVEL", default_value = "info", global = true)]
+    log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl LogOptions {
+    /// Sends logs to standard error. Libraries stay at `warn`: their debug output includes tokens.
+    pub fn install(&self) {
+        let libraries = self.log_level.min(tracing::Level::WARN);
+        let filter = EnvFilter::new(format!("{libraries},holdfast={}", self.log_level));
+        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr);
+        match self.log_format {
+            LogFormat::Text => logs.init(),
+            LogFormat::Json => logs.json().flatten_event(true).init(),
+        }
+    }
+}
+
+/// What `/readyz` answers.
+#[derive(Clone, Debug, Default)]
+pub struct Readiness(Arc<AtomicBool>);
+
+impl Readiness {
+    /// Changes the answer.
+    pub fn set(&self, ready: bool) {
+        self.0.store(ready, Ordering::Relaxed);
+    }
+
+    /// Serves `/healthz` and `/readyz`.
+    pub async fn serve(self, port: u16) -> io::Result<()> {
+        let ready = move || {
+            let ready = self.0.load(Ordering::Relaxed);
+            async move { if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE } }
+        };
+        let routes = Router::new().route("/healthz", get(async || StatusCode::OK)).route("/readyz", get(ready));
+        axum::serve(listen(port).await?, routes).await
+    }
+}
+
+/// Listens on IPv6 and IPv4, or on IPv4 alone where the kernel has no IPv6.
+async fn listen(port: u16) -> io::Result<TcpListener> {
+    let addresses = [IpAddr::from(Ipv6Addr::UNSPECIFIED), Ipv4Addr::UNSPECIFIED.into()].map(|ip| (ip, port).into());
+    TcpListener::bind(&addresses[..]).await
+}
+
+/// Completes on SIGTERM or SIGINT.
+pub async fn told_to_stop() -> io::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping");
+    Ok(())
+}
+
+/// The wait before the next attempt: `first` after one failure, doubling up to `longest`.
+pub fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest)
+}
+
+/// Paces a watch that fails. The library's default waits up to a minute, which would outlast most outages.
+#[derive(Debug, Default)]
+pub struct WatchBackoff {
+    failures: u32,
+}
+
+impl Iterator for WatchBackoff {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        self.failures = self.failures.saturating_add(1);
+        Some(jittered(backoff(self.failures, Duration::from_millis(250), Duration::from_secs(8))))
+    }
+}
+
+impl kube::runtime::utils::Backoff for WatchBackoff {
+    fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+/// Between half of `wait` and all of it, so that a thousand agents do not retry in step.
+pub fn jittered(wait: Duration) -> Duration {
+    wait.mul_f32(0.5 + fastrand::f32() / 2.0)
+}
+
+/// Locks a mutex. Poisoning is ignored because a panic aborts the shipped binaries.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_doubles_up_to_its_cap_and_never_overflows() {
+        let wait = |failures| backoff(failures, Duration::from_secs(1), Duration::from_secs(60)).as_secs();
+        assert_eq!([1, 2, 3, 7, u32::MAX].map(wait), [1, 2, 4, 60, 60]);
+    }
+}
