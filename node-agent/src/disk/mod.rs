@@ -1,0 +1,138 @@
+//! What Holdfast keeps in a pool path, and the steps that change it.
+//!
+//! ```text
+//! <pool path>/<directory>                       what a pod sees
+//! <pool path>/.holdfast/disk.json               the disk ID
+//!                       records/<pv>.pending    a volume that no PV is known to name yet
+//!                       records/<pv>.json       a volume that was handed out
+//!                       staging/<pv>            a directory that is not in its place yet
+//!                       erasing/<pv>            condemned data
+//! ```
+//!
+//! Every step is durable before the next, and a repeat of any call finishes what a crash interrupted.
+
+mod create;
+mod fitness;
+mod format;
+mod records;
+mod release;
+#[cfg(test)]
+mod tests;
+
+use std::{fs::File, io::Read, os::fd::OwnedFd, path::Path};
+
+pub use create::{Offer, create, offer};
+pub use format::{Claim, Record, Unreadable};
+use holdfast_proto::{DiskId, ERASING_FOLDER, PoolPath, RelativePath, STATE_FOLDER, VolumeName};
+use nix::fcntl::Flock;
+pub use records::Index;
+pub use release::Released;
+
+use self::{format::Marker, records::Records};
+use crate::{
+    error::Error,
+    fs::{Folder, FsError, Site},
+};
+
+const MARKER: &str = "disk.json";
+const PRIVATE: u32 = 0o700;
+
+/// A pool path that shows a disk ID, locked against other agents and other paths to the same folder.
+pub struct Disk<'a> {
+    pub id: DiskId,
+    pub records: Records<'a>,
+    pub erasing: Folder,
+    root: Folder,
+    staging: Folder,
+    _lock: Flock<OwnedFd>,
+}
+
+impl<'a> Disk<'a> {
+    /// Opens the disk at `site`, if Holdfast has used it.
+    pub fn open(site: &Site, index: &'a mut Index) -> Result<Option<Self>, Error> {
+        let Some(root) = site.existing()? else { return Ok(None) };
+        let Some(state) = root.open(STATE_FOLDER)? else { return Ok(None) };
+        let lock = state.lock()?;
+        let Some(bytes) = state.read(MARKER)? else { return Ok(None) };
+        let Marker { id } = format::decode(&bytes, state.path_of(MARKER))?;
+        Ok(Some(Self {
+            records: Records::load(state.ensure("records", PRIVATE)?, index, &id)?,
+            erasing: state.ensure(ERASING_FOLDER, PRIVATE)?,
+            staging: state.ensure("staging", PRIVATE)?,
+            id,
+            root,
+            _lock: lock,
+        }))
+    }
+
+    /// Opens the disk `expected`. A missing disk is an error, never an empty disk.
+    pub fn expect(host: &Path, path: &PoolPath, expected: &DiskId, index: &'a mut Index) -> Result<Self, Error> {
+        match Self::open(&Site::find(host, path)?, index)? {
+            Some(disk) if disk.id == *expected => Ok(disk),
+            other => Err(Error::DiskMissing {
+                path: path.clone(),
+                expected: expected.clone(),
+                shown: other.map(|disk| disk.id),
+            }),
+        }
+    }
+
+    /// Gives a blank pool path its disk ID.
+    fn initialise(site: &Site) -> Result<(), Error> {
+        let state = site.make()?.ensure(STATE_FOLDER, PRIVATE)?;
+        let _lock = state.lock()?;
+        if !state.has(MARKER)? {
+            let mut bits = [0; 16];
+            let random = File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bits));
+            random.map_err(|_| Error::System("read /dev/urandom"))?;
+            let id = DiskId::from_bits(u128::from_ne_bytes(bits));
+            state.write_new(MARKER, &format::encode(&Marker { id: id.clone() })?)?;
+            tracing::info!(path = site.real_path, disk = %id, "took a new disk into use");
+        }
+        Ok(())
+    }
+
+    /// The names in the `erasing` folder.
+    pub fn condemned(&self) -> Result<Vec<VolumeName>, FsError> {
+        Ok(self.erasing.names()?.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
+    /// The folders above `directory` that exist, from the pool path inwards.
+    fn parents(&self, directory: &RelativePath) -> Result<Vec<Folder>, FsError> {
+        let mut folders = vec![self.root.duplicate()?];
+        for name in directory.split().0 {
+            match folders.last().map(|folder| folder.open(name)).transpose()?.flatten() {
+                Some(folder) => folders.push(folder),
+                None => break,
+            }
+        }
+        Ok(folders)
+    }
+
+    /// The folder that holds `directory`, if that exists as a plain directory.
+    fn holder(&self, directory: &RelativePath) -> Result<Option<Folder>, FsError> {
+        let (names, leaf) = directory.split();
+        match self.parents(directory)?.into_iter().nth(names.len()) {
+            Some(parent) if parent.open(leaf)?.is_some() => Ok(Some(parent)),
+            _ => Ok(None),
+        }
+    }
+
+    /// The folder that holds a volume's directory, if that has left `staging` and still exists.
+    fn placed(&self, record: &Record) -> Result<Option<Folder>, FsError> {
+        if self.staging.has(record.name.as_str())? { Ok(None) } else { self.holder(&record.directory) }
+    }
+
+    /// Removes what is left once a volume's directory is gone: empty folders made for it, then its record.
+    fn forget(&mut self, record: &Record) -> Result<(), FsError> {
+        let folders = self.parents(&record.directory)?;
+        for (pair, name) in folders.windows(2).zip(record.directory.split().0).rev() {
+            if !pair[1].is_private()? || !pair[0].remove_if_empty(name)? {
+                break;
+            }
+        }
+        self.records.remove(&record.name)?;
+        // Last, since a record with nothing in `staging` lays claim to whatever is in the directory's place.
+        self.staging.remove_if_empty(record.name.as_str()).map(drop)
+    }
+}

@@ -1,0 +1,52 @@
+//! Condemns a volume's data. This is the only way into the `erasing` folder.
+
+use holdfast_proto::{RelativePath, VolumeName};
+
+use super::Disk;
+use crate::{error::Error, fs::Folder};
+
+/// How far a release has come.
+#[derive(Debug)]
+pub enum Released {
+    /// No byte is left.
+    Gone,
+    /// The data is in the `erasing` folder.
+    SetAside,
+    /// The data is condemned, but the disk is too full to move it. It must be erased from this folder, and its
+    /// record keeps others off the path until then.
+    TooFullToMove(Folder),
+}
+
+impl Disk<'_> {
+    /// Sets the volume aside if its record agrees with the PV about its directory.
+    pub fn release(&mut self, volume: &VolumeName, directory: &RelativePath) -> Result<Released, Error> {
+        if self.erasing.has(volume.as_str())? && !self.records.has(volume) {
+            return Ok(Released::SetAside);
+        }
+        let Some((record, _)) = self.records.get(volume)? else {
+            let reused = self.records.readable().any(|(other, _)| other.directory.overlaps(directory));
+            if !reused && self.holder(directory)?.is_some() {
+                return Err(Error::NoRecord(self.root.path_of(directory.as_str())));
+            }
+            // The PV is about to go, so no power cut may bring the data back.
+            self.erasing.sync()?;
+            return Ok(Released::Gone);
+        };
+        if record.directory != *directory {
+            return Err(Error::WrongDirectory { named: directory.clone(), recorded: record.directory });
+        }
+        if let Some(parent) = self.placed(&record)? {
+            if self.erasing.has(volume.as_str())? {
+                // An earlier volume of this name is in the way, and will be gone soon.
+                return Ok(Released::SetAside);
+            }
+            tracing::info!(%volume, claim = format!("{}/{}", record.claim.namespace, record.claim.name), "condemning a volume");
+            match parent.rename(directory.split().1, &self.erasing, volume.as_str()) {
+                Err(error) if error.is_full() => return Ok(Released::TooFullToMove(parent)),
+                other => other?,
+            }
+        }
+        self.forget(&record)?;
+        Ok(if self.erasing.has(volume.as_str())? { Released::SetAside } else { Released::Gone })
+    }
+}

@@ -1,0 +1,61 @@
+//! What a helper pod does: empty the one folder that it can see.
+
+use std::{collections::BTreeMap, path::Path};
+
+use holdfast_proto::{ERASING_FOLDER, text::quoted};
+
+use crate::fs::{Folder, FsError, erase};
+
+/// Why the folder is not empty.
+#[derive(Debug, thiserror::Error)]
+pub enum HelperError {
+    /// A guard against a slip on the command line.
+    #[error("refusing to empty {}: only a folder named {ERASING_FOLDER} holds condemned data", quoted(.0))]
+    WrongFolder(String),
+    /// The folder cannot be read.
+    #[error(transparent)]
+    Folder(#[from] FsError),
+    /// One line for each volume, which starts with its name. The controller reads these from the pod's status.
+    #[error("some data is left:{}", .0.iter().map(|(name, error)| format!("\n{name}: {error}")).collect::<String>())]
+    Left(BTreeMap<String, FsError>),
+}
+
+/// Erases all that is in `path`, and all that arrives there meanwhile. One stuck volume holds up no other.
+pub fn empty(path: &Path) -> Result<(), HelperError> {
+    if path.file_name().is_none_or(|name| name != ERASING_FOLDER) {
+        return Err(HelperError::WrongFolder(path.display().to_string()));
+    }
+    let folder = Folder::at(path)?;
+    let mut stuck = BTreeMap::new();
+    loop {
+        let mut names = folder.names()?;
+        names.retain(|name| !stuck.contains_key(name));
+        if names.is_empty() {
+            return if stuck.is_empty() { Ok(folder.sync()?) } else { Err(HelperError::Left(stuck)) };
+        }
+        for name in names {
+            match erase(&folder, &name) {
+                Ok(()) => tracing::info!(volume = name, "erased"),
+                Err(error) => drop(stuck.insert(name, error)),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn only_a_folder_named_erasing_is_emptied() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("erasing/pvc-1/a")).unwrap();
+        assert!(matches!(empty(root.path()), Err(HelperError::WrongFolder(_))));
+        assert!(root.path().join("erasing/pvc-1/a").exists());
+
+        empty(&root.path().join("erasing")).unwrap();
+        assert_eq!(fs::read_dir(root.path().join("erasing")).unwrap().count(), 0);
+    }
+}

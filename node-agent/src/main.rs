@@ -1,0 +1,91 @@
+//! The command line of the agent and of helper pods.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, bail};
+use clap::Parser;
+use holdfast_agent::{Agent, helper, link::Link};
+use holdfast_proto::{
+    NodeName,
+    process::{LogOptions, Readiness, told_to_stop},
+    text::with_causes,
+};
+
+/// Makes and erases Holdfast's volumes on one node.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logs: LogOptions,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Serve the controller's calls. This is what the DaemonSet runs.
+    Serve(Serve),
+    /// Empty a disk's folder of condemned data. This is what a helper pod runs.
+    Erase {
+        /// The folder, which must be named "erasing".
+        folder: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+struct Serve {
+    /// This Node's name.
+    #[arg(long, env = "HOLDFAST_NODE")]
+    node: NodeName,
+    /// Where the node's root folder is mounted.
+    #[arg(long, default_value = "/host")]
+    host_root: PathBuf,
+    /// A projected service account token with the audience holdfast.storage.
+    #[arg(long, default_value = "/var/run/secrets/holdfast.storage/token")]
+    token_file: PathBuf,
+    /// The port of /healthz and /readyz.
+    #[arg(long, default_value_t = 8080)]
+    health_port: u16,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    cli.logs.install();
+    match run(cli.command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{}", with_causes(error.as_ref()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = match command {
+        Command::Serve(options) => runtime.block_on(serve(options)),
+        Command::Erase { folder } => runtime.block_on(erase(folder)),
+    };
+    // Disk work is safe to cut off anywhere, and a hung disk must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(options: Serve) -> anyhow::Result<()> {
+    let agent = Agent::new(&options.host_root).context("cannot reach the node's files through --host-root")?;
+    let client = kube::Client::try_from(kube::Config::incluster().context("the agent must run in a pod")?)?;
+    let readiness = Readiness::default();
+    let link = Link { node: options.node, token_file: options.token_file, agent, readiness: readiness.clone() };
+    tokio::select! {
+        result = told_to_stop() => Ok(result?),
+        result = readiness.serve(options.health_port) => result.context("cannot serve --health-port"),
+        never = link.hold(client) => match never {},
+    }
+}
+
+async fn erase(folder: PathBuf) -> anyhow::Result<()> {
+    tokio::select! {
+        result = tokio::task::spawn_blocking(move || helper::empty(&folder)) => Ok(result??),
+        _ = told_to_stop() => bail!("stopped by a signal before the folder was empty"),
+    }
+}
