@@ -1,0 +1,153 @@
+//! Turns each agent's stream into calls with replies.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use holdfast_proto::{
+    NodeName,
+    process::lock,
+    text::printable,
+    wire::{self, agent_message::Body, call::Request, reply::Outcome},
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::AbortHandle,
+    time::timeout,
+};
+use tonic::{Status, Streaming};
+
+use crate::{
+    model::{Change, Place, Task},
+    reconcile::{CallError, State},
+};
+
+const CALL_DEADLINE: Duration = Duration::from_secs(30);
+const MAX_UNSENT_CALLS: usize = 256;
+
+type Outbox = mpsc::Sender<Result<wire::Call, Status>>;
+
+/// Who waits for the reply to each call.
+type Waiters = Mutex<BTreeMap<u64, oneshot::Sender<Option<Outcome>>>>;
+
+/// One agent's stream, which ends when this is dropped.
+struct Session {
+    id: u64,
+    outbox: Outbox,
+    waiters: Arc<Waiters>,
+    reader: AbortHandle,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.reader.abort();
+        lock(&self.waiters).clear();
+    }
+}
+
+pub struct Sessions {
+    state: Arc<State>,
+    /// `None` once the term is over.
+    by_node: Mutex<Option<BTreeMap<NodeName, Session>>>,
+    next_id: AtomicU64,
+}
+
+impl Sessions {
+    pub fn new(state: Arc<State>) -> Self {
+        Self { state, by_node: Mutex::new(Some(BTreeMap::new())), next_id: AtomicU64::new(1) }
+    }
+
+    /// Makes this the node's one stream, and returns the calls to send on it.
+    pub fn attach(
+        self: &Arc<Self>,
+        node: NodeName,
+        messages: Streaming<wire::AgentMessage>,
+    ) -> Result<mpsc::Receiver<Result<wire::Call, Status>>, Status> {
+        let mut by_node = lock(&self.by_node);
+        let by_node = by_node.as_mut().ok_or_else(|| Status::unavailable("this controller no longer leads"))?;
+        let (id, (outbox, calls), waiters) =
+            (self.new_id(), mpsc::channel(MAX_UNSENT_CALLS), Arc::<Waiters>::default());
+        let reader =
+            tokio::spawn(Arc::clone(self).read(node.clone(), id, messages, Arc::clone(&waiters))).abort_handle();
+        by_node.insert(node.clone(), Session { id, outbox, waiters, reader });
+        self.state.observe(Change::Agent(node, true));
+        Ok(calls)
+    }
+
+    /// Ends every stream, and takes no more.
+    pub fn close(&self) {
+        lock(&self.by_node).take();
+    }
+
+    pub async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
+        let (id, (reply_to, reply)) = (self.new_id(), oneshot::channel());
+        let outbox = {
+            let by_node = lock(&self.by_node);
+            let session = by_node.as_ref().and_then(|by_node| by_node.get(node)).ok_or(CallError::Detached)?;
+            let mut waiters = lock(&session.waiters);
+            // The oldest calls are the first to be given up.
+            while let Some(given_up) = waiters.first_entry().filter(|entry| entry.get().is_closed()) {
+                given_up.remove();
+            }
+            waiters.insert(id, reply_to);
+            session.outbox.clone()
+        };
+        let exchange = async move {
+            outbox.send(Ok(wire::Call { id, request: Some(request) })).await.ok()?;
+            drop(outbox);
+            reply.await.ok()
+        };
+        match timeout(CALL_DEADLINE, exchange).await.or(Err(CallError::Timeout))?.ok_or(CallError::Detached)? {
+            Some(Outcome::Failure(failure)) => {
+                Err(CallError::Failed { kind: failure.kind(), message: printable(&failure.message, 800) })
+            }
+            outcome => outcome.ok_or(CallError::Nonsense),
+        }
+    }
+
+    fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    async fn read(
+        self: Arc<Self>,
+        node: NodeName,
+        id: u64,
+        mut messages: Streaming<wire::AgentMessage>,
+        waiters: Arc<Waiters>,
+    ) {
+        while let Ok(Some(message)) = messages.message().await {
+            match message.body {
+                Some(Body::Reply(reply)) => {
+                    if let Some(waiter) = lock(&waiters).remove(&reply.id) {
+                        let _given_up = waiter.send(reply.outcome);
+                    }
+                }
+                Some(Body::DiskChanged(change)) => self.disk_changed(&node, &change.pool_path),
+                Some(Body::Hello(_)) | None => {}
+            }
+        }
+        tracing::info!(%node, "an agent's stream ended");
+        if let Some(by_node) = lock(&self.by_node).as_mut()
+            && by_node.get(&node).is_some_and(|session| session.id == id)
+        {
+            by_node.remove(&node);
+            self.state.observe(Change::Agent(node, false));
+        }
+    }
+
+    /// A node cannot have the controller track paths of its own choosing.
+    fn disk_changed(&self, node: &NodeName, path: &str) {
+        let Ok(path) = path.parse() else { return };
+        let place = Place { node: node.clone(), path };
+        let world = self.state.world();
+        if world.reports.contains_key(&place) || world.places_on(node).contains(&place) {
+            self.state.wake([Task::Disk(place)]);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The reconcilers' [`Ports`] on a real cluster.
+
+use holdfast_proto::{
+    NodeName, VolumeName,
+    wire::{call::Request, reply::Outcome},
+};
+use k8s_openapi::api::core::v1 as core;
+use kube::{
+    Api, Client,
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{Events, HelperTemplate, MANAGER, Watchable, pv};
+use crate::{
+    agents::Sessions,
+    keys,
+    model::{Claim, Node, ObjectKey, Version, Volume},
+    reconcile::{ApiError, CallError, Notice, Ports, Write},
+};
+
+/// Enough to keep an API server busy, and few enough that a burst opens no flood of connections.
+const MAX_REQUESTS: usize = 32;
+
+pub struct Cluster<'a> {
+    client: &'a Client,
+    helper: &'a HelperTemplate,
+    sessions: &'a Sessions,
+    events: &'a Events,
+    turns: Semaphore,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(client: &'a Client, helper: &'a HelperTemplate, sessions: &'a Sessions, events: &'a Events) -> Self {
+        Self { client, helper, sessions, events, turns: Semaphore::new(MAX_REQUESTS) }
+    }
+
+    fn all<K: Watchable>(&self) -> Api<K> {
+        Api::all(self.client.clone())
+    }
+
+    fn beside<K: Watchable<Scope = k8s_openapi::NamespaceResourceScope>>(&self, key: &ObjectKey) -> Api<K> {
+        Api::namespaced(self.client.clone(), key.namespace.as_str())
+    }
+
+    /// The request is boxed only once it has its turn, so that a task which waits stays small.
+    async fn send<T>(&self, request: impl AsyncFnOnce() -> kube::Result<T>) -> Result<T, ApiError> {
+        let _turn = self.turns.acquire().await;
+        Box::pin(super::request(request())).await
+    }
+
+    async fn create<K: Watchable + serde::Serialize>(&self, api: Api<K>, object: &K) -> Result<(), ApiError> {
+        let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() };
+        self.send(async || api.create(&params, object).await.map(drop)).await
+    }
+
+    async fn patch_metadata<K: Watchable>(&self, api: Api<K>, name: &str, metadata: Value) -> Result<(), ApiError> {
+        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+        let patch = Patch::Strategic(json!({"metadata": metadata}));
+        self.send(async || or_gone(api.patch(name, &params, &patch).await)).await
+    }
+
+    async fn delete<K: Watchable>(
+        &self,
+        api: Api<K>,
+        name: &str,
+        uid: &str,
+        version: Option<&str>,
+    ) -> Result<(), ApiError> {
+        let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: version.map(str::to_owned) };
+        let params = DeleteParams::default().preconditions(preconditions).grace_period(0);
+        self.send(async || or_gone(api.delete(name, &params).await)).await
+    }
+
+    async fn set_finalizer(&self, volume: &VolumeName, mut metadata: Value, present: bool) -> Result<(), ApiError> {
+        metadata[if present { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" }] = json!([keys::FINALIZER]);
+        self.patch_metadata(self.all::<core::PersistentVolume>(), volume.as_str(), metadata).await
+    }
+}
+
+fn or_gone<T>(result: kube::Result<T>) -> kube::Result<()> {
+    match result {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        other => other.map(drop),
+    }
+}
+
+/// Resource versions are never reused, so this also fails on another object of the same name.
+fn unchanged(version: &Version) -> Value {
+    json!({"resourceVersion": version.resource_version})
+}
+
+impl Ports for Cluster<'_> {
+    async fn live_claim(&self, key: &ObjectKey) -> Result<Option<Claim>, ApiError> {
+        self.send(async || Ok(self.beside(key).get_opt(key.name.as_str()).await?.and_then(Claim::digest))).await
+    }
+
+    async fn live_volume(&self, name: &VolumeName) -> Result<Option<Volume>, ApiError> {
+        self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(Volume::digest))).await
+    }
+
+    async fn live_node(&self, name: &NodeName) -> Result<Option<Node>, ApiError> {
+        self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(Node::digest))).await
+    }
+
+    async fn write(&self, write: Write) -> Result<(), ApiError> {
+        match write {
+            Write::SelectNode { claim, version, node } => {
+                let mut metadata = unchanged(&version);
+                metadata["annotations"] = json!({keys::SELECTED_NODE: node});
+                self.patch_metadata(self.beside::<core::PersistentVolumeClaim>(&claim), claim.name.as_str(), metadata)
+                    .await
+            }
+            Write::CreateVolume(volume) => self.create(self.all(), &*Box::new(pv::render(*volume))).await,
+            Write::SetFinalizer { volume, version, present } => {
+                self.set_finalizer(&volume, unchanged(&version), present).await
+            }
+            Write::RemoveVolume { volume, version: Version { uid, resource_version } } => {
+                self.delete(self.all::<core::PersistentVolume>(), volume.as_str(), &uid, Some(&resource_version))
+                    .await?;
+                self.set_finalizer(&volume, json!({"uid": uid}), false).await
+            }
+            Write::StartHelper(place) => {
+                self.create(Api::default_namespaced(self.client.clone()), &*Box::new(self.helper.render(&place))).await
+            }
+            Write::RemovePod { pod, uid } => {
+                self.delete(self.beside::<core::Pod>(&pod), pod.name.as_str(), &uid, None).await
+            }
+        }
+    }
+
+    async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
+        self.sessions.call(node, request).await
+    }
+
+    fn notify(&self, notice: Notice) {
+        self.events.notify(notice);
+    }
+}

@@ -1,0 +1,98 @@
+//! Applies ConfigMap `holdfast-config` as it changes.
+
+use std::{convert::Infallible, time::Duration};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, Client, Resource,
+    api::{Patch, PatchParams},
+};
+
+use super::{Events, MANAGER, request, states};
+use crate::{
+    keys::{CONFIG_KEY, CONFIG_MAP},
+    model::{Change, Version},
+    reconcile::{ApiError, Notice, REMINDER, Reason, State, Subject},
+    settings::Config,
+};
+
+/// A copy of the last good config, so that a bad one is survived by the next leader too.
+const LAST_GOOD: &str = "holdfast-config-applied";
+const RETRY: Duration = Duration::from_secs(5);
+
+pub async fn follow(client: &Client, state: &State, events: &Events) -> Infallible {
+    let api: Api<ConfigMap> = Api::default_namespaced(client.clone());
+    let mut states = states(api.clone(), CONFIG_MAP);
+    let mut current = states.select_next_some().await;
+    loop {
+        let again = apply(&api, state, events, current.as_ref()).await.unwrap_or_else(|error| {
+            tracing::warn!("cannot reach ConfigMap {LAST_GOOD}: {error}");
+            Some(RETRY)
+        });
+        tokio::select! {
+            next = states.select_next_some() => current = next,
+            () = tokio::time::sleep(again.unwrap_or_default()), if again.is_some() => {}
+        }
+    }
+}
+
+/// Returns when to look again, if the user should be reminded.
+async fn apply(
+    api: &Api<ConfigMap>,
+    state: &State,
+    events: &Events,
+    map: Option<&ConfigMap>,
+) -> Result<Option<Duration>, ApiError> {
+    let Some(map) = map else {
+        tracing::warn!("ConfigMap {CONFIG_MAP} is missing; the last good config, if any, stays in effect");
+        return fall_back(api, state).await;
+    };
+    let Version { uid, resource_version } = Version::of(&map.metadata);
+    let subject =
+        Subject { kind: "ConfigMap", namespace: map.metadata.namespace.clone(), name: CONFIG_MAP.to_owned(), uid };
+    let (text, config) = match parse(map) {
+        Ok(parsed) => parsed,
+        Err(problem) => {
+            let message = format!("{CONFIG_KEY} is refused, and the last good one, if any, stays in effect: {problem}");
+            events.notify(Notice::warning(subject, Reason::ConfigRejected, message));
+            return fall_back(api, state).await;
+        }
+    };
+    state.observe(Change::Config(config.clone()));
+    for (index, pool) in config.pools.iter().enumerate() {
+        if !state.world().nodes.values().any(|node| pool.matches(&node.labels)) {
+            let message = format!(
+                "The nodeSelector of pools[{index}] ({}) matches no node at present; check its labels",
+                pool.name
+            );
+            events.notify(Notice::warning(subject.clone(), Reason::PoolMatchesNoNode, message));
+        }
+    }
+    let copy = serde_json::json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"ownerReferences": [map.owner_ref(&())]},
+        "data": {CONFIG_KEY: text},
+    });
+    request(api.patch(LAST_GOOD, &PatchParams::apply(MANAGER).force(), &Patch::Apply(copy))).await?;
+    let names: Vec<&str> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
+    let message = format!("Applied resourceVersion {resource_version}, with the pools [{}]", names.join(", "));
+    events.notify(Notice::normal(subject, Reason::ConfigApplied, message));
+    Ok(None)
+}
+
+async fn fall_back(api: &Api<ConfigMap>, state: &State) -> Result<Option<Duration>, ApiError> {
+    if state.world().config.is_none()
+        && let Some(Ok((_, config))) = request(api.get_opt(LAST_GOOD)).await?.as_ref().map(parse)
+    {
+        state.observe(Change::Config(config));
+    }
+    Ok(Some(REMINDER))
+}
+
+fn parse(map: &ConfigMap) -> Result<(&str, Config), String> {
+    let text = map.data.as_ref().and_then(|data| data.get(CONFIG_KEY));
+    let text = text.ok_or_else(|| format!("the ConfigMap's data has no key {CONFIG_KEY}; add it, as UTF-8 text"))?;
+    Ok((text, Config::parse(text).map_err(|error| error.to_string())?))
+}

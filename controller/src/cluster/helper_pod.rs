@@ -1,0 +1,114 @@
+//! Builds helper pods. There is no free-form template, so no ConfigMap can lead to a privileged pod.
+
+use holdfast_proto::{ERASING_FOLDER, STATE_FOLDER};
+use k8s_openapi::{
+    api::core::v1::{
+        Capabilities, Container, HostPathVolumeSource, LocalObjectReference, Pod, PodSpec, SELinuxOptions,
+        SeccompProfile, SecurityContext, Toleration, Volume, VolumeMount,
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+
+use crate::{
+    keys,
+    model::{Helper, Place},
+};
+
+const CONTROLLER_CONTAINER: &str = "controller";
+const SERVICE_ACCOUNT: &str = "holdfast-helper";
+
+const NO_SIDECAR_LABELS: &[(&str, &str)] = &[
+    ("sidecar.istio.io/inject", "false"),
+    ("istio.io/dataplane-mode", "none"),
+    ("kuma.io/sidecar-injection", "disabled"),
+];
+const NO_SIDECAR_ANNOTATIONS: &[(&str, &str)] = &[
+    ("sidecar.istio.io/inject", "false"),
+    ("linkerd.io/inject", "disabled"),
+    ("consul.hashicorp.com/connect-inject", "false"),
+];
+
+/// All that varies from one install to another.
+#[derive(Debug)]
+pub struct HelperTemplate {
+    image: String,
+    pull_secrets: Option<Vec<LocalObjectReference>>,
+    selinux: Option<SELinuxOptions>,
+}
+
+impl HelperTemplate {
+    /// Takes the image from the controller's own pod, so that whatever rewrote it there applies to helpers too.
+    pub fn like(controller: Pod, selinux: Option<SELinuxOptions>) -> Option<Self> {
+        let spec = controller.spec?;
+        let image = spec.containers.into_iter().find(|container| container.name == CONTROLLER_CONTAINER)?.image?;
+        Some(Self { image, pull_secrets: spec.image_pull_secrets, selinux })
+    }
+
+    pub fn render(&self, place: &Place) -> Pod {
+        let map = |fixed: &[(&str, &str)], own: &[(&str, &str)]| {
+            Some(fixed.iter().chain(own).map(|(key, value)| (key.to_string(), value.to_string())).collect())
+        };
+        let erasing = HostPathVolumeSource {
+            path: format!("{}/{STATE_FOLDER}/{ERASING_FOLDER}", place.path),
+            type_: Some("Directory".to_owned()),
+        };
+        Pod {
+            metadata: ObjectMeta {
+                name: Some(Helper::pod_name(place)),
+                labels: map(
+                    NO_SIDECAR_LABELS,
+                    &[(keys::APP_NAME, "holdfast"), (keys::APP_COMPONENT, Helper::COMPONENT)],
+                ),
+                annotations: map(NO_SIDECAR_ANNOTATIONS, &[(keys::POOL_PATH, place.path.as_str())]),
+                ..ObjectMeta::default()
+            },
+            // No resources and no priority: for a critical pod, the kubelet would evict others.
+            spec: Some(PodSpec {
+                // Not hostname affinity: that goes through the scheduler, which a cordon stops.
+                node_name: Some(place.node.to_string()),
+                tolerations: Some(vec![Toleration { operator: Some("Exists".to_owned()), ..Toleration::default() }]),
+                restart_policy: Some("Never".to_owned()),
+                service_account_name: Some(SERVICE_ACCOUNT.to_owned()),
+                automount_service_account_token: Some(false),
+                enable_service_links: Some(false),
+                image_pull_secrets: self.pull_secrets.clone(),
+                containers: vec![self.container()],
+                volumes: Some(vec![Volume {
+                    name: ERASING_FOLDER.to_owned(),
+                    host_path: Some(erasing),
+                    ..Volume::default()
+                }]),
+                ..PodSpec::default()
+            }),
+            status: None,
+        }
+    }
+
+    fn container(&self) -> Container {
+        let strings = |items: &[&str]| Some(items.iter().map(ToString::to_string).collect());
+        let mount_path = format!("/{ERASING_FOLDER}");
+        Container {
+            name: Helper::CONTAINER.to_owned(),
+            image: Some(self.image.clone()),
+            // The node's agent runs the same image.
+            image_pull_policy: Some("IfNotPresent".to_owned()),
+            command: strings(&["holdfast-agent", "erase", &mount_path]),
+            termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
+            volume_mounts: Some(vec![VolumeMount {
+                name: ERASING_FOLDER.to_owned(),
+                mount_path,
+                ..VolumeMount::default()
+            }]),
+            security_context: Some(SecurityContext {
+                run_as_user: Some(0),
+                allow_privilege_escalation: Some(false),
+                read_only_root_filesystem: Some(true),
+                capabilities: Some(Capabilities { drop: strings(&["ALL"]), add: strings(&["DAC_OVERRIDE", "FOWNER"]) }),
+                seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".to_owned(), localhost_profile: None }),
+                se_linux_options: self.selinux.clone(),
+                ..SecurityContext::default()
+            }),
+            ..Container::default()
+        }
+    }
+}

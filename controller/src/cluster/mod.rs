@@ -1,0 +1,75 @@
+//! The controller's dealings with the API server.
+
+mod api;
+pub mod config_map;
+pub mod election;
+mod events;
+mod helper_pod;
+pub mod publish;
+mod pv;
+pub mod watch;
+
+use std::time::Duration;
+
+pub use api::Cluster;
+pub use events::Events;
+use futures::{Stream, StreamExt};
+pub use helper_pod::HelperTemplate;
+use holdfast_proto::{
+    process::WatchBackoff,
+    text::{printable, with_causes},
+};
+use kube::runtime::{WatchStreamExt, watcher};
+
+use crate::reconcile::ApiError;
+
+const API_DEADLINE: Duration = Duration::from_secs(15);
+
+/// The name under which the controller owns fields and reports Events.
+const MANAGER: &str = "holdfast-controller";
+
+/// Gives a request its deadline, since the client has none.
+pub async fn request<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    tokio::time::timeout(API_DEADLINE, request).await.or(Err(ApiError::Timeout))?.map_err(|error| match error {
+        kube::Error::Api(status) if status.is_already_exists() => ApiError::Exists,
+        kube::Error::Api(status) if status.is_conflict() => ApiError::Stale,
+        kube::Error::Api(status) => ApiError::Refused(printable(&status.message, 600)),
+        other => ApiError::Unavailable(with_causes(&other)),
+    })
+}
+
+/// What a watch needs of a kind.
+pub trait Watchable:
+    kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static
+{
+}
+impl<K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static>
+    Watchable for K
+{
+}
+
+/// A watch that logs its errors and never ends.
+fn events<K: Watchable>(api: kube::Api<K>, config: watcher::Config) -> impl Stream<Item = watcher::Event<K>> {
+    watcher(api, config).backoff(WatchBackoff::default()).filter_map(async |event| {
+        event.inspect_err(|error| tracing::warn!("cannot watch {}: {error}", K::plural(&()))).ok()
+    })
+}
+
+/// Each state of one object, and `None` whenever it is found to be absent.
+fn states<K: Watchable>(
+    api: kube::Api<K>,
+    name: &str,
+) -> impl futures::stream::FusedStream<Item = Option<K>> + Unpin + use<K> {
+    let mut listed = None;
+    let states =
+        events(api, watcher::Config::default().fields(&format!("metadata.name={name}"))).filter_map(move |event| {
+            std::future::ready(match event {
+                watcher::Event::Apply(object) => Some(Some(object)),
+                watcher::Event::Delete(_) => Some(None),
+                watcher::Event::Init => listed.take().and(None),
+                watcher::Event::InitApply(object) => listed.replace(object).and(None),
+                watcher::Event::InitDone => Some(listed.take()),
+            })
+        });
+    Box::pin(states.fuse())
+}

@@ -1,0 +1,67 @@
+//! Writes a PV. [`Volume::digest`](crate::model::Volume::digest) reads it.
+
+use k8s_openapi::{
+    api::core::v1::{
+        HostPathVolumeSource, LocalVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
+        ObjectReference, PersistentVolume, PersistentVolumeSpec, VolumeNodeAffinity,
+    },
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+};
+
+use crate::{keys, model::Pin, reconcile::NewVolume, settings::VolumeType};
+
+pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
+    let annotations = [
+        (keys::PROVISIONED_BY, keys::PROVISIONER.to_owned()),
+        (keys::FORMAT, keys::PV_FORMAT.to_owned()),
+        (keys::NODE, home.place.node.to_string()),
+        (keys::MACHINE_ID, home.machine_id),
+        (keys::DISK_ID, home.disk.to_string()),
+        (keys::POOL, terms.parameters.pool),
+        (keys::POOL_PATH, home.place.path.to_string()),
+        (keys::MOUNT_POINT, home.mount_point),
+        (keys::CLEANUP, terms.parameters.cleanup.to_string()),
+    ];
+    let path = home.place.path.join(&home.directory);
+    let (local, host_path) = match terms.parameters.volume_type {
+        VolumeType::Local => (Some(LocalVolumeSource { path, fs_type: None }), None),
+        // With DirectoryOrCreate, a pod would get an empty stand-in when the disk is missing.
+        VolumeType::HostPath => (None, Some(HostPathVolumeSource { path, type_: Some("Directory".to_owned()) })),
+    };
+    PersistentVolume {
+        metadata: ObjectMeta {
+            name: Some(terms.name.to_string()),
+            annotations: Some(annotations.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()),
+            finalizers: terms.deletes.then(|| vec![keys::FINALIZER.to_owned()]),
+            ..ObjectMeta::default()
+        },
+        spec: Some(PersistentVolumeSpec {
+            local,
+            host_path,
+            capacity: Some([("storage".to_owned(), Quantity(terms.size))].into()),
+            access_modes: Some(terms.access_modes),
+            mount_options: Some(terms.mount_options),
+            storage_class_name: Some(terms.class),
+            volume_mode: Some("Filesystem".to_owned()),
+            persistent_volume_reclaim_policy: Some(if terms.deletes { "Delete" } else { "Retain" }.to_owned()),
+            claim_ref: Some(ObjectReference {
+                api_version: Some("v1".to_owned()),
+                kind: Some("PersistentVolumeClaim".to_owned()),
+                namespace: Some(terms.claim.namespace.to_string()),
+                name: Some(terms.claim.name.to_string()),
+                uid: Some(terms.claim_uid),
+                ..ObjectReference::default()
+            }),
+            node_affinity: Some(affinity(terms.pin)),
+            ..PersistentVolumeSpec::default()
+        }),
+        status: None,
+    }
+}
+
+/// Never `matchFields`: on a PV, that matches every node.
+fn affinity(Pin { key, value }: Pin) -> VolumeNodeAffinity {
+    let need = NodeSelectorRequirement { key, operator: "In".to_owned(), values: Some(vec![value]) };
+    let term = NodeSelectorTerm { match_expressions: Some(vec![need]), match_fields: None };
+    VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms: vec![term] }) }
+}

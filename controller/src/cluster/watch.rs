@@ -1,0 +1,80 @@
+//! Keeps the [`World`](crate::model::World) in step with the API server.
+
+use std::{collections::BTreeSet, convert::Infallible, pin::pin};
+
+use futures::{StreamExt, future::join5};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::{Api, Client, runtime::watcher};
+use tokio::sync::Semaphore;
+
+use super::Watchable;
+use crate::{
+    model::{Change, Claim, Class, Node, ObjectKey, Pod, Volume},
+    reconcile::State,
+};
+
+const KINDS: u32 = 5;
+
+/// The watches of one term.
+pub struct Watches<'a> {
+    client: &'a Client,
+    state: &'a State,
+    /// One permit for each kind that has been listed.
+    listed: Semaphore,
+}
+
+impl<'a> Watches<'a> {
+    pub fn new(client: &'a Client, state: &'a State) -> Self {
+        Self { client, state, listed: Semaphore::new(0) }
+    }
+
+    /// Waits until every kind has been listed once. Before that, the absence of an object means nothing.
+    pub async fn synced(&self) {
+        drop(self.listed.acquire_many(KINDS).await);
+    }
+
+    pub async fn run(&self) -> Infallible {
+        fn name<T: std::str::FromStr>(meta: &ObjectMeta) -> Option<T> {
+            meta.name.as_ref()?.parse().ok()
+        }
+        let watches = join5(
+            self.mirror(ObjectKey::of, Claim::digest, Change::Claim),
+            self.mirror(name, Volume::digest, Change::Volume),
+            self.mirror(name, Node::digest, Change::Node),
+            self.mirror(name, Class::digest, Change::Class),
+            self.mirror(ObjectKey::of, |pod| Pod::digest(pod, self.client.default_namespace()), Change::Pod),
+        );
+        watches.await.0
+    }
+
+    async fn mirror<K: Watchable, Key: Ord + Clone, Digest>(
+        &self,
+        key_of: impl Fn(&ObjectMeta) -> Option<Key>,
+        digest: impl Fn(K) -> Option<Digest>,
+        change: impl Fn(Key, Option<Digest>) -> Change,
+    ) -> Infallible {
+        let mut events = pin!(super::events(Api::<K>::all(self.client.clone()), watcher::Config::default()).fuse());
+        // `unlisted` holds what a new list has not shown yet: at its end, that is what went while the watch was down.
+        let (mut known, mut unlisted, mut synced) = (BTreeSet::new(), BTreeSet::new(), false);
+        loop {
+            match events.select_next_some().await {
+                watcher::Event::Init => unlisted.append(&mut known),
+                watcher::Event::Apply(object) | watcher::Event::InitApply(object) => {
+                    let Some(key) = key_of(object.meta()) else { continue };
+                    unlisted.remove(&key);
+                    known.insert(key.clone());
+                    self.state.observe(change(key, digest(object)));
+                }
+                watcher::Event::Delete(object) => {
+                    let Some(key) = key_of(object.meta()) else { continue };
+                    known.remove(&key);
+                    self.state.observe(change(key, None));
+                }
+                watcher::Event::InitDone => {
+                    std::mem::take(&mut unlisted).into_iter().for_each(|key| self.state.observe(change(key, None)));
+                    self.listed.add_permits(usize::from(!std::mem::replace(&mut synced, true)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Holdfast's controller: all that talks to the Kubernetes API and decides.
+//!
+//! Watches in `cluster` digest API objects into the `model`, and wake the reconcilers in `reconcile`. Each of those
+//! asks a pure function for its next step, and performs it through `cluster` or through the streams in `agents`.
+//! `settings` parses what admins write. [`run`] does all this for as long as this replica holds the lease.
+
+mod agents;
+mod cluster;
+mod keys;
+mod model;
+mod reconcile;
+mod settings;
+mod term;
+
+pub use term::{Options, RunError, run};

@@ -1,0 +1,89 @@
+//! A PersistentVolumeClaim. A tenant writes every field of it.
+
+use std::collections::BTreeMap;
+
+use holdfast_proto::VolumeName;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec};
+
+use super::{ObjectKey, Version, annotation};
+use crate::keys;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub key: ObjectKey,
+    pub version: Version,
+    pub terminating: bool,
+    /// `spec.volumeName`, which proves nothing until the PV names this claim's UID.
+    pub volume: Option<String>,
+    /// Kept only while the claim is unbound, since most are not.
+    pub request: Option<Box<Request>>,
+}
+
+/// What an unbound claim asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    pub class: String,
+    /// Kubernetes has asked Holdfast to provision it.
+    pub assigned: bool,
+    pub selected_node: Option<String>,
+    pub size: String,
+    pub access_modes: Vec<String>,
+    pub block: bool,
+    pub has_selector: bool,
+    pub attributes_class: Option<String>,
+    pub source: Option<Source>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// What the volume should be filled from, with that object's kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The provisioner itself is expected to copy it.
+    Copy(String),
+    Populator(String),
+}
+
+impl Claim {
+    pub fn digest(claim: PersistentVolumeClaim) -> Option<Self> {
+        let (meta, spec) = (claim.metadata, claim.spec.unwrap_or_default());
+        let volume = spec.volume_name.clone().filter(|name| !name.is_empty());
+        let request = volume.is_none().then(|| {
+            let provisioner =
+                annotation(&meta, keys::CLAIM_PROVISIONER).or(annotation(&meta, keys::BETA_CLAIM_PROVISIONER));
+            let class = annotation(&meta, keys::BETA_CLAIM_CLASS).or(spec.storage_class_name.as_deref());
+            let size = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
+            Box::new(Request {
+                class: class.unwrap_or_default().to_owned(),
+                assigned: provisioner == Some(keys::PROVISIONER),
+                selected_node: annotation(&meta, keys::SELECTED_NODE)
+                    .filter(|node| !node.is_empty())
+                    .map(str::to_owned),
+                size: size.map(|size| size.0.clone()).unwrap_or_default(),
+                source: source(&spec),
+                block: spec.volume_mode.as_deref().is_some_and(|mode| mode != "Filesystem"),
+                has_selector: spec.selector.is_some(),
+                attributes_class: spec.volume_attributes_class_name.filter(|name| !name.is_empty()),
+                access_modes: spec.access_modes.unwrap_or_default(),
+                labels: meta.labels.clone().unwrap_or_default(),
+                annotations: meta.annotations.clone().unwrap_or_default(),
+            })
+        });
+        let (key, version) = (ObjectKey::of(&meta)?, Version::of(&meta));
+        Some(Self { key, version, terminating: meta.deletion_timestamp.is_some(), volume, request })
+    }
+
+    /// The name of the PV that is made for this claim.
+    pub fn own_volume(&self) -> Option<VolumeName> {
+        format!("pvc-{}", self.version.uid).parse().ok()
+    }
+}
+
+fn source(spec: &PersistentVolumeClaimSpec) -> Option<Source> {
+    let by_reference = spec.data_source_ref.as_ref().map(|source| (&source.api_group, &source.kind));
+    let (group, kind) = by_reference.or(spec.data_source.as_ref().map(|source| (&source.api_group, &source.kind)))?;
+    Some(match (group.as_deref().unwrap_or_default(), kind.as_str()) {
+        ("", _) | ("snapshot.storage.k8s.io", "VolumeSnapshot") => Source::Copy(kind.clone()),
+        _ => Source::Populator(kind.clone()),
+    })
+}

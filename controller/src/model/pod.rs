@@ -1,0 +1,153 @@
+//! A Pod: a user of claims, a taker of a node's pod slots, or one of Holdfast's helpers.
+
+use holdfast_proto::{NodeName, text::printable};
+use k8s_openapi::api::core::v1::{self as core, PodStatus};
+
+use super::{ObjectKey, Place, annotation};
+use crate::keys;
+
+/// Reasons for waiting that need no one's help to end.
+const STARTING: &[&str] = &["", "ContainerCreating", "PodInitializing"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    pub key: ObjectKey,
+    pub uid: String,
+    pub node: Option<NodeName>,
+    pub finished: bool,
+    pub terminating: bool,
+    pub claims: Vec<ObjectKey>,
+    pub helper: Option<Box<Helper>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Helper {
+    pub place: Place,
+    pub state: HelperState,
+}
+
+/// Judged by the helper's own container, whatever else was injected into the pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HelperState {
+    Starting,
+    CannotStart(String),
+    Running,
+    Succeeded,
+    /// With the end of its log.
+    Failed {
+        exit_code: i32,
+        log: String,
+    },
+}
+
+impl Helper {
+    pub const COMPONENT: &str = "helper";
+    pub const CONTAINER: &str = "erase";
+
+    /// The API server allows one pod of a name, and so one helper for each place, however many leaders there are.
+    pub fn pod_name(place: &Place) -> String {
+        let hash = ring::digest::digest(&ring::digest::SHA256, format!("{}{}", place.node, place.path).as_bytes());
+        format!("holdfast-erase-{}", hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+    }
+}
+
+impl Pod {
+    /// Only a pod in `own_namespace` can be a helper: anyone can copy a label.
+    pub fn digest(pod: core::Pod, own_namespace: &str) -> Option<Self> {
+        let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+        let key = ObjectKey::of(&meta)?;
+        let node: Option<NodeName> = spec.node_name.and_then(|name| name.parse().ok());
+        let claim = |volume: &core::Volume| {
+            let ephemeral = || volume.ephemeral.as_ref().map(|_| format!("{}-{}", key.name, volume.name));
+            let name = volume.persistent_volume_claim.as_ref().map(|it| it.claim_name.clone()).or_else(ephemeral)?;
+            Some(ObjectKey { namespace: key.namespace.clone(), name: name.parse().ok()? })
+        };
+        let helper = || {
+            let component = meta.labels.as_ref()?.get(keys::APP_COMPONENT)?;
+            let place = Place { node: node.clone()?, path: annotation(&meta, keys::POOL_PATH)?.parse().ok()? };
+            let ours = key.namespace.as_str() == own_namespace && component == Helper::COMPONENT;
+            ours.then(|| Box::new(Helper { place, state: helper_state(&status) }))
+        };
+        Some(Self {
+            claims: spec.volumes.iter().flatten().filter_map(claim).collect(),
+            helper: helper(),
+            finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+            terminating: meta.deletion_timestamp.is_some(),
+            uid: meta.uid.unwrap_or_default(),
+            node,
+            key,
+        })
+    }
+
+    /// Whether it runs, or still may.
+    pub fn is_live(&self) -> bool {
+        !self.finished && !self.terminating
+    }
+}
+
+fn helper_state(status: &PodStatus) -> HelperState {
+    let cannot_start = |reason: Option<String>, message: Option<String>| {
+        HelperState::CannotStart(printable(
+            &[reason, message].into_iter().flatten().collect::<Vec<_>>().join(": "),
+            400,
+        ))
+    };
+    let container = status.container_statuses.iter().flatten().find(|it| it.name == Helper::CONTAINER);
+    let state = container.and_then(|container| container.state.clone()).unwrap_or_default();
+    match (state.terminated, state.waiting) {
+        (Some(end), _) if end.exit_code == 0 => HelperState::Succeeded,
+        (Some(end), _) if matches!(end.reason.as_deref(), Some("StartError" | "ContainerCannotRun")) => {
+            cannot_start(end.reason, end.message)
+        }
+        (Some(end), _) => {
+            let log = end.message.or(status.message.clone()).or(end.reason).unwrap_or_default();
+            HelperState::Failed { exit_code: end.exit_code, log }
+        }
+        _ if status.phase.as_deref() == Some("Failed") => cannot_start(status.reason.clone(), status.message.clone()),
+        _ if state.running.is_some() => HelperState::Running,
+        (_, Some(wait)) if !STARTING.contains(&wait.reason.as_deref().unwrap_or_default()) => {
+            cannot_start(wait.reason, wait.message)
+        }
+        _ => HelperState::Starting,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn state(phase: &str, state: Value) -> HelperState {
+        let container = |name, state| json!({"name": name, "state": state, "image": "", "imageID": "", "ready": false, "restartCount": 0});
+        let containers = [container("sidecar", json!({"running": {}})), container("erase", state)];
+        let status = json!({"phase": phase, "reason": "OutOfpods", "containerStatuses": containers});
+        helper_state(&serde_json::from_value(status).unwrap())
+    }
+
+    #[test]
+    fn a_helper_is_judged_by_its_own_container() {
+        assert_eq!(state("Running", json!({"terminated": {"exitCode": 0}})), HelperState::Succeeded);
+        let failed = HelperState::Failed { exit_code: 1, log: "why".into() };
+        assert_eq!(state("Running", json!({"terminated": {"exitCode": 1, "message": "why"}})), failed);
+        assert_eq!(state("Pending", json!({"waiting": {"reason": "ContainerCreating"}})), HelperState::Starting);
+        assert_eq!(
+            state("Pending", json!({"waiting": {"reason": "ErrImagePull"}})),
+            HelperState::CannotStart("ErrImagePull".into())
+        );
+        assert_eq!(state("Failed", json!({})), HelperState::CannotStart("OutOfpods".into()));
+    }
+
+    #[test]
+    fn a_tenants_pod_cannot_pose_as_a_helper() {
+        let pod = json!({
+            "metadata": {
+                "namespace": "tenant", "name": "p",
+                "labels": {keys::APP_COMPONENT: "helper"}, "annotations": {keys::POOL_PATH: "/data"},
+            },
+            "spec": {"nodeName": "a", "containers": []},
+        });
+        let digest = |own| Pod::digest(serde_json::from_value(pod.clone()).unwrap(), own).unwrap().helper;
+        assert!(digest("holdfast-system").is_none() && digest("tenant").is_some());
+    }
+}

@@ -1,0 +1,63 @@
+//! What an agent says of a pool path. A node is trusted only with its own volumes, so all of it is checked.
+
+use std::collections::BTreeMap;
+
+use holdfast_proto::{DiskId, VolumeName, text::printable, wire};
+
+use super::{ObjectKey, Place};
+
+const MAX_TEXT_BYTES: usize = 700;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub disk: Option<DiskId>,
+    pub unwritable: Option<String>,
+    pub pending: BTreeMap<VolumeName, Pending>,
+    pub erasures: BTreeMap<VolumeName, Erasure>,
+    pub unreadable_records: Vec<String>,
+}
+
+/// The claim that an unsettled volume was made for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pending {
+    pub claim: ObjectKey,
+    pub claim_uid: String,
+}
+
+/// The state of condemned data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Erasure {
+    Waiting,
+    /// The agent is at it.
+    Running,
+    /// The agent tried.
+    Failed(String),
+}
+
+impl Report {
+    /// The disk that was seen, for a call that must reach no other.
+    pub fn disk_ref(&self, place: &Place) -> Option<wire::DiskRef> {
+        self.disk.as_ref().map(|id| wire::DiskRef { pool_path: place.path.to_string(), id: id.to_string() })
+    }
+}
+
+impl From<wire::DiskReport> for Report {
+    fn from(report: wire::DiskReport) -> Self {
+        let text = |text: &String| (!text.is_empty()).then(|| printable(text, MAX_TEXT_BYTES));
+        let pending = |volume: wire::Volume| {
+            let claim = ObjectKey::new(&volume.claim_namespace, &volume.claim_name)?;
+            Some((volume.name.parse().ok()?, Pending { claim, claim_uid: volume.claim_uid }))
+        };
+        let erasure = |erasure: wire::Erasure| {
+            let idle = text(&erasure.failure).map_or(Erasure::Waiting, Erasure::Failed);
+            Some((erasure.volume.parse().ok()?, if erasure.running { Erasure::Running } else { idle }))
+        };
+        Self {
+            disk: report.disk_id.parse().ok(),
+            unwritable: text(&report.unwritable),
+            pending: report.pending.into_iter().filter_map(pending).collect(),
+            erasures: report.erasures.into_iter().filter_map(erasure).collect(),
+            unreadable_records: report.unreadable_records.iter().filter_map(text).take(10).collect(),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Why a claim gets no volume. Each text names the cause and the fix.
+
+use holdfast_proto::{NodeName, text::quoted};
+
+use crate::{
+    keys::{CONFIG_MAP, SELECTED_NODE},
+    model::Pin,
+    settings::{ParameterError, PatternError, quantity::InvalidQuantity},
+};
+
+/// No node could serve the claim.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("Holdfast has no StorageClass {}; create it, or create the claim again with another", quoted(.0))]
+    NoClass(String),
+    #[error("StorageClass {0} {1}. Parameters cannot be edited, so delete the class and create it again")]
+    Parameters(String, ParameterError),
+    #[error(
+        "The pathPattern of StorageClass {0} {1}. Correct the pattern, or the labels and annotations that it reads"
+    )]
+    Pattern(String, PatternError),
+    #[error(
+        "StorageClass {0} has mountOptions, which hostPath volumes cannot take; drop them, or use volumeType local"
+    )]
+    HostPathOptions(String),
+    #[error(
+        "StorageClass {0} has volumeBindingMode Immediate, so no node is chosen for the volume. Create the class \
+         again with WaitForFirstConsumer, or name a node in the claim's annotation {SELECTED_NODE}"
+    )]
+    Immediate(String),
+    #[error(
+        "A selector picks among existing PVs, and no new volume is made for one; create the claim without spec.selector"
+    )]
+    Selector,
+    #[error(
+        "A volume on one node cannot be {0}; create the claim with ReadWriteOnce, which pods on that node can share, or ReadWriteOncePod"
+    )]
+    AccessMode(String),
+    #[error("volumeMode Block is not supported; create the claim with volumeMode Filesystem")]
+    Block,
+    #[error("A dataSource of kind {} is not supported, and the volume would be empty; create the claim without one and copy the data in", quoted(.0))]
+    Source(String),
+    #[error("volumeAttributesClassName {} is not supported; create the claim without it", quoted(.0))]
+    AttributesClass(String),
+    #[error("The requested storage {0}; create the claim with another size")]
+    Size(#[from] InvalidQuantity),
+}
+
+/// The selected node cannot serve the claim. Each text follows the node's name.
+#[derive(Debug, thiserror::Error)]
+pub enum Unfit {
+    #[error("is gone")]
+    Gone,
+    #[error("is outside the allowedTopologies of StorageClass {0}")]
+    Topology(String),
+    #[error("has no label {0} to pin the volume to; label it, or keep it out with the class's allowedTopologies")]
+    NoLabel(String),
+    #[error("shares the label {}={} with node {other}, where a pod would not find the data; give each node a value of its own", .pin.key, .pin.value)]
+    SharedLabel { pin: Pin, other: NodeName },
+    #[error(
+        "has no pool {0:?}; add it to ConfigMap {CONFIG_MAP}, or keep the node out with the class's allowedTopologies"
+    )]
+    NoPool(String),
+    #[error("is not Ready, and its agent is not attached")]
+    Down,
+    #[error("has had no agent for minutes; check that DaemonSet holdfast-agent has a Ready pod there")]
+    NoAgent,
+    #[error("cannot take the volume: {0}")]
+    Disk(String),
+}

@@ -1,0 +1,148 @@
+//! Looks after one pool path on one node.
+
+mod erase;
+mod settle;
+
+use holdfast_proto::{
+    VolumeName,
+    process::lock,
+    wire::{self, call::Request, reply::Outcome},
+};
+use tokio::time::Instant;
+
+pub use self::erase::Memory;
+use self::settle::Verdict;
+use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write};
+use crate::model::{Change, Place, Report, Task, World};
+
+pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Result<Next, Error> {
+    // Read before the report, so that a helper that counts as finished had finished when the report was made.
+    let helper = state.world().helper_at(place).cloned();
+    let report = inspect(state, ports, place).await;
+    let seen = report.as_ref().ok().and_then(Option::as_ref);
+
+    let plan = {
+        let (world, mut memories) = (state.world(), lock(&state.erasers));
+        let memory = memories.entry(place.clone()).or_default();
+        let plan = erase::plan(&world, place, seen, helper.as_ref(), memory, Instant::now());
+        if memory.is_empty() {
+            memories.remove(place);
+        }
+        plan
+    };
+    let recheck = plan.recheck;
+    let erased = perform(state, ports, place, seen, plan).await;
+    let Some(report) = report? else { return erased.map(|()| Next::Never) };
+
+    let troubles = troubles(&state.world(), place, &report);
+    let remind = (!troubles.is_empty()).then_some(REMINDER);
+    troubles.into_iter().for_each(|notice| ports.notify(notice));
+    let finished = finished_releases(&state.world(), place, &report);
+    state.wake(finished);
+    settle(state, ports, place, &report).await?;
+    erased?;
+    Ok(recheck.or(remind).map_or(Next::Never, Next::After))
+}
+
+/// Gives nothing while the node has no agent.
+async fn inspect(state: &State, ports: &impl Ports, place: &Place) -> Result<Option<Report>, Error> {
+    let report =
+        match ports.call(&place.node, Request::Inspect(wire::Inspect { pool_path: place.path.to_string() })).await {
+            Ok(Outcome::DiskReport(report)) => Some(Report::from(report)),
+            Ok(_) => return Err(CallError::Nonsense.into()),
+            Err(CallError::Detached) => None,
+            Err(error) => {
+                if let Some(node) = state.world().nodes.get(&place.node) {
+                    ports.notify(Notice::warning(
+                        node,
+                        Reason::PoolPathUnusable,
+                        format!("Pool path {}: {error}", place.path),
+                    ));
+                }
+                return Err(error.into());
+            }
+        };
+    // While the node may come back, its last report says which paths to look at then.
+    if report.is_some() || !state.world().nodes.contains_key(&place.node) {
+        state.observe(Change::Report(place.clone(), report.clone()));
+    }
+    Ok(report)
+}
+
+async fn perform(
+    state: &State,
+    ports: &impl Ports,
+    place: &Place,
+    report: Option<&Report>,
+    plan: erase::Plan,
+) -> Result<(), Error> {
+    plan.notices.into_iter().for_each(|notice| ports.notify(notice));
+    if let Some(disk) = report.and_then(|report| report.disk_ref(place)).filter(|_| !plan.by_agent.is_empty()) {
+        let volumes = plan.by_agent.iter().map(VolumeName::to_string).collect();
+        ports.call(&place.node, Request::Erase(wire::Erase { disk: Some(disk), volumes })).await?;
+    }
+    if let Some((pod, uid)) = plan.remove_helper {
+        ports.write(Write::RemovePod { pod, uid }).await?;
+    }
+    if !plan.by_new_helper.is_empty() {
+        let outcome = ports.write(Write::StartHelper(place.clone())).await;
+        let mut memories = lock(&state.erasers);
+        let memory = memories.entry(place.clone()).or_default();
+        match outcome {
+            Ok(()) => memory.helper_started(plan.by_new_helper),
+            Err(ApiError::Exists) => {}
+            Err(error) => {
+                memory.helper_refused(error.to_string());
+                state.wake([Task::Disk(place.clone())]);
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn settle(state: &State, ports: &impl Ports, place: &Place, report: &Report) -> Result<(), Error> {
+    let Some(disk) = &report.disk else { return Ok(()) };
+    let mut outcome = Ok(());
+    for (name, pending) in &report.pending {
+        let mut verdict = {
+            let world = state.world();
+            settle::judge(disk, name, pending, world.claims.get(&pending.claim), world.volumes.get(name))
+        };
+        if verdict == Verdict::Abandoned {
+            // The claim first: once it is gone or bound, a PV that is written later can never bind.
+            let (claim, volume) = (ports.live_claim(&pending.claim).await?, ports.live_volume(name).await?);
+            verdict = settle::judge(disk, name, pending, claim.as_ref(), volume.as_ref());
+            if verdict == Verdict::StillWanted {
+                // The cache may never see a claim that is short-lived, and then nothing would wake this task.
+                outcome = Err(ApiError::Stale.into());
+            }
+        }
+        if verdict != Verdict::StillWanted {
+            let handed_out = verdict == Verdict::HandedOut;
+            let call = wire::Settle { disk: report.disk_ref(place), volume: name.to_string(), handed_out };
+            match ports.call(&place.node, Request::Settle(call)).await {
+                Ok(_) => {}
+                // One stuck volume holds up no other.
+                Err(error @ CallError::Failed { .. }) => outcome = Err(error.into()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    outcome
+}
+
+/// The PVs that wait for data to be erased, of which the report shows none.
+fn finished_releases(world: &World, place: &Place, report: &Report) -> Vec<Task> {
+    let due =
+        world.volumes_at(place).filter(|(volume, home)| volume.is_due() && Some(&home.disk) == report.disk.as_ref());
+    let names = due.map(|(volume, _)| &volume.name).filter(|name| !report.erasures.contains_key(*name));
+    names.cloned().map(Task::Volume).collect()
+}
+
+fn troubles(world: &World, place: &Place, report: &Report) -> Vec<Notice> {
+    let Some(node) = world.nodes.get(&place.node) else { return Vec::new() };
+    let unusable = report.unwritable.iter().map(|why| (Reason::PoolPathUnusable, why));
+    let unreadable = report.unreadable_records.iter().map(|why| (Reason::RecordUnreadable, why));
+    let notice = |(reason, why)| Notice::warning(node, reason, format!("Pool path {}: {why}", place.path));
+    unusable.chain(unreadable).map(notice).collect()
+}

@@ -1,0 +1,84 @@
+//! The reconcilers. Each observes the [`World`], asks a pure function for the next step, and acts through [`Ports`].
+//!
+//! | Task | Job |
+//! |---|---|
+//! | `claim` | Has a volume made and writes its PV, or says why not |
+//! | `volume` | Keeps the finalizer true; has released data condemned, and removes the PV once it is gone |
+//! | `disk` | Settles pending volumes, and sees to it that condemned data is erased |
+
+mod claim;
+mod disk;
+mod notice;
+mod ports;
+mod queue;
+mod volume;
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    sync::{Mutex, MutexGuard},
+    time::Duration,
+};
+
+pub use claim::NewVolume;
+use holdfast_proto::process::lock;
+pub use notice::{Notice, Reason, Subject};
+pub use ports::{ApiError, CallError, Ports, Write};
+
+use self::queue::Queue;
+use crate::model::{Change, Place, Task, World};
+
+/// Events expire after an hour, so a wait that lasts is reported again.
+pub const REMINDER: Duration = Duration::from_secs(10 * 60);
+
+/// A wait this short is usual while a leader starts, and is not worth an Event.
+const QUIET_WAIT: Duration = Duration::from_secs(2);
+
+/// When a task should run again, if nothing wakes it before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Never,
+    After(Duration),
+}
+
+/// A failed run. It is tried again, later each time and for ever.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Call(#[from] CallError),
+}
+
+/// All that one term as leader holds in memory. Losing it costs only time.
+#[derive(Default)]
+pub struct State {
+    world: Mutex<World>,
+    erasers: Mutex<BTreeMap<Place, disk::Memory>>,
+    queue: Queue,
+}
+
+impl State {
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        lock(&self.world)
+    }
+
+    pub fn observe(&self, change: Change) {
+        let tasks = self.world().apply(change);
+        self.wake(tasks);
+    }
+
+    pub fn wake(&self, tasks: impl IntoIterator<Item = Task>) {
+        self.queue.wake(tasks);
+    }
+
+    /// Runs every task that is woken, and no task twice at once.
+    pub async fn reconcile(&self, ports: &impl Ports) -> Infallible {
+        let run = async |task: Task, waited: Duration| match &task {
+            Task::Claim(key) => claim::reconcile(self, ports, key, waited).await,
+            Task::Volume(name) => volume::reconcile(self, ports, name, waited).await,
+            Task::Disk(place) => disk::reconcile(self, ports, place).await,
+        };
+        self.queue.run(&run).await
+    }
+}

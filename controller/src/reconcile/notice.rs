@@ -1,0 +1,73 @@
+//! What users are told, as Events.
+
+use crate::model::{Claim, Node, Volume};
+
+/// An Event's reason. Alerts and docs depend on these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    ProvisioningSucceeded,
+    ProvisioningFailed,
+    WaitingForAgent,
+    LeftToPopulator,
+    Erasing,
+    HelperUnavailable,
+    VolumeFailedDelete,
+    CleanupWaiting,
+    InvalidAnnotation,
+    PoolPathUnusable,
+    RecordUnreadable,
+    ConfigApplied,
+    ConfigRejected,
+    PoolMatchesNoNode,
+}
+
+/// The object that an Event is about. All are of the core API group.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Subject {
+    pub kind: &'static str,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Notice {
+    pub subject: Subject,
+    pub reason: Reason,
+    pub warning: bool,
+    pub message: String,
+}
+
+impl Notice {
+    pub fn normal(subject: impl Into<Subject>, reason: Reason, message: String) -> Self {
+        Self { subject: subject.into(), reason, warning: false, message }
+    }
+
+    pub fn warning(subject: impl Into<Subject>, reason: Reason, message: String) -> Self {
+        Self { warning: true, ..Self::normal(subject, reason, message) }
+    }
+}
+
+impl From<&Claim> for Subject {
+    fn from(claim: &Claim) -> Self {
+        let (namespace, name) = (Some(claim.key.namespace.to_string()), claim.key.name.to_string());
+        Self { kind: "PersistentVolumeClaim", namespace, name, uid: claim.version.uid.clone() }
+    }
+}
+
+impl From<&Volume> for Subject {
+    fn from(volume: &Volume) -> Self {
+        Self {
+            kind: "PersistentVolume",
+            namespace: None,
+            name: volume.name.to_string(),
+            uid: volume.version.uid.clone(),
+        }
+    }
+}
+
+impl From<&Node> for Subject {
+    fn from(node: &Node) -> Self {
+        Self { kind: "Node", namespace: None, name: node.name.to_string(), uid: node.uid.clone() }
+    }
+}

@@ -1,0 +1,76 @@
+//! All the I/O that a reconciler can do.
+
+use holdfast_proto::{
+    NodeName, VolumeName,
+    wire::{FailureKind, call::Request, reply::Outcome},
+};
+
+use super::{NewVolume, Notice};
+use crate::model::{Claim, Node, ObjectKey, Place, Version, Volume};
+
+/// The API server and the agents. Every method has a deadline, and after an error the effect is unknown.
+pub trait Ports {
+    /// Reads past every cache, as do the other `live_` methods.
+    async fn live_claim(&self, key: &ObjectKey) -> Result<Option<Claim>, ApiError>;
+    async fn live_volume(&self, name: &VolumeName) -> Result<Option<Volume>, ApiError>;
+    async fn live_node(&self, name: &NodeName) -> Result<Option<Node>, ApiError>;
+    async fn write(&self, write: Write) -> Result<(), ApiError>;
+    /// A reply of failure comes back as an error.
+    async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError>;
+    /// Best effort: it neither waits nor fails.
+    fn notify(&self, notice: Notice);
+}
+
+/// A change to an API object. A change to an object that is gone succeeds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    /// Sets or clears a claim's `selected-node`.
+    SelectNode {
+        claim: ObjectKey,
+        version: Version,
+        node: Option<NodeName>,
+    },
+    CreateVolume(Box<NewVolume>),
+    SetFinalizer {
+        volume: VolumeName,
+        version: Version,
+        present: bool,
+    },
+    /// Deletes a PV, then takes the finalizer off it.
+    RemoveVolume {
+        volume: VolumeName,
+        version: Version,
+    },
+    StartHelper(Place),
+    /// Deletes a pod at once, without waiting for its kubelet.
+    RemovePod {
+        pod: ObjectKey,
+        uid: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApiError {
+    #[error("the object has changed since it was read")]
+    Stale,
+    #[error("the object exists already")]
+    Exists,
+    #[error("the API server refuses: {0}")]
+    Refused(String),
+    #[error("the API server is unavailable: {0}")]
+    Unavailable(String),
+    #[error("no answer came in time")]
+    Timeout,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    #[error("the node's agent is not attached")]
+    Detached,
+    #[error("the node's agent does not answer; check the node and its holdfast-agent pod")]
+    Timeout,
+    #[error("the node's agent gave an answer that makes no sense; check that it runs the controller's release")]
+    Nonsense,
+    #[error("{message}")]
+    Failed { kind: FailureKind, message: String },
+}

@@ -1,0 +1,259 @@
+//! `config.yaml`: the pools.
+
+use std::collections::BTreeMap;
+
+use holdfast_proto::{
+    PoolPath,
+    text::{printable, quoted},
+    wire::{PoolRules, pool_rules::Reserve},
+};
+use serde::Deserialize;
+use serde_saphyr::Spanned;
+
+use super::{is_label_key, is_label_name, quantity};
+
+const DEFAULT_RESERVE: Reserve = Reserve::ReserveShare(0.1);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config {
+    pub pools: Vec<Pool>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pool {
+    pub name: String,
+    node_selector: BTreeMap<String, String>,
+    pub paths: Vec<PoolPath>,
+    pub rules: PoolRules,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}, {}: {}", printable(.key, 100), printable(.problem, 500))]
+pub struct ConfigError {
+    line: u64,
+    key: String,
+    problem: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenConfig {
+    pools: Vec<WrittenPool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct WrittenPool {
+    name: Spanned<String>,
+    #[serde(default)]
+    node_selector: BTreeMap<String, Spanned<String>>,
+    paths: Vec<Spanned<String>>,
+    #[serde(default)]
+    require_mount: bool,
+    #[serde(default)]
+    ephemeral: bool,
+    reserve: Option<Spanned<String>>,
+    overcommit: Option<Spanned<f64>>,
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        let mut config = Self::default();
+        for (index, written) in read(text)?.pools.iter().enumerate() {
+            let pool = config.check_pool(index, written)?;
+            config.pools.push(pool);
+        }
+        Ok(config)
+    }
+
+    /// What `name` means on a node with these labels: the first entry that matches.
+    pub fn pool(&self, name: &str, labels: &BTreeMap<String, String>) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.name == name && pool.matches(labels))
+    }
+
+    /// The pools of a node with these labels.
+    pub fn pools_on<'a>(&'a self, labels: &'a BTreeMap<String, String>) -> impl Iterator<Item = &'a Pool> {
+        self.pools.iter().filter(|pool| self.pool(&pool.name, labels).is_some_and(|first| std::ptr::eq(first, *pool)))
+    }
+
+    /// Checks a pool by itself, and against those before it.
+    fn check_pool(&self, index: usize, written: &WrittenPool) -> Result<Pool, ConfigError> {
+        let at = |key: &str, place: serde_saphyr::Location, problem: String| ConfigError {
+            line: place.line(),
+            key: format!("pools[{index}].{key}"),
+            problem,
+        };
+        let name = &written.name;
+        if !is_label_name(&name.value) {
+            let problem = format!("{} is no name: use up to 63 letters, digits, '-', '_' and '.'", quoted(&name.value));
+            return Err(at("name", name.referenced, problem));
+        }
+        for (key, value) in &written.node_selector {
+            if !is_label_key(key) || !(value.value.is_empty() || is_label_name(&value.value)) {
+                let problem = format!("no node can have the label {} with value {}", quoted(key), quoted(&value.value));
+                return Err(at("nodeSelector", value.referenced, problem));
+            }
+        }
+        let reserve = match &written.reserve {
+            Some(text) => reserve(&text.value).map_err(|problem| at("reserve", text.referenced, problem))?,
+            None => DEFAULT_RESERVE,
+        };
+        if let Some(factor) = written.overcommit.as_ref().filter(|it| !(it.value.is_finite() && it.value > 0.0)) {
+            return Err(at("overcommit", factor.referenced, "must be a number above 0, such as 1.5".to_owned()));
+        }
+        let mut pool = Pool {
+            name: name.value.clone(),
+            node_selector: written.node_selector.iter().map(|(key, it)| (key.clone(), it.value.clone())).collect(),
+            paths: Vec::new(),
+            rules: PoolRules {
+                require_mount: written.require_mount,
+                ephemeral: written.ephemeral,
+                reserve: Some(reserve),
+                overcommit: written.overcommit.as_ref().map(|factor| factor.value),
+            },
+        };
+        for (position, text) in written.paths.iter().enumerate() {
+            let path = self.check_path(&pool, &text.value);
+            pool.paths.push(path.map_err(|problem| at(&format!("paths[{position}]"), text.referenced, problem))?);
+        }
+        Ok(pool)
+    }
+
+    fn check_path(&self, pool: &Pool, text: &str) -> Result<PoolPath, String> {
+        if text.trim() != text {
+            return Err(format!("{} starts or ends with white space; remove it", quoted(text)));
+        }
+        let path: PoolPath = text.parse().map_err(|error| format!("{error}"))?;
+        for other in self.pools.iter().chain([pool]) {
+            let may_repeat = !std::ptr::eq(other, pool) && other.never_meets(pool);
+            if let Some(taken) =
+                other.paths.iter().find(|taken| taken.overlaps(&path) && !(may_repeat && **taken == path))
+            {
+                return Err(format!(
+                    "{path} is nested with, or the same as, {taken} of pool {}; keep them apart",
+                    other.name
+                ));
+            }
+        }
+        Ok(path)
+    }
+}
+
+impl Pool {
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+    }
+
+    /// Whether no node can have both entries in effect.
+    fn never_meets(&self, other: &Self) -> bool {
+        let differs = |(key, value)| other.node_selector.get::<String>(key).is_some_and(|theirs| theirs != value);
+        self.name == other.name || self.node_selector.iter().any(differs)
+    }
+}
+
+fn read(text: &str) -> Result<WrittenConfig, ConfigError> {
+    let mut track = serde_path_to_error::Track::new();
+    let options = serde_saphyr::options! { with_snippet: false };
+    let result = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+        WrittenConfig::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+    });
+    result.map_err(|error| {
+        let key = track.path().to_string();
+        let key = match key.strip_suffix(".value").unwrap_or(&key) {
+            "." | "?" => "top level",
+            key => key,
+        };
+        let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        ConfigError { line: error.location().map_or(1, |place| place.line()), key: key.to_owned(), problem }
+    })
+}
+
+fn reserve(text: &str) -> Result<Reserve, String> {
+    let Some(percent) = text.strip_suffix('%') else {
+        return quantity::bytes(text)
+            .map(Reserve::ReserveBytes)
+            .map_err(|error| format!("{error}, or a share such as 5%"));
+    };
+    let percent = percent.trim_end().parse::<f64>().ok().filter(|percent| (0.0..100.0).contains(percent));
+    percent
+        .map(|it| Reserve::ReserveShare(it / 100.0))
+        .ok_or_else(|| format!("{} is not a share below 100%", quoted(text)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXAMPLE: &str = "\
+pools:
+  - name: fast
+    nodeSelector: {disk: nvme, generation: 2}  # first match
+    paths: [/mnt/a/, /mnt/b]
+    requireMount: true
+    reserve: 5%
+    overcommit: 1.5
+  - name: fast
+    paths: [/mnt/a]
+    reserve: 1Gi
+";
+
+    fn labels(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+        pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    }
+
+    #[test]
+    fn the_first_entry_that_matches_a_node_counts() {
+        let config = Config::parse(EXAMPLE).unwrap();
+        let nvme = labels(&[("disk", "nvme"), ("generation", "2")]);
+        let first = config.pool("fast", &nvme).unwrap();
+        assert_eq!(first.paths.iter().map(PoolPath::as_str).collect::<Vec<_>>(), ["/mnt/a", "/mnt/b"]);
+        let reserve = Some(Reserve::ReserveShare(0.05));
+        assert_eq!(first.rules, PoolRules { require_mount: true, ephemeral: false, reserve, overcommit: Some(1.5) });
+        assert_eq!(config.pools_on(&nvme).count(), 1);
+        assert_eq!(config.pool("fast", &labels(&[])).unwrap().rules.reserve, Some(Reserve::ReserveBytes(1 << 30)));
+        assert_eq!(config.pool("slow", &nvme), None);
+    }
+
+    #[test]
+    fn the_way_it_was_saved_makes_no_difference() {
+        let expected = Config::parse("pools: [{name: a, paths: [/data], reserve: 0}]").unwrap();
+        for text in [
+            "\u{feff}# pools\r\n---\r\npools:\r\n- name: a\r\n  paths:\r\n  - /data//\r\n  reserve: '0'\r\n",
+            "\u{feff}{\n\t\"pools\": [{\"name\": \"a\", \"paths\": [\"\\/data\"], \"reserve\": 0, \"overcommit\": null}]\n}",
+        ] {
+            assert_eq!(Config::parse(text).as_ref(), Ok(&expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn each_refusal_names_line_and_key() {
+        for (from, to, start, cause) in [
+            ("requireMount", "requiremount", "line 5, pools[0]", "requiremount"),
+            ("true", "maybe", "line 5, pools[0].requireMount", "boolean"),
+            ("/mnt/b", "mnt/b", "line 4, pools[0].paths[1]", "relative"),
+            ("/mnt/b", "/mnt/a/b", "line 4, pools[0].paths[1]", "nested"),
+            ("/mnt/b", "/mnt/a", "line 4, pools[0].paths[1]", "same"),
+            ("[/mnt/a]", "[/mnt/b/c]", "line 9, pools[1].paths[0]", "nested"),
+            ("fast\n    paths", "slow\n    paths", "line 9, pools[1].paths[0]", "same"),
+            ("/mnt/b", "/etc", "line 4, pools[0].paths[1]", "system folder"),
+            ("/mnt/b", "'/mnt/b '", "line 4, pools[0].paths[1]", "white space"),
+            ("5%", "100%", "line 6, pools[0].reserve", "100%"),
+            ("1Gi", "1GB", "line 10, pools[1].reserve", "1GB"),
+            ("1.5", "0", "line 7, pools[0].overcommit", "above 0"),
+            ("1.5", "1,5", "line 7, pools[0].overcommit", ""),
+            ("disk: nvme", "disk: a b", "line 3, pools[0].nodeSelector", "a b"),
+            ("    reserve: 5%", "    requireMount: false", "line 6, pools[0]", "requireMount"),
+            ("pools", "pool", "line 1", "pool"),
+        ] {
+            let message = Config::parse(&EXAMPLE.replacen(from, to, 1)).unwrap_err().to_string();
+            assert!(message.starts_with(start) && message.contains(cause), "{to}: {message}");
+        }
+    }
+
+    #[test]
+    fn no_text_and_a_second_document_are_refused() {
+        for text in ["", "# nothing\n", "pools: []\n---\npools: []\n"] {
+            assert!(Config::parse(text).is_err(), "{text:?}");
+        }
+    }
+}

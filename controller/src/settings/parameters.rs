@@ -1,0 +1,168 @@
+//! A StorageClass's parameters.
+
+use std::collections::BTreeMap;
+
+use holdfast_proto::text::quoted;
+
+use super::{
+    is_label_key, is_label_name, nearest,
+    pattern::{PathPattern, PatternError},
+};
+use crate::keys;
+
+const NAMES: &[&str] = &["pool", "volumeType", "nodeAffinityKey", "pathPattern", "owner", "group", "mode", "cleanup"];
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ParameterError {
+    #[error("has the unknown parameter {}; the nearest is {nearest:?}", quoted(.name))]
+    Unknown { name: String, nearest: &'static str },
+    #[error("has {name} {}, which must be {expected}", quoted(.value))]
+    Invalid { name: String, value: String, expected: String },
+    #[error("has a pathPattern that {0}")]
+    Pattern(#[from] PatternError),
+}
+
+/// Defines a setting that is one of a few words. The first is the default.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub enum $name {
+            #[default]
+            $first,
+            $($variant),*
+        }
+
+        impl std::str::FromStr for $name {
+            /// The words that would do.
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text {
+                    $first_word => Ok(Self::$first),
+                    $($word => Ok(Self::$variant),)*
+                    _ => Err([$first_word $(, $word)*].join(" or ")),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(match self {
+                    Self::$first => $first_word,
+                    $(Self::$variant => $word),*
+                })
+            }
+        }
+    };
+}
+
+choice!(
+    /// The PV's volume source.
+    VolumeType { Local = "local", HostPath = "hostPath" }
+);
+
+choice!(
+    /// Who erases a deleted volume.
+    Cleanup { HelperPod = "helperPod", Agent = "agent" }
+);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Parameters {
+    pub pool: String,
+    pub volume_type: VolumeType,
+    pub node_affinity_key: String,
+    pub path_pattern: PathPattern,
+    pub owner: u32,
+    pub group: u32,
+    pub mode: u32,
+    pub cleanup: Cleanup,
+}
+
+impl Parameters {
+    pub fn parse(written: &BTreeMap<String, String>) -> Result<Self, ParameterError> {
+        let mut parameters = Self {
+            pool: "default".to_owned(),
+            volume_type: VolumeType::default(),
+            node_affinity_key: keys::HOSTNAME.to_owned(),
+            path_pattern: PathPattern::Default,
+            owner: 0,
+            group: 0,
+            mode: 0o777,
+            cleanup: Cleanup::default(),
+        };
+        for (name, value) in written {
+            let invalid = |expected| ParameterError::Invalid { name: name.clone(), value: value.clone(), expected };
+            let text =
+                |valid: bool, expected: &str| valid.then(|| value.clone()).ok_or_else(|| invalid(expected.into()));
+            match name.as_str() {
+                "pool" => parameters.pool = text(is_label_name(value), "a pool's name")?,
+                "volumeType" => parameters.volume_type = value.parse().map_err(invalid)?,
+                "nodeAffinityKey" => parameters.node_affinity_key = text(is_label_key(value), "a label's key")?,
+                "pathPattern" => parameters.path_pattern = PathPattern::parse(value)?,
+                "owner" => parameters.owner = id(value).map_err(invalid)?,
+                "group" => parameters.group = id(value).map_err(invalid)?,
+                "mode" => parameters.mode = mode(value).map_err(invalid)?,
+                "cleanup" => parameters.cleanup = value.parse().map_err(invalid)?,
+                _ => return Err(ParameterError::Unknown { name: name.clone(), nearest: nearest(name, NAMES) }),
+            }
+        }
+        Ok(parameters)
+    }
+}
+
+fn id(text: &str) -> Result<u32, String> {
+    // To chown, the largest value means "leave it as it is".
+    text.parse().ok().filter(|&id| id != u32::MAX).ok_or_else(|| "a numeric ID, such as \"1000\"".to_owned())
+}
+
+fn mode(text: &str) -> Result<u32, String> {
+    let digits = text.strip_prefix("0o").unwrap_or(text);
+    let mode = u32::from_str_radix(digits, 8).ok().filter(|&mode| mode <= 0o7777 && digits.len() >= 3);
+    mode.ok_or_else(|| "three or four octal digits, such as \"0750\"".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(name: &str, value: &str) -> Result<Parameters, ParameterError> {
+        Parameters::parse(&BTreeMap::from([(name.to_owned(), value.to_owned())]))
+    }
+
+    #[test]
+    fn a_slip_is_answered_with_the_nearest_name() {
+        for (slip, meant) in [("pol", "pool"), ("PathPatern", "pathPattern"), ("defaultVolumeType", "volumeType")] {
+            assert_eq!(parse(slip, "x"), Err(ParameterError::Unknown { name: slip.to_owned(), nearest: meant }));
+        }
+    }
+
+    #[test]
+    fn every_listed_name_is_known() {
+        for name in NAMES {
+            assert!(!matches!(parse(name, "?"), Err(ParameterError::Unknown { .. })), "{name}");
+        }
+    }
+
+    #[test]
+    fn modes_are_octal() {
+        assert_eq!(["750", "0750", "0o750", "02770"].map(|text| mode(text).unwrap()), [0o750, 0o750, 0o750, 0o2770]);
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_what_would_do() {
+        for (name, value, hint) in [
+            ("mode", "0888", "octal"),
+            ("mode", "7", "octal"),
+            ("owner", "postgres", "numeric"),
+            ("group", "4294967295", "numeric"),
+            ("cleanup", "Agent", "helperPod or agent"),
+            ("volumeType", "nfs", "local or hostPath"),
+            ("nodeAffinityKey", "a/b/c", "label"),
+            ("pathPattern", "{{ .PVName", "not a valid"),
+        ] {
+            let message = parse(name, value).unwrap_err().to_string();
+            assert!(message.contains(name) && message.contains(hint), "{message}");
+        }
+    }
+}
