@@ -1,0 +1,52 @@
+{{/* The labels of one component. They hold no version, since selectors cannot change. */}}
+{{- define "holdfast.labels" -}}
+app.kubernetes.io/name: holdfast
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* The metadata of a namespaced object. Takes the root context, a name and a component. */}}
+{{- define "holdfast.metadata" -}}
+metadata:
+  name: {{ index . 1 }}
+  namespace: {{ (index . 0).Values.namespace.name | quote }}
+  labels:
+    {{- include "holdfast.labels" (index . 2) | nindent 4 }}
+{{- end }}
+
+{{/* What the pods of both components share. Takes the root context and the component's values. */}}
+{{- define "holdfast.pod" -}}
+enableServiceLinks: false
+{{- with (index . 0).Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with (index . 1).nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with (index . 1).tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* What their containers share, with the same arguments. It ends in the list of environment variables. */}}
+{{- define "holdfast.container" -}}
+{{- $root := index . 0 -}}
+image: "{{ $root.Values.image.repository }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}"
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+resources:
+  {{- toYaml (index . 1).resources | nindent 2 }}
+livenessProbe:
+  httpGet: {path: /healthz, port: health}
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: health}
+  periodSeconds: 3
+  timeoutSeconds: 3
+env:
+  - {name: HOLDFAST_LOG_FORMAT, value: {{ $root.Values.log.format | quote }}}
+  - {name: HOLDFAST_LOG_LEVEL, value: {{ $root.Values.log.level | quote }}}
+{{- end }}

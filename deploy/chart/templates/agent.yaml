@@ -1,0 +1,46 @@
+apiVersion: apps/v1
+kind: DaemonSet
+{{ include "holdfast.metadata" (list . "holdfast-agent" "agent") }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "holdfast.labels" "agent" | nindent 6 }}
+  # No running pod depends on an agent, so many can restart at once.
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 25%}
+  template:
+    metadata:
+      labels:
+        {{- include "holdfast.labels" "agent" | nindent 8 }}
+    spec:
+      serviceAccountName: holdfast-agent
+      priorityClassName: system-node-critical
+      {{- include "holdfast.pod" (list . .Values.agent) | nindent 6 }}
+      containers:
+        - name: agent
+          command: [holdfast-agent, serve]
+          {{- include "holdfast.container" (list . .Values.agent) | nindent 10 }}
+            - {name: HOLDFAST_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          ports:
+            - {name: health, containerPort: 8080}
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER]}
+            seccompProfile: {type: RuntimeDefault}
+            {{- with .Values.seLinuxOptions }}
+            seLinuxOptions:
+              {{- toYaml . | nindent 14 }}
+            {{- end }}
+          volumeMounts:
+            # The whole root, since pools change without a restart and a disk may be mounted above a pool path later.
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            - {name: token, mountPath: /var/run/secrets/holdfast.storage, readOnly: true}
+      volumes:
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: holdfast.storage, expirationSeconds: 3600, path: token}

@@ -1,0 +1,6 @@
+apiVersion: v1
+kind: ConfigMap
+{{ include "holdfast.metadata" (list . "holdfast-config" "controller") }}
+data:
+  config.yaml: |
+    {{- toYaml (dict "pools" .Values.pools) | nindent 4 }}

@@ -1,0 +1,91 @@
+{{- range list "controller" "agent" "helper" }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "holdfast.metadata" (list $ (print "holdfast-" .) .) }}
+automountServiceAccountToken: {{ ne . "helper" }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdfast-controller
+  labels:
+    {{- include "holdfast.labels" "controller" | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: holdfast-controller
+  labels:
+    {{- include "holdfast.labels" "controller" | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: holdfast-controller}
+subjects:
+  - {kind: ServiceAccount, name: holdfast-controller, namespace: {{ .Values.namespace.name | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "holdfast.metadata" (list . "holdfast-controller" "controller") }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, create, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [holdfast-config]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [holdfast-config-applied]
+    verbs: [get, create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [holdfast-controller]
+    verbs: [get, list, watch, update]
+  - apiGroups: [holdfast.storage]
+    resources: [leaders]
+    resourceNames: [holdfast-controller]
+    verbs: [list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "holdfast.metadata" (list . "holdfast-agent" "agent") }}
+rules:
+  - apiGroups: [holdfast.storage]
+    resources: [leaders]
+    resourceNames: [holdfast-controller]
+    verbs: [list, watch]
+{{- range list "controller" "agent" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "holdfast.metadata" (list $ (print "holdfast-" .) .) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: holdfast-{{ . }}}
+subjects:
+  - {kind: ServiceAccount, name: holdfast-{{ . }}, namespace: {{ $.Values.namespace.name | quote }}}
+{{- end }}

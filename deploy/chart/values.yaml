@@ -1,0 +1,60 @@
+namespace:
+  # Holdfast is installed here, whatever the release's namespace.
+  name: holdfast-system
+  # Turn this off if the namespace exists already, and give it the Pod Security level "privileged".
+  create: true
+
+image:
+  repository: localhost/holdfast
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# Secrets in Holdfast's namespace, such as [{name: registry}]. Helper pods get them too.
+imagePullSecrets: []
+
+# Where volumes go. This becomes ConfigMap holdfast-config, which is applied without a restart.
+pools:
+  - name: default
+    paths: [/var/lib/holdfast]
+
+# StorageClasses. Each needs only a name; mountOptions and allowedTopologies are passed on too.
+classes:
+  - name: holdfast
+    # Make it the cluster's default class.
+    default: false
+    reclaimPolicy: Delete
+    parameters: {}
+
+controller:
+  replicas: 2
+  # No memory limit: the need grows with the cluster.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    # A full disk is when cleanup is needed most.
+    - {key: node.kubernetes.io/disk-pressure, operator: Exists, effect: NoSchedule}
+
+agent:
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  # A node without an agent gets no volumes and no cleanup.
+  tolerations:
+    - operator: Exists
+
+# For agents and helper pods, which must make folders on the node and erase files that are labelled for any pod.
+# It has no effect without SELinux. On Bottlerocket the type is super_t.
+seLinuxOptions:
+  type: spc_t
+
+log:
+  # text or json
+  format: text
+  # error, warn, info, debug or trace
+  level: info

@@ -1,0 +1,402 @@
+---
+# Source: holdfast/templates/namespace.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    # Only this level admits hostPath volumes.
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+---
+# Source: holdfast/templates/namespace.yaml
+# GKE admits critical pods outside kube-system only where a quota covers them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: holdfast-critical-pods
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: quota
+spec:
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-node-critical, system-cluster-critical]
+
+---
+# Source: holdfast/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: holdfast-controller
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: controller
+automountServiceAccountToken: true
+---
+# Source: holdfast/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: holdfast-agent
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: agent
+automountServiceAccountToken: true
+---
+# Source: holdfast/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: holdfast-helper
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: helper
+automountServiceAccountToken: false
+---
+# Source: holdfast/templates/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: holdfast-config
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: controller
+data:
+  config.yaml: |
+    pools:
+    - name: default
+      paths:
+      - /var/lib/holdfast
+
+---
+# Source: holdfast/templates/classes.yaml
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: "holdfast"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: class
+provisioner: holdfast.storage
+volumeBindingMode: WaitForFirstConsumer
+reclaimPolicy: Delete
+
+---
+# Source: holdfast/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: leaders.holdfast.storage
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: api
+spec:
+  group: holdfast.storage
+  scope: Namespaced
+  names: {kind: Leader, plural: leaders, singular: leader}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Address, type: string, jsonPath: .spec.address}
+      schema:
+        openAPIV3Schema:
+          description: Where agents find the leading controller. Whoever can write it commands every agent.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [address, certificate]
+              properties:
+                address: {type: string, description: An IP address and a port.}
+                certificate: {type: string, description: "The only certificate that agents trust, as PEM."}
+
+---
+# Source: holdfast/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdfast-controller
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: controller
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+---
+# Source: holdfast/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: holdfast-controller
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: holdfast-controller}
+subjects:
+  - {kind: ServiceAccount, name: holdfast-controller, namespace: "holdfast-system"}
+---
+# Source: holdfast/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: holdfast-controller
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: controller
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, create, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [holdfast-config]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [holdfast-config-applied]
+    verbs: [get, create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [holdfast-controller]
+    verbs: [get, list, watch, update]
+  - apiGroups: [holdfast.storage]
+    resources: [leaders]
+    resourceNames: [holdfast-controller]
+    verbs: [list, watch, create, patch]
+---
+# Source: holdfast/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: holdfast-agent
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: agent
+rules:
+  - apiGroups: [holdfast.storage]
+    resources: [leaders]
+    resourceNames: [holdfast-controller]
+    verbs: [list, watch]
+---
+# Source: holdfast/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: holdfast-controller
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: holdfast-controller}
+subjects:
+  - {kind: ServiceAccount, name: holdfast-controller, namespace: "holdfast-system"}
+---
+# Source: holdfast/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: holdfast-agent
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: holdfast-agent}
+subjects:
+  - {kind: ServiceAccount, name: holdfast-agent, namespace: "holdfast-system"}
+
+---
+# Source: holdfast/templates/agent.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: holdfast-agent
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: holdfast
+      app.kubernetes.io/component: agent
+  # No running pod depends on an agent, so many can restart at once.
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 25%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: holdfast
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: holdfast-agent
+      priorityClassName: system-node-critical
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          command: [holdfast-agent, serve]
+          image: "localhost/holdfast:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              cpu: 5m
+              memory: 16Mi
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          env:
+            - {name: HOLDFAST_LOG_FORMAT, value: "text"}
+            - {name: HOLDFAST_LOG_LEVEL, value: "info"}
+            - {name: HOLDFAST_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          ports:
+            - {name: health, containerPort: 8080}
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions:
+              type: spc_t
+          volumeMounts:
+            # The whole root, since pools change without a restart and a disk may be mounted above a pool path later.
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            - {name: token, mountPath: /var/run/secrets/holdfast.storage, readOnly: true}
+      volumes:
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: holdfast.storage, expirationSeconds: 3600, path: token}
+
+---
+# Source: holdfast/templates/controller.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: holdfast-controller
+  namespace: "holdfast-system"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: controller
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: holdfast
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: holdfast
+        app.kubernetes.io/component: controller
+    spec:
+      serviceAccountName: holdfast-controller
+      priorityClassName: system-cluster-critical
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - key: CriticalAddonsOnly
+          operator: Exists
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+        - effect: NoSchedule
+          key: node.kubernetes.io/disk-pressure
+          operator: Exists
+      affinity:
+        # Only preferred, so that a cluster of one node works.
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: holdfast
+                    app.kubernetes.io/component: controller
+      containers:
+        - name: controller
+          command: [holdfast-controller]
+          args: ["--helper-selinux-options={\"type\":\"spc_t\"}"]
+          image: "localhost/holdfast:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          env:
+            - {name: HOLDFAST_LOG_FORMAT, value: "text"}
+            - {name: HOLDFAST_LOG_LEVEL, value: "info"}
+            - {name: HOLDFAST_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: HOLDFAST_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          ports:
+            - {name: agents, containerPort: 9443}
+            - {name: health, containerPort: 8080}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
