@@ -105,10 +105,7 @@ impl Planner<'_> {
                 Erasure::Waiting if home.is_some_and(|home| home.cleanup != Ok(Cleanup::Agent)) => {
                     for_helper.insert(name.clone());
                 }
-                Erasure::Waiting | Erasure::Running => {
-                    self.tell(name, Reason::Erasing, false, format!("The agent on node {node} is erasing the data"));
-                    self.memory.by_agent.insert(name.clone(), (0, self.now));
-                }
+                Erasure::Waiting | Erasure::Running => self.leave_to_agent(name),
             }
         }
         for_helper
@@ -182,7 +179,7 @@ impl Planner<'_> {
             format!("No helper pod can work on node {} ({why}), so the agent erases the data", self.place.node);
         for name in volumes {
             self.warn(name, Reason::HelperUnavailable, message.clone());
-            self.memory.by_agent.insert(name.clone(), (0, self.now));
+            self.leave_to_agent(name);
         }
     }
 
@@ -201,8 +198,13 @@ impl Planner<'_> {
             let message =
                 format!("The helper pod on node {node} exited with code {exit_code}: {why}. The agent keeps trying");
             self.warn(name, Reason::VolumeFailedDelete, message);
-            self.memory.by_agent.insert(name.clone(), (0, self.now));
+            self.leave_to_agent(name);
         }
+    }
+
+    fn leave_to_agent(&mut self, name: &VolumeName) {
+        self.tell(name, Reason::Erasing, false, format!("The agent on node {} is erasing the data", self.place.node));
+        self.memory.by_agent.insert(name.clone(), (0, self.now));
     }
 
     fn direct_agent(&mut self, erasures: &BTreeMap<VolumeName, Erasure>) {
