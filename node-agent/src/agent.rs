@@ -2,8 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
     path::Path,
     sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
 use futures::future::join_all;
@@ -17,13 +19,16 @@ use tokio::sync::Notify;
 use crate::{
     disk::{self, Disk, Offer, Released},
     error::Error,
-    fs::{Folder, FsError, Site},
+    fs::{Folder, FsError},
+    inspect::{fingerprint, inspect},
     lane::Lane,
     request::{self, Candidate, NewVolume},
 };
 
-/// Keeps a report well inside the message limit. The rest follows once these are dealt with.
-const MAX_LISTED: usize = 500;
+/// A release rests on a live read of the PV. After a disk has hung for longer, an admin may have set Retain.
+const RELEASE_VALID_FOR: Duration = Duration::from_secs(30);
+
+const SURVEY_EVERY: Duration = Duration::from_secs(5);
 
 /// The disks of one node. Clones share them.
 #[derive(Clone, Debug)]
@@ -49,6 +54,7 @@ impl Agent {
             Some(Request::Release(call)) => self.release(call).await.map(Outcome::Released),
             Some(Request::Erase(call)) => self.erase(call).await.map(done),
             Some(Request::Inspect(call)) => self.inspect(call).await.map(Outcome::DiskReport),
+            Some(Request::Describe(call)) => self.describe(call).await.map(Outcome::Described),
             None => Err(Error::UnknownCall),
         };
         result.unwrap_or_else(|error| Outcome::Failure(error.into()))
@@ -120,16 +126,20 @@ impl Agent {
 
     async fn settle(&self, call: wire::Settle) -> Result<(), Error> {
         let volume = call.volume.parse()?;
-        self.on_disk(call.disk, move |_, _, mut disk| disk.settle(&volume, call.handed_out)).await
+        self.on_disk(call.disk, move |agent, lane, mut disk| {
+            disk.settle(&volume, call.handed_out).map(|()| agent.note_change(&lane.path))
+        })
+        .await
     }
 
     async fn release(&self, call: wire::Release) -> Result<wire::Released, Error> {
         let (volume, directory): (VolumeName, RelativePath) = (call.volume.parse()?, call.directory.parse()?);
+        let deadline = Instant::now() + RELEASE_VALID_FOR;
         self.on_disk(call.disk, move |agent, lane, mut disk| {
             if lane.is_erasing(&volume) {
                 return Ok(wire::Released { gone: false });
             }
-            match disk.release(&volume, &directory)? {
+            match disk.release(&volume, &directory, deadline)? {
                 Released::Gone => return Ok(wire::Released { gone: true }),
                 Released::SetAside => {}
                 Released::TooFullToMove(parent) => {
@@ -163,24 +173,48 @@ impl Agent {
     }
 
     async fn inspect(&self, call: wire::Inspect) -> Result<wire::DiskReport, Error> {
-        let (host, lane) = (Arc::clone(&self.host), self.lane(&call.pool_path.parse()?));
-        Arc::clone(&lane)
-            .run(move |index| {
-                let site = Site::find(&host, &lane.path)?;
-                let unwritable = site.nearest.check_writable().err().map(|error| error.to_string());
-                let mut report = wire::DiskReport { mount_point: site.mount_point.clone(), ..Default::default() };
-                if let Some(disk) = Disk::open(&site, index)? {
-                    if unwritable.is_none() {
-                        disk.sweep_staging()?;
+        let lane = self.lane(&call.pool_path.parse()?);
+        let report = inspect(&self.host, &lane).await;
+        *lock(&lane.reported) = Some(fingerprint(&report));
+        report
+    }
+
+    async fn describe(&self, call: wire::Describe) -> Result<wire::Described, Error> {
+        let names: BTreeSet<String> = call.volumes.into_iter().collect();
+        self.on_disk(call.disk, move |_, _, disk| {
+            let records = disk.records.readable().filter(|(record, _)| names.contains(record.name.as_str()));
+            Ok(wire::Described { volumes: records.map(|(record, _)| record.clone().into()).collect() })
+        })
+        .await
+    }
+
+    /// Notices what no call causes: a disk that comes or goes, or a directory that someone removes.
+    ///
+    /// It looks and does not watch, since inotify reports no mount above a path, and none on a path that is absent.
+    pub async fn survey(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(SURVEY_EVERY).await;
+            for lane in lock(&self.lanes).values().cloned() {
+                let agent = self.clone();
+                tokio::spawn(async move {
+                    let seen = fingerprint(&inspect(&agent.host, &lane).await);
+                    if lock(&lane.reported).replace(seen) != Some(seen) {
+                        agent.note_change(&lane.path);
                     }
-                    report.disk_id = disk.id.to_string();
-                    report.pending = disk.records.pending().take(MAX_LISTED).cloned().map(Into::into).collect();
-                    report.unreadable_records =
-                        disk.records.unreadable().take(MAX_LISTED).map(ToString::to_string).collect();
-                    report.erasures = lane.erasures(disk.condemned()?, |volume| disk.records.has(volume));
-                }
-                Ok(wire::DiskReport { unwritable: unwritable.unwrap_or_default(), ..report })
-            })
-            .await
+                });
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_of_a_later_release_is_refused_in_words() {
+        let agent = Agent::new(Path::new("/")).unwrap();
+        let Outcome::Failure(failure) = agent.answer(None).await else { panic!("it was accepted") };
+        assert!(failure.kind() == wire::FailureKind::Invalid && failure.message.contains("upgrade"));
     }
 }

@@ -25,6 +25,8 @@ pub enum Error {
     Unreadable(#[from] Unreadable),
     #[error("the disk at {0} does not answer; check the node's kernel log")]
     Stalled(PoolPath),
+    #[error("the disk took so long that the request is out of date; check the node's kernel log")]
+    Expired,
     #[error("the agent cannot {0}")]
     System(&'static str),
 
@@ -70,7 +72,7 @@ impl Error {
         match self {
             Self::UnknownCall | Self::Incomplete(_) | Self::BadName(_) | Self::BadPath(_) => FailureKind::Invalid,
             Self::Fs(error) if error.is_unwritable() => FailureKind::DiskUnfit,
-            Self::Fs(_) | Self::Stalled(_) | Self::System(_) => FailureKind::Transient,
+            Self::Fs(_) | Self::Stalled(_) | Self::Expired | Self::System(_) => FailureKind::Transient,
             Self::NoPathFits(errors) if errors.iter().any(|error| error.kind() == FailureKind::Transient) => {
                 FailureKind::Transient
             }

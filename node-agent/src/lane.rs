@@ -31,6 +31,8 @@ enum Erasure {
 #[derive(Debug)]
 pub struct Lane {
     pub path: PoolPath,
+    /// The fingerprint of what the controller was last told, or was last asked to look at.
+    pub reported: Mutex<Option<u64>>,
     index: Arc<tokio::sync::Mutex<Index>>,
     busy_since: Mutex<Option<Instant>>,
     erasures: Mutex<BTreeMap<VolumeName, Erasure>>,
@@ -41,6 +43,7 @@ impl Lane {
     pub fn new(path: PoolPath) -> Self {
         Self {
             path,
+            reported: Mutex::default(),
             index: Arc::default(),
             busy_since: Mutex::default(),
             erasures: Mutex::default(),

@@ -8,6 +8,7 @@ mod disk;
 mod error;
 mod fs;
 pub mod helper;
+mod inspect;
 mod lane;
 pub mod link;
 mod request;

@@ -27,23 +27,4 @@ impl Leader {
     pub const NAME: &str = "holdfast-controller";
 }
 
-impl k8s_openapi::Resource for Leader {
-    const API_VERSION: &str = "holdfast.storage/v1alpha1";
-    const GROUP: &str = "holdfast.storage";
-    const KIND: &str = "Leader";
-    const VERSION: &str = "v1alpha1";
-    const URL_PATH_SEGMENT: &str = "leaders";
-    type Scope = NamespaceResourceScope;
-}
-
-impl k8s_openapi::Metadata for Leader {
-    type Ty = ObjectMeta;
-
-    fn metadata(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+crate::custom_resource!(Leader, "Leader", "leaders", NamespaceResourceScope);

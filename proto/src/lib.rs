@@ -9,7 +9,7 @@ pub mod text;
 
 pub use leader::{Leader, LeaderSpec};
 pub use names::{DiskId, InvalidName, NodeName, ObjectName, VolumeName};
-pub use paths::{InvalidPath, PoolPath, RelativePath};
+pub use paths::{InvalidPath, PoolPath, RelativePath, is_unmounted};
 
 /// The messages and the service of `holdfast.proto`.
 #[allow(missing_docs, clippy::large_enum_variant, reason = "generated code")]
@@ -68,3 +68,30 @@ macro_rules! checked_string {
     };
 }
 pub(crate) use checked_string;
+
+/// Makes a struct with a `metadata` field a kind of Holdfast's API group.
+#[macro_export]
+macro_rules! custom_resource {
+    ($type:ty, $kind:literal, $plural:literal, $scope:ty) => {
+        impl k8s_openapi::Resource for $type {
+            const API_VERSION: &str = "holdfast.storage/v1alpha1";
+            const GROUP: &str = "holdfast.storage";
+            const KIND: &str = $kind;
+            const VERSION: &str = "v1alpha1";
+            const URL_PATH_SEGMENT: &str = $plural;
+            type Scope = $scope;
+        }
+
+        impl k8s_openapi::Metadata for $type {
+            type Ty = k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+            fn metadata(&self) -> &Self::Ty {
+                &self.metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut Self::Ty {
+                &mut self.metadata
+            }
+        }
+    };
+}

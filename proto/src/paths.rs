@@ -100,6 +100,11 @@ impl PoolPath {
         format!("{self}/{directory}")
     }
 
+    /// Whether two volumes' directories are the same or nested.
+    pub fn collides(&self, directory: &RelativePath, other: &Self, other_directory: &RelativePath) -> bool {
+        self.overlaps(other) && overlap(&self.join(directory), &other.join(other_directory))
+    }
+
     /// The inverse of [`Self::join`].
     pub fn directory_of(&self, path: &str) -> Option<RelativePath> {
         path.strip_prefix(&*self.0)?.strip_prefix('/')?.parse().ok()
@@ -119,6 +124,11 @@ impl RelativePath {
             None => (Vec::new(), &self.0),
         }
     }
+}
+
+/// Whether a path that was on a file system mounted at `before` now shows what that was mounted on.
+pub fn is_unmounted(before: &str, now: &str) -> bool {
+    before != now && std::path::Path::new(before).starts_with(now)
 }
 
 fn within(inner: &str, outer: &str) -> bool {

@@ -1,7 +1,7 @@
 //! Whether a pool path may take a new volume.
 
 use holdfast_proto::{
-    DiskId, PoolPath,
+    DiskId, PoolPath, is_unmounted,
     wire::{PoolRules, pool_rules::Reserve},
 };
 
@@ -36,8 +36,7 @@ pub fn check_identity(candidate: &Candidate, shown: Option<&DiskId>, mount_point
     }
     for known in &candidate.known_disks {
         let path = candidate.path.clone();
-        // What shows now is the file system that the old disk was mounted on.
-        if known.mount_point != mount_point && std::path::Path::new(&known.mount_point).starts_with(mount_point) {
+        if is_unmounted(&known.mount_point, mount_point) {
             return Err(Error::NotMounted { path, mount_point: known.mount_point.clone() });
         }
         if !known.replaceable {

@@ -97,6 +97,12 @@ impl<'a> Disk<'a> {
         Ok(self.erasing.names()?.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
+    /// The volumes that were handed out, and for each whether its directory is gone.
+    pub fn handed_out(&self) -> impl Iterator<Item = (&VolumeName, bool)> {
+        let records = self.records.readable().filter(|(_, state)| *state == records::State::HandedOut);
+        records.map(|(record, _)| (&record.name, matches!(self.holder(&record.directory), Ok(None))))
+    }
+
     /// The folders above `directory` that exist, from the pool path inwards.
     fn parents(&self, directory: &RelativePath) -> Result<Vec<Folder>, FsError> {
         let mut folders = vec![self.root.duplicate()?];

@@ -1,5 +1,7 @@
 //! Condemns a volume's data. This is the only way into the `erasing` folder.
 
+use std::time::Instant;
+
 use holdfast_proto::{RelativePath, VolumeName};
 
 use super::Disk;
@@ -18,8 +20,13 @@ pub enum Released {
 }
 
 impl Disk<'_> {
-    /// Sets the volume aside if its record agrees with the PV about its directory.
-    pub fn release(&mut self, volume: &VolumeName, directory: &RelativePath) -> Result<Released, Error> {
+    /// Sets the volume aside if its record agrees with the PV about its directory, and `deadline` has not passed.
+    pub fn release(
+        &mut self,
+        volume: &VolumeName,
+        directory: &RelativePath,
+        deadline: Instant,
+    ) -> Result<Released, Error> {
         if self.erasing.has(volume.as_str())? && !self.records.has(volume) {
             return Ok(Released::SetAside);
         }
@@ -39,6 +46,9 @@ impl Disk<'_> {
             if self.erasing.has(volume.as_str())? {
                 // An earlier volume of this name is in the way, and will be gone soon.
                 return Ok(Released::SetAside);
+            }
+            if Instant::now() >= deadline {
+                return Err(Error::Expired);
             }
             tracing::info!(%volume, claim = format!("{}/{}", record.claim.namespace, record.claim.name), "condemning a volume");
             match parent.rename(directory.split().1, &self.erasing, volume.as_str()) {

@@ -4,6 +4,7 @@ use std::{
     fs,
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::PathBuf,
+    time::{Duration, Instant},
 };
 
 use holdfast_proto::{DiskId, wire};
@@ -56,7 +57,11 @@ impl Node {
     }
 
     fn release(&mut self, name: &str, directory: &str) -> Result<Released, Error> {
-        self.disk().release(&name.parse().unwrap(), &directory.parse().unwrap())
+        self.disk().release(
+            &name.parse().unwrap(),
+            &directory.parse().unwrap(),
+            Instant::now() + Duration::from_secs(600),
+        )
     }
 }
 
@@ -197,4 +202,12 @@ fn a_symlink_cannot_lead_a_pool_into_a_system_folder() {
     fs::create_dir(node.host.path().join("etc")).unwrap();
     symlink("/etc", node.host.path().join("data")).unwrap();
     assert!(matches!(node.create("a", "a"), Err(Error::LeadsAstray(..))));
+}
+
+#[test]
+fn a_release_that_was_held_up_too_long_condemns_nothing() {
+    let mut node = Node::new();
+    node.create("a", "a").unwrap();
+    let outcome = node.disk().release(&"a".parse().unwrap(), &"a".parse().unwrap(), Instant::now());
+    assert!(matches!(outcome, Err(Error::Expired)) && node.path("a").exists());
 }
