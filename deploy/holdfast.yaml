@@ -75,6 +75,9 @@ metadata:
     app.kubernetes.io/component: controller
 data:
   config.yaml: |
+    nodeLoss:
+      maxShare: 40%
+      ownerKinds: []
     pools:
     - name: default
       paths:
@@ -124,6 +127,61 @@ spec:
               properties:
                 address: {type: string, description: An IP address and a port.}
                 certificate: {type: string, description: "The only certificate that agents trust, as PEM."}
+---
+# Source: holdfast/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: disks.holdfast.storage
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: api
+spec:
+  group: holdfast.storage
+  scope: Cluster
+  names: {kind: Disk, plural: disks, singular: disk}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Node, type: string, jsonPath: '.metadata.annotations.holdfast\.storage/node'}
+        - {name: Path, type: string, jsonPath: '.metadata.annotations.holdfast\.storage/pool-path'}
+        - {name: Present, type: boolean, jsonPath: .status.present}
+        - {name: Orphans, type: integer, jsonPath: .status.orphanCount}
+        - {name: ID, type: string, jsonPath: .status.diskId, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: What was last seen at one pool path of one node. The controller writes it.
+          type: object
+          properties:
+            status:
+              type: object
+              required: [diskId, mountPoint, present, orphanCount, orphans, missing]
+              properties:
+                diskId: {type: string, description: The random ID that is stored in the pool path.}
+                mountPoint: {type: string, description: Where its file system is mounted.}
+                present: {type: boolean, description: "False once the path shows this disk no more, or the Node is gone."}
+                orphanCount: {type: integer, description: The volumes here that no PV names. They are kept.}
+                missing:
+                  description: The listed orphans that have a record and no directory.
+                  type: array
+                  items: {type: string}
+                orphans:
+                  description: The records of the first 500 orphans, by name.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string}
+                      directory: {type: string}
+                      bytes: {type: integer, format: int64}
+                      claimNamespace: {type: string}
+                      claimName: {type: string}
+                      class: {type: string}
+                      parameters: {type: object, additionalProperties: {type: string}}
+                      accessModes: {type: array, items: {type: string}}
+                      mountOptions: {type: array, items: {type: string}}
 
 ---
 # Source: holdfast/templates/rbac.yaml
@@ -139,11 +197,8 @@ rules:
     resources: [persistentvolumes]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [persistentvolumeclaims]
+    resources: [persistentvolumeclaims, nodes]
     verbs: [get, list, watch, patch]
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -153,6 +208,15 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [holdfast.storage]
+    resources: [disks]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, pods]
+    verbs: [delete]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

@@ -2,6 +2,8 @@
 
 pub const PROVISIONER: &str = "holdfast.storage";
 pub const CONFIG_MAP: &str = "holdfast-config";
+/// A copy of the last good config, so that a bad one is survived by the next leader too.
+pub const LAST_GOOD_CONFIG_MAP: &str = "holdfast-config-applied";
 pub const CONFIG_KEY: &str = "config.yaml";
 
 // Kubernetes's own.
@@ -11,6 +13,8 @@ pub const CLAIM_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 pub const BETA_CLAIM_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner";
 pub const BETA_CLAIM_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+/// Those that a volume on one node can have.
+pub const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 pub const APP_NAME: &str = "app.kubernetes.io/name";
 pub const APP_COMPONENT: &str = "app.kubernetes.io/component";
@@ -19,11 +23,25 @@ pub const APP_COMPONENT: &str = "app.kubernetes.io/component";
 pub const FORMAT: &str = "holdfast.storage/format";
 pub const NODE: &str = "holdfast.storage/node";
 pub const MACHINE_ID: &str = "holdfast.storage/machine-id";
+pub const NODE_UID: &str = "holdfast.storage/node-uid";
 pub const DISK_ID: &str = "holdfast.storage/disk-id";
 pub const POOL: &str = "holdfast.storage/pool";
 pub const POOL_PATH: &str = "holdfast.storage/pool-path";
 pub const MOUNT_POINT: &str = "holdfast.storage/mount-point";
 pub const CLEANUP: &str = "holdfast.storage/cleanup";
+pub const ON_NODE_LOSS: &str = "holdfast.storage/on-node-loss";
+pub const NODE_LOSS_GRACE: &str = "holdfast.storage/node-loss-grace";
+pub const PROTECT_NODE: &str = "holdfast.storage/protect-node";
+pub const USED: &str = "holdfast.storage/used";
+pub const FORGOTTEN: &str = "holdfast.storage/forgotten";
+pub const REPLACEMENT: &str = "holdfast.storage/replacement";
+
+// On Nodes.
+pub const NO_NEW_VOLUMES: &str = "holdfast.storage/no-new-volumes";
+/// Lists those of [`DO_NOT_REMOVE`] that Holdfast set.
+pub const PROTECTED_WITH: &str = "holdfast.storage/protected-with";
+pub const DO_NOT_REMOVE: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 
 /// The value of [`FORMAT`] that this release writes, and the newest that it acts on.
 pub const PV_FORMAT: &str = "1";

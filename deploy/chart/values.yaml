@@ -18,6 +18,17 @@ pools:
   - name: default
     paths: [/var/lib/holdfast]
 
+# The bounds of onNodeLoss: recreate. This goes into holdfast-config too.
+nodeLoss:
+  # Nothing is recreated while more than this share of the nodes is gone with its data.
+  maxShare: 40%
+  # Besides StatefulSets, the owners that make a deleted claim again, such as Cluster.postgresql.cnpg.io.
+  ownerKinds: []
+
+rbac:
+  # Lets the controller delete claims and pods in every namespace. Only onNodeLoss: recreate needs that.
+  recreate: true
+
 # StorageClasses. Each needs only a name; mountOptions and allowedTopologies are passed on too.
 classes:
   - name: holdfast

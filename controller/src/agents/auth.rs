@@ -1,6 +1,12 @@
 //! Finds out which node a caller is.
 
-use holdfast_proto::{NodeName, TOKEN_AUDIENCE};
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    sync::{Arc, Mutex, Weak},
+};
+
+use holdfast_proto::{NodeName, TOKEN_AUDIENCE, process::lock};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
 use kube::{Api, Client, api::PostParams};
 use tokio::sync::Semaphore;
@@ -18,21 +24,24 @@ pub struct Reviewer {
     api: Api<TokenReview>,
     account: String,
     turns: Semaphore,
+    /// Each address queues on its own first, so that a flood from one pod delays no agent.
+    peers: Mutex<BTreeMap<Option<IpAddr>, Weak<Semaphore>>>,
 }
 
 impl Reviewer {
     pub fn new(client: &Client) -> Self {
         let account = format!("system:serviceaccount:{}:{AGENT_ACCOUNT}", client.default_namespace());
-        Self { api: Api::all(client.clone()), account, turns: Semaphore::new(MAX_REVIEWS) }
+        Self { api: Api::all(client.clone()), account, turns: Semaphore::new(MAX_REVIEWS), peers: Mutex::default() }
     }
 
     /// The node on which the API server says that the token's pod runs.
-    pub async fn node_of(&self, metadata: &MetadataMap) -> Result<NodeName, Status> {
+    pub async fn node_of(&self, peer: Option<IpAddr>, metadata: &MetadataMap) -> Result<NodeName, Status> {
         let token = metadata.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
         let token =
             token.filter(|token| !token.is_empty()).ok_or_else(|| Status::unauthenticated("no bearer token"))?;
         let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: Some(vec![TOKEN_AUDIENCE.to_owned()]) };
-        let _turn = self.turns.acquire().await;
+        let own_queue = self.queue_of(peer);
+        let _turns = (own_queue.acquire().await, self.turns.acquire().await);
         let review =
             request(self.api.create(&PostParams::default(), &TokenReview { spec, ..TokenReview::default() })).await;
         let review = review.map_err(|error| {
@@ -40,6 +49,15 @@ impl Reviewer {
             Status::unavailable("the controller cannot review tokens now")
         })?;
         judge(review.status.unwrap_or_default(), &self.account)
+    }
+
+    fn queue_of(&self, peer: Option<IpAddr>) -> Arc<Semaphore> {
+        let mut peers = lock(&self.peers);
+        peers.retain(|_, queue| queue.strong_count() > 0);
+        let queue =
+            peers.get(&peer).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Semaphore::new(MAX_REVIEWS / 4)));
+        peers.insert(peer, Arc::downgrade(&queue));
+        queue
     }
 }
 

@@ -106,8 +106,9 @@ impl Door {
         &self,
         request: Request<Streaming<wire::AgentMessage>>,
     ) -> Result<<Self as Controller>::AttachStream, Status> {
+        let peer = request.remote_addr().map(|address| address.ip());
         let (metadata, _, mut messages) = request.into_parts();
-        let node = self.reviewer.node_of(&metadata).await?;
+        let node = self.reviewer.node_of(peer, &metadata).await?;
         let Some(wire::AgentMessage { body: Some(Body::Hello(hello)) }) = messages.message().await? else {
             return Err(Status::invalid_argument("the first message must be a Hello"));
         };

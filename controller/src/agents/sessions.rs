@@ -11,14 +11,14 @@ use std::{
 
 use holdfast_proto::{
     NodeName,
-    process::lock,
+    process::{jittered, lock},
     text::printable,
     wire::{self, agent_message::Body, call::Request, reply::Outcome},
 };
 use tokio::{
     sync::{mpsc, oneshot},
     task::AbortHandle,
-    time::timeout,
+    time::{Instant, timeout, timeout_at},
 };
 use tonic::{Status, Streaming};
 
@@ -28,6 +28,8 @@ use crate::{
 };
 
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
+/// A token is reviewed once for each stream, and must not be good for ever.
+const MAX_STREAM_AGE: Duration = Duration::from_secs(60 * 60);
 const MAX_UNSENT_CALLS: usize = 256;
 
 type Outbox = mpsc::Sender<Result<wire::Call, Status>>;
@@ -75,7 +77,7 @@ impl Sessions {
         let reader =
             tokio::spawn(Arc::clone(self).read(node.clone(), id, messages, Arc::clone(&waiters))).abort_handle();
         by_node.insert(node.clone(), Session { id, outbox, waiters, reader });
-        self.state.observe(Change::Agent(node, true));
+        self.state.observe(Change::Attached(node, Instant::now()));
         Ok(calls)
     }
 
@@ -121,7 +123,11 @@ impl Sessions {
         mut messages: Streaming<wire::AgentMessage>,
         waiters: Arc<Waiters>,
     ) {
-        while let Ok(Some(message)) = messages.message().await {
+        let end = Instant::now() + jittered(MAX_STREAM_AGE);
+        while let Ok(Ok(Some(message))) = timeout_at(end, messages.message()).await {
+            if Instant::now() >= end {
+                break;
+            }
             match message.body {
                 Some(Body::Reply(reply)) => {
                     if let Some(waiter) = lock(&waiters).remove(&reply.id) {
@@ -137,7 +143,7 @@ impl Sessions {
             && by_node.get(&node).is_some_and(|session| session.id == id)
         {
             by_node.remove(&node);
-            self.state.observe(Change::Agent(node, false));
+            self.state.observe(Change::Detached(node, Instant::now()));
         }
     }
 
@@ -146,7 +152,7 @@ impl Sessions {
         let Ok(path) = path.parse() else { return };
         let place = Place { node: node.clone(), path };
         let world = self.state.world();
-        if world.reports.contains_key(&place) || world.places_on(node).contains(&place) {
+        if world.cares_about(&place) {
             self.state.wake([Task::Disk(place)]);
         }
     }

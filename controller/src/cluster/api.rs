@@ -16,7 +16,7 @@ use super::{Events, HelperTemplate, MANAGER, Watchable, pv};
 use crate::{
     agents::Sessions,
     keys,
-    model::{Claim, Node, ObjectKey, Version, Volume},
+    model::{Annotations, Claim, DiskObject, Node, ObjectKey, Version, Volume},
     reconcile::{ApiError, CallError, Notice, Ports, Write},
 };
 
@@ -55,27 +55,18 @@ impl<'a> Cluster<'a> {
         self.send(async || api.create(&params, object).await.map(drop)).await
     }
 
-    async fn patch_metadata<K: Watchable>(&self, api: Api<K>, name: &str, metadata: Value) -> Result<(), ApiError> {
+    async fn patch<K: Watchable>(&self, api: Api<K>, name: &str, patch: Value) -> Result<(), ApiError> {
         let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
-        let patch = Patch::Strategic(json!({"metadata": metadata}));
-        self.send(async || or_gone(api.patch(name, &params, &patch).await)).await
+        self.send(async || or_gone(api.patch(name, &params, &Patch::Strategic(patch)).await)).await
     }
 
-    async fn delete<K: Watchable>(
-        &self,
-        api: Api<K>,
-        name: &str,
-        uid: &str,
-        version: Option<&str>,
-    ) -> Result<(), ApiError> {
-        let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: version.map(str::to_owned) };
-        let params = DeleteParams::default().preconditions(preconditions).grace_period(0);
+    async fn delete<K: Watchable>(&self, api: Api<K>, name: &str, params: DeleteParams) -> Result<(), ApiError> {
         self.send(async || or_gone(api.delete(name, &params).await)).await
     }
 
     async fn set_finalizer(&self, volume: &VolumeName, mut metadata: Value, present: bool) -> Result<(), ApiError> {
         metadata[if present { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" }] = json!([keys::FINALIZER]);
-        self.patch_metadata(self.all::<core::PersistentVolume>(), volume.as_str(), metadata).await
+        self.patch(self.all::<core::PersistentVolume>(), volume.as_str(), json!({"metadata": metadata})).await
     }
 }
 
@@ -91,6 +82,17 @@ fn unchanged(version: &Version) -> Value {
     json!({"resourceVersion": version.resource_version})
 }
 
+fn annotated(version: &Version, annotations: Annotations) -> Value {
+    json!({"metadata": {"resourceVersion": version.resource_version, "annotations": annotations}})
+}
+
+/// Deletes this object, and no other of the same name.
+pub fn only(uid: &str, resource_version: Option<&str>) -> DeleteParams {
+    let preconditions =
+        Preconditions { uid: Some(uid.to_owned()), resource_version: resource_version.map(str::to_owned) };
+    DeleteParams::default().preconditions(preconditions)
+}
+
 impl Ports for Cluster<'_> {
     async fn live_claim(&self, key: &ObjectKey) -> Result<Option<Claim>, ApiError> {
         self.send(async || Ok(self.beside(key).get_opt(key.name.as_str()).await?.and_then(Claim::digest))).await
@@ -100,32 +102,56 @@ impl Ports for Cluster<'_> {
         self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(Volume::digest))).await
     }
 
-    async fn live_node(&self, name: &NodeName) -> Result<Option<Node>, ApiError> {
-        self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(Node::digest))).await
+    async fn live_node(&self, name: &NodeName) -> Result<Option<(Node, Version)>, ApiError> {
+        let digest = |node: core::Node| {
+            let version = Version::of(&node.metadata);
+            Some((Node::digest(node)?, version))
+        };
+        self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(digest))).await
     }
 
     async fn write(&self, write: Write) -> Result<(), ApiError> {
+        let volumes = || self.all::<core::PersistentVolume>();
+        let claims = |key| self.beside::<core::PersistentVolumeClaim>(key);
         match write {
-            Write::SelectNode { claim, version, node } => {
-                let mut metadata = unchanged(&version);
-                metadata["annotations"] = json!({keys::SELECTED_NODE: node});
-                self.patch_metadata(self.beside::<core::PersistentVolumeClaim>(&claim), claim.name.as_str(), metadata)
-                    .await
+            Write::SelectNode { ref claim, version, node } => {
+                let annotations = [(keys::SELECTED_NODE, node.map(|node| node.to_string()))].into();
+                self.patch(claims(claim), claim.name.as_str(), annotated(&version, annotations)).await
             }
-            Write::CreateVolume(volume) => self.create(self.all(), &*Box::new(pv::render(*volume))).await,
+            Write::RemoveClaim { ref claim, uid } => {
+                self.delete(claims(claim), claim.name.as_str(), only(&uid, None)).await
+            }
+            Write::CreateVolume(volume) => self.create(volumes(), &*Box::new(pv::render(*volume))).await,
             Write::SetFinalizer { volume, version, present } => {
                 self.set_finalizer(&volume, unchanged(&version), present).await
             }
+            Write::AnnotateVolume { volume, version, annotations, retain } => {
+                let mut patch = annotated(&version, annotations);
+                if retain {
+                    patch["spec"] = json!({"persistentVolumeReclaimPolicy": "Retain"});
+                }
+                self.patch(volumes(), volume.as_str(), patch).await
+            }
             Write::RemoveVolume { volume, version: Version { uid, resource_version } } => {
-                self.delete(self.all::<core::PersistentVolume>(), volume.as_str(), &uid, Some(&resource_version))
-                    .await?;
+                self.delete(volumes(), volume.as_str(), only(&uid, Some(&resource_version))).await?;
                 self.set_finalizer(&volume, json!({"uid": uid}), false).await
+            }
+            Write::AnnotateNode { node, version, annotations } => {
+                self.patch(self.all::<core::Node>(), node.as_str(), annotated(&version, annotations)).await
             }
             Write::StartHelper(place) => {
                 self.create(Api::default_namespaced(self.client.clone()), &*Box::new(self.helper.render(&place))).await
             }
-            Write::RemovePod { pod, uid } => {
-                self.delete(self.beside::<core::Pod>(&pod), pod.name.as_str(), &uid, None).await
+            Write::RemovePod { pod, uid, at_once } => {
+                let params = DeleteParams { grace_period_seconds: at_once.then_some(0), ..only(&uid, None) };
+                self.delete(self.beside::<core::Pod>(&pod), pod.name.as_str(), params).await
+            }
+            Write::Inventory(place, Some(inventory)) => {
+                let (name, fields) = (DiskObject::name_of(&place), DiskObject::render(&place, &inventory));
+                self.send(async || super::apply(&self.all::<DiskObject>(), &name, fields).await).await
+            }
+            Write::Inventory(place, None) => {
+                self.delete(self.all::<DiskObject>(), &DiskObject::name_of(&place), DeleteParams::default()).await
             }
         }
     }

@@ -4,21 +4,16 @@ use std::{convert::Infallible, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    Api, Client, Resource,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, Client, Resource};
 
-use super::{Events, MANAGER, request, states};
+use super::{Events, request, states};
 use crate::{
-    keys::{CONFIG_KEY, CONFIG_MAP},
+    keys::{CONFIG_KEY, CONFIG_MAP, LAST_GOOD_CONFIG_MAP},
     model::{Change, Version},
     reconcile::{ApiError, Notice, REMINDER, Reason, State, Subject},
     settings::Config,
 };
 
-/// A copy of the last good config, so that a bad one is survived by the next leader too.
-const LAST_GOOD: &str = "holdfast-config-applied";
 const RETRY: Duration = Duration::from_secs(5);
 
 pub async fn follow(client: &Client, state: &State, events: &Events) -> Infallible {
@@ -27,7 +22,7 @@ pub async fn follow(client: &Client, state: &State, events: &Events) -> Infallib
     let mut current = states.select_next_some().await;
     loop {
         let again = apply(&api, state, events, current.as_ref()).await.unwrap_or_else(|error| {
-            tracing::warn!("cannot reach ConfigMap {LAST_GOOD}: {error}");
+            tracing::warn!("cannot reach ConfigMap {LAST_GOOD_CONFIG_MAP}: {error}");
             Some(RETRY)
         });
         tokio::select! {
@@ -69,13 +64,8 @@ async fn apply(
             events.notify(Notice::warning(subject.clone(), Reason::PoolMatchesNoNode, message));
         }
     }
-    let copy = serde_json::json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"ownerReferences": [map.owner_ref(&())]},
-        "data": {CONFIG_KEY: text},
-    });
-    request(api.patch(LAST_GOOD, &PatchParams::apply(MANAGER).force(), &Patch::Apply(copy))).await?;
+    let copy = serde_json::json!({"metadata": {"ownerReferences": [map.owner_ref(&())]}, "data": {CONFIG_KEY: text}});
+    request(super::apply(api, LAST_GOOD_CONFIG_MAP, copy)).await?;
     let names: Vec<&str> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
     let message = format!("Applied resourceVersion {resource_version}, with the pools [{}]", names.join(", "));
     events.notify(Notice::normal(subject, Reason::ConfigApplied, message));
@@ -84,14 +74,14 @@ async fn apply(
 
 async fn fall_back(api: &Api<ConfigMap>, state: &State) -> Result<Option<Duration>, ApiError> {
     if state.world().config.is_none()
-        && let Some(Ok((_, config))) = request(api.get_opt(LAST_GOOD)).await?.as_ref().map(parse)
+        && let Some(Ok((_, config))) = request(api.get_opt(LAST_GOOD_CONFIG_MAP)).await?.as_ref().map(parse)
     {
         state.observe(Change::Config(config));
     }
     Ok(Some(REMINDER))
 }
 
-fn parse(map: &ConfigMap) -> Result<(&str, Config), String> {
+pub fn parse(map: &ConfigMap) -> Result<(&str, Config), String> {
     let text = map.data.as_ref().and_then(|data| data.get(CONFIG_KEY));
     let text = text.ok_or_else(|| format!("the ConfigMap's data has no key {CONFIG_KEY}; add it, as UTF-8 text"))?;
     Ok((text, Config::parse(text).map_err(|error| error.to_string())?))

@@ -27,11 +27,13 @@ use crate::reconcile::{ApiError, Notice};
 
 /// The same notice is written at most this often.
 const REPEAT_AFTER: Duration = Duration::from_secs(5 * 60);
+/// Within that time, for one object and reason. A node chooses the words of some, and must not drown the rest.
+const MAX_DIFFERENT_WARNINGS: i32 = 25;
 const MAX_QUEUED: usize = 4096;
 const MAX_WRITES: usize = 4;
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-/// When each recent notice was last queued, and how often, by its hash.
+/// When each recent notice was last queued, and how often, by its hash. Also the warnings of each subject and reason.
 type Recent = Arc<Mutex<HashMap<u64, (Instant, i32)>>>;
 
 pub struct Events {
@@ -60,14 +62,23 @@ impl Events {
     }
 
     pub fn notify(&self, mut notice: Notice) {
-        let mut hasher = DefaultHasher::new();
-        notice.hash(&mut hasher);
-        let (id, mut recent) = (hasher.finish(), lock(&self.recent));
+        let (id, mut recent) = (hash(&notice), lock(&self.recent));
         let count = match recent.get(&id) {
             Some((at, _)) if at.elapsed() < REPEAT_AFTER => return,
             Some((_, count)) => count.saturating_add(1),
             None => 1,
         };
+        if notice.warning {
+            let (since, different) =
+                recent.entry(hash(&(&notice.subject, notice.reason))).or_insert((Instant::now(), 0));
+            if since.elapsed() >= REPEAT_AFTER {
+                (*since, *different) = (Instant::now(), 0);
+            }
+            if *different == MAX_DIFFERENT_WARNINGS {
+                return;
+            }
+            *different += 1;
+        }
         notice.message = printable(&notice.message, MAX_MESSAGE_BYTES);
         let Notice { subject, reason, message, .. } = &notice;
         if notice.warning {
@@ -87,13 +98,19 @@ impl Events {
                 "{message}"
             );
         }
-        if recent.len() == recent.capacity() {
+        if recent.len() + 2 > recent.capacity() {
             recent.retain(|_, (at, _)| at.elapsed() < 3 * REPEAT_AFTER);
         }
         if self.queue.try_send((notice, id, count)).is_ok() {
             recent.insert(id, (Instant::now(), count));
         }
     }
+}
+
+fn hash(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }
 
 async fn write(client: &Client, notice: Notice, id: u64, count: i32) -> Result<(), ApiError> {

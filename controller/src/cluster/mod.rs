@@ -6,12 +6,12 @@ pub mod election;
 mod events;
 mod helper_pod;
 pub mod publish;
-mod pv;
+pub mod pv;
 pub mod watch;
 
 use std::time::Duration;
 
-pub use api::Cluster;
+pub use api::{Cluster, only};
 pub use events::Events;
 use futures::{Stream, StreamExt};
 pub use helper_pod::HelperTemplate;
@@ -19,7 +19,10 @@ use holdfast_proto::{
     process::WatchBackoff,
     text::{printable, with_causes},
 };
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::{
+    api::{Patch, PatchParams},
+    runtime::{WatchStreamExt, watcher},
+};
 
 use crate::reconcile::ApiError;
 
@@ -36,6 +39,14 @@ pub async fn request<T>(request: impl Future<Output = kube::Result<T>>) -> Resul
         kube::Error::Api(status) => ApiError::Refused(printable(&status.message, 600)),
         other => ApiError::Unavailable(with_causes(&other)),
     })
+}
+
+/// Makes an object, or sets the given fields of it, by server-side apply.
+pub async fn apply<K: Watchable>(api: &kube::Api<K>, name: &str, mut fields: serde_json::Value) -> kube::Result<()> {
+    fields["apiVersion"] = K::api_version(&()).into();
+    fields["kind"] = K::kind(&()).into();
+    fields["metadata"]["name"] = name.into();
+    api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(fields)).await.map(drop)
 }
 
 /// What a watch needs of a kind.

@@ -11,17 +11,13 @@ use k8s_openapi::{
 use crate::{keys, model::Pin, reconcile::NewVolume, settings::VolumeType};
 
 pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
-    let annotations = [
+    let identity = [
         (keys::PROVISIONED_BY, keys::PROVISIONER.to_owned()),
         (keys::FORMAT, keys::PV_FORMAT.to_owned()),
-        (keys::NODE, home.place.node.to_string()),
-        (keys::MACHINE_ID, home.machine_id),
-        (keys::DISK_ID, home.disk.to_string()),
         (keys::POOL, terms.parameters.pool),
-        (keys::POOL_PATH, home.place.path.to_string()),
-        (keys::MOUNT_POINT, home.mount_point),
-        (keys::CLEANUP, terms.parameters.cleanup.to_string()),
     ];
+    let annotations = identity.into_iter().chain(home.whereabouts()).chain(home.policy.annotations());
+    let annotations = annotations.chain(home.used.then(|| (keys::USED, "true".to_owned())));
     let path = home.place.path.join(&home.directory);
     let (local, host_path) = match terms.parameters.volume_type {
         VolumeType::Local => (Some(LocalVolumeSource { path, fs_type: None }), None),
@@ -31,7 +27,7 @@ pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
     PersistentVolume {
         metadata: ObjectMeta {
             name: Some(terms.name.to_string()),
-            annotations: Some(annotations.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()),
+            annotations: Some(annotations.map(|(key, value)| (key.to_owned(), value)).collect()),
             finalizers: terms.deletes.then(|| vec![keys::FINALIZER.to_owned()]),
             ..ObjectMeta::default()
         },
@@ -49,7 +45,7 @@ pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
                 kind: Some("PersistentVolumeClaim".to_owned()),
                 namespace: Some(terms.claim.namespace.to_string()),
                 name: Some(terms.claim.name.to_string()),
-                uid: Some(terms.claim_uid),
+                uid: terms.claim_uid,
                 ..ObjectReference::default()
             }),
             node_affinity: Some(affinity(terms.pin)),
@@ -60,7 +56,7 @@ pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
 }
 
 /// Never `matchFields`: on a PV, that matches every node.
-fn affinity(Pin { key, value }: Pin) -> VolumeNodeAffinity {
+pub fn affinity(Pin { key, value }: Pin) -> VolumeNodeAffinity {
     let need = NodeSelectorRequirement { key, operator: "In".to_owned(), values: Some(vec![value]) };
     let term = NodeSelectorTerm { match_expressions: Some(vec![need]), match_fields: None };
     VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms: vec![term] }) }

@@ -2,18 +2,18 @@
 
 use std::{collections::BTreeSet, convert::Infallible, pin::pin};
 
-use futures::{StreamExt, future::join5};
+use futures::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Api, Client, runtime::watcher};
 use tokio::sync::Semaphore;
 
 use super::Watchable;
 use crate::{
-    model::{Change, Claim, Class, Node, ObjectKey, Pod, Volume},
+    model::{Change, Claim, Class, DiskObject, Node, ObjectKey, Pod, StatefulSet, Volume},
     reconcile::State,
 };
 
-const KINDS: u32 = 5;
+const KINDS: u32 = 7;
 
 /// The watches of one term.
 pub struct Watches<'a> {
@@ -37,14 +37,16 @@ impl<'a> Watches<'a> {
         fn name<T: std::str::FromStr>(meta: &ObjectMeta) -> Option<T> {
             meta.name.as_ref()?.parse().ok()
         }
-        let watches = join5(
+        tokio::join!(
             self.mirror(ObjectKey::of, Claim::digest, Change::Claim),
             self.mirror(name, Volume::digest, Change::Volume),
             self.mirror(name, Node::digest, Change::Node),
             self.mirror(name, Class::digest, Change::Class),
             self.mirror(ObjectKey::of, |pod| Pod::digest(pod, self.client.default_namespace()), Change::Pod),
-        );
-        watches.await.0
+            self.mirror(ObjectKey::of, StatefulSet::digest, Change::StatefulSet),
+            self.mirror(DiskObject::place_of, DiskObject::digest, Change::Inventory),
+        )
+        .0
     }
 
     async fn mirror<K: Watchable, Key: Ord + Clone, Digest>(

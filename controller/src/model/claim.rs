@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use holdfast_proto::VolumeName;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec};
+use k8s_openapi::{
+    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 
 use super::{ObjectKey, Version, annotation};
 use crate::keys;
@@ -13,10 +16,21 @@ pub struct Claim {
     pub key: ObjectKey,
     pub version: Version,
     pub terminating: bool,
+    /// In seconds, by the API server's clock.
+    pub created: i64,
+    pub owners: Vec<Owner>,
     /// `spec.volumeName`, which proves nothing until the PV names this claim's UID.
     pub volume: Option<String>,
     /// Kept only while the claim is unbound, since most are not.
     pub request: Option<Box<Request>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// As `Kind.group`.
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
 }
 
 /// What an unbound claim asks for.
@@ -69,8 +83,20 @@ impl Claim {
                 annotations: meta.annotations.clone().unwrap_or_default(),
             })
         });
-        let (key, version) = (ObjectKey::of(&meta)?, Version::of(&meta));
-        Some(Self { key, version, terminating: meta.deletion_timestamp.is_some(), volume, request })
+        let owner = |owner: &OwnerReference| Owner {
+            kind: format!("{}.{}", owner.kind, owner.api_version.split_once('/').map_or("", |(group, _)| group)),
+            name: owner.name.clone(),
+            uid: owner.uid.clone(),
+        };
+        Some(Self {
+            key: ObjectKey::of(&meta)?,
+            version: Version::of(&meta),
+            terminating: meta.deletion_timestamp.is_some(),
+            created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
+            owners: meta.owner_references.iter().flatten().map(owner).collect(),
+            volume,
+            request,
+        })
     }
 
     /// The name of the PV that is made for this claim.

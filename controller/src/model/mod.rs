@@ -2,22 +2,30 @@
 
 mod claim;
 mod class;
+mod condition;
+mod inventory;
 mod node;
 mod pod;
+mod replacement;
 mod report;
+mod stateful_set;
 mod volume;
-mod wake;
+
 mod world;
 
 use std::fmt;
 
 pub use claim::{Claim, Request, Source};
 pub use class::Class;
+pub use condition::Condition;
 use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
+pub use inventory::{DiskObject, Inventory, Orphan};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-pub use node::Node;
+pub use node::{LabelFlaw, Node};
 pub use pod::{Helper, HelperState, Pod};
+pub use replacement::{Member, Replacement};
 pub use report::{Erasure, Pending, Report};
+pub use stateful_set::StatefulSet;
 pub use volume::{Home, Origin, Phase, Pin, Volume};
 pub use world::{Change, World};
 
@@ -51,6 +59,14 @@ pub struct Place {
     pub path: PoolPath,
 }
 
+impl Place {
+    /// Tells places apart in the names of objects, where a path cannot stand.
+    pub fn hash(&self) -> String {
+        let hash = ring::digest::digest(&ring::digest::SHA256, format!("{}{}", self.node, self.path).as_bytes());
+        hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} on node {}", self.path, self.node)
@@ -79,6 +95,9 @@ pub enum Task {
     Claim(ObjectKey),
     Volume(VolumeName),
     Disk(Place),
+    Node(NodeName),
+    /// The lost replicas of one namespace.
+    Recovery(ObjectName),
 }
 
 impl fmt::Display for Task {
@@ -87,9 +106,14 @@ impl fmt::Display for Task {
             Self::Claim(key) => write!(f, "claim {key}"),
             Self::Volume(name) => write!(f, "volume {name}"),
             Self::Disk(place) => write!(f, "disk {place}"),
+            Self::Node(name) => write!(f, "node {name}"),
+            Self::Recovery(namespace) => write!(f, "recovery in {namespace}"),
         }
     }
 }
+
+/// Changes to an object's annotations. `None` removes one.
+pub type Annotations = std::collections::BTreeMap<&'static str, Option<String>>;
 
 fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     meta.annotations.as_ref()?.get(key).map(String::as_str)

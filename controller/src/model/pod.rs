@@ -14,7 +14,10 @@ pub struct Pod {
     pub key: ObjectKey,
     pub uid: String,
     pub node: Option<NodeName>,
+    pub ready: bool,
     pub finished: bool,
+    /// Something will make it again if it is deleted.
+    pub controlled: bool,
     pub terminating: bool,
     pub claims: Vec<ObjectKey>,
     pub helper: Option<Box<Helper>>,
@@ -46,8 +49,7 @@ impl Helper {
 
     /// The API server allows one pod of a name, and so one helper for each place, however many leaders there are.
     pub fn pod_name(place: &Place) -> String {
-        let hash = ring::digest::digest(&ring::digest::SHA256, format!("{}{}", place.node, place.path).as_bytes());
-        format!("holdfast-erase-{}", hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+        format!("holdfast-erase-{}", place.hash())
     }
 }
 
@@ -71,6 +73,8 @@ impl Pod {
         Some(Self {
             claims: spec.volumes.iter().flatten().filter_map(claim).collect(),
             helper: helper(),
+            ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
+            controlled: meta.owner_references.iter().flatten().any(|owner| owner.controller == Some(true)),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             terminating: meta.deletion_timestamp.is_some(),
             uid: meta.uid.unwrap_or_default(),

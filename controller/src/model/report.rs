@@ -1,17 +1,25 @@
 //! What an agent says of a pool path. A node is trusted only with its own volumes, so all of it is checked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_proto::{DiskId, VolumeName, text::printable, wire};
 
 use super::{ObjectKey, Place};
 
 const MAX_TEXT_BYTES: usize = 700;
+/// Each can cost two API requests.
+const MAX_PENDING: usize = 500;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     pub disk: Option<DiskId>,
+    pub mount_point: String,
+    /// Why the agent cannot tell what the path shows. Nothing else is filled in then.
+    pub fault: Option<String>,
     pub unwritable: Option<String>,
+    /// Those that were handed out.
+    pub volumes: BTreeSet<VolumeName>,
+    pub missing: BTreeSet<VolumeName>,
     pub pending: BTreeMap<VolumeName, Pending>,
     pub erasures: BTreeMap<VolumeName, Erasure>,
     pub unreadable_records: Vec<String>,
@@ -35,6 +43,14 @@ pub enum Erasure {
 }
 
 impl Report {
+    pub fn holds(&self, volume: &VolumeName) -> bool {
+        self.volumes.contains(volume) || self.pending.contains_key(volume)
+    }
+
+    /// What the [`Condition`](super::Condition) of a volume depends on.
+    pub fn outline(&self) -> impl PartialEq {
+        (&self.disk, &self.mount_point, &self.fault, &self.missing)
+    }
     /// The disk that was seen, for a call that must reach no other.
     pub fn disk_ref(&self, place: &Place) -> Option<wire::DiskRef> {
         self.disk.as_ref().map(|id| wire::DiskRef { pool_path: place.path.to_string(), id: id.to_string() })
@@ -54,8 +70,12 @@ impl From<wire::DiskReport> for Report {
         };
         Self {
             disk: report.disk_id.parse().ok(),
+            mount_point: printable(&report.mount_point, 1024),
+            fault: None,
             unwritable: text(&report.unwritable),
-            pending: report.pending.into_iter().filter_map(pending).collect(),
+            volumes: report.volumes.iter().filter_map(|name| name.parse().ok()).collect(),
+            missing: report.missing.iter().filter_map(|name| name.parse().ok()).collect(),
+            pending: report.pending.into_iter().take(MAX_PENDING).filter_map(pending).collect(),
             erasures: report.erasures.into_iter().filter_map(erasure).collect(),
             unreadable_records: report.unreadable_records.iter().filter_map(text).take(10).collect(),
         }

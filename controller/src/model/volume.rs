@@ -6,8 +6,8 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-use super::{ObjectKey, Place, Version, annotation};
-use crate::{keys, settings::Cleanup};
+use super::{Node, ObjectKey, Place, Replacement, Version, annotation};
+use crate::{keys, settings::Policy};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Volume {
@@ -42,7 +42,7 @@ pub struct Pin {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     Foreign,
-    Ours(Home),
+    Ours(Box<Home>),
     /// Holdfast's, but for this reason it cannot tell where the data is.
     Unreadable(String),
 }
@@ -55,8 +55,15 @@ pub struct Home {
     pub disk: DiskId,
     pub mount_point: String,
     pub machine_id: String,
-    /// An admin may edit it. On a slip this holds the complaint, and the default applies.
-    pub cleanup: Result<Cleanup, String>,
+    pub node_uid: String,
+    pub policy: Policy,
+    /// What is wrong with the annotations that an admin may edit.
+    pub slip: Option<String>,
+    /// A pod that names it has been scheduled.
+    pub used: bool,
+    /// An operator has said that its disk will not return.
+    pub forgotten: bool,
+    pub replacement: Option<Box<Replacement>>,
 }
 
 impl Volume {
@@ -102,6 +109,41 @@ impl Volume {
 }
 
 impl Home {
+    /// The home of a volume that no pod has used yet.
+    pub fn new(
+        node: &Node,
+        path: PoolPath,
+        directory: RelativePath,
+        disk: DiskId,
+        mount_point: String,
+        policy: Policy,
+    ) -> Self {
+        Self {
+            place: Place { node: node.name.clone(), path },
+            directory,
+            disk,
+            mount_point,
+            machine_id: node.machine_id.clone(),
+            node_uid: node.uid.clone(),
+            policy,
+            slip: None,
+            used: false,
+            forgotten: false,
+            replacement: None,
+        }
+    }
+
+    /// The annotations that say where the data is.
+    pub fn whereabouts(&self) -> [(&'static str, String); 6] {
+        [
+            (keys::NODE, self.place.node.to_string()),
+            (keys::NODE_UID, self.node_uid.clone()),
+            (keys::MACHINE_ID, self.machine_id.clone()),
+            (keys::DISK_ID, self.disk.to_string()),
+            (keys::POOL_PATH, self.place.path.to_string()),
+            (keys::MOUNT_POINT, self.mount_point.clone()),
+        ]
+    }
     pub fn disk_ref(&self) -> wire::DiskRef {
         wire::DiskRef { pool_path: self.place.path.to_string(), id: self.disk.to_string() }
     }
@@ -115,7 +157,7 @@ fn pin(spec: &PersistentVolumeSpec) -> Option<Pin> {
     })
 }
 
-fn home(meta: &ObjectMeta, spec: &PersistentVolumeSpec) -> Result<Home, String> {
+fn home(meta: &ObjectMeta, spec: &PersistentVolumeSpec) -> Result<Box<Home>, String> {
     fn required<T: std::str::FromStr<Err: std::fmt::Display>>(meta: &ObjectMeta, key: &str) -> Result<T, String> {
         let text = annotation(meta, key).ok_or_else(|| format!("its annotation {key} is missing; put it back"))?;
         text.parse().map_err(|error| format!("in its annotation {key}, {error}; correct it"))
@@ -127,17 +169,20 @@ fn home(meta: &ObjectMeta, spec: &PersistentVolumeSpec) -> Result<Home, String> 
     let pool_path: PoolPath = required(meta, keys::POOL_PATH)?;
     let path = spec.local.as_ref().map(|it| &it.path).or(spec.host_path.as_ref().map(|it| &it.path));
     let directory = path.and_then(|path| pool_path.directory_of(path));
-    Ok(Home {
+    let (policy, slip) = Policy::from_annotations(|key| annotation(meta, key));
+    let replacement = annotation(meta, keys::REPLACEMENT).map(serde_json::from_str).transpose();
+    Ok(Box::new(Home {
         directory: directory
             .ok_or_else(|| format!("its path does not lie safely beneath its pool path {pool_path}"))?,
         place: Place { node: required(meta, keys::NODE)?, path: pool_path },
         disk: required(meta, keys::DISK_ID)?,
         mount_point: annotation(meta, keys::MOUNT_POINT).unwrap_or("/").to_owned(),
         machine_id: annotation(meta, keys::MACHINE_ID).unwrap_or_default().to_owned(),
-        cleanup: annotation(meta, keys::CLEANUP).map_or(Ok(Cleanup::default()), |text| {
-            text.parse().map_err(|expected| {
-                format!("The annotation {} is {}, and must be {expected}", keys::CLEANUP, quoted(text))
-            })
-        }),
-    })
+        node_uid: annotation(meta, keys::NODE_UID).unwrap_or_default().to_owned(),
+        policy,
+        slip,
+        used: annotation(meta, keys::USED) == Some("true"),
+        forgotten: annotation(meta, keys::FORGOTTEN) == Some("true"),
+        replacement: replacement.map_err(|_| format!("its annotation {} is damaged; remove it", keys::REPLACEMENT))?,
+    }))
 }

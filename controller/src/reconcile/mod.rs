@@ -3,14 +3,19 @@
 //! | Task | Job |
 //! |---|---|
 //! | `claim` | Has a volume made and writes its PV, or says why not |
-//! | `volume` | Keeps the finalizer true; has released data condemned, and removes the PV once it is gone |
-//! | `disk` | Settles pending volumes, and sees to it that condemned data is erased |
+//! | `volume` | Reports on the volume's node and disk; has released data condemned, then removes the PV |
+//! | `disk` | Settles pending volumes, lists orphans, and sees to it that condemned data is erased |
+//! | `node` | Keeps autoscalers from removing a node that holds data |
+//! | `recovery` | Lets replicas whose volumes are lost start again elsewhere |
 
 mod claim;
 mod disk;
+mod loss;
+mod node;
 mod notice;
 mod ports;
 mod queue;
+mod recovery;
 mod volume;
 
 use std::{
@@ -20,7 +25,7 @@ use std::{
     time::Duration,
 };
 
-pub use claim::NewVolume;
+pub use claim::{NewVolume, Terms};
 use holdfast_proto::process::lock;
 pub use notice::{Notice, Reason, Subject};
 pub use ports::{ApiError, CallError, Ports, Write};
@@ -39,6 +44,16 @@ const QUIET_WAIT: Duration = Duration::from_secs(2);
 pub enum Next {
     Never,
     After(Duration),
+}
+
+impl Next {
+    fn or_sooner(self, wait: Option<Duration>) -> Self {
+        match (self, wait) {
+            (Self::After(first), Some(wait)) => Self::After(first.min(wait)),
+            (Self::Never, Some(wait)) => Self::After(wait),
+            (next, None) => next,
+        }
+    }
 }
 
 /// A failed run. It is tried again, later each time and for ever.
@@ -78,6 +93,8 @@ impl State {
             Task::Claim(key) => claim::reconcile(self, ports, key, waited).await,
             Task::Volume(name) => volume::reconcile(self, ports, name, waited).await,
             Task::Disk(place) => disk::reconcile(self, ports, place).await,
+            Task::Node(name) => node::reconcile(self, ports, name).await,
+            Task::Recovery(namespace) => recovery::reconcile(self, ports, namespace).await,
         };
         self.queue.run(&run).await
     }

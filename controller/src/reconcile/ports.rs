@@ -6,14 +6,14 @@ use holdfast_proto::{
 };
 
 use super::{NewVolume, Notice};
-use crate::model::{Claim, Node, ObjectKey, Place, Version, Volume};
+use crate::model::{Annotations, Claim, Inventory, Node, ObjectKey, Place, Version, Volume};
 
 /// The API server and the agents. Every method has a deadline, and after an error the effect is unknown.
 pub trait Ports {
     /// Reads past every cache, as do the other `live_` methods.
     async fn live_claim(&self, key: &ObjectKey) -> Result<Option<Claim>, ApiError>;
     async fn live_volume(&self, name: &VolumeName) -> Result<Option<Volume>, ApiError>;
-    async fn live_node(&self, name: &NodeName) -> Result<Option<Node>, ApiError>;
+    async fn live_node(&self, name: &NodeName) -> Result<Option<(Node, Version)>, ApiError>;
     async fn write(&self, write: Write) -> Result<(), ApiError>;
     /// A reply of failure comes back as an error.
     async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError>;
@@ -30,7 +30,18 @@ pub enum Write {
         version: Version,
         node: Option<NodeName>,
     },
+    RemoveClaim {
+        claim: ObjectKey,
+        uid: String,
+    },
     CreateVolume(Box<NewVolume>),
+    /// With `retain`, also sets the reclaim policy to Retain.
+    AnnotateVolume {
+        volume: VolumeName,
+        version: Version,
+        annotations: Annotations,
+        retain: bool,
+    },
     SetFinalizer {
         volume: VolumeName,
         version: Version,
@@ -41,12 +52,20 @@ pub enum Write {
         volume: VolumeName,
         version: Version,
     },
+    AnnotateNode {
+        node: NodeName,
+        version: Version,
+        annotations: Annotations,
+    },
     StartHelper(Place),
-    /// Deletes a pod at once, without waiting for its kubelet.
+    /// With `at_once`, the pod goes without waiting for its kubelet.
     RemovePod {
         pod: ObjectKey,
         uid: String,
+        at_once: bool,
     },
+    /// Writes or deletes a Disk object.
+    Inventory(Place, Option<Inventory>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -10,13 +10,14 @@ use holdfast_proto::{
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::{is_label_key, is_label_name, quantity};
+use super::{is_label_key, is_label_name, node_loss::NodeLoss, quantity, share};
 
 const DEFAULT_RESERVE: Reserve = Reserve::ReserveShare(0.1);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     pub pools: Vec<Pool>,
+    pub node_loss: NodeLoss,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,9 +37,11 @@ pub struct ConfigError {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct WrittenConfig {
     pools: Vec<WrittenPool>,
+    #[serde(default)]
+    node_loss: NodeLoss,
 }
 
 #[derive(Deserialize)]
@@ -58,8 +61,9 @@ struct WrittenPool {
 
 impl Config {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let mut config = Self::default();
-        for (index, written) in read(text)?.pools.iter().enumerate() {
+        let WrittenConfig { pools, node_loss } = read(text)?;
+        let mut config = Self { pools: Vec::new(), node_loss };
+        for (index, written) in pools.iter().enumerate() {
             let pool = config.check_pool(index, written)?;
             config.pools.push(pool);
         }
@@ -169,15 +173,11 @@ fn read(text: &str) -> Result<WrittenConfig, ConfigError> {
 }
 
 fn reserve(text: &str) -> Result<Reserve, String> {
-    let Some(percent) = text.strip_suffix('%') else {
-        return quantity::bytes(text)
-            .map(Reserve::ReserveBytes)
-            .map_err(|error| format!("{error}, or a share such as 5%"));
-    };
-    let percent = percent.trim_end().parse::<f64>().ok().filter(|percent| (0.0..100.0).contains(percent));
-    percent
-        .map(|it| Reserve::ReserveShare(it / 100.0))
-        .ok_or_else(|| format!("{} is not a share below 100%", quoted(text)))
+    if text.ends_with('%') {
+        let share = share(text).filter(|share| *share < 1.0);
+        return share.map(Reserve::ReserveShare).ok_or_else(|| format!("{} is not a share below 100%", quoted(text)));
+    }
+    quantity::bytes(text).map(Reserve::ReserveBytes).map_err(|error| format!("{error}, or a share such as 5%"))
 }
 
 #[cfg(test)]
@@ -195,6 +195,9 @@ pools:
   - name: fast
     paths: [/mnt/a]
     reserve: 1Gi
+nodeLoss:
+  maxShare: 25%
+  ownerKinds: [Cluster.postgresql.cnpg.io]
 ";
 
     fn labels(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
@@ -244,6 +247,13 @@ pools:
             ("disk: nvme", "disk: a b", "line 3, pools[0].nodeSelector", "a b"),
             ("    reserve: 5%", "    requireMount: false", "line 6, pools[0]", "requireMount"),
             ("pools", "pool", "line 1", "pool"),
+            ("25%", "0.25", "line 12, nodeLoss.maxShare", "such as 40%"),
+            (
+                "Cluster.postgresql.cnpg.io",
+                "postgresql.cnpg.io/Cluster",
+                "line 13, nodeLoss.ownerKinds[0]",
+                "Kind.group",
+            ),
         ] {
             let message = Config::parse(&EXAMPLE.replacen(from, to, 1)).unwrap_err().to_string();
             assert!(message.starts_with(start) && message.contains(cause), "{to}: {message}");

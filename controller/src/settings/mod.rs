@@ -1,19 +1,29 @@
 //! Parses what admins write: the pools, and each class's parameters.
 
+mod choice;
 mod config;
+mod node_loss;
 mod parameters;
 mod pattern;
+mod policy;
 pub mod quantity;
 
 pub use config::{Config, Pool};
-pub use parameters::{Cleanup, ParameterError, Parameters, VolumeType};
-pub use pattern::{PatternError, PatternInput};
+pub use parameters::{ParameterError, Parameters, VolumeType};
+pub use pattern::{PathPattern, PatternError, PatternInput};
+pub use policy::{Cleanup, OnNodeLoss, Policy, ProtectNode};
 
 /// The candidate that `text` is most likely a slip for.
 fn nearest<'a>(text: &str, candidates: &[&'a str]) -> &'a str {
     let text = text.to_lowercase();
     let likeness = |candidate: &&str| strsim::jaro_winkler(&text, &candidate.to_lowercase());
     candidates.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+}
+
+/// A text such as `5%`, as a number from 0 to 1.
+fn share(text: &str) -> Option<f64> {
+    let percent: f64 = text.strip_suffix('%')?.trim_end().parse().ok()?;
+    (0.0..=100.0).contains(&percent).then_some(percent / 100.0)
 }
 
 /// Whether Kubernetes accepts `text` as a label's value, or as the last part of its key.

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use holdfast_proto::text::quoted;
 
 use super::{
+    choice::choice,
     is_label_key, is_label_name, nearest,
     pattern::{PathPattern, PatternError},
+    policy::{Policy, Setting},
 };
 use crate::keys;
-
-const NAMES: &[&str] = &["pool", "volumeType", "nodeAffinityKey", "pathPattern", "owner", "group", "mode", "cleanup"];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ParameterError {
@@ -22,49 +22,9 @@ pub enum ParameterError {
     Pattern(#[from] PatternError),
 }
 
-/// Defines a setting that is one of a few words. The first is the default.
-macro_rules! choice {
-    ($(#[$doc:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub enum $name {
-            #[default]
-            $first,
-            $($variant),*
-        }
-
-        impl std::str::FromStr for $name {
-            /// The words that would do.
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                match text {
-                    $first_word => Ok(Self::$first),
-                    $($word => Ok(Self::$variant),)*
-                    _ => Err([$first_word $(, $word)*].join(" or ")),
-                }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(match self {
-                    Self::$first => $first_word,
-                    $(Self::$variant => $word),*
-                })
-            }
-        }
-    };
-}
-
 choice!(
     /// The PV's volume source.
     VolumeType { Local = "local", HostPath = "hostPath" }
-);
-
-choice!(
-    /// Who erases a deleted volume.
-    Cleanup { HelperPod = "helperPod", Agent = "agent" }
 );
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,7 +36,7 @@ pub struct Parameters {
     pub owner: u32,
     pub group: u32,
     pub mode: u32,
-    pub cleanup: Cleanup,
+    pub policy: Policy,
 }
 
 impl Parameters {
@@ -89,7 +49,7 @@ impl Parameters {
             owner: 0,
             group: 0,
             mode: 0o777,
-            cleanup: Cleanup::default(),
+            policy: Policy::default(),
         };
         for (name, value) in written {
             let invalid = |expected| ParameterError::Invalid { name: name.clone(), value: value.clone(), expected };
@@ -103,12 +63,22 @@ impl Parameters {
                 "owner" => parameters.owner = id(value).map_err(invalid)?,
                 "group" => parameters.group = id(value).map_err(invalid)?,
                 "mode" => parameters.mode = mode(value).map_err(invalid)?,
-                "cleanup" => parameters.cleanup = value.parse().map_err(invalid)?,
-                _ => return Err(ParameterError::Unknown { name: name.clone(), nearest: nearest(name, NAMES) }),
+
+                _ => match Setting::ALL.into_iter().find(|setting| setting.parameter() == name) {
+                    Some(setting) => parameters.policy.set(setting, value).map_err(invalid)?,
+                    None => {
+                        return Err(ParameterError::Unknown { name: name.clone(), nearest: nearest(name, &names()) });
+                    }
+                },
             }
         }
         Ok(parameters)
     }
+}
+
+fn names() -> Vec<&'static str> {
+    let own = ["pool", "volumeType", "nodeAffinityKey", "pathPattern", "owner", "group", "mode"];
+    own.into_iter().chain(Setting::ALL.map(Setting::parameter)).collect()
 }
 
 fn id(text: &str) -> Result<u32, String> {
@@ -139,7 +109,7 @@ mod tests {
 
     #[test]
     fn every_listed_name_is_known() {
-        for name in NAMES {
+        for name in names() {
             assert!(!matches!(parse(name, "?"), Err(ParameterError::Unknown { .. })), "{name}");
         }
     }
@@ -157,6 +127,8 @@ mod tests {
             ("owner", "postgres", "numeric"),
             ("group", "4294967295", "numeric"),
             ("cleanup", "Agent", "helperPod or agent"),
+            ("nodeLossGrace", "300", "5m"),
+            ("onNodeLoss", "delete", "keep or recreate"),
             ("volumeType", "nfs", "local or hostPath"),
             ("nodeAffinityKey", "a/b/c", "label"),
             ("pathPattern", "{{ .PVName", "not a valid"),

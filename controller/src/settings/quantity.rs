@@ -11,6 +11,12 @@ pub fn bytes(text: &str) -> Result<u64, InvalidQuantity> {
     parse(text).filter(|&bytes| bytes <= 1 << 63).ok_or_else(|| InvalidQuantity(text.to_owned()))
 }
 
+/// The shortest exact quantity in binary units.
+pub fn text(bytes: u64) -> String {
+    let power = (bytes.trailing_zeros() / 10).min(6) * u32::from(bytes > 0);
+    format!("{}{}", bytes >> (10 * power), ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][power as usize])
+}
+
 fn parse(text: &str) -> Option<u64> {
     let text = text.strip_prefix('+').unwrap_or(text);
     let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
@@ -93,6 +99,11 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn what_is_written_reads_back(odd in 0_u64..1 << 20, shift in 0_u32..43) {
+            prop_assert_eq!(bytes(&text(odd << shift)), Ok(odd << shift));
+        }
 
         #[test]
         fn fractions_round_up(whole in 0_u64..1 << 30, thousandths in 0_u64..1000) {

@@ -3,4 +3,4 @@ kind: ConfigMap
 {{ include "holdfast.metadata" (list . "holdfast-config" "controller") }}
 data:
   config.yaml: |
-    {{- toYaml (dict "pools" .Values.pools) | nindent 4 }}
+    {{- toYaml (dict "pools" .Values.pools "nodeLoss" .Values.nodeLoss) | nindent 4 }}

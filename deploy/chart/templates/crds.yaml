@@ -26,3 +26,56 @@ spec:
               properties:
                 address: {type: string, description: An IP address and a port.}
                 certificate: {type: string, description: "The only certificate that agents trust, as PEM."}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: disks.holdfast.storage
+  labels:
+    {{- include "holdfast.labels" "api" | nindent 4 }}
+spec:
+  group: holdfast.storage
+  scope: Cluster
+  names: {kind: Disk, plural: disks, singular: disk}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Node, type: string, jsonPath: '.metadata.annotations.holdfast\.storage/node'}
+        - {name: Path, type: string, jsonPath: '.metadata.annotations.holdfast\.storage/pool-path'}
+        - {name: Present, type: boolean, jsonPath: .status.present}
+        - {name: Orphans, type: integer, jsonPath: .status.orphanCount}
+        - {name: ID, type: string, jsonPath: .status.diskId, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: What was last seen at one pool path of one node. The controller writes it.
+          type: object
+          properties:
+            status:
+              type: object
+              required: [diskId, mountPoint, present, orphanCount, orphans, missing]
+              properties:
+                diskId: {type: string, description: The random ID that is stored in the pool path.}
+                mountPoint: {type: string, description: Where its file system is mounted.}
+                present: {type: boolean, description: "False once the path shows this disk no more, or the Node is gone."}
+                orphanCount: {type: integer, description: The volumes here that no PV names. They are kept.}
+                missing:
+                  description: The listed orphans that have a record and no directory.
+                  type: array
+                  items: {type: string}
+                orphans:
+                  description: The records of the first 500 orphans, by name.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string}
+                      directory: {type: string}
+                      bytes: {type: integer, format: int64}
+                      claimNamespace: {type: string}
+                      claimName: {type: string}
+                      class: {type: string}
+                      parameters: {type: object, additionalProperties: {type: string}}
+                      accessModes: {type: array, items: {type: string}}
+                      mountOptions: {type: array, items: {type: string}}

@@ -63,7 +63,7 @@ fn an_unmounted_disk_takes_no_volume_and_completes_no_deletion_until_it_is_back(
         let claim = t.claim("new", &t.class().pool(&pool).create()?).on(SHARED_NODE).create()?;
         claim.wait_handed_back(&[SHARED_NODE.0])?;
         old_claim.delete()?;
-        old.events().warning("VolumeFailedDelete", &[&pool.path])?;
+        old.events().warning("CleanupWaiting", &[&pool.path, "not mounted"])?;
         assert!(old.exists()?);
         assert_eq!(SHARED_NODE.sh(&format!("ls -A {}", pool.path))?, "", "nothing is written under the mount point");
 

@@ -15,7 +15,7 @@ const NEVER: &[&str] = &[
     "get secrets holdfast-system",
     "list secrets",
     "create pods default",
-    "delete pods kube-system",
+    "patch pods kube-system",
     "create pods/exec holdfast-system",
     "create serviceaccounts/token holdfast-system",
     "impersonate serviceaccounts holdfast-system",

@@ -1,8 +1,9 @@
 //! The next step for a claim.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use holdfast_proto::{NodeName, RelativePath, VolumeName, text::quoted, wire};
+use holdfast_proto::{NodeName, PoolPath, RelativePath, VolumeName, text::quoted, wire};
+use tokio::time::Instant;
 
 use super::{
     order::{Order, Terms},
@@ -11,8 +12,8 @@ use super::{
 use crate::{
     keys,
     model::{Claim, Class, Node, Pin, Place, Request, Source, Volume, World},
-    reconcile::{Notice, QUIET_WAIT, REMINDER, Reason},
-    settings::{Config, Parameters, PatternInput, Pool, VolumeType, quantity},
+    reconcile::{Notice, QUIET_WAIT, REMINDER, Reason, loss},
+    settings::{Config, Parameters, PathPattern, PatternInput, Pool, VolumeType, quantity},
 };
 
 /// A wait for an agent is no longer usual after this.
@@ -21,8 +22,8 @@ const AGENT_IS_LATE: Duration = Duration::from_secs(60);
 /// Long enough for a new node to pull the image. After it, the scheduler may find a node that has an agent.
 const AGENT_IS_ABSENT: Duration = Duration::from_secs(5 * 60);
 
-/// No watch reports free space on a disk.
-const RECHECK_UNFIT_NODE: Duration = Duration::from_secs(15);
+/// For what wakes no claim, such as free space on a disk.
+const RECHECK_UNWATCHED: Duration = Duration::from_secs(15);
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -53,7 +54,7 @@ struct Servable<'a> {
 }
 
 /// `waited` is how long the claim has been waiting without a break.
-pub fn decide(world: &World, claim: &Claim, waited: Duration) -> Step {
+pub fn decide(world: &World, claim: &Claim, waited: Duration, now: Instant) -> Step {
     let (Some(request), Some(name)) = (claim.request.as_deref(), claim.own_volume()) else { return Step::Nothing };
     if claim.terminating || world.volumes.contains_key(&name) {
         return Step::Nothing;
@@ -88,7 +89,7 @@ pub fn decide(world: &World, claim: &Claim, waited: Duration) -> Step {
         }
         (Ok(name), Some(config)) => match world.nodes.get(&name) {
             None => Step::ConfirmNodeGone(name),
-            Some(node) => on_node(world, config, servable, node, waited)
+            Some(node) => on_node(world, config, servable, node, waited, now)
                 .unwrap_or_else(|unfit| turn_away(world, claim, selected, &unfit)),
         },
     }
@@ -98,9 +99,7 @@ pub fn decide(world: &World, claim: &Claim, waited: Duration) -> Step {
 pub fn turn_away(world: &World, claim: &Claim, node: &str, unfit: &Unfit) -> Step {
     let cause = format!("Node {} {unfit}", quoted(node));
     match tie_to_node(world, claim, node) {
-        Some(tie) => {
-            refuse(claim, format!("{cause}. The claim waits for this node, because {tie}"), RECHECK_UNFIT_NODE)
-        }
+        Some(tie) => refuse(claim, format!("{cause}. The claim waits for this node, because {tie}"), RECHECK_UNWATCHED),
         None => {
             let message = format!("{cause}. The claim is handed back to the scheduler");
             Step::Select { node: None, notice: Some(Notice::warning(claim, Reason::ProvisioningFailed, message)) }
@@ -146,9 +145,7 @@ fn screen<'a>(
     if request.has_selector {
         return Err(Refusal::Selector);
     }
-    if let Some(mode) =
-        request.access_modes.iter().find(|mode| !matches!(mode.as_str(), "ReadWriteOnce" | "ReadWriteOncePod"))
-    {
+    if let Some(mode) = request.access_modes.iter().find(|mode| !keys::ACCESS_MODES.contains(&mode.as_str())) {
         return Err(Refusal::AccessMode(mode.clone()));
     }
     if request.block {
@@ -178,24 +175,30 @@ fn on_node(
     servable: Servable<'_>,
     node: &Node,
     waited: Duration,
+    now: Instant,
 ) -> Result<Step, Unfit> {
     let Servable { claim, request, class, parameters, .. } = servable;
+    if !node.takes_new_volumes() {
+        return Err(Unfit::Closed);
+    }
     if !class.allows(&node.labels) {
         return Err(Unfit::Topology(request.class.clone()));
     }
-    let key = parameters.node_affinity_key.clone();
-    let Some(value) = node.labels.get(&key).cloned() else { return Err(Unfit::NoLabel(key)) };
-    let pin = Pin { key, value };
-    if let Some(other) = world.nodes_with(&pin).find(|other| other.name != node.name) {
-        return Err(Unfit::SharedLabel { other: other.name.clone(), pin: pin.clone() });
-    }
+    let pin = world.pin_to(node, &parameters.node_affinity_key)?;
     let pool = config.pool(&parameters.pool, &node.labels).filter(|pool| !pool.paths.is_empty());
     let pool = pool.ok_or_else(|| Unfit::NoPool(parameters.pool.clone()))?;
-    if world.agents.contains(&node.name) {
-        Ok(Step::Provision(Box::new(order(world, servable, node, pool, pin))))
-    } else {
-        await_agent(claim, node, waited)
+    if !world.agents.contains(&node.name) {
+        let absent_for = world.detached_at.get(&node.name).map_or(waited, |since| waited.min(now - *since));
+        return await_agent(claim, node, absent_for);
     }
+    let rival = |path: &PoolPath| {
+        world.rival(&Place { node: node.name.clone(), path: path.clone() }, &pin, &servable.directory)
+    };
+    if let Some(rival) = pool.paths.iter().filter(|_| parameters.path_pattern != PathPattern::Default).find_map(rival) {
+        let refusal = Refusal::Collision { directory: servable.directory, other: rival.name.clone() };
+        return Ok(refuse(claim, refusal.to_string(), RECHECK_UNWATCHED));
+    }
+    Ok(Step::Provision(Box::new(order(world, servable, node, pool, pin, now))))
 }
 
 fn await_agent(claim: &Claim, node: &Node, waited: Duration) -> Result<Step, Unfit> {
@@ -212,17 +215,11 @@ fn await_agent(claim: &Claim, node: &Node, waited: Duration) -> Result<Step, Unf
     Ok(Step::Wait { notice: Some(notice), recheck: until - waited })
 }
 
-fn order(world: &World, servable: Servable<'_>, node: &Node, pool: &Pool, pin: Pin) -> Order {
+fn order(world: &World, servable: Servable<'_>, node: &Node, pool: &Pool, pin: Pin, now: Instant) -> Order {
     let Servable { claim, request, class, parameters, name, directory, bytes } = servable;
-    let candidate = |path: &holdfast_proto::PoolPath| {
+    let candidate = |path: &PoolPath| {
         let place = Place { node: node.name.clone(), path: path.clone() };
-        let disks: BTreeMap<_, _> = world.volumes_at(&place).map(|(_, home)| (&home.disk, home)).collect();
-        let known = disks.into_values().map(|home| wire::KnownDisk {
-            id: home.disk.to_string(),
-            mount_point: home.mount_point.clone(),
-            replaceable: pool.rules.ephemeral,
-        });
-        wire::Candidate { pool_path: path.to_string(), known_disks: known.collect() }
+        wire::Candidate { pool_path: path.to_string(), known_disks: loss::known_disks(world, &place, pool, now) }
     };
     let volume = wire::Volume {
         name: name.to_string(),
@@ -237,8 +234,7 @@ fn order(world: &World, servable: Servable<'_>, node: &Node, pool: &Pool, pin: P
         mount_options: class.mount_options.clone(),
     };
     Order {
-        node: node.name.clone(),
-        machine_id: node.machine_id.clone(),
+        node: node.clone(),
         call: wire::Create {
             volume: Some(volume),
             candidates: pool.paths.iter().map(candidate).collect(),
@@ -250,7 +246,7 @@ fn order(world: &World, servable: Servable<'_>, node: &Node, pool: &Pool, pin: P
         terms: Terms {
             name,
             claim: claim.key.clone(),
-            claim_uid: claim.version.uid.clone(),
+            claim_uid: Some(claim.version.uid.clone()),
             class: request.class.clone(),
             size: request.size.clone(),
             access_modes: request.access_modes.clone(),

@@ -9,7 +9,8 @@ mod tests;
 use std::time::Duration;
 
 use holdfast_proto::wire::{FailureKind, call::Request, reply::Outcome};
-pub use order::NewVolume;
+pub use order::{NewVolume, Terms};
+use tokio::time::Instant;
 
 use self::{
     decide::{Step, decide, turn_away},
@@ -21,11 +22,11 @@ use crate::model::{Claim, ObjectKey};
 
 pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waited: Duration) -> Result<Next, Error> {
     let Some(mut claim) = state.world().claims.get(key).cloned() else { return Ok(Next::Never) };
-    let mut step = decide(&state.world(), &claim, waited);
+    let mut step = decide(&state.world(), &claim, waited, Instant::now());
     if matches!(step, Step::Provision(_)) {
         // A stale event must not bring back a volume that was deleted.
         let Some(live) = ports.live_claim(key).await? else { return Ok(Next::Never) };
-        step = decide(&state.world(), &live, waited);
+        step = decide(&state.world(), &live, waited, Instant::now());
         claim = live;
     }
     loop {
@@ -47,11 +48,11 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
             Step::Provision(order) => match provision(ports, &claim, &order).await {
                 Ok(()) => return Ok(Next::Never),
                 Err(Error::Call(CallError::Failed { kind: FailureKind::DiskUnfit, message })) => {
-                    turn_away(&state.world(), &claim, order.node.as_str(), &Unfit::Disk(message))
+                    turn_away(&state.world(), &claim, order.node.name.as_str(), &Unfit::Disk(message))
                 }
                 Err(error @ Error::Call(CallError::Detached)) => return Err(error),
                 Err(error) => {
-                    let message = format!("Cannot make the volume on node {}: {error}", order.node);
+                    let message = format!("Cannot make the volume on node {}: {error}", order.node.name);
                     ports.notify(Notice::warning(&claim, Reason::ProvisioningFailed, message));
                     return Err(error);
                 }
@@ -61,14 +62,20 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
 }
 
 async fn provision(ports: &impl Ports, claim: &Claim, order: &Order) -> Result<(), Error> {
-    let Outcome::Created(created) = ports.call(&order.node, Request::Create(order.call.clone())).await? else {
+    let Outcome::Created(created) = ports.call(&order.node.name, Request::Create(order.call.clone())).await? else {
         return Err(CallError::Nonsense.into());
     };
     let volume = order.fulfilled(created).ok_or(CallError::Nonsense)?;
     let path = volume.home.place.path.join(&volume.home.directory);
-    let message = format!("Made volume {} at {path} on node {}", volume.terms.name, order.node);
+    let message = format!("Made volume {} at {path} on node {}", volume.terms.name, order.node.name);
     match ports.write(Write::CreateVolume(Box::new(volume))).await {
-        Ok(()) => ports.notify(Notice::normal(claim, Reason::ProvisioningSucceeded, message)),
+        Ok(()) => {
+            ports.notify(Notice::normal(claim, Reason::ProvisioningSucceeded, message));
+            order
+                .caveat()
+                .into_iter()
+                .for_each(|caveat| ports.notify(Notice::warning(claim, Reason::NodeMayVanish, caveat)));
+        }
         Err(ApiError::Exists) => {}
         Err(error) => return Err(error.into()),
     }

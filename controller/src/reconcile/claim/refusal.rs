@@ -1,10 +1,10 @@
 //! Why a claim gets no volume. Each text names the cause and the fix.
 
-use holdfast_proto::{NodeName, text::quoted};
+use holdfast_proto::{RelativePath, VolumeName, text::quoted};
 
 use crate::{
-    keys::{CONFIG_MAP, SELECTED_NODE},
-    model::Pin,
+    keys::{CONFIG_MAP, NO_NEW_VOLUMES, SELECTED_NODE},
+    model::LabelFlaw,
     settings::{ParameterError, PatternError, quantity::InvalidQuantity},
 };
 
@@ -19,6 +19,8 @@ pub enum Refusal {
         "The pathPattern of StorageClass {0} {1}. Correct the pattern, or the labels and annotations that it reads"
     )]
     Pattern(String, PatternError),
+    #[error("The directory {} collides or nests with that of volume {other}; give the class a pathPattern that is unique to each volume, such as one with .PVName, or remove that volume", quoted(.directory.as_str()))]
+    Collision { directory: RelativePath, other: VolumeName },
     #[error(
         "StorageClass {0} has mountOptions, which hostPath volumes cannot take; drop them, or use volumeType local"
     )]
@@ -51,12 +53,12 @@ pub enum Refusal {
 pub enum Unfit {
     #[error("is gone")]
     Gone,
+    #[error("has the label {NO_NEW_VOLUMES}; remove it to allow volumes there")]
+    Closed,
     #[error("is outside the allowedTopologies of StorageClass {0}")]
     Topology(String),
-    #[error("has no label {0} to pin the volume to; label it, or keep it out with the class's allowedTopologies")]
-    NoLabel(String),
-    #[error("shares the label {}={} with node {other}, where a pod would not find the data; give each node a value of its own", .pin.key, .pin.value)]
-    SharedLabel { pin: Pin, other: NodeName },
+    #[error(transparent)]
+    Label(#[from] LabelFlaw),
     #[error(
         "has no pool {0:?}; add it to ConfigMap {CONFIG_MAP}, or keep the node out with the class's allowedTopologies"
     )]

@@ -43,6 +43,7 @@ impl Memory {
 
     pub fn helper_started(&mut self, volumes: BTreeSet<VolumeName>) {
         self.assigned = volumes;
+        self.starting_since = None;
     }
 
     pub fn helper_refused(&mut self, reason: String) {
@@ -95,14 +96,20 @@ impl Planner<'_> {
     fn sort(&mut self, erasures: &BTreeMap<VolumeName, Erasure>) -> BTreeSet<VolumeName> {
         let (node, mut for_helper) = (&self.place.node, BTreeSet::new());
         for (name, erasure) in erasures {
-            let home = self.world.volumes.get(name).and_then(|volume| volume.home());
+            let volume = self.world.volumes.get(name);
+            if volume.is_some_and(|volume| !volume.deletes) {
+                let message =
+                    "The data was condemned while the reclaim policy was Delete, and Retain cannot bring it back";
+                self.warn(name, Reason::Erasing, message.to_owned());
+            }
+            let home = volume.and_then(|volume| volume.home());
             match erasure {
                 Erasure::Failed(why) => {
                     self.warn(name, Reason::VolumeFailedDelete, format!("The agent on node {node} {why}"));
                     self.memory.by_agent.entry(name.clone()).or_insert((1, self.now + FIRST_RETRY));
                 }
                 _ if self.memory.by_agent.contains_key(name) => {}
-                Erasure::Waiting if home.is_some_and(|home| home.cleanup != Ok(Cleanup::Agent)) => {
+                Erasure::Waiting if home.is_some_and(|home| home.policy.cleanup == Cleanup::HelperPod) => {
                     for_helper.insert(name.clone());
                 }
                 Erasure::Waiting | Erasure::Running => self.leave_to_agent(name),
@@ -113,49 +120,58 @@ impl Planner<'_> {
 
     fn direct_helper(&mut self, volumes: BTreeSet<VolumeName>, pod: Option<&Pod>) {
         let state = pod.and_then(|pod| Some(&pod.helper.as_ref()?.state));
-        let starting = state == Some(&HelperState::Starting) || (state.is_none() && !volumes.is_empty());
-        let since = self.memory.starting_since.take().unwrap_or(self.now);
-        let time_left = (since + START_DEADLINE).saturating_duration_since(self.now);
-        let obstacle = match (state, self.memory.refusal.take()) {
-            (None, Some(refusal)) => Some(refusal),
-            _ if starting && time_left.is_zero() => Some(format!("it did not start within {START_DEADLINE:?}")),
-            (None, None) => self.node_obstacle(),
-            (Some(HelperState::CannotStart(why)), _) => Some(why.clone()),
+        let is_overdue = self.keep_time(match state {
+            Some(HelperState::Starting) => true,
+            Some(HelperState::Running) => false,
+            // A finished helper can linger, under someone's finalizer, and keep its successor's name taken.
+            _ => !volumes.is_empty(),
+        });
+        let refusal = self.memory.refusal.take();
+        match state {
+            _ if is_overdue => self.fall_back(&volumes, &format!("it did not start within {START_DEADLINE:?}")),
+            None => match refusal.or_else(|| self.node_obstacle()) {
+                Some(why) => self.fall_back(&volumes, &why),
+                None => {
+                    self.announce_helper(&volumes);
+                    self.plan.by_new_helper = volumes;
+                }
+            },
             // Its end would never be reported. It is left to run, since it may be doing well.
-            (Some(HelperState::Running), _) if !self.node_is_ready() => {
+            Some(HelperState::Running) if !self.node_is_ready() => {
                 return self.fall_back(&volumes, "the node is not Ready");
             }
-            (Some(_), _) => None,
-        };
-        match (obstacle, state) {
-            (Some(why), _) => self.fall_back(&volumes, &why),
-            (None, Some(HelperState::Failed { exit_code, log })) => self.report_failure(&volumes, *exit_code, log),
-            (None, Some(HelperState::Succeeded)) => {
+            Some(HelperState::Starting | HelperState::Running) => return self.announce_helper(&volumes),
+            Some(HelperState::CannotStart(why)) => self.fall_back(&volumes, why),
+            Some(HelperState::Failed { exit_code, log }) => self.report_failure(&volumes, *exit_code, log),
+            Some(HelperState::Succeeded) => {
                 let missed = volumes.intersection(&self.memory.assigned).cloned().collect();
                 self.fall_back(
                     &missed,
                     "the last one did not see this data; the kubelet may see other files than the agent",
                 );
             }
-            (None, _) => {
-                if starting {
-                    self.memory.starting_since = Some(since);
-                    self.recheck_in(time_left);
-                }
-                let message = format!(
-                    "Helper pod {} on node {} is erasing the data",
-                    Helper::pod_name(self.place),
-                    self.place.node
-                );
-                volumes.iter().for_each(|name| self.tell(name, Reason::Erasing, false, message.clone()));
-                if pod.is_none() {
-                    self.plan.by_new_helper = volumes;
-                }
-                return;
-            }
         }
-        self.memory.assigned.clear();
-        self.plan.remove_helper = pod.map(|pod| (pod.key.clone(), pod.uid.clone()));
+        if let Some(pod) = pod {
+            self.memory.assigned.clear();
+            self.plan.remove_helper = Some((pod.key.clone(), pod.uid.clone()));
+        }
+    }
+
+    /// Runs the clock while a helper is awaited, and says whether its time is up.
+    fn keep_time(&mut self, is_awaited: bool) -> bool {
+        let since = self.memory.starting_since.take().unwrap_or(self.now);
+        let time_left = (since + START_DEADLINE).saturating_duration_since(self.now);
+        if is_awaited && !time_left.is_zero() {
+            self.memory.starting_since = Some(since);
+            self.recheck_in(time_left);
+        }
+        is_awaited && time_left.is_zero()
+    }
+
+    fn announce_helper(&mut self, volumes: &BTreeSet<VolumeName>) {
+        let message =
+            format!("Helper pod {} on node {} is erasing the data", Helper::pod_name(self.place), self.place.node);
+        volumes.iter().for_each(|name| self.tell(name, Reason::Erasing, false, message.clone()));
     }
 
     fn node_is_ready(&self) -> bool {
@@ -186,7 +202,8 @@ impl Planner<'_> {
     /// The agent makes the further attempts, so that data which is stuck for days costs no more pods.
     fn report_failure(&mut self, volumes: &BTreeSet<VolumeName>, exit_code: i32, log: &str) {
         let own_line = |name| log.lines().find_map(|line| line.strip_prefix(&format!("{name}: ")));
-        let names_volumes = volumes.iter().any(|name| own_line(name).is_some());
+        let names_volumes =
+            log.lines().filter_map(|line| line.split_once(": ")).any(|(name, _)| name.parse::<VolumeName>().is_ok());
         for name in volumes {
             let why = match own_line(name) {
                 Some(line) => line,

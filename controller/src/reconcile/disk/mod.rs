@@ -1,6 +1,7 @@
 //! Looks after one pool path on one node.
 
 mod erase;
+mod inventory;
 mod settle;
 
 use holdfast_proto::{
@@ -12,8 +13,8 @@ use tokio::time::Instant;
 
 pub use self::erase::Memory;
 use self::settle::Verdict;
-use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write};
-use crate::model::{Change, Place, Report, Task, World};
+use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, loss};
+use crate::model::{Change, DiskObject, Orphan, Place, Report, Task, World};
 
 pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Result<Next, Error> {
     // Read before the report, so that a helper that counts as finished had finished when the report was made.
@@ -32,41 +33,80 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     };
     let recheck = plan.recheck;
     let erased = perform(state, ports, place, seen, plan).await;
-    let Some(report) = report? else { return erased.map(|()| Next::Never) };
+    let listed = take_inventory(state, ports, place, seen).await;
+    let Some(report) = report? else { return erased.and(listed).map(|()| Next::Never) };
 
     let troubles = troubles(&state.world(), place, &report);
     let remind = (!troubles.is_empty()).then_some(REMINDER);
     troubles.into_iter().for_each(|notice| ports.notify(notice));
     let finished = finished_releases(&state.world(), place, &report);
     state.wake(finished);
-    settle(state, ports, place, &report).await?;
-    erased?;
-    Ok(recheck.or(remind).map_or(Next::Never, Next::After))
+    let outcome = settle(state, ports, place, &report).await.and(erased).and(listed);
+    if let Err(Error::Call(error @ CallError::Failed { .. })) = &outcome {
+        complain(state, ports, place, error);
+    }
+    outcome?;
+    Ok(Next::Never.or_sooner(recheck).or_sooner(remind))
 }
 
-/// Gives nothing while the node has no agent.
+/// Brings the world's report up to date. Gives nothing while the node has no agent.
 async fn inspect(state: &State, ports: &impl Ports, place: &Place) -> Result<Option<Report>, Error> {
-    let report =
-        match ports.call(&place.node, Request::Inspect(wire::Inspect { pool_path: place.path.to_string() })).await {
-            Ok(Outcome::DiskReport(report)) => Some(Report::from(report)),
-            Ok(_) => return Err(CallError::Nonsense.into()),
-            Err(CallError::Detached) => None,
-            Err(error) => {
-                if let Some(node) = state.world().nodes.get(&place.node) {
-                    ports.notify(Notice::warning(
-                        node,
-                        Reason::PoolPathUnusable,
-                        format!("Pool path {}: {error}", place.path),
-                    ));
-                }
-                return Err(error.into());
-            }
-        };
-    // While the node may come back, its last report says which paths to look at then.
-    if report.is_some() || !state.world().nodes.contains_key(&place.node) {
-        state.observe(Change::Report(place.clone(), report.clone()));
+    match loss::look(ports, place).await {
+        Ok(report) => {
+            let matters = report.disk.is_some() || state.world().cares_about(place);
+            state.observe(Change::Report(place.clone(), matters.then(|| report.clone())));
+            Ok(Some(report))
+        }
+        Err(CallError::Detached) => Ok(None),
+        Err(error) => {
+            let fault = Report { fault: Some(error.to_string()), ..Report::default() };
+            state.observe(Change::Report(place.clone(), Some(fault)));
+            complain(state, ports, place, &error);
+            Err(error.into())
+        }
     }
-    Ok(report)
+}
+
+fn complain(state: &State, ports: &impl Ports, place: &Place, error: &CallError) {
+    if let Some(node) = state.world().nodes.get(&place.node) {
+        ports.notify(Notice::warning(node, Reason::PoolPathUnusable, format!("Pool path {}: {error}", place.path)));
+    }
+}
+
+async fn take_inventory(
+    state: &State,
+    ports: &impl Ports,
+    place: &Place,
+    report: Option<&Report>,
+) -> Result<(), Error> {
+    let step = inventory::decide(&state.world(), place, report);
+    let (mut inventory, orphans) = match step {
+        inventory::Step::Nothing => return Ok(()),
+        inventory::Step::Write(inventory) => {
+            return Ok(ports.write(Write::Inventory(place.clone(), inventory)).await?);
+        }
+        inventory::Step::Describe(inventory, orphans) => (inventory, orphans),
+    };
+    let call = wire::Describe {
+        disk: report.and_then(|report| report.disk_ref(place)),
+        volumes: orphans.iter().map(VolumeName::to_string).collect(),
+    };
+    let Outcome::Described(described) = ports.call(&place.node, Request::Describe(call)).await? else {
+        return Err(CallError::Nonsense.into());
+    };
+    inventory.orphans = described.volumes.into_iter().take(orphans.len()).filter_map(Orphan::from_record).collect();
+    let message = format!(
+        "Pool path {} holds {} volumes that no PV names. They are kept, and `kubectl get disks.holdfast.storage {} -o yaml` \
+         lists them",
+        place.path,
+        inventory.orphan_count,
+        DiskObject::name_of(place)
+    );
+    ports.write(Write::Inventory(place.clone(), Some(inventory))).await?;
+    if let Some(node) = state.world().nodes.get(&place.node) {
+        ports.notify(Notice::warning(node, Reason::OrphansFound, message));
+    }
+    Ok(())
 }
 
 async fn perform(
@@ -82,7 +122,7 @@ async fn perform(
         ports.call(&place.node, Request::Erase(wire::Erase { disk: Some(disk), volumes })).await?;
     }
     if let Some((pod, uid)) = plan.remove_helper {
-        ports.write(Write::RemovePod { pod, uid }).await?;
+        ports.write(Write::RemovePod { pod, uid, at_once: true }).await?;
     }
     if !plan.by_new_helper.is_empty() {
         let outcome = ports.write(Write::StartHelper(place.clone())).await;

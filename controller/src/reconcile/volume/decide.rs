@@ -2,66 +2,141 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::health::explain;
 use crate::{
-    model::{Home, Origin, Phase, Volume, World},
-    reconcile::{Notice, QUIET_WAIT, REMINDER, Reason},
+    keys,
+    model::{Annotations, Claim, Condition, Home, Origin, Phase, Volume, World},
+    reconcile::{Next, Notice, QUIET_WAIT, REMINDER, Reason, Subject, loss},
+    settings::ProtectNode,
 };
 
+/// `Release` and `Abandon` may be acted on only when they were decided on a live read of the PV.
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    Nothing,
     Wait {
-        notice: Option<Notice>,
-        recheck: Duration,
+        notices: Vec<Notice>,
+        next: Next,
     },
     SetFinalizer(bool),
-    /// Has the agent condemn the data. Only the decision on a live read of the PV may be acted on.
+    Annotate(Annotations, Option<Notice>),
+    /// Has the agent condemn the data.
     Release(Home),
+    /// Removes the PV of data that is lost.
+    Abandon(Home, Notice),
 }
 
-pub fn decide(world: &World, volume: &Volume, waited: Duration) -> Step {
-    let warn =
-        |reason, message| Step::Wait { notice: Some(Notice::warning(volume, reason, message)), recheck: REMINDER };
-    let home = match &volume.origin {
-        Origin::Foreign => return Step::Nothing,
-        Origin::Ours(home) => Ok(home),
-        Origin::Unreadable(why) => Err(why),
-    };
-    if !volume.is_due() {
-        return match (finalizer_change(volume), home) {
-            (Some(present), _) => Step::SetFinalizer(present),
-            (None, Err(why)) => warn(Reason::InvalidAnnotation, format!("Holdfast cannot manage this volume: {why}")),
-            (None, Ok(Home { cleanup: Err(slip), .. })) => warn(Reason::InvalidAnnotation, slip.clone()),
-            (None, Ok(_)) => Step::Nothing,
-        };
+/// `claim` is the one with the UID that the PV names. `waited` is how long the PV has been waiting without a break.
+pub fn decide(world: &World, volume: &Volume, claim: Option<&Claim>, waited: Duration, now: Instant) -> Step {
+    let warn = |reason, message| wait(vec![Notice::warning(volume, reason, message)], waited, None);
+    match &volume.origin {
+        Origin::Foreign => wait(Vec::new(), waited, None),
+        Origin::Unreadable(_) if volume.has_finalizer && !volume.deletes => Step::SetFinalizer(false),
+        Origin::Unreadable(why) if volume.is_due() => {
+            warn(Reason::VolumeFailedDelete, format!("Nothing is erased, because {why}"))
+        }
+        Origin::Unreadable(why) => {
+            warn(Reason::InvalidAnnotation, format!("Holdfast cannot manage this volume: {why}"))
+        }
+        // The phase lags when someone points a released PV at another claim.
+        Origin::Ours(home) if volume.is_due() => match claim
+            .filter(|it| it.volume.as_ref().is_none_or(|name| name == volume.name.as_str()))
+        {
+            Some(claim) => warn(Reason::CleanupWaiting, format!("Nothing is erased while claim {} exists", claim.key)),
+            None => reclaim(world, volume, home, waited, now),
+        },
+        Origin::Ours(home) => {
+            finalizer_change(volume, claim).map_or_else(|| tend(world, volume, home, waited), Step::SetFinalizer)
+        }
     }
-    let home = match home {
-        Ok(home) => home,
-        Err(why) => return warn(Reason::VolumeFailedDelete, format!("Nothing is erased, because {why}")),
+}
+
+/// Warns, once the wait is no longer a short one.
+fn wait(notices: Vec<Notice>, waited: Duration, recheck: Option<Duration>) -> Step {
+    let (notices, next) = match notices {
+        notices if notices.is_empty() => (notices, Next::Never),
+        _ if waited < QUIET_WAIT => (Vec::new(), Next::After(QUIET_WAIT - waited)),
+        notices => (notices, Next::After(REMINDER)),
     };
-    // The phase lags when someone points a released PV at another claim.
-    let claim = volume.claim.as_ref().and_then(|key| world.claims.get(key));
-    if claim.is_some_and(|claim| Some(&claim.version.uid) == volume.claim_uid.as_ref()) {
-        return Step::Wait { notice: None, recheck: QUIET_WAIT };
+    Step::Wait { notices, next: next.or_sooner(recheck) }
+}
+
+/// Keeps a PV's annotations true, and its claim's owner informed.
+fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
+    let claim = world.claim_of(volume).filter(|_| volume.phase == Phase::Bound);
+    let subject = claim.map_or_else(|| Subject::from(volume), Subject::from);
+    let (mut annotations, mut notice) = (Annotations::new(), None);
+    if let Some((node, report)) =
+        world.nodes.get(&home.place.node).zip(world.reports.get(&home.place)).filter(|_| world.shows(home))
+    {
+        // These say what "as before" means at the next incident.
+        let facts = [
+            (keys::NODE_UID, &home.node_uid, &node.uid),
+            (keys::MACHINE_ID, &home.machine_id, &node.machine_id),
+            (keys::MOUNT_POINT, &home.mount_point, &report.mount_point),
+        ];
+        let changed = facts.into_iter().filter(|(_, old, new)| old != new && !new.is_empty());
+        annotations.extend(changed.map(|(key, _, new)| (key, Some(new.clone()))));
+        if home.forgotten {
+            annotations.insert(keys::FORGOTTEN, None);
+        }
+        if home.forgotten || (!home.node_uid.is_empty() && home.node_uid != node.uid) {
+            let message = format!(
+                "Node {} is back with disk {}. The data is as it was, and nothing needs doing",
+                node.name, home.disk
+            );
+            notice = Some(Notice::normal(subject.clone(), Reason::NodeReturned, message));
+        }
     }
-    let node = &home.place.node;
-    if world.agents.contains(node) {
-        Step::Release(home.clone())
-    } else if waited < QUIET_WAIT {
-        Step::Wait { notice: None, recheck: QUIET_WAIT - waited }
-    } else {
+    if !home.used
+        && home.policy.protect_node() == ProtectNode::Always
+        && world.users_at_home(volume, home).next().is_some()
+    {
+        annotations.insert(keys::USED, Some("true".to_owned()));
+    }
+    if !annotations.is_empty() {
+        return Step::Annotate(annotations, notice);
+    }
+    let trouble = explain(&Condition::of(world, volume, home), volume, home).filter(|_| claim.is_some());
+    let trouble = trouble.map(|(reason, message)| Notice::warning(subject, reason, message));
+    let slip = home.slip.clone().map(|slip| Notice::warning(volume, Reason::InvalidAnnotation, slip));
+    wait(trouble.into_iter().chain(slip).collect(), waited, None)
+}
+
+fn reclaim(world: &World, volume: &Volume, home: &Home, waited: Duration, now: Instant) -> Step {
+    let (place, condition) = (&home.place, Condition::of(world, volume, home));
+    let time_left = loss::time_until_written_off(world, volume, home, now);
+    if time_left == Some(Duration::ZERO) {
         let message = format!(
-            "The data is on node {node}, whose agent is not attached. Check the node and its holdfast-agent pod, or set \
-             the PV's reclaim policy to Retain to leave the data there"
+            "The disk at {place} is lost, so the PV is removed and nothing is erased. If the disk returns, its data is \
+             listed as an orphan"
         );
-        warn(Reason::CleanupWaiting, message)
+        return Step::Abandon(home.clone(), Notice::warning(volume, Reason::VolumeAbandoned, message));
     }
+    let is_elsewhere = condition.is_absence() || matches!(condition, Condition::DiskMoved(_));
+    if world.agents.contains(&place.node) && !is_elsewhere {
+        return Step::Release(home.clone());
+    }
+    let mut message = match explain(&condition, volume, home).filter(|_| is_elsewhere) {
+        Some((_, message)) => message,
+        None => format!(
+            "The data is on node {}, whose agent is not attached. Check the node and its holdfast-agent pod",
+            place.node
+        ),
+    };
+    if time_left.is_some() {
+        message = format!("{message}, and after {} the PV is removed", home.policy.grace_text());
+    }
+    wait(vec![Notice::warning(volume, Reason::CleanupWaiting, message)], waited, time_left)
 }
 
 /// The finalizer is there so that a PV which is deleted before its claim is still cleaned up.
-fn finalizer_change(volume: &Volume) -> Option<bool> {
-    // Kubernetes binds no PV that is being deleted, so one that has no claim will never be released.
-    let can_be_released = !volume.terminating || (volume.phase == Phase::Bound && volume.claim_uid.is_some());
+fn finalizer_change(volume: &Volume, claim: Option<&Claim>) -> Option<bool> {
+    // Kubernetes binds no PV that is being deleted, so a claim that still waits needs it out of the way.
+    let is_awaited = volume.phase == Phase::Unbound && claim.is_some_and(|claim| !claim.terminating);
+    let can_be_released =
+        !volume.terminating || (volume.claim_uid.is_some() && volume.phase != Phase::Failed && !is_awaited);
     match (volume.has_finalizer, volume.deletes && can_be_released) {
         (true, false) => Some(false),
         (false, true) if !volume.terminating => Some(true),

@@ -1,6 +1,7 @@
-//! Reclaims a PV: first the data, then the object, then the finalizer.
+//! Looks after a PV. It is reclaimed in this order: the data, the object, the finalizer.
 
 mod decide;
+mod health;
 
 use std::time::Duration;
 
@@ -8,31 +9,61 @@ use holdfast_proto::{
     VolumeName,
     wire::{self, call::Request, reply::Outcome},
 };
+use tokio::time::Instant;
 
 use self::decide::{Step, decide};
-use super::{CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write};
-use crate::model::{Home, Volume};
+use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, loss};
+use crate::model::{Change, Condition, Home, Volume, World};
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, waited: Duration) -> Result<Next, Error> {
     let Some(mut volume) = state.world().volumes.get(name).cloned() else { return Ok(Next::Never) };
-    let mut step = decide(&state.world(), &volume, waited);
-    if matches!(step, Step::Release(_)) {
-        // The cache can say when to look, but never that data may be erased.
+    let since = absent_since(&state.world(), &volume);
+    state.observe(Change::Absence(name.clone(), since));
+
+    let mut step = {
+        let world = state.world();
+        decide(&world, &volume, world.claim_of(&volume), waited, Instant::now())
+    };
+    if matches!(step, Step::Release(_) | Step::Abandon(..)) {
+        // The cache can say when to look, but never that data may be erased. The PV is read last, as it has the last word.
+        let claim = match &volume.claim {
+            Some(key) => ports.live_claim(key).await?,
+            None => None,
+        };
         let Some(live) = ports.live_volume(name).await? else { return Ok(Next::Never) };
-        step = decide(&state.world(), &live, waited);
+        if live.claim != volume.claim {
+            return Err(ApiError::Stale.into());
+        }
+        let claim = claim.filter(|claim| live.claim_uid.as_ref() == Some(&claim.version.uid));
+        step = decide(&state.world(), &live, claim.as_ref(), waited, Instant::now());
         volume = live;
     }
-    match step {
-        Step::Nothing => Ok(Next::Never),
-        Step::Wait { notice, recheck } => {
-            notice.into_iter().for_each(|notice| ports.notify(notice));
-            Ok(Next::After(recheck))
+    let (name, version) = (volume.name.clone(), volume.version.clone());
+    let (write, notice) = match step {
+        Step::Wait { notices, next } => {
+            notices.into_iter().for_each(|notice| ports.notify(notice));
+            return Ok(next);
         }
-        Step::SetFinalizer(present) => {
-            ports.write(Write::SetFinalizer { volume: volume.name, version: volume.version, present }).await?;
-            Ok(Next::Never)
+        Step::Release(home) => return release(ports, volume, &home).await,
+        Step::SetFinalizer(present) => (Write::SetFinalizer { volume: name, version, present }, None),
+        Step::Annotate(annotations, notice) => {
+            (Write::AnnotateVolume { volume: name, version, annotations, retain: false }, notice)
         }
-        Step::Release(home) => release(ports, volume, &home).await,
+        Step::Abandon(home, notice) => {
+            loss::confirm(ports, &home).await?;
+            (Write::RemoveVolume { volume: name, version }, Some(notice))
+        }
+    };
+    ports.write(write).await?;
+    notice.into_iter().for_each(|notice| ports.notify(notice));
+    Ok(Next::Never)
+}
+
+fn absent_since(world: &World, volume: &Volume) -> Option<Instant> {
+    let so_far = world.absent_since.get(&volume.name).copied();
+    match Condition::of(world, volume, volume.home()?) {
+        Condition::Unknown => so_far,
+        condition => condition.is_absence().then(|| so_far.unwrap_or_else(Instant::now)),
     }
 }
 

@@ -1,0 +1,90 @@
+//! The Disk object: what was last seen at one pool path of one node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdfast_proto::{DiskId, ObjectName, RelativePath, VolumeName, wire};
+use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Place, annotation};
+use crate::keys;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inventory {
+    pub disk_id: DiskId,
+    pub mount_point: String,
+    /// False once the path shows this disk no more, or the Node is gone. The rest is then as it was last seen.
+    pub present: bool,
+    pub orphan_count: usize,
+    /// The first of them, by name.
+    pub orphans: Vec<Orphan>,
+    /// The listed orphans that have a record and no directory.
+    pub missing: BTreeSet<VolumeName>,
+}
+
+/// The record of a volume that no PV names at this place. It is a node's word.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Orphan {
+    pub name: VolumeName,
+    pub directory: RelativePath,
+    pub bytes: u64,
+    pub claim_namespace: ObjectName,
+    pub claim_name: ObjectName,
+    pub class: ObjectName,
+    pub parameters: BTreeMap<String, String>,
+    pub access_modes: Vec<String>,
+    pub mount_options: Vec<String>,
+}
+
+impl Orphan {
+    pub fn from_record(record: wire::Volume) -> Option<Self> {
+        Some(Self {
+            name: record.name.parse().ok()?,
+            directory: record.directory.parse().ok()?,
+            bytes: record.bytes.min(i64::MAX as u64),
+            claim_namespace: record.claim_namespace.parse().ok()?,
+            claim_name: record.claim_name.parse().ok()?,
+            class: record.class.parse().ok()?,
+            parameters: record.parameters,
+            access_modes: record.access_modes,
+            mount_options: record.mount_options,
+        })
+    }
+}
+
+/// The status stays raw here, so that one object which someone has spoilt cannot stop the watch.
+#[derive(Clone, Debug, Deserialize)]
+pub struct DiskObject {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    status: Value,
+}
+
+impl DiskObject {
+    pub fn name_of(place: &Place) -> String {
+        let host = place.node.as_str().split('.').next().unwrap_or_default();
+        format!("{}-{}", &host[..host.len().min(63)], place.hash())
+    }
+
+    pub fn place_of(meta: &ObjectMeta) -> Option<Place> {
+        let (node, path) = (annotation(meta, keys::NODE)?, annotation(meta, keys::POOL_PATH)?);
+        Some(Place { node: node.parse().ok()?, path: path.parse().ok()? })
+            .filter(|it| meta.name == Some(Self::name_of(it)))
+    }
+
+    pub fn digest(self) -> Option<Inventory> {
+        serde_json::from_value(self.status).ok()
+    }
+
+    pub fn render(place: &Place, inventory: &Inventory) -> Value {
+        json!({
+            "metadata": {"annotations": {keys::NODE: place.node, keys::POOL_PATH: place.path}},
+            "status": inventory,
+        })
+    }
+}
+
+holdfast_proto::custom_resource!(DiskObject, "Disk", "disks", ClusterResourceScope);

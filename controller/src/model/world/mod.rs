@@ -1,0 +1,218 @@
+//! The controller's picture of the cluster. Any part of it may be stale.
+
+mod index;
+mod query;
+mod wake;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use holdfast_proto::{DiskId, NodeName, ObjectName, VolumeName};
+use tokio::time::Instant;
+
+use self::index::Index;
+use super::{Claim, Class, Home, Inventory, Node, ObjectKey, Place, Pod, Report, StatefulSet, Task, Volume};
+use crate::settings::Config;
+
+/// A stream that was down no longer than this was renewed, and its machine has not restarted.
+const BRIEF_DETACHMENT: Duration = Duration::from_secs(5);
+
+/// A new state of one thing. `None` means that it is gone.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Claim(ObjectKey, Option<Claim>),
+    Volume(VolumeName, Option<Volume>),
+    Node(NodeName, Option<Node>),
+    Pod(ObjectKey, Option<Pod>),
+    Class(String, Option<Class>),
+    StatefulSet(ObjectKey, Option<StatefulSet>),
+    Inventory(Place, Option<Inventory>),
+    Config(Config),
+    /// The node's agent has a new stream.
+    Attached(NodeName, Instant),
+    Detached(NodeName, Instant),
+    Report(Place, Option<Report>),
+    /// Since when this leader has seen a volume's node or disk to be gone.
+    Absence(VolumeName, Option<Instant>),
+}
+
+/// The maps are for reading. [`World::apply`] changes them, and keeps the indexes true.
+#[derive(Debug, Default)]
+pub struct World {
+    pub claims: BTreeMap<ObjectKey, Claim>,
+    pub volumes: BTreeMap<VolumeName, Volume>,
+    pub nodes: BTreeMap<NodeName, Node>,
+    pub pods: BTreeMap<ObjectKey, Pod>,
+    pub classes: BTreeMap<String, Class>,
+    pub stateful_sets: BTreeMap<ObjectKey, StatefulSet>,
+    pub inventories: BTreeMap<Place, Inventory>,
+    pub config: Option<Config>,
+    pub agents: BTreeSet<NodeName>,
+    /// When each node's last stream ended.
+    pub detached_at: BTreeMap<NodeName, Instant>,
+    /// Only those from the stream that is attached now.
+    pub reports: BTreeMap<Place, Report>,
+    /// A new leader starts these clocks again, which can only delay a loss.
+    pub absent_since: BTreeMap<VolumeName, Instant>,
+
+    unbound: BTreeSet<ObjectKey>,
+    volumes_by_node: Index<NodeName, VolumeName>,
+    volumes_by_disk: Index<DiskId, VolumeName>,
+    troubled_by_namespace: Index<ObjectName, VolumeName>,
+    pods_by_claim: Index<ObjectKey, ObjectKey>,
+    pods_by_node: Index<NodeName, ObjectKey>,
+    pending_places: Index<VolumeName, Place>,
+}
+
+impl World {
+    /// Takes in a change, and returns the tasks that it may matter to.
+    pub fn apply(&mut self, change: Change) -> BTreeSet<Task> {
+        let mut tasks = BTreeSet::new();
+        match change {
+            Change::Claim(key, new) => {
+                set(&mut self.unbound, &key, new.as_ref().is_some_and(|claim| claim.request.is_some()));
+                if let Some(old) = replace(&mut self.claims, &key, new) {
+                    both(&old, self.claims.get(&key)).for_each(|claim| wake::claim(self, claim, &mut tasks));
+                }
+            }
+            Change::Volume(name, new) => self.apply_volume(&name, new, &mut tasks),
+            Change::Node(name, new) => {
+                if let Some(old) = replace(&mut self.nodes, &name, new) {
+                    wake::node(self, &name, &mut tasks);
+                    self.detached_at.retain(|node, _| *node != name || self.nodes.contains_key(node));
+                    if old.is_some() != self.nodes.contains_key(&name) {
+                        wake::all_recoveries(self, &mut tasks);
+                    }
+                }
+            }
+            Change::Pod(key, new) => {
+                if let Some(old) = replace(&mut self.pods, &key, new) {
+                    let (old, new) = (old.as_ref(), self.pods.get(&key));
+                    let claims = |pod: Option<&Pod>| pod.map(|pod| pod.claims.clone()).unwrap_or_default();
+                    self.pods_by_claim.update(&key, claims(old), claims(new));
+                    let node = |pod: Option<&Pod>| pod.and_then(|pod| pod.node.clone());
+                    self.pods_by_node.update(&key, node(old), node(new));
+                    old.into_iter().chain(new).for_each(|pod| wake::pod(self, pod, &mut tasks));
+                }
+            }
+            Change::Class(name, new) => {
+                if replace(&mut self.classes, &name, new).is_some() {
+                    wake::claims(self, |request| request.class == name, &mut tasks);
+                }
+            }
+            Change::StatefulSet(key, new) => {
+                if replace(&mut self.stateful_sets, &key, new).is_some() {
+                    wake::recovery(self, &key.namespace, &mut tasks);
+                }
+            }
+            Change::Inventory(place, new) => {
+                if replace(&mut self.inventories, &place, new).is_some() {
+                    tasks.insert(Task::Disk(place));
+                }
+            }
+            Change::Config(new) => {
+                if self.config.replace(new) != self.config {
+                    wake::config(self, &mut tasks);
+                }
+            }
+            Change::Attached(node, at) => {
+                self.agents.insert(node.clone());
+                if self.detached_at.remove(&node).is_none_or(|since| at - since > BRIEF_DETACHMENT) {
+                    // The machine may just have booted, and its disks get their whole grace to be mounted.
+                    let names: Vec<_> = self.volumes_by_node.get(&node).cloned().collect();
+                    tasks.extend(names.into_iter().flat_map(|name| self.apply(Change::Absence(name, None))));
+                }
+                self.drop_reports(&node, &mut tasks);
+            }
+            Change::Detached(node, at) => {
+                self.agents.remove(&node);
+                self.detached_at.insert(node.clone(), at);
+                self.drop_reports(&node, &mut tasks);
+            }
+            Change::Report(place, new) => self.apply_report(&place, new, &mut tasks),
+            Change::Absence(name, new) => {
+                let was_troubled_in = self.troubled_in(&name);
+                if replace(&mut self.absent_since, &name, new).is_some() {
+                    self.troubled_by_namespace.update(&name, was_troubled_in, self.troubled_in(&name));
+                    // Each absence counts towards the share of nodes that stops them all.
+                    wake::all_recoveries(self, &mut tasks);
+                }
+            }
+        }
+        tasks
+    }
+
+    fn drop_reports(&mut self, node: &NodeName, tasks: &mut BTreeSet<Task>) {
+        wake::node(self, node, tasks);
+        let places: Vec<Place> = self.reports.keys().filter(|place| place.node == *node).cloned().collect();
+        places.iter().for_each(|place| self.apply_report(place, None, tasks));
+    }
+
+    fn apply_volume(&mut self, name: &VolumeName, new: Option<Volume>, tasks: &mut BTreeSet<Task>) {
+        let was_troubled_in = self.troubled_in(name);
+        let Some(old) = replace(&mut self.volumes, name, new) else { return };
+        let (old, new) = (old.as_ref(), self.volumes.get(name));
+        let (old_home, new_home) = (old.and_then(Volume::home), new.and_then(Volume::home));
+        let node = |home: Option<&Home>| home.map(|home| home.place.node.clone());
+        self.volumes_by_node.update(name, node(old_home), node(new_home));
+        let disk = |home: Option<&Home>| home.map(|home| home.disk.clone());
+        self.volumes_by_disk.update(name, disk(old_home), disk(new_home));
+
+        if old_home.map(|home| (&home.place, &home.disk)) != new_home.map(|home| (&home.place, &home.disk)) {
+            self.absent_since.remove(name);
+            // One of the two may have gained an orphan, and the other lost one.
+            tasks.extend(old_home.into_iter().chain(new_home).map(|home| Task::Disk(home.place.clone())));
+        }
+        if was_troubled_in.is_some() {
+            wake::all_recoveries(self, tasks);
+        }
+        self.troubled_by_namespace.update(name, was_troubled_in, self.troubled_in(name));
+        old.into_iter().chain(new).for_each(|volume| wake::volume(self, volume, tasks));
+    }
+
+    fn apply_report(&mut self, place: &Place, new: Option<Report>, tasks: &mut BTreeSet<Task>) {
+        let Some(old) = replace(&mut self.reports, place, new) else { return };
+        let new = self.reports.get(place);
+        let pending =
+            |report: Option<&Report>| report.iter().flat_map(|it| it.pending.keys().cloned()).collect::<Vec<_>>();
+        self.pending_places.update(place, pending(old.as_ref()), pending(new));
+        if old.as_ref().map(Report::outline) != new.map(Report::outline) {
+            let on_disks =
+                both(&old, new).filter_map(|it| it.disk.as_ref()).flat_map(|disk| self.volumes_by_disk.get(disk));
+            let here = self.volumes_at(place).map(|(volume, _)| &volume.name);
+            tasks.extend(on_disks.chain(here).cloned().map(Task::Volume));
+            tasks.insert(Task::Node(place.node.clone()));
+            wake::all_recoveries(self, tasks);
+        }
+    }
+
+    /// The namespace of a volume's claim, if the volume may need `onNodeLoss: recreate` or is in the middle of it.
+    fn troubled_in(&self, name: &VolumeName) -> Option<ObjectName> {
+        let volume = self.volumes.get(name)?;
+        let home = volume.home()?;
+        let is_troubled = self.absent_since.contains_key(name) || home.forgotten || home.replacement.is_some();
+        volume.claim.as_ref().filter(|_| is_troubled).map(|claim| claim.namespace.clone())
+    }
+}
+
+fn both<'a, T>(old: &'a Option<T>, new: Option<&'a T>) -> impl Iterator<Item = &'a T> {
+    old.iter().chain(new)
+}
+
+/// Returns the old state, if the new one differs.
+fn replace<K: Ord + Clone, V: PartialEq>(map: &mut BTreeMap<K, V>, key: &K, new: Option<V>) -> Option<Option<V>> {
+    (map.get(key) != new.as_ref()).then(|| match new {
+        Some(value) => map.insert(key.clone(), value),
+        None => map.remove(key),
+    })
+}
+
+fn set<K: Ord + Clone>(set: &mut BTreeSet<K>, key: &K, member: bool) {
+    if member {
+        set.insert(key.clone());
+    } else {
+        set.remove(key);
+    }
+}

@@ -1,0 +1,121 @@
+//! `kubectl holdfast`. It talks only to the Kubernetes API, with the caller's own rights.
+
+mod console;
+mod forget;
+mod plan;
+mod repair;
+mod replace;
+mod snapshot;
+
+use std::path::PathBuf;
+
+use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use self::console::Consent;
+use crate::reconcile::ApiError;
+
+/// Mends Holdfast's volumes after a change of nodes, or the loss of the cluster's state.
+#[derive(Debug, clap::Parser)]
+#[command(name = "kubectl-holdfast", bin_name = "kubectl holdfast", version)]
+pub struct Plugin {
+    #[command(subcommand)]
+    command: Command,
+    /// The kubeconfig file to use.
+    #[arg(long, global = true)]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use.
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The namespace that Holdfast is installed in.
+    #[arg(long, global = true, default_value = "holdfast-system")]
+    holdfast_namespace: ObjectName,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Pin PVs to where their data is now, and make PVs again from the records on the disks.
+    Repair {
+        /// Only these volumes.
+        volumes: Vec<VolumeName>,
+        /// Only data that is on this node. This decides between two nodes that show the same volume.
+        #[arg(long)]
+        node: Option<NodeName>,
+    },
+    /// Give up a node's disks that will not return. No data is erased.
+    Forget {
+        /// The node that held them, which need not exist any more.
+        node: NodeName,
+        /// Only the disk of this pool path.
+        #[arg(long)]
+        path: Option<PoolPath>,
+    },
+}
+
+/// Why a command did not finish.
+#[derive(Debug, thiserror::Error)]
+pub enum PluginError {
+    /// The kubeconfig is unusable.
+    #[error("cannot use the kubeconfig; check --kubeconfig, --context and KUBECONFIG")]
+    Kubeconfig(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// A request failed.
+    #[error("cannot {0}: {1}")]
+    Api(String, String),
+    /// There is no config to check records against.
+    #[error("namespace {0} has no valid ConfigMap holdfast-config; install Holdfast, or pass --holdfast-namespace")]
+    NoConfig(String),
+    /// The note of an interrupted repair is unusable.
+    #[error("ConfigMap {0} is damaged, or from a later release; create the PV in it by hand, then delete it")]
+    Journal(String),
+    /// A name was given that nothing has.
+    #[error(
+        "no PV or Disk object of Holdfast's names {0}; check the name with `kubectl get pv,disks.holdfast.storage`"
+    )]
+    Unknown(String),
+    /// The disk is not lost.
+    #[error("every disk of {0} is present, so there is nothing to forget")]
+    Present(String),
+    /// The plan was not confirmed.
+    #[error("nothing was changed; answer y at a terminal, or pass --yes")]
+    NotConfirmed,
+    /// Some volumes need a person.
+    #[error("{0} of the volumes could not be repaired; see above")]
+    Left(usize),
+}
+
+/// Sends a request, and names its purpose if it fails.
+async fn attempt<T>(
+    purpose: impl std::fmt::Display,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, PluginError> {
+    crate::cluster::request(request).await.map_err(|error| {
+        let advice = if error == ApiError::Stale { "; run the command again" } else { "" };
+        PluginError::Api(purpose.to_string(), format!("{error}{advice}"))
+    })
+}
+
+impl Plugin {
+    /// Runs the command.
+    pub async fn run(self) -> Result<(), PluginError> {
+        let client = self.connect().await.map_err(PluginError::Kubeconfig)?;
+        match self.command {
+            Command::Repair { volumes, node } => {
+                repair::run(&client, &plan::Scope { volumes, node }, self.consent).await
+            }
+            Command::Forget { node, path } => forget::run(&client, &node, path.as_ref(), self.consent).await,
+        }
+    }
+
+    async fn connect(&self) -> Result<kube::Client, Box<dyn std::error::Error + Send + Sync>> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await?,
+            (None, None) => kube::Config::infer().await?,
+        };
+        config.default_namespace = self.holdfast_namespace.to_string();
+        Ok(config.try_into()?)
+    }
+}

@@ -1,0 +1,79 @@
+//! `repair`: shows its plan, and carries it out.
+
+use holdfast_proto::VolumeName;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+
+use super::{
+    PluginError, attempt,
+    console::{Consent, say},
+    plan::{Fix, Scope, plan},
+    replace::{self, Journal},
+    snapshot,
+};
+use crate::{cluster::pv, model::World, reconcile::NewVolume};
+
+const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
+
+pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(), PluginError> {
+    // These come first: while such a PV is absent, its record looks like an orphan's.
+    let interrupted = Journal::all(client).await?;
+    if !interrupted.is_empty() {
+        interrupted
+            .iter()
+            .for_each(|journal| say(format!("{}: finish the repair that was interrupted", journal.volume_name())));
+        if !consent.ask()? {
+            return Ok(());
+        }
+        for journal in interrupted {
+            journal.resume(client).await?;
+        }
+    }
+
+    let world = snapshot::read(client).await?;
+    check_names(&world, scope)?;
+    let fixes = plan(&world, scope);
+    fixes.iter().for_each(|(name, fix)| say(format!("{name}: {fix}")));
+    let mut left = fixes.values().filter(|fix| matches!(fix, Fix::Leave(_))).count();
+    if !fixes.values().any(|fix| matches!(fix, Fix::Repin { .. } | Fix::Rebuild(_))) {
+        say("Nothing to change.");
+    } else if consent.ask()? {
+        for (name, fix) in fixes {
+            let outcome = match fix {
+                Fix::Repin { volume, home, pin } => replace::repin(client, &volume, &home, pin).await,
+                Fix::Rebuild(volume) => rebuild(client, &world, volume).await,
+                Fix::Skip(_) | Fix::Leave(_) => continue,
+            };
+            left += usize::from(outcome.is_err());
+            say(format!("{name}: {}", outcome.map_or_else(|error| error.to_string(), |()| "repaired".to_owned())));
+        }
+    }
+    if left == 0 { Ok(()) } else { Err(PluginError::Left(left)) }
+}
+
+fn check_names(world: &World, scope: &Scope) -> Result<(), PluginError> {
+    let is_orphan = |name: &VolumeName| world.inventories.values().flat_map(|it| &it.orphans).any(|orphan| orphan.name == *name);
+    if let Some(name) = scope.volumes.iter().find(|name| !world.volumes.contains_key(*name) && !is_orphan(name)) {
+        return Err(PluginError::Unknown(format!("volume {name}")));
+    }
+    match scope.node.as_ref().filter(|node| !world.nodes.contains_key(*node)) {
+        Some(node) => Err(PluginError::Unknown(format!("a live node {node}"))),
+        None => Ok(()),
+    }
+}
+
+async fn rebuild(client: &Client, world: &World, volume: NewVolume) -> Result<(), PluginError> {
+    // A claim that has outlived its PV is Lost, and takes no PV that lacks its UID until it is told to bind afresh.
+    if let Some(claim) = world.claims.get(&volume.terms.claim).filter(|claim| claim.volume.is_some()) {
+        let claims: Api<PersistentVolumeClaim> = Api::namespaced(client.clone(), claim.key.namespace.as_str());
+        let patch =
+            Patch::Merge(json!({"metadata": {"uid": claim.version.uid, "annotations": {BIND_COMPLETED: null}}}));
+        attempt("reset the claim", claims.patch(claim.key.name.as_str(), &PatchParams::default(), &patch)).await?;
+    }
+    let volumes: Api<PersistentVolume> = Api::all(client.clone());
+    attempt("create the PV", volumes.create(&PostParams::default(), &pv::render(volume))).await.map(drop)
+}

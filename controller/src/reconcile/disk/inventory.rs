@@ -1,0 +1,66 @@
+//! What a place's Disk object should say.
+
+use holdfast_proto::{VolumeName, is_unmounted};
+
+use crate::model::{Inventory, Place, Report, World};
+
+/// Keeps the object far below the API server's size limit. The rest follows once these are dealt with.
+const MAX_LISTED_ORPHANS: usize = 500;
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Nothing,
+    Write(Option<Inventory>),
+    /// Writes this, once it has the records of these orphans.
+    Describe(Inventory, Vec<VolumeName>),
+}
+
+/// `report` is absent while nothing is known about the path.
+pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
+    let old = world.inventories.get(place);
+    let write = |new: Option<Inventory>| if new.as_ref() == old { Step::Nothing } else { Step::Write(new) };
+    let has_node = world.nodes.contains_key(&place.node);
+    let is_named = || {
+        let is_configured = has_node && (world.config.is_none() || world.pool_at(place).is_some());
+        is_configured || world.volumes_at(place).next().is_some()
+    };
+    let is_faulty = world.reports.get(place).is_some_and(|report| report.fault.is_some());
+    if report.is_none() && has_node && !is_faulty {
+        return Step::Nothing;
+    }
+
+    let shown = report.filter(|_| has_node).and_then(|report| Some((report, report.disk.as_ref()?)));
+    let stands_in = |report: &Report| {
+        old.is_some_and(|old| {
+            report.disk.as_ref() != Some(&old.disk_id) && is_unmounted(&old.mount_point, &report.mount_point)
+        }) && !world.volumes_at(place).any(|(_, home)| report.disk.as_ref() == Some(&home.disk))
+    };
+    let Some((report, disk)) = shown.filter(|(report, _)| !stands_in(report)) else {
+        let kept = old.filter(|old| old.orphan_count > 0 || is_named());
+        return write(kept.map(|old| Inventory { present: false, ..old.clone() }));
+    };
+    let is_empty = report.volumes.is_empty() && report.pending.is_empty() && report.erasures.is_empty();
+    if is_empty && report.unreadable_records.is_empty() && !is_named() {
+        return write(None);
+    }
+
+    let is_orphan = |name: &&VolumeName| {
+        let home = world.volumes.get(*name).and_then(|volume| volume.home());
+        home.is_none_or(|home| home.place != *place || home.disk != *disk)
+    };
+    let names: Vec<VolumeName> = report.volumes.iter().filter(is_orphan).take(MAX_LISTED_ORPHANS).cloned().collect();
+    let mut new = Inventory {
+        disk_id: disk.clone(),
+        mount_point: report.mount_point.clone(),
+        present: true,
+        orphan_count: report.volumes.iter().filter(is_orphan).count(),
+        orphans: Vec::new(),
+        missing: names.iter().filter(|name| report.missing.contains(*name)).cloned().collect(),
+    };
+    match old.filter(|old| old.disk_id == *disk && old.orphans.iter().map(|orphan| &orphan.name).eq(&names)) {
+        Some(old) => new.orphans.clone_from(&old.orphans),
+        None if names.is_empty() => {}
+        None => return Step::Describe(new, names),
+    }
+    write(Some(new))
+}

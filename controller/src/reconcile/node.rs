@@ -1,0 +1,67 @@
+//! Keeps autoscalers from removing a node that holds data. They see no reason to keep one whose volumes are idle,
+//! and Karpenter ignores a local PV's hostname affinity even while a pod uses it.
+
+use holdfast_proto::NodeName;
+
+use super::{Error, Next, Ports, State, Write};
+use crate::{
+    keys::{DO_NOT_REMOVE, PROTECTED_WITH},
+    model::{Annotations, Condition, Home, Node, Volume, World},
+    settings::ProtectNode,
+};
+
+pub async fn reconcile(state: &State, ports: &impl Ports, name: &NodeName) -> Result<Next, Error> {
+    let is_settled = {
+        let world = state.world();
+        world.nodes.get(name).is_none_or(|node| decide(&world, node).is_empty())
+    };
+    // The cache has no resource version, and whose annotation it is must be judged on what is there now.
+    if !is_settled && let Some((node, version)) = ports.live_node(name).await? {
+        let annotations = decide(&state.world(), &node);
+        if !annotations.is_empty() {
+            ports.write(Write::AnnotateNode { node: node.name, version, annotations }).await?;
+        }
+    }
+    Ok(Next::Never)
+}
+
+fn decide(world: &World, node: &Node) -> Annotations {
+    changes(node, world.volumes_on(&node.name).any(|(volume, home)| needs_node(world, volume, home)))
+}
+
+fn needs_node(world: &World, volume: &Volume, home: &Home) -> bool {
+    // A disk that is only unmounted may come back, if its machine is kept.
+    let is_given_up = volume.is_due()
+        || home.forgotten
+        || home.replacement.is_some()
+        || Condition::of(world, volume, home) == Condition::MachineReplaced;
+    let mut users = world.users_at_home(volume, home);
+    !is_given_up
+        && match home.policy.protect_node() {
+            ProtectNode::Always => home.used || users.next().is_some(),
+            ProtectNode::WhileInUse => users.any(|pod| !pod.finished),
+            ProtectNode::Never => false,
+        }
+}
+
+/// An annotation that someone else set, or has changed since, is theirs.
+fn changes(node: &Node, protect: bool) -> Annotations {
+    let listed = node.annotations.get(PROTECTED_WITH);
+    let (mut changes, mut ours) = (Annotations::new(), Vec::new());
+    for key in DO_NOT_REMOVE {
+        let value = node.annotations.get(key);
+        let is_ours =
+            value.is_some_and(|it| it == "true") && listed.is_some_and(|list| list.split(',').any(|it| it == key));
+        if protect && (is_ours || value.is_none()) {
+            ours.push(key);
+        }
+        if protect && value.is_none() || !protect && is_ours {
+            changes.insert(key, protect.then(|| "true".to_owned()));
+        }
+    }
+    let list = (!ours.is_empty()).then(|| ours.join(","));
+    if list.as_ref() != listed {
+        changes.insert(PROTECTED_WITH, list);
+    }
+    changes
+}

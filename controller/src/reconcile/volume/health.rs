@@ -1,0 +1,77 @@
+//! Says in words what has happened to a volume's node or disk, and what to do about it.
+
+use holdfast_proto::text::quoted;
+
+use crate::{
+    model::{Condition, Home, Volume},
+    reconcile::Reason,
+    settings::OnNodeLoss,
+};
+
+pub fn explain(condition: &Condition, volume: &Volume, home: &Home) -> Option<(Reason, String)> {
+    let (node, path, disk) = (&home.place.node, &home.place.path, &home.disk);
+    let forget = format!("If it will not return, run `kubectl holdfast forget {node} --path {path}`");
+    let outlook = outlook(volume, home);
+    Some(match condition {
+        Condition::Healthy | Condition::Unknown => return None,
+        Condition::NodeDown => (
+            Reason::NodeDown,
+            format!(
+                "Node {node}, which holds the data, is not Ready. Bring it back. If it is gone for good, delete the Node"
+            ),
+        ),
+        Condition::NodeGone => {
+            (Reason::NodeGone, format!("Node {node}, which held the data, is gone from the cluster. {outlook}"))
+        }
+        Condition::MachineReplaced => (
+            Reason::MachineReplaced,
+            format!(
+                "Node {node} is another machine now, and {path} does not show disk {disk}. Attach the old disk. {outlook}"
+            ),
+        ),
+        Condition::DiskMissing => (
+            Reason::DiskMissing,
+            format!(
+                "Disk {disk} is not mounted: {path} on node {node} does not show it. Mount it again. {forget}. {outlook}"
+            ),
+        ),
+        Condition::DiskFaulty(why) => {
+            (Reason::DiskFaulty, format!("The disk at {path} on node {node} cannot be read: {why}. {forget}"))
+        }
+        Condition::DiskMoved(place) => (
+            Reason::DiskMoved,
+            format!(
+                "The disk is no longer at {}, but at {place}. Run `kubectl holdfast repair` to pin the volume there",
+                home.place
+            ),
+        ),
+        Condition::DirectoryMissing => (
+            Reason::DirectoryMissing,
+            format!(
+                "The directory {} is missing on node {node}, though its disk is there. Holdfast makes no empty one in its \
+                 place: put it back, or delete the claim",
+                quoted(&path.join(&home.directory))
+            ),
+        ),
+        Condition::LabelChanged(value) => {
+            let pin = volume.pin.as_ref()?;
+            let now = value.as_deref().map_or("gone".to_owned(), quoted);
+            let message = format!(
+                "The volume is pinned to {}={}, but on node {node} that label is {now} now. Put it back, or run `kubectl \
+                 holdfast repair`",
+                pin.key, pin.value
+            );
+            (Reason::AffinityLabelChanged, message)
+        }
+    })
+}
+
+fn outlook(volume: &Volume, home: &Home) -> String {
+    match home.policy.on_node_loss {
+        _ if volume.is_due() => "Cleanup waits for it".to_owned(),
+        OnNodeLoss::Keep => {
+            "The claim is kept for its return; delete the claim to start again with an empty volume".to_owned()
+        }
+        OnNodeLoss::Recreate => format!("After {} the claim is made again, empty", home.policy.grace_text()),
+    }
+}

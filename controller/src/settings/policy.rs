@@ -1,0 +1,158 @@
+//! What happens to a volume after it is made. Class parameters cannot be edited, so these are copied to
+//! annotations on the PV, where an admin can change them.
+
+use std::time::Duration;
+
+use holdfast_proto::text::quoted;
+use k8s_openapi::jiff::SignedDuration;
+
+use super::choice::choice;
+use crate::keys;
+
+choice!(
+    /// Who erases a deleted volume.
+    Cleanup { HelperPod = "helperPod", Agent = "agent" }
+);
+
+choice!(
+    /// What becomes of a claim whose volume is lost.
+    OnNodeLoss { Keep = "keep", Recreate = "recreate" }
+);
+
+choice!(
+    /// When autoscalers are told to leave the volume's node.
+    ProtectNode { Always = "always", WhileInUse = "whileInUse", Never = "never" }
+);
+
+/// A century: a grace that no one outlasts, and that no clock overflows on.
+const ENDLESS: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub cleanup: Cleanup,
+    pub on_node_loss: OnNodeLoss,
+    pub node_loss_grace: Duration,
+    /// Its default depends on `on_node_loss`.
+    protect_node: Option<ProtectNode>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Setting {
+    Cleanup,
+    OnNodeLoss,
+    NodeLossGrace,
+    ProtectNode,
+}
+
+impl Setting {
+    pub const ALL: [Self; 4] = [Self::Cleanup, Self::OnNodeLoss, Self::NodeLossGrace, Self::ProtectNode];
+
+    pub fn parameter(self) -> &'static str {
+        self.names().0
+    }
+
+    fn annotation(self) -> &'static str {
+        self.names().1
+    }
+
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Cleanup => ("cleanup", keys::CLEANUP),
+            Self::OnNodeLoss => ("onNodeLoss", keys::ON_NODE_LOSS),
+            Self::NodeLossGrace => ("nodeLossGrace", keys::NODE_LOSS_GRACE),
+            Self::ProtectNode => ("protectNode", keys::PROTECT_NODE),
+        }
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let node_loss_grace = Duration::from_secs(5 * 60);
+        Self { cleanup: Cleanup::default(), on_node_loss: OnNodeLoss::default(), node_loss_grace, protect_node: None }
+    }
+}
+
+impl Policy {
+    /// The error says what would do.
+    pub fn set(&mut self, setting: Setting, text: &str) -> Result<(), String> {
+        match setting {
+            Setting::Cleanup => self.cleanup = text.parse()?,
+            Setting::OnNodeLoss => self.on_node_loss = text.parse()?,
+            Setting::NodeLossGrace => self.node_loss_grace = duration(text)?,
+            Setting::ProtectNode => self.protect_node = Some(text.parse()?),
+        }
+        Ok(())
+    }
+
+    /// Also returns what is wrong with the annotations, if anything. A slip gives the value that risks least.
+    pub fn from_annotations<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> (Self, Option<String>) {
+        let (mut policy, mut slip) = (Self::default(), None);
+        for (setting, text) in Setting::ALL.into_iter().filter_map(|it| Some((it, annotation(it.annotation())?))) {
+            if let Err(expected) = policy.set(setting, text) {
+                slip = Some(format!(
+                    "The annotation {} is {}, and must be {expected}",
+                    setting.annotation(),
+                    quoted(text)
+                ));
+                match setting {
+                    Setting::NodeLossGrace => policy.node_loss_grace = ENDLESS,
+                    Setting::ProtectNode => policy.protect_node = Some(ProtectNode::Always),
+                    Setting::Cleanup | Setting::OnNodeLoss => {}
+                }
+            }
+        }
+        (policy, slip)
+    }
+
+    pub fn annotations(&self) -> [(&'static str, String); 4] {
+        Setting::ALL.map(|setting| {
+            let text = match setting {
+                Setting::Cleanup => self.cleanup.to_string(),
+                Setting::OnNodeLoss => self.on_node_loss.to_string(),
+                Setting::NodeLossGrace => self.grace_text(),
+                Setting::ProtectNode => self.protect_node().to_string(),
+            };
+            (setting.annotation(), text)
+        })
+    }
+
+    pub fn protect_node(&self) -> ProtectNode {
+        self.protect_node.unwrap_or(match self.on_node_loss {
+            OnNodeLoss::Keep => ProtectNode::Always,
+            OnNodeLoss::Recreate => ProtectNode::WhileInUse,
+        })
+    }
+
+    pub fn grace_text(&self) -> String {
+        format!("{:#}", SignedDuration::try_from(self.node_loss_grace).unwrap_or(SignedDuration::MAX)).replace(' ', "")
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse::<SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
+    parsed.map(|duration| duration.min(ENDLESS)).ok_or_else(|| "a duration, such as 90s, 5m or 1h30m".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grace_reads_back_as_it_was_written() {
+        for (text, seconds) in [("0s", 0), ("45s", 45), ("5m", 300), ("1h30m", 5400), ("72h", 259_200)] {
+            let (policy, slip) = Policy::from_annotations(|key| (key == keys::NODE_LOSS_GRACE).then_some(text));
+            assert_eq!((policy.node_loss_grace.as_secs(), policy.grace_text(), slip), (seconds, text.to_owned(), None));
+        }
+    }
+
+    #[test]
+    fn a_slip_never_hastens_a_loss() {
+        for text in ["-5m", "1d", "soon", ""] {
+            let (policy, slip) = Policy::from_annotations(|_| Some(text));
+            assert!(
+                slip.is_some() && policy.node_loss_grace == ENDLESS && policy.on_node_loss == OnNodeLoss::Keep,
+                "{text}"
+            );
+        }
+    }
+}
