@@ -56,7 +56,8 @@ pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(),
 }
 
 fn check_names(world: &World, scope: &Scope) -> Result<(), PluginError> {
-    let is_orphan = |name: &VolumeName| world.inventories.values().flat_map(|it| &it.orphans).any(|orphan| orphan.name == *name);
+    let is_orphan =
+        |name: &VolumeName| world.inventories.values().flat_map(|it| &it.orphans).any(|orphan| orphan.name == *name);
     if let Some(name) = scope.volumes.iter().find(|name| !world.volumes.contains_key(*name) && !is_orphan(name)) {
         return Err(PluginError::Unknown(format!("volume {name}")));
     }

@@ -3,7 +3,7 @@
 use crate::model::{Claim, Node, Volume};
 
 /// An Event's reason. Alerts and docs depend on these names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reason {
     ProvisioningSucceeded,
     ProvisioningFailed,

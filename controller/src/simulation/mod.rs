@@ -1,1 +1,93 @@
+//! Runs the shipped reconcilers against a model of Kubernetes and of the nodes, on a paused clock.
+//!
+//! A history is a list of things that tenants, admins and bad luck do. After every step of anyone, `promises`
+//! compares the model with what Holdfast promises. A failure prints the shortest history that shows it, and its trace.
 
+mod action;
+mod api;
+mod kubernetes;
+mod leader;
+mod machine;
+mod promises;
+mod truth;
+
+use std::{collections::BTreeSet, sync::Mutex, time::Duration};
+
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
+use tokio::{task::LocalSet, time::sleep};
+
+use self::{action::History, truth::Sim};
+use crate::reconcile::{REMINDER, Reason};
+
+/// Each half is a test of its own, so that two cores share the work.
+const HISTORIES_PER_HALF: u32 = 5_000;
+
+/// For all that is under way to end, once nothing more goes wrong.
+const TIME_TO_SETTLE: Duration = Duration::from_mins(15);
+
+/// A run that never got this far would prove little.
+const MUST_OCCUR: [Reason; 10] = [
+    Reason::Erasing,
+    Reason::HelperUnavailable,
+    Reason::CleanupWaiting,
+    Reason::MachineReplaced,
+    Reason::NodeReturned,
+    Reason::VolumeAbandoned,
+    Reason::Recreated,
+    Reason::RecreateHalted,
+    Reason::RecreateCancelled,
+    Reason::OrphansFound,
+];
+
+async fn play(history: &History, sim: &Sim) {
+    sim.step(|truth| history.set_the_stage(truth));
+    tokio::task::spawn_local(kubernetes::run(sim.clone()));
+    leader::start(sim, Duration::ZERO);
+    for (pause, action) in &history.actions {
+        sleep(*pause).await;
+        action.perform(sim);
+    }
+    sleep(TIME_TO_SETTLE).await;
+    let settled_at = tokio::time::Instant::now();
+    sleep(REMINDER + Duration::from_secs(1)).await;
+    sim.step(|truth| promises::check_outcome(truth, settled_at));
+}
+
+fn run(history: &History, is_traced: bool) -> Sim {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    LocalSet::new().block_on(&runtime, async {
+        let sim = Sim::new(history.seed, is_traced);
+        play(history, &sim).await;
+        sim
+    })
+}
+
+fn explore(half: u64) {
+    let variable = |name| std::env::var(name).ok().map(|text| text.parse::<u32>().expect(name));
+    let cases = variable("HOLDFAST_HISTORIES").map_or(HISTORIES_PER_HALF, |total| total.div_ceil(2));
+    let rng_seed = RngSeed::Fixed(u64::from(variable("HOLDFAST_SEED").unwrap_or(0)) * 2 + half);
+    let config = Config { cases, rng_seed, failure_persistence: None, max_shrink_iters: 300, ..Config::default() };
+    let unseen = Mutex::new(BTreeSet::from(MUST_OCCUR));
+    let outcome = TestRunner::new(config).run(&History::any(), |history| {
+        run(&history, false).step(|truth| {
+            unseen.lock().unwrap().retain(|reason| !truth.ledger.reasons.contains(reason));
+            truth.ledger.broken.take().map_or(Ok(()), |promise| Err(TestCaseError::fail(promise)))
+        })
+    });
+    if let Err(TestError::Fail(promise, history)) = &outcome {
+        run(history, true);
+        panic!("{promise}\n{history:?}");
+    }
+    outcome.unwrap();
+    assert_eq!(unseen.into_inner().unwrap(), BTreeSet::new(), "no history led to these Events");
+}
+
+#[test]
+fn the_promises_hold_in_the_first_half_of_the_histories() {
+    explore(0);
+}
+
+#[test]
+fn the_promises_hold_in_the_second_half_of_the_histories() {
+    explore(1);
+}

@@ -1,1 +1,91 @@
+use holdfast_proto::DiskId;
 
+use super::*;
+use crate::{cluster::pv, keys::HOSTNAME, model::Change, settings::Config};
+
+fn world() -> World {
+    let mut world = World::default();
+    world.apply(Change::Config(Config::parse("pools: [{name: default, paths: [/data]}]").unwrap()));
+    for name in ["a", "b"] {
+        let node = serde_json::json!({"metadata": {"name": name, "labels": {HOSTNAME: name}}});
+        world.apply(Change::Node(name.parse().unwrap(), Node::digest(serde_json::from_value(node).unwrap())));
+    }
+    world
+}
+
+fn record(name: &str, claim: &str, directory: &str) -> Orphan {
+    Orphan {
+        name: name.parse().unwrap(),
+        directory: directory.parse().unwrap(),
+        bytes: 1 << 30,
+        claim_namespace: "shop".parse().unwrap(),
+        claim_name: claim.parse().unwrap(),
+        class: "holdfast".parse().unwrap(),
+        parameters: BTreeMap::new(),
+        access_modes: vec!["ReadWriteOnce".to_owned()],
+        mount_options: Vec::new(),
+    }
+}
+
+fn show(world: &mut World, node: &str, path: &str, orphans: Vec<Orphan>) {
+    let inventory = Inventory {
+        disk_id: DiskId::from_bits(1),
+        mount_point: "/".to_owned(),
+        present: true,
+        orphan_count: orphans.len(),
+        orphans,
+        missing: BTreeSet::new(),
+    };
+    world.apply(Change::Inventory(Place { node: node.parse().unwrap(), path: path.parse().unwrap() }, Some(inventory)));
+}
+
+/// A world in which the PV `live` of claim `db` is at `/data/db` on node `a`.
+fn world_with_a_pv() -> World {
+    let mut world = world();
+    show(&mut world, "a", "/data", vec![record("live", "db", "db")]);
+    let Some((name, Fix::Rebuild(new))) = plan(&world, &Scope::default()).pop_first() else { panic!("no rebuild") };
+    world.apply(Change::Volume(name, Volume::digest(pv::render(new))));
+    show(&mut world, "a", "/data", Vec::new());
+    world
+}
+
+fn lines(world: &World) -> Vec<String> {
+    plan(world, &Scope::default()).values().map(Fix::to_string).collect()
+}
+
+#[test]
+fn a_record_outside_its_nodes_pools_gets_no_pv() {
+    let mut world = world();
+    show(&mut world, "a", "/elsewhere", vec![record("x", "db", "db")]);
+    assert_eq!(
+        lines(&world),
+        ["left to you, because /elsewhere on node a is in none of that node's pools; add it to the config"]
+    );
+}
+
+#[test]
+fn a_record_cannot_take_a_live_pvs_name_claim_or_directory() {
+    assert_eq!(lines(&world_with_a_pv()), [""; 0]);
+    for (node, forged, words) in [
+        ("b", record("live", "db", "db"), "it shows at /data on node a and at /data on node b"),
+        ("b", record("x", "db", "x"), "its claim shop/db has PV live now"),
+        ("a", record("x", "thief", "db/inside"), "collides with that of PV live"),
+    ] {
+        let mut world = world_with_a_pv();
+        show(&mut world, node, "/data", vec![forged]);
+        assert!(matches!(&lines(&world)[..], [only] if only.contains(words)), "{:?}", lines(&world));
+    }
+}
+
+#[test]
+fn orphans_that_want_one_claim_or_nest_are_all_left() {
+    for (second, words) in [(record("y", "db", "y"), "2 orphans were made"), (record("y", "other", "x/y"), "collides")]
+    {
+        let mut world = world();
+        show(&mut world, "a", "/data", vec![record("x", "db", "x"), second]);
+        assert!(matches!(&lines(&world)[..], [x, y] if x.contains(words) && y.contains(words)), "{:?}", lines(&world));
+
+        let scope = Scope { volumes: vec!["x".parse().unwrap()], node: None };
+        assert!(matches!(plan(&world, &scope).pop_first(), Some((_, Fix::Rebuild(_)))));
+    }
+}

@@ -3,8 +3,6 @@
 mod decide;
 mod order;
 mod refusal;
-#[cfg(test)]
-mod tests;
 
 use std::time::Duration;
 

@@ -9,8 +9,6 @@
 mod begin;
 mod replica;
 mod resume;
-#[cfg(test)]
-mod tests;
 
 use std::time::Duration;
 

@@ -1,0 +1,183 @@
+//! The machines, their disks, and what an agent does to those. The agent's own crash safety is tested on real disks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdfast_proto::{
+    DiskId, NodeName, VolumeName,
+    wire::{self, FailureKind, call::Request, reply::Outcome},
+};
+use tokio::time::Instant;
+
+use super::{promises, truth::Truth};
+use crate::{
+    model::{Place, Task},
+    reconcile::CallError,
+};
+
+pub const POOL_PATH: &str = "/mnt/data/pool";
+const MOUNT_POINT: &str = "/mnt/data";
+
+pub struct Machine {
+    pub id: String,
+    pub is_on: bool,
+    /// Until then, its disk answers nothing.
+    pub hung_until: Instant,
+    /// The leader that its agent has a stream to.
+    pub leader: Option<u64>,
+    /// What the pool path leads to while no disk is mounted.
+    pub root_disk: usize,
+    pub mounted: Option<usize>,
+    /// The first disk that a machine of this name had.
+    pub first_disk: usize,
+}
+
+#[derive(Default)]
+pub struct Disk {
+    pub id: Option<DiskId>,
+    /// With whether the volume was handed out.
+    pub records: BTreeMap<VolumeName, (wire::Volume, bool)>,
+    pub directories: BTreeMap<String, Directory>,
+    pub erasing: BTreeSet<VolumeName>,
+}
+
+pub struct Directory {
+    pub volume: VolumeName,
+    pub has_data: bool,
+}
+
+pub fn place(node: &NodeName) -> Place {
+    Place { node: node.clone(), path: POOL_PATH.parse().unwrap() }
+}
+
+fn failure(kind: FailureKind, message: &str) -> CallError {
+    CallError::Failed { kind, message: message.to_owned() }
+}
+
+impl Machine {
+    pub fn shown(&self) -> usize {
+        self.mounted.unwrap_or(self.root_disk)
+    }
+
+    fn mount_point(&self) -> String {
+        if self.mounted.is_some() { MOUNT_POINT } else { "/" }.to_owned()
+    }
+}
+
+impl Truth {
+    pub fn new_disk(&mut self) -> usize {
+        self.disks.push(Disk::default());
+        self.disks.len() - 1
+    }
+
+    pub fn disk_of(&mut self, node: &NodeName) -> &mut Disk {
+        &mut self.disks[self.machines[node].shown()]
+    }
+
+    /// The agent's DiskChanged.
+    pub fn ring(&self, node: &NodeName) {
+        if let Some(leader) = self.machines[node].leader.and_then(|id| self.leaders.get(&id)) {
+            leader.state.wake([Task::Disk(place(node))]);
+        }
+    }
+
+    pub fn answer(&mut self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
+        if self.machines[node].hung_until > Instant::now() {
+            return Err(failure(FailureKind::DiskUnfit, "the disk hangs"));
+        }
+        let done = Outcome::Done(wire::Done {});
+        let outcome = match request {
+            Request::Inspect(_) => return Ok(Outcome::DiskReport(self.inspect(node))),
+            Request::Describe(call) => {
+                let records = &self.expect(node, call.disk)?.records;
+                let volumes = call.volumes.iter().filter_map(|name| Some(records.get(&name.parse().ok()?)?.0.clone()));
+                return Ok(Outcome::Described(wire::Described { volumes: volumes.collect() }));
+            }
+            Request::Create(call) => Outcome::Created(self.create(node, call)?),
+            Request::Settle(call) => {
+                self.expect(node, call.disk)?.settle(&call.volume.parse().unwrap(), call.handed_out);
+                done
+            }
+            Request::Release(call) => {
+                let name = call.volume.parse().unwrap();
+                let disk = self.expect(node, call.disk)?;
+                let (is_condemned_now, gone) = (disk.condemn(&name), !disk.erasing.contains(&name));
+                if is_condemned_now {
+                    promises::check_condemned(self, &name);
+                } else if gone {
+                    return Ok(Outcome::Released(wire::Released { gone }));
+                }
+                Outcome::Released(wire::Released { gone })
+            }
+            Request::Erase(call) => {
+                self.expect(node, call.disk)?.erasing.retain(|name| !call.volumes.contains(&name.to_string()));
+                done
+            }
+        };
+        self.ring(node);
+        Ok(outcome)
+    }
+
+    fn expect(&mut self, node: &NodeName, named: Option<wire::DiskRef>) -> Result<&mut Disk, CallError> {
+        let disk = self.disk_of(node);
+        let is_shown = disk.id.as_ref().map(DiskId::to_string) == named.map(|it| it.id);
+        is_shown.then_some(disk).ok_or_else(|| failure(FailureKind::DiskUnfit, "the disk is missing"))
+    }
+
+    fn inspect(&mut self, node: &NodeName) -> wire::DiskReport {
+        let mount_point = self.machines[node].mount_point();
+        let disk = self.disk_of(node);
+        let records = |handed_out| disk.records.values().filter(move |it| it.1 == handed_out).map(|it| &it.0);
+        let erasure = |name: &VolumeName| wire::Erasure { volume: name.to_string(), ..wire::Erasure::default() };
+        wire::DiskReport {
+            disk_id: disk.id.as_ref().map(DiskId::to_string).unwrap_or_default(),
+            mount_point,
+            pending: records(false).cloned().collect(),
+            volumes: records(true).map(|record| record.name.clone()).collect(),
+            erasures: disk.erasing.iter().map(erasure).collect(),
+            ..wire::DiskReport::default()
+        }
+    }
+
+    fn create(&mut self, node: &NodeName, call: wire::Create) -> Result<wire::Created, CallError> {
+        let (position, mount_point) = (self.machines[node].shown(), self.machines[node].mount_point());
+        let (disk, known) = (&mut self.disks[position], &call.candidates[0].known_disks);
+        let is_known = known.iter().any(|it| disk.id.as_ref().is_some_and(|id| id.as_str() == it.id));
+        if !is_known && known.iter().any(|it| !it.replaceable || (it.mount_point != "/" && mount_point == "/")) {
+            return Err(failure(FailureKind::DiskUnfit, "the disk is missing"));
+        }
+        let disk_id = disk.id.get_or_insert_with(|| DiskId::from_bits(position as u128)).to_string();
+        let record = call.volume.unwrap();
+        let (volume, directory): (VolumeName, _) = (record.name.parse().unwrap(), record.directory.clone());
+        if !disk.records.contains_key(&volume) {
+            if disk.directories.contains_key(&directory) {
+                return Err(failure(FailureKind::Conflict, "the directory is taken"));
+            }
+            disk.directories.insert(directory.clone(), Directory { volume: volume.clone(), has_data: false });
+            disk.records.insert(volume, (record, false));
+        }
+        Ok(wire::Created { pool_path: POOL_PATH.to_owned(), disk_id, mount_point, directory })
+    }
+}
+
+impl Disk {
+    pub fn holds(&self, volume: &VolumeName) -> bool {
+        self.records.contains_key(volume) || self.erasing.contains(volume)
+    }
+
+    fn settle(&mut self, volume: &VolumeName, is_named: bool) {
+        let Some((record, handed_out @ false)) = self.records.get_mut(volume) else { return };
+        if is_named || self.directories[&record.directory].has_data {
+            *handed_out = true;
+        } else {
+            self.directories.remove(&record.directory);
+            self.records.remove(volume);
+        }
+    }
+
+    fn condemn(&mut self, volume: &VolumeName) -> bool {
+        let Some((record, _)) = self.records.remove(volume) else { return false };
+        self.directories.remove(&record.directory);
+        self.erasing.insert(volume.clone());
+        true
+    }
+}
