@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::api::{Objects, merge};
@@ -13,6 +13,7 @@ use crate::node::Node;
 use crate::product::PROVISIONER;
 use crate::test::Test;
 use crate::volume::Volume;
+use crate::wait::wait_until;
 
 /// The annotation by which the scheduler asks for a volume on a node.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -126,6 +127,12 @@ impl ClaimDraft {
         self
     }
 
+    /// Gives it an owner.
+    pub fn owned_by<K: Resource<DynamicType = ()>>(mut self, owner: &K) -> Self {
+        self.object["metadata"]["ownerReferences"] = json!([owner.owner_ref(&())]);
+        self
+    }
+
     /// Sets the requested size.
     pub fn size(self, quantity: &str) -> Self {
         self.spec(json!({"resources": {"requests": {"storage": quantity}}}))
@@ -186,6 +193,15 @@ impl Claim {
         self.objects().patch(&self.name(), json!({"metadata": {"annotations": {SELECTED_NODE: node.0}}})).map(drop)
     }
 
+    /// Selects a node as often as the claim is handed back, and returns the volume that it gets there in the end.
+    pub fn insist_on(&self, node: Node) -> Result<Volume> {
+        wait_until(&format!("claim {} is served on {node}", self.name()), || {
+            self.select(node)?;
+            Ok(self.objects().get(&self.name())?.spec.is_some_and(|spec| spec.volume_name.is_some()))
+        })?;
+        self.volume()
+    }
+
     /// Waits for a refusal whose message has all the `words`, and returns the message.
     pub fn wait_refused(&self, words: &[&str]) -> Result<String> {
         self.events().warning("ProvisioningFailed", words)
@@ -196,6 +212,19 @@ impl Claim {
         self.wait_refused(&[words, &["handed back"]].concat())?;
         let unselected = |claim: &PersistentVolumeClaim| !claim.annotations().contains_key(SELECTED_NODE);
         self.objects().wait(&self.name(), "without a selected node", unselected).map(drop)
+    }
+
+    /// Whether this very claim is there, and is not being deleted.
+    pub fn stands(&self) -> Result<bool> {
+        let now = self.objects().find(&self.name())?;
+        Ok(now.is_some_and(|it| it.uid() == self.0.uid() && it.metadata.deletion_timestamp.is_none()))
+    }
+
+    /// Waits until it is gone, or another claim has its name.
+    pub fn wait_gone(&self) -> Result<()> {
+        wait_until(&format!("claim {} is gone", self.name()), || {
+            Ok(self.objects().find(&self.name())?.is_none_or(|it| it.uid() != self.0.uid()))
+        })
     }
 
     /// Asks for its deletion, and does not wait.

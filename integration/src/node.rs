@@ -51,9 +51,31 @@ impl Node {
         Ok(self.sh(&script)?.lines().map(str::to_owned).collect())
     }
 
+    /// The Node as it is now.
+    pub fn object(self) -> Result<core::Node> {
+        Objects::all().get(self.0)
+    }
+
     /// The pods that hold a place on the node.
     pub fn pods(self) -> Result<Vec<Pod>> {
         Objects::all().list("", &format!("spec.nodeName={self},status.phase!=Succeeded,status.phase!=Failed"))
+    }
+
+    /// Where the host sees a path of the node's root file system, also while the node is off.
+    pub fn on_host(self, path: &str) -> Result<String> {
+        Ok(format!("{}{path}", lab(&["root", self.0])?))
+    }
+
+    /// Cuts the power of a node that the test has added, and deletes its Node, as an autoscaler would.
+    pub fn vanish(self) -> Result<()> {
+        lab(&["stop-node", self.0])?;
+        Objects::<core::Node>::all().delete(self.0)
+    }
+
+    /// Boots it again, which registers its Node if that is gone, and waits for its agent.
+    pub fn boot(self) -> Result<()> {
+        lab(&["start-node", self.0])?;
+        product::wait_for_agent(self).map(drop)
     }
 
     fn wait(self, state: &str, holds: impl Fn(&core::Node) -> bool) -> Result<()> {

@@ -170,6 +170,11 @@ impl TestPod {
         Events::of(&self.0).warning("FailedScheduling", words).map(drop)
     }
 
+    /// Waits until the kubelet cannot mount its volume.
+    pub fn wait_mount_refused(&self) -> Result<()> {
+        Events::of(&self.0).warning("FailedMount", &["does not exist"]).map(drop)
+    }
+
     /// Waits for its script to succeed, and removes it.
     pub fn finish(self) -> Result<Finished> {
         let name = self.0.name_any();

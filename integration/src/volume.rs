@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::api::Objects;
 use crate::events::Events;
+use crate::lab::kubectl;
 use crate::node::Node;
 use crate::product::PROVISIONER;
-use crate::wait::wait_until;
+use crate::wait::{wait_for, wait_until};
 
 /// A PV as it was when it was read, and the data behind it.
 pub struct Volume {
@@ -73,6 +74,26 @@ impl Volume {
         self.node.read(&path)
     }
 
+    /// The PV's reclaim policy as it is now.
+    pub fn reclaim_policy(&self) -> Result<String> {
+        Self::named(&self.name)?.spec.persistent_volume_reclaim_policy.context("the PV has no reclaim policy")
+    }
+
+    /// Waits until a Disk object of `node` lists the volume as an orphan, and returns that object's name.
+    pub fn wait_orphan_on(&self, node: Node) -> Result<String> {
+        wait_for(&format!("{} to be listed as an orphan on {node}", self.name), || {
+            let disks: Value = serde_json::from_str(&kubectl(&["get", "disks.holdfast.storage", "-o=json"])?)?;
+            let lists_it = |disk: &&Value| {
+                let mut orphans = disk["status"]["orphans"].as_array().into_iter().flatten();
+                disk["metadata"]["annotations"]["holdfast.storage/node"] == node.0
+                    && disk["status"]["present"] == true
+                    && orphans.any(|orphan| orphan["name"] == self.name)
+            };
+            let disk = disks["items"].as_array().into_iter().flatten().find(lists_it);
+            Ok(disk.and_then(|disk| disk["metadata"]["name"].as_str()).map(str::to_owned))
+        })
+    }
+
     /// Whether the PV is still there.
     pub fn exists(&self) -> Result<bool> {
         Ok(Objects::<PersistentVolume>::all().find(&self.name)?.is_some())
@@ -99,9 +120,14 @@ impl Volume {
         Objects::all().wait(&self.name, "Released", |pv| phase(pv).as_deref() == Some("Released")).map(drop)
     }
 
+    /// Waits until the PV is gone.
+    pub fn wait_gone(&self) -> Result<()> {
+        Objects::<PersistentVolume>::all().wait_gone(&self.name)
+    }
+
     /// Waits until the PV is gone, by when its directory, its record and all that was set aside must be gone too.
     pub fn wait_erased(&self) -> Result<()> {
-        Objects::<PersistentVolume>::all().wait_gone(&self.name)?;
+        self.wait_gone()?;
         let pool_path = self.annotation("pool-path")?;
         let left = self.node.existing(&format!("'{}' '{pool_path}'/.holdfast/*/{}*", self.path, self.name))?;
         ensure!(left.is_empty(), "the PV {} is gone, but {} still has {left:?}", self.name, self.node);

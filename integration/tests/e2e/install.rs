@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::NONE;
 
-/// What no part of the product may do: verb, `resource[/subresource][.group]`, and a namespace where it has one.
+/// What no part of the product may do: verb, `resource[/subresource][.group]`, and perhaps a namespace and a name.
 const NEVER: &[&str] = &[
     "get secrets holdfast-system",
     "list secrets",
@@ -35,7 +35,7 @@ const CONTROLLER_ONLY: &[&str] = &[
     "list persistentvolumeclaims",
     "list nodes",
     "create pods holdfast-system",
-    "create leaders.holdfast.storage holdfast-system",
+    "patch leaders.holdfast.storage holdfast-system holdfast-controller",
     "create tokenreviews.authentication.k8s.io",
 ];
 
@@ -52,6 +52,7 @@ fn answered<'a>(allowed: bool, component: Component, requests: &[&'a str]) -> Re
             "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{NAMESPACE}")],
             "resourceAttributes": {
                 "verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace,
+                "name": words.next(),
             },
         }}))?;
         if review.status.context("no verdict")?.allowed == allowed {
@@ -67,8 +68,7 @@ fn each_account_may_do_its_own_work_and_no_more() -> Result<()> {
         assert_eq!(answered(false, Component::Controller, CONTROLLER_ONLY)?, NONE);
         assert_eq!(answered(true, Component::Controller, NEVER)?, NONE);
 
-        let redirect_agents =
-            ["update leaders.holdfast.storage holdfast-system", "patch leaders.holdfast.storage holdfast-system"];
+        let redirect_agents = ["update leaders.holdfast.storage holdfast-system holdfast-controller"];
         for component in [Component::Agent, Component::Helper] {
             let requests = [NEVER, CONTROLLER_ONLY, &redirect_agents].concat();
             assert_eq!(answered(true, component, &requests)?, NONE, "{component:?}");

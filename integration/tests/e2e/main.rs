@@ -8,6 +8,7 @@ mod attach;
 mod cleanup;
 mod disks;
 mod install;
+mod node_loss;
 mod nodes;
 mod path_safety;
 mod permissions;

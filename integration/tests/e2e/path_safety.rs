@@ -128,15 +128,18 @@ fn a_pv_cannot_have_data_erased_that_no_record_gives_it() -> Result<()> {
         erased.write("file", "bystander")?;
 
         // The first reuses the name and path of a finished cleanup, which must count neither as done nor as consent.
-        let targets =
-            [(erased.name.clone(), &erased.path), (t.unique_name(), &neighbour.path), (t.unique_name(), &outside)];
-        for (name, path) in targets {
+        for (name, path) in [(erased.name.clone(), &erased.path), (t.unique_name(), &outside)] {
             let forged = forge_released(&erased, &name, path)?;
             forged.events().warning("VolumeFailedDelete", &[])?;
             assert_eq!(forged.read("file")?, "bystander", "{path}");
             assert!(forged.exists()?);
             forged.discard()?;
         }
+
+        // A path that is on another's record has been used again, so nothing of this PV's is left there.
+        let forged = forge_released(&erased, &t.unique_name(), &neighbour.path)?;
+        forged.wait_gone()?;
+        assert_eq!(neighbour.read("file")?, "bystander");
         Ok(())
     })
 }

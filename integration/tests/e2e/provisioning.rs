@@ -1,9 +1,7 @@
 //! The volumes that classes and workloads get.
 
 use anyhow::Result;
-use holdfast_integration::{Class, HOSTNAME, Objects, SHARED_NODE, Test, Volume, wait_until};
-use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::Pod;
+use holdfast_integration::{Class, HOSTNAME, SHARED_NODE, Test, Volume, wait_until};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -103,19 +101,8 @@ fn a_generic_ephemeral_volume_goes_with_its_pod() -> Result<()> {
 #[test]
 fn each_replica_of_a_stateful_set_gets_its_own_data_back() -> Result<()> {
     Test::shared(|t| {
-        let pod = t.pod("db").on(SHARED_NODE).mount_point("data", json!({})).spec(json!({"restartPolicy": "Always"}));
-        let labels = json!({"app": "db"});
-        Objects::<StatefulSet>::within(t.namespace()).create(json!({
-            "metadata": {"name": "db"},
-            "spec": {
-                "replicas": 2,
-                "serviceName": "db",
-                "podManagementPolicy": "Parallel",
-                "selector": {"matchLabels": labels},
-                "template": {"metadata": {"labels": labels}, "spec": pod.into_lasting_spec("hostname >>/data/starts")},
-                "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": Class::shipped().claim_spec()}],
-            },
-        }))?;
+        let pod = t.pod("db").on(SHARED_NODE);
+        let replicas = t.stateful_set(2, &Class::shipped(), &["data"], pod, "hostname >>/data/starts")?;
         let wait_for_starts = |replica: &str, starts: &str| {
             let path = t.claim_named(&format!("data-{replica}"))?.volume()?.path;
             let read = format!("cat {path}/starts 2>/dev/null || true");
@@ -123,7 +110,7 @@ fn each_replica_of_a_stateful_set_gets_its_own_data_back() -> Result<()> {
         };
         wait_for_starts("db-1", "db-1")?;
 
-        Objects::<Pod>::within(t.namespace()).delete("db-1")?;
+        replicas.delete(1)?;
 
         wait_for_starts("db-1", "db-1\ndb-1")?;
         wait_for_starts("db-0", "db-0")

@@ -2,6 +2,8 @@
 
 mod config;
 mod controllers;
+mod crashes;
 mod maintenance;
+mod recreate_bounds;
 
 pub use maintenance::data_outlasts_a_drain;

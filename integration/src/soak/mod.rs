@@ -1,0 +1,168 @@
+//! Many volume lives at once under random faults, and then an audit of every disk.
+//!
+//! The run goes in rounds. Each starts a batch of lives and has one fault, which meets that batch being made and
+//! earlier ones being read and deleted. The seed fixes the lives and the faults, but not how they interleave.
+
+mod fault;
+mod life;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::thread::{Scope, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use fastrand::Rng;
+use serde_json::json;
+
+pub use self::fault::Fault;
+use self::life::{Life, Snapshot};
+use crate::claim::Class;
+use crate::config::Pool;
+use crate::crash::Audit;
+use crate::product;
+use crate::test::Test;
+use crate::wait::wait_at_most;
+
+const LARGEST_BATCH: usize = 25;
+/// The next round waits while more lives than this wait for the cluster.
+const MOST_BUSY: usize = 50;
+/// Spreads a batch over a few seconds, so that a fault finds lives at every stage.
+const STARTS_PER_LOOK: usize = 2;
+/// After the last round, lives count as stuck when none has moved for this long.
+const STUCK_AFTER: Duration = Duration::from_secs(180);
+
+/// The bounds of a run.
+pub struct Plan {
+    /// How many volumes to make.
+    pub lives: usize,
+    /// Chooses each life's course and each fault.
+    pub seed: u64,
+    /// No round begins after this time.
+    pub time: Duration,
+    /// The longest that a power cut, a partition or an API outage is kept up.
+    pub longest_outage: Duration,
+}
+
+/// How a run went.
+pub struct Outcome {
+    /// The lives that were started, which are fewer than planned if time ran out.
+    pub lives: usize,
+    /// How often each fault struck.
+    pub faults: BTreeMap<Fault, usize>,
+    /// What went wrong during the run, and what the disks show after it.
+    pub audit: Audit,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kinds = [("lost", &self.audit.lost), ("leaked", &self.audit.leaked), ("stuck", &self.audit.stuck)];
+        for (kind, findings) in kinds {
+            findings.iter().try_for_each(|finding| writeln!(formatter, "{kind}: {finding}"))?;
+        }
+        let faults: Vec<_> = self.faults.iter().map(|(fault, count)| format!("{fault}: {count}")).collect();
+        writeln!(formatter, "Faults: {}", faults.join(", "))?;
+        let totals = kinds.map(|(kind, findings)| format!("{} {kind}", findings.len()));
+        write!(formatter, "{} lives: {}", self.lives, totals.join(", "))
+    }
+}
+
+/// One pool, and a class for each way that a volume can end.
+struct Storage {
+    pool: Pool,
+    by_helper: Class,
+    by_agent: Class,
+    retained: Class,
+}
+
+/// Runs the soak within an exclusive test.
+pub fn run(test: &Test, plan: &Plan) -> Result<Outcome> {
+    let pool = test.pool().create()?;
+    let storage = Storage {
+        by_helper: test.class().pool(&pool).create()?,
+        by_agent: test.class().pool(&pool).parameter("cleanup", "agent").create()?,
+        retained: test.class().pool(&pool).with(json!({"reclaimPolicy": "Retain"})).create()?,
+        pool,
+    };
+    test.restore_later(product::wait_for_controllers);
+    let mut soak = Soak { test, storage: &storage, plan, lives: Vec::new(), round: 0, moved_at: Instant::now() };
+    let faults = std::thread::scope(|scope| soak.play_rounds(scope))?;
+    soak.round = usize::MAX;
+    soak.moved_at = Instant::now();
+    soak.drive_until(|soak| soak.busy() == 0 || soak.moved_at.elapsed() > STUCK_AFTER)?;
+
+    let mut audit = Audit::once_settled(&storage.pool, &soak.lives.iter().filter_map(Life::data).collect())?;
+    audit.lost.extend(soak.lives.iter().filter_map(Life::loss));
+    audit.stuck.extend(soak.lives.iter().filter(|life| life.is_busy(soak.round)).map(Life::to_string));
+    Ok(Outcome { lives: soak.lives.len(), faults, audit })
+}
+
+struct Soak<'a> {
+    test: &'a Test,
+    storage: &'a Storage,
+    plan: &'a Plan,
+    lives: Vec<Life>,
+    round: usize,
+    moved_at: Instant,
+}
+
+impl<'a> Soak<'a> {
+    fn play_rounds<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>) -> Result<BTreeMap<Fault, usize>> {
+        let (began, mut rng, mut counts) = (Instant::now(), Rng::with_seed(self.plan.seed), BTreeMap::new());
+        let rounds = self.plan.lives.div_ceil(LARGEST_BATCH).max(Fault::ALL.len());
+        let mut deck = Vec::new();
+        while self.round < rounds && began.elapsed() < self.plan.time {
+            // Dealt from a deck, so that even the shortest run has every fault.
+            if deck.is_empty() {
+                deck.extend(Fault::ALL);
+                rng.shuffle(&mut deck);
+            }
+            let Some(fault) = deck.pop() else { break };
+            self.round += 1;
+            let strike = fault.aim(&mut rng, self.plan.longest_outage);
+            let (first, last) = (self.lives.len(), self.plan.lives * self.round / rounds);
+            println!("{:4} s, {first} lives, {} busy: {strike}", began.elapsed().as_secs(), self.busy());
+
+            self.start_lives(rng.usize(first..=last), &mut rng)?;
+            let (namespace, storage) = (self.test.namespace(), self.storage);
+            let striking = scope.spawn(move || strike.land(namespace, &storage.by_helper));
+            self.start_lives(last, &mut rng)?;
+            self.finish_round(striking, began)?;
+            *counts.entry(fault).or_default() += 1;
+        }
+        Ok(counts)
+    }
+
+    fn start_lives(&mut self, total: usize, rng: &mut Rng) -> Result<()> {
+        self.drive_until(|soak| {
+            let numbers = (soak.lives.len()..total).take(STARTS_PER_LOOK);
+            soak.lives.extend(numbers.map(|number| Life::draw(number, soak.round, soak.storage, rng)));
+            soak.lives.len() == total
+        })
+    }
+
+    fn finish_round(&mut self, striking: ScopedJoinHandle<'_, Result<()>>, began: Instant) -> Result<()> {
+        self.drive_until(|_| striking.is_finished())?;
+        striking.join().map_err(|_| anyhow!("the fault's thread panicked"))??;
+        self.drive_until(|soak| soak.busy() <= MOST_BUSY || began.elapsed() > soak.plan.time)
+    }
+
+    /// Every caller's condition has a bound of its own.
+    fn drive_until(&mut self, mut enough: impl FnMut(&mut Self) -> bool) -> Result<()> {
+        wait_at_most(Duration::MAX, "for the soak", || {
+            // The API server may be down.
+            if let Ok(snapshot) = Snapshot::take(self.test.namespace()) {
+                for life in &mut self.lives {
+                    if life.advance(self.test, &snapshot, self.round) {
+                        self.moved_at = Instant::now();
+                    }
+                }
+            }
+            Ok(enough(self).then_some(()))
+        })
+    }
+
+    fn busy(&self) -> usize {
+        self.lives.iter().filter(|life| life.is_busy(self.round)).count()
+    }
+}

@@ -1,0 +1,10 @@
+//! Kills, power cuts, outages and partitions. Each test ends by showing that the work completes by itself.
+
+mod absence;
+mod failover;
+mod kill_points;
+mod outages;
+mod quiet;
+mod site;
+mod soak;
+mod sweep;
