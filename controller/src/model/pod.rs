@@ -16,8 +16,8 @@ pub struct Pod {
     pub node: Option<NodeName>,
     pub ready: bool,
     pub finished: bool,
-    /// Something will make it again if it is deleted.
-    pub controlled: bool,
+    /// The UID of what will make it again if it is deleted.
+    pub controller: Option<String>,
     pub terminating: bool,
     pub claims: Vec<ObjectKey>,
     pub helper: Option<Box<Helper>>,
@@ -74,7 +74,12 @@ impl Pod {
             claims: spec.volumes.iter().flatten().filter_map(claim).collect(),
             helper: helper(),
             ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
-            controlled: meta.owner_references.iter().flatten().any(|owner| owner.controller == Some(true)),
+            controller: meta
+                .owner_references
+                .iter()
+                .flatten()
+                .find(|it| it.controller == Some(true))
+                .map(|it| it.uid.clone()),
             finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             terminating: meta.deletion_timestamp.is_some(),
             uid: meta.uid.unwrap_or_default(),

@@ -52,7 +52,27 @@ pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(),
             say(format!("{name}: {}", outcome.map_or_else(|error| error.to_string(), |()| "repaired".to_owned())));
         }
     }
+    if scope.volumes.is_empty() {
+        left += mention_the_unseen(&world, scope);
+    }
     if left == 0 { Ok(()) } else { Err(PluginError::Left(left)) }
+}
+
+/// Says what the plan could not cover, and returns the number of orphans in that.
+fn mention_the_unseen(world: &World, scope: &Scope) -> usize {
+    let mut unlisted = 0;
+    for node in world.nodes.keys().filter(|node| scope.node.as_ref().is_none_or(|named| named == *node)) {
+        let disks: Vec<_> = world.inventories.iter().filter(|(place, it)| place.node == *node && it.present).collect();
+        if disks.is_empty() && !world.places_on(node).is_empty() {
+            say(format!("Node {node} shows no disk yet. If it holds volumes, check its agent and run this again."));
+        }
+        for (place, inventory) in disks.into_iter().filter(|(_, it)| it.orphan_count > it.orphans.len()) {
+            let more = inventory.orphan_count - inventory.orphans.len();
+            say(format!("{more} more orphans at {place} are not listed yet; run this again."));
+            unlisted += more;
+        }
+    }
+    unlisted
 }
 
 fn check_names(world: &World, scope: &Scope) -> Result<(), PluginError> {

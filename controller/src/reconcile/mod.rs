@@ -94,7 +94,7 @@ impl State {
             Task::Volume(name) => volume::reconcile(self, ports, name, waited).await,
             Task::Disk(place) => disk::reconcile(self, ports, place).await,
             Task::Node(name) => node::reconcile(self, ports, name).await,
-            Task::Recovery(namespace) => recovery::reconcile(self, ports, namespace).await,
+            Task::Recovery(namespace) => recovery::reconcile(self, ports, namespace, waited).await,
         };
         self.queue.run(&run).await
     }

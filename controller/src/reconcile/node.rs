@@ -6,7 +6,7 @@ use holdfast_proto::NodeName;
 use super::{Error, Next, Ports, State, Write};
 use crate::{
     keys::{DO_NOT_REMOVE, PROTECTED_WITH},
-    model::{Annotations, Condition, Home, Node, Volume, World},
+    model::{Annotations, Condition, Home, Node, Origin, Volume, World},
     settings::ProtectNode,
 };
 
@@ -26,7 +26,17 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &NodeName) -> Re
 }
 
 fn decide(world: &World, node: &Node) -> Annotations {
-    changes(node, world.volumes_on(&node.name).any(|(volume, home)| needs_node(world, volume, home)))
+    let has_come_here = |(volume, home): &(&Volume, &Home)| matches!(Condition::of(world, volume, home), Condition::DiskMoved(place) if place.node == node.name);
+    let mut volumes = world.volumes_on(&node.name).chain(world.volumes_shown_by(&node.name).filter(has_come_here));
+    // A typo in a PV's annotations, or a rollback, must not expose its node.
+    let is_in_doubt = || {
+        let unreadable = world.volumes.values().filter(|volume| matches!(volume.origin, Origin::Unreadable(_)));
+        node.annotations.contains_key(PROTECTED_WITH)
+            && unreadable
+                .filter_map(|volume| volume.pin.as_ref())
+                .any(|pin| node.labels.get(&pin.key) == Some(&pin.value))
+    };
+    changes(node, volumes.any(|(volume, home)| needs_node(world, volume, home)) || is_in_doubt())
 }
 
 fn needs_node(world: &World, volume: &Volume, home: &Home) -> bool {

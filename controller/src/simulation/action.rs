@@ -175,7 +175,10 @@ impl Mishap {
                 machine.is_on = false;
                 leader::detach(truth, &node);
             }
-            Self::DeleteNode => truth.api.drop_node(&node),
+            Self::DeleteNode => {
+                truth.api.drop_node(&node);
+                truth.ledger.deleted_nodes.insert(node);
+            }
             Self::Vanish => {
                 [Self::PowerOff, Self::DeleteNode].iter().for_each(|it| it.befall(sim, truth, node.clone()))
             }

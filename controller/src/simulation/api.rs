@@ -97,10 +97,11 @@ impl Api {
     }
 
     pub fn create_pod(&mut self, key: &ObjectKey, claims: Vec<ObjectKey>, controlled: bool) {
+        let controller = self.stateful_set.as_ref().filter(|_| controlled).map(|set| set.uid.clone());
         let (uid, key) = (self.fresh(), key.clone());
         let (ready, finished, terminating) = (false, false, false);
         let pod =
-            Pod { key: key.clone(), uid, node: None, ready, finished, controlled, terminating, claims, helper: None };
+            Pod { key: key.clone(), uid, node: None, ready, finished, controller, terminating, claims, helper: None };
         self.pods.insert(key.clone(), pod);
         self.edit_pod(&key, |_| {});
     }

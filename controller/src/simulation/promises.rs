@@ -34,6 +34,7 @@ pub struct Ledger {
     /// The UIDs of claims.
     pub handed_back: BTreeSet<String>,
     pub forgotten: BTreeSet<VolumeName>,
+    pub deleted_nodes: BTreeSet<NodeName>,
     /// When each PV was last Released with the policy Delete.
     due_at: BTreeMap<VolumeName, Instant>,
     /// When each PV's node or disk was first gone, and when last.
@@ -185,7 +186,7 @@ fn check_volume_removal(truth: &Truth, volume: &Volume) -> Result<(), String> {
 
 fn check_pod_removal(truth: &Truth, pod: &Pod) -> Result<(), String> {
     let has_lost_a_claim = pod.claims.iter().any(|key| truth.api.claims.get(key).is_none_or(|claim| claim.terminating));
-    let is_harmless = pod.helper.is_some() || (pod.controlled && (has_lost_a_claim || !pod.ready));
+    let is_harmless = pod.helper.is_some() || (pod.controller.is_some() && (has_lost_a_claim || !pod.ready));
     promise!(is_harmless, "pod {} is deleted, and is not stuck", pod.key);
     Ok(())
 }
@@ -248,16 +249,17 @@ fn check_wait(truth: &Truth, pod: &Pod, claim_uids: &[&String]) -> Result<(), St
         truth.is_absent(home) && (truth.machines[node].is_on || !truth.api.nodes.contains_key(node))
     };
     // One of three is within the default share, and one of two is not.
-    let is_one_of_three =
-        truth.machines.keys().all(|node| troubled.contains(node) || truth.api.nodes.contains_key(node));
+    let is_one_of_three = truth.ledger.deleted_nodes.iter().all(|node| troubled.contains(node));
     let is_alone = troubled.len() == 1 && is_one_of_three && truth.homes().all(|(_, home)| home.replacement.is_none());
-    let is_owed = pod.controlled && is_alone && own.iter().any(is_loss) && !has_earlier_loss(truth, pod);
+    let is_owed = pod.controller.is_some() && is_alone && own.iter().any(is_loss) && !has_earlier_loss(truth, pod);
+    // One with a volume left on that node, or with a PV that an admin has deleted, is left to a person.
+    let is_owed = is_owed && own.iter().all(|(volume, home)| truth.is_absent(home) && !volume.terminating);
     promise!(!is_owed, "replica {} is never recreated", pod.key);
     Ok(())
 }
 
 /// Whether a replica that comes before this one is lost too.
 fn has_earlier_loss(truth: &Truth, pod: &Pod) -> bool {
-    let is_waiting = |other: &&Pod| other.controlled && !other.ready && other.key < pod.key;
+    let is_waiting = |other: &&Pod| other.controller.is_some() && !other.ready && other.key < pod.key;
     truth.api.pods.values().any(|other| is_waiting(&other))
 }

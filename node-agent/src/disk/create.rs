@@ -141,7 +141,7 @@ impl Disk<'_> {
     pub fn sweep_staging(&self) -> Result<(), Error> {
         for name in self.staging.names()? {
             if name.parse().is_ok_and(|volume| !self.records.has(&volume)) {
-                self.staging.remove_if_empty(&name)?;
+                let _not_ours_or_not_now = self.staging.remove_if_empty(&name);
             }
         }
         Ok(())

@@ -57,6 +57,9 @@ pub struct World {
     /// A new leader starts these clocks again, which can only delay a loss.
     pub absent_since: BTreeMap<VolumeName, Instant>,
 
+    /// The Nodes that have joined since the last absence began, and may be its replacements.
+    pub newcomers: BTreeSet<NodeName>,
+
     unbound: BTreeSet<ObjectKey>,
     volumes_by_node: Index<NodeName, VolumeName>,
     volumes_by_disk: Index<DiskId, VolumeName>,
@@ -83,6 +86,8 @@ impl World {
                     wake::node(self, &name, &mut tasks);
                     self.detached_at.retain(|node, _| *node != name || self.nodes.contains_key(node));
                     if old.is_some() != self.nodes.contains_key(&name) {
+                        let is_new = old.is_none() && self.volumes_on(&name).next().is_none();
+                        set(&mut self.newcomers, &name, is_new);
                         wake::all_recoveries(self, &mut tasks);
                     }
                 }
@@ -135,6 +140,7 @@ impl World {
             Change::Absence(name, new) => {
                 let was_troubled_in = self.troubled_in(&name);
                 if replace(&mut self.absent_since, &name, new).is_some() {
+                    self.newcomers.retain(|_| new.is_none());
                     self.troubled_by_namespace.update(&name, was_troubled_in, self.troubled_in(&name));
                     // Each absence counts towards the share of nodes that stops them all.
                     wake::all_recoveries(self, &mut tasks);

@@ -50,6 +50,13 @@ impl World {
         self.volumes_on(&place.node).filter(|(_, home)| home.place.path == place.path)
     }
 
+    /// The volumes, of whichever node, whose disk this node shows.
+    pub fn volumes_shown_by(&self, node: &NodeName) -> impl Iterator<Item = (&Volume, &Home)> {
+        let disks =
+            self.reports.iter().filter(move |(place, _)| place.node == *node).filter_map(|it| it.1.disk.as_ref());
+        self.homes(disks.flat_map(|disk| self.volumes_by_disk.get(disk)))
+    }
+
     /// The places that hold an unsettled volume of this name.
     pub fn pending_at(&self, volume: &VolumeName) -> impl Iterator<Item = &Place> {
         self.pending_places.get(volume)

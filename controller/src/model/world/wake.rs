@@ -25,6 +25,9 @@ pub fn volume(world: &World, volume: &Volume, tasks: &mut Tasks) {
     }
     tasks.insert(Task::Volume(volume.name.clone()));
     tasks.extend(volume.home().map(|home| Task::Node(home.place.node.clone())));
+    if let (Origin::Unreadable(_), Some(pin)) = (&volume.origin, &volume.pin) {
+        tasks.extend(world.nodes_with(pin).map(|node| Task::Node(node.name.clone())));
+    }
     tasks.extend(world.pending_at(&volume.name).cloned().map(Task::Disk));
     if let Some(key) = &volume.claim {
         tasks.insert(Task::Claim(key.clone()));

@@ -130,6 +130,12 @@ fn repin(
     let (node, home) = match (world.nodes.get(&home.place.node).filter(|_| !is_gone), seen) {
         (None, []) => return Ok(None),
         (Some(node), []) => (node, home.clone()),
+        (Some(node), _) if !node.ready => {
+            return Err(format!(
+                "its PV names node {}, which is down; if that is gone for good, delete the Node",
+                node.name
+            ));
+        }
         (Some(_), _) if node_is_named => {
             return Err(format!("its PV is live at {}, and no live PV is displaced", home.place));
         }

@@ -7,7 +7,8 @@ fn world() -> World {
     let mut world = World::default();
     world.apply(Change::Config(Config::parse("pools: [{name: default, paths: [/data]}]").unwrap()));
     for name in ["a", "b"] {
-        let node = serde_json::json!({"metadata": {"name": name, "labels": {HOSTNAME: name}}});
+        let node = serde_json::json!({"metadata": {"name": name, "labels": {HOSTNAME: name}},
+            "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
         world.apply(Change::Node(name.parse().unwrap(), Node::digest(serde_json::from_value(node).unwrap())));
     }
     world

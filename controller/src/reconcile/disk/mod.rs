@@ -4,6 +4,7 @@ mod erase;
 mod inventory;
 mod settle;
 
+use futures::future::join_all;
 use holdfast_proto::{
     VolumeName,
     process::lock,
@@ -87,6 +88,15 @@ async fn take_inventory(
         }
         inventory::Step::Describe(inventory, orphans) => (inventory, orphans),
     };
+    let is_news = |name: &&VolumeName| {
+        let world = state.world();
+        let mut listed = world.inventories.get(place).into_iter().flat_map(|old| &old.orphans);
+        !world.volumes.contains_key(*name) && listed.all(|orphan| orphan.name != **name)
+    };
+    // A PV that was just written may not be in the cache yet.
+    for volume in join_all(orphans.iter().filter(is_news).map(|name| ports.live_volume(name))).await {
+        volume?.map_or(Ok(()), |_| Err(ApiError::Stale))?;
+    }
     let call = wire::Describe {
         disk: report.and_then(|report| report.disk_ref(place)),
         volumes: orphans.iter().map(VolumeName::to_string).collect(),

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     keys::CONFIG_MAP,
-    model::{Claim, Home, Member, Phase, Replacement, Volume, World},
+    model::{Claim, Home, Member, ObjectKey, Phase, Replacement, Volume, World},
     reconcile::{Notice, Reason, loss},
     settings::OnNodeLoss,
 };
@@ -100,7 +100,27 @@ fn assess<'a>(world: &'a World, first: &Gone<'a>, now: Instant) -> Result<(Repli
             kept.claim.key.name
         ));
     }
-    for pod in replica.pods.iter().filter(|pod| pod.is_live()) {
+    if let Some(going) = gone.iter().find(|it| it.volume.terminating && !it.volume.has_finalizer) {
+        return Err(format!(
+            "The claim is not deleted, because someone has deleted PV {}. Delete the claim and its pod to go on",
+            going.volume.name
+        ));
+    }
+    let is_closed = |it: &&Gone<'_>| loss::time_until_written_off(world, it.volume, it.home, now).is_none();
+    let ties_to_closed_path = |key: &&ObjectKey| {
+        let node = world.claims.get(key).and_then(|claim| bound_volume(world, claim)).map(|it| &it.1.place.node);
+        gone.iter().all(|it| it.claim.key != **key)
+            && gone.iter().filter(is_closed).any(|it| node == Some(&it.home.place.node))
+    };
+    if let Some(survivor) = replica.claims.iter().find(ties_to_closed_path) {
+        return Err(format!(
+            "The claim is not deleted, because claim {} keeps its pod on that node, where the missing disk takes no new \
+             volume. Mount the disk, forget it and mount a blank one, or delete that claim too",
+            survivor.name
+        ));
+    }
+    // One that has finished holds its claims too.
+    for pod in replica.pods.iter().filter(|pod| !pod.terminating) {
         let Some(node) = &pod.node else { continue };
         // A pod keeps its volume when the disk is unmounted from the node alone.
         if pod.ready && world.nodes.get(node).is_some_and(|node| node.ready) {
@@ -109,7 +129,7 @@ fn assess<'a>(world: &'a World, first: &Gone<'a>, now: Instant) -> Result<(Repli
                 pod.key.name
             ));
         }
-        if !pod.controlled {
+        if pod.controller.is_none() {
             return Err(format!(
                 "The claim is not deleted, because nothing would make pod {} again. Delete the pod to go on",
                 pod.key.name
@@ -128,7 +148,8 @@ fn brake(world: &World) -> Option<String> {
     let missed = absent
         .filter_map(|volume| volume.home().filter(|home| volume.phase == Phase::Bound || home.replacement.is_some()));
     let lost: BTreeSet<_> = missed.filter(|home| !home.forgotten).map(|home| &home.place.node).collect();
-    let total = world.nodes.len() + lost.iter().filter(|node| !world.nodes.contains_key(**node)).count();
+    let total = world.nodes.len() - world.newcomers.len()
+        + lost.iter().filter(|node| !world.nodes.contains_key(**node)).count();
     config.node_loss.is_too_many(lost.len(), total).then(|| {
         format!(
             "Nothing is recreated, because {} of {total} nodes are gone with their data, which looks like an outage or a \

@@ -21,12 +21,17 @@ use crate::{
     model::{Home, ObjectKey, Phase, Replacement, Volume, World},
 };
 
+/// For a pod to go, and its successor to start.
+const USUAL_WAIT: Duration = Duration::from_secs(60);
+
 #[derive(Debug, Default, PartialEq)]
 struct Plan {
     /// Each with what to say once it is done.
     actions: Vec<(Action, Vec<Notice>)>,
     /// Why replicas wait.
     notices: Vec<Notice>,
+    /// Why recreations that are under way wait, which is usual for a while.
+    lingering: Vec<Notice>,
     recheck: Option<Duration>,
 }
 
@@ -66,8 +71,18 @@ fn decide(world: &World, namespace: &ObjectName, now: Instant) -> Plan {
     plan
 }
 
-pub async fn reconcile(state: &State, ports: &impl Ports, namespace: &ObjectName) -> Result<Next, Error> {
-    let plan = decide(&state.world(), namespace, Instant::now());
+pub async fn reconcile(
+    state: &State,
+    ports: &impl Ports,
+    namespace: &ObjectName,
+    waited: Duration,
+) -> Result<Next, Error> {
+    let mut plan = decide(&state.world(), namespace, Instant::now());
+    if waited >= USUAL_WAIT {
+        plan.notices.append(&mut plan.lingering);
+    } else if !plan.lingering.is_empty() {
+        plan.recheck = plan.recheck.into_iter().chain([USUAL_WAIT - waited]).min();
+    }
     let next = Next::Never.or_sooner(plan.recheck).or_sooner((!plan.notices.is_empty()).then_some(REMINDER));
     plan.notices.into_iter().for_each(|notice| ports.notify(notice));
     // They are independent, and one may be waiting for a sick node.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     keys,
-    model::{Claim, Home, Member, Phase, Pod, Replacement, Volume, World},
+    model::{Claim, Condition, Home, Member, Phase, Pod, Replacement, Volume, World},
     reconcile::{Notice, Reason, Subject, Write, loss},
     settings::OnNodeLoss,
 };
@@ -66,7 +66,11 @@ pub fn all<'a>(world: &'a World, namespace: &'a ObjectName, now: Instant, plan: 
             Some(Part { member, volume, home: volume.home()?, claim: world.claim_of(volume) })
         };
         let job = Job { world, namespace, journal, parts: journal.members.iter().filter_map(part).collect(), now };
+        let actions_before = plan.actions.len();
         job.advance(plan);
+        if plan.actions.len() == actions_before {
+            plan.lingering.extend(job.explain_wait());
+        }
         UnderWay {
             journal,
             lacks_pod: job.parts.iter().all(|part| part.claim.is_none()) && job.pods().next().is_none(),
@@ -87,8 +91,11 @@ impl<'a> Job<'a> {
             self.parts.iter().filter_map(|it| Some((it, it.claim.filter(|claim| !claim.terminating)?))).collect();
         // Once one claim has gone, the rest must follow, or the replica would start with half of its data.
         let can_turn_back = standing.len() == self.parts.len();
-        let is_called_off =
-            |part: &Part<'_>| self.world.shows(part.home) || part.home.policy.on_node_loss == OnNodeLoss::Keep;
+        let is_called_off = |part: &Part<'_>| {
+            self.world.shows(part.home)
+                || matches!(Condition::of(self.world, part.volume, part.home), Condition::DiskMoved(_))
+                || part.home.policy.on_node_loss == OnNodeLoss::Keep
+        };
         if can_turn_back && self.parts.iter().any(is_called_off) {
             return self.cancel(plan);
         }
@@ -122,6 +129,24 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// What the job waits for, when it has no step of its own to take.
+    fn explain_wait(&self) -> impl Iterator<Item = Notice> {
+        self.parts.iter().filter_map(|part| {
+            let key = part.volume.claim.as_ref()?;
+            let cause = match (part.claim, self.world.users(key).next()) {
+                (Some(claim), _) if !claim.terminating => {
+                    format!("word of the disk at {}; check that node", part.home.place)
+                }
+                (Some(_), Some(pod)) => format!("pod {} to go; check its node and its finalizers", pod.key),
+                (Some(_), None) => format!("claim {key} to go; check its finalizers"),
+                (None, _) => {
+                    format!("the successor of claim {key} and its pod to be Ready; check them and their owner")
+                }
+            };
+            Some(Notice::warning(part.volume, Reason::RecreateWaiting, format!("The recreation waits for {cause}")))
+        })
+    }
+
     fn cancel(&self, plan: &mut Plan) {
         for part in self.parts.iter().filter(|part| part.home.replacement.is_some()) {
             let message =
@@ -141,9 +166,10 @@ impl<'a> Job<'a> {
     fn remove_stuck_pods(&self, plan: &mut Plan) -> bool {
         let claims_are_gone = self.parts.iter().all(|part| part.claim.is_none());
         let mut stuck = BTreeSet::new();
-        for (part, pod) in self.pods().filter(|(_, pod)| pod.controlled) {
+        for (part, pod) in self.pods().filter(|(_, pod)| pod.controller.is_some()) {
             let Some(key) = &part.volume.claim else { continue };
             let was_stuck = self.journal.pods.contains(&pod.uid);
+            let is_replica = self.journal.ordinal.is_some() && pod.controller.as_ref() == Some(&self.journal.workload);
             let is_lacking = !self.world.claims.contains_key(key);
             // The checks keep a stale cache from taking the new pod for the old one.
             let checks = match &pod.node {
@@ -152,7 +178,7 @@ impl<'a> Job<'a> {
                 }
                 None if was_stuck && claims_are_gone => Vec::new(),
                 // An operator may make the pod before the claim, and a StatefulSet never means to.
-                _ if is_lacking && (was_stuck || claims_are_gone && self.journal.ordinal.is_some()) => {
+                _ if is_lacking && (was_stuck || claims_are_gone && is_replica) => {
                     vec![Check::ClaimIs(key.clone(), None)]
                 }
                 _ => continue,
@@ -160,7 +186,9 @@ impl<'a> Job<'a> {
             let has_kubelet =
                 pod.node.as_ref().and_then(|node| self.world.nodes.get(node)).is_some_and(|node| node.ready);
             if stuck.insert(&pod.key) && !(pod.terminating && has_kubelet) {
-                let write = Write::RemovePod { pod: pod.key.clone(), uid: pod.uid.clone(), at_once: !has_kubelet };
+                // One that looks unscheduled may be running by now.
+                let at_once = pod.node.is_some() && !has_kubelet;
+                let write = Write::RemovePod { pod: pod.key.clone(), uid: pod.uid.clone(), at_once };
                 plan.act(checks, write, Vec::new());
             }
         }

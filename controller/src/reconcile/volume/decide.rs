@@ -90,7 +90,7 @@ fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
         }
     }
     if !home.used
-        && home.policy.protect_node() == ProtectNode::Always
+        && home.policy.protect_node() != ProtectNode::Never
         && world.users_at_home(volume, home).next().is_some()
     {
         annotations.insert(keys::USED, Some("true".to_owned()));
@@ -131,13 +131,15 @@ fn reclaim(world: &World, volume: &Volume, home: &Home, waited: Duration, now: I
     wait(vec![Notice::warning(volume, Reason::CleanupWaiting, message)], waited, time_left)
 }
 
-/// The finalizer is there so that a PV which is deleted before its claim is still cleaned up.
+/// The finalizer is there so that a PV which is deleted before its claim is still cleaned up, and so that a
+/// recreation keeps its journal.
 fn finalizer_change(volume: &Volume, claim: Option<&Claim>) -> Option<bool> {
     // Kubernetes binds no PV that is being deleted, so a claim that still waits needs it out of the way.
     let is_awaited = volume.phase == Phase::Unbound && claim.is_some_and(|claim| !claim.terminating);
     let can_be_released =
         !volume.terminating || (volume.claim_uid.is_some() && volume.phase != Phase::Failed && !is_awaited);
-    match (volume.has_finalizer, volume.deletes && can_be_released) {
+    let holds_journal = volume.home().is_some_and(|home| home.replacement.is_some());
+    match (volume.has_finalizer, holds_journal || (volume.deletes && can_be_released)) {
         (true, false) => Some(false),
         (false, true) if !volume.terminating => Some(true),
         _ => None,

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use self::decide::{Step, decide};
 use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, loss};
-use crate::model::{Change, Condition, Home, Volume, World};
+use crate::model::{Change, Condition, Home, Task, Volume, World};
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, waited: Duration) -> Result<Next, Error> {
     let Some(mut volume) = state.world().volumes.get(name).cloned() else { return Ok(Next::Never) };
@@ -22,6 +22,9 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, wai
 
     let mut step = {
         let world = state.world();
+        if let Some(Condition::DiskMoved(place)) = volume.home().map(|home| Condition::of(&world, &volume, home)) {
+            state.wake([Task::Node(place.node)]);
+        }
         decide(&world, &volume, world.claim_of(&volume), waited, Instant::now())
     };
     if matches!(step, Step::Release(_) | Step::Abandon(..)) {
