@@ -68,7 +68,10 @@ impl Process {
     pub fn kill_with_pod(&self) -> Result<()> {
         // Stopped, it cannot act on the SIGTERM that the pod's deletion brings.
         self.signal("STOP")?;
-        self.remove_pod().and(self.end_with("KILL"))
+        self.remove_pod().and(self.end_with("KILL"))?;
+        // Until the kubelet has heard of the deletion, it may start the container again beside its successor.
+        let left = format!("grep -ls {} /proc/[0-9]*/cgroup || true", self.pod.uid().unwrap_or_default());
+        wait_until(&format!("nothing of {} runs", self.name()), || Ok(self.node.sh(&left)?.is_empty()))
     }
 
     /// Removes its pod at once, so that another is made.

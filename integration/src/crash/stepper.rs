@@ -40,6 +40,7 @@ struct Trace {
     attached: bool,
     complaint: Option<String>,
     halted: Option<Step>,
+    lines: Vec<String>,
 }
 
 impl Trace {
@@ -107,6 +108,11 @@ impl Stepper {
         })
     }
 
+    /// All that strace has printed.
+    pub fn log(&self) -> String {
+        lock(&self.trace).lines.join("\n")
+    }
+
     /// Kills the halted process.
     pub fn kill(self, step: &Step) {
         lock(&self.trace).signal("KILL", step.thread);
@@ -124,6 +130,7 @@ fn follow(output: impl Read, trace: &Mutex<Trace>, nth: usize) {
     let (mut calls, mut count) = (HashMap::new(), 0);
     for line in BufReader::new(output).lines().map_while(Result::ok) {
         let mut trace = lock(trace);
+        trace.lines.push(line.clone());
         let Some((Ok(thread), text)) = line.split_once(' ').map(|(id, text)| (id.parse::<u32>(), text.trim())) else {
             if line.contains(" attached") {
                 trace.attached = true;

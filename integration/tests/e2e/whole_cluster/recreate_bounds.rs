@@ -32,6 +32,10 @@ fn an_operators_claim_on_a_lost_disk_is_deleted_only_if_its_kind_is_listed_and_f
 
         allow("34%")?;
         claim.wait_gone()?;
+        // An operator may give the next claim any name.
+        let (heir, _) = t.claim("data-2", &class).owned_by(&owner).provision(NODES[0])?;
+        t.pod("database").mount(&heir).run_and_stay("")?;
+        heir.events().normal("Recreated", &[&volume.name])?;
         disk.mount()?;
         volume.wait_orphan_on(node)?;
         assert_eq!(volume.read("file")?, "precious");

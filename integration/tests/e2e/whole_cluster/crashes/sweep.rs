@@ -42,7 +42,6 @@ impl Sweep {
         }
         for nth in 1..MOST_STEPS {
             let Some(call) = self.kill_after(nth, site).with_context(|| format!("{name}, step {nth}"))? else {
-                ensure!(nth > self.at_least, "{name}: only {} steps were seen", nth - 1);
                 return Ok(());
             };
             println!("{name}: killed after step {nth}, {call:.120}");
@@ -63,6 +62,7 @@ impl Sweep {
             None => site.order(self.node)?,
         };
         let step = stepper.wait_halted(|| self.is_done(site, &order))?;
+        ensure!(step.is_some() || nth > self.at_least, "the work is done in too few steps:\n{}", stepper.log());
 
         // To all others, a process that is halted and then killed has been dead all along.
         if self.operation == Operation::Abandon {
