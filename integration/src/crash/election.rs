@@ -39,8 +39,12 @@ pub fn standby() -> Result<Process> {
 }
 
 /// Frees the Lease of a dead leader, which spares a test the wait for its expiry.
-pub fn expire() -> Result<()> {
-    Objects::<Lease>::within(NAMESPACE).patch(NAME, json!({"spec": {"holderIdentity": null}})).map(drop)
+pub fn expire(dead: &Process) -> Result<()> {
+    wait_until("the dead leader holds the Lease no more", || {
+        let lease = lease()?;
+        let free = json!({"metadata": {"resourceVersion": lease.resource_version()}, "spec": {"holderIdentity": null}});
+        Ok(holder(&lease) != Some(dead.name()) || Objects::<Lease>::within(NAMESPACE).patch(NAME, free).is_ok())
+    })
 }
 
 /// Each holder since `earlier`, up to the first successor. `None` is a time when the Lease was free.

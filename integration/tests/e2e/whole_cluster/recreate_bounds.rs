@@ -18,6 +18,7 @@ fn an_operators_claim_on_a_lost_disk_is_deleted_only_if_its_kind_is_listed_and_f
         let (claim, volume) = t.claim("data", &class).owned_by(&owner).provision(node)?;
         volume.write("file", "precious")?;
         volume.settled_record()?;
+        t.claim("peer", &class).owned_by(&owner).provision(NODES[0])?;
         let config = t.config()?;
         let allow = |share: &str| {
             let bounds = json!({"maxShare": share, "ownerKinds": ["Lease.coordination.k8s.io"]});

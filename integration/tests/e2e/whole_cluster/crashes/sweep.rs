@@ -74,7 +74,7 @@ impl Sweep {
         }
         drop(stepper);
         if step.is_some() && self.victim == Victim::Leader {
-            election::expire()?;
+            election::expire(&process)?;
         }
         self.check_recovery(site, &order)?;
         Ok(step.map(|step| step.call))
