@@ -95,6 +95,7 @@ metadata:
 provisioner: holdfast.storage
 volumeBindingMode: WaitForFirstConsumer
 reclaimPolicy: Delete
+allowVolumeExpansion: true
 
 ---
 # Source: holdfast/templates/crds.yaml
@@ -182,6 +183,7 @@ spec:
                       parameters: {type: object, additionalProperties: {type: string}}
                       accessModes: {type: array, items: {type: string}}
                       mountOptions: {type: array, items: {type: string}}
+                      limit: {type: string}
 
 ---
 # Source: holdfast/templates/rbac.yaml
@@ -203,10 +205,13 @@ rules:
     resources: [pods]
     verbs: [list, watch]
   - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
+    resources: [storageclasses, csidrivers]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [statefulsets]
@@ -246,6 +251,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, create, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [holdfast-config]
@@ -364,8 +372,8 @@ spec:
             - {name: health, containerPort: 8080}
           securityContext:
             runAsUser: 0
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
             capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER]}
             seccompProfile: {type: RuntimeDefault}
             seLinuxOptions:
@@ -464,3 +472,17 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+
+---
+# Source: holdfast/templates/driver.yaml
+# Holdfast is no CSI driver. This only has the scheduler heed CSIStorageCapacity, which is published while it exists.
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: holdfast.storage
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: class
+spec:
+  attachRequired: false
+  storageCapacity: true

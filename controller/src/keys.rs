@@ -16,6 +16,9 @@ pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// Those that a volume on one node can have.
 pub const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+pub const CAPACITY_DRIVER: &str = "csi.storage.k8s.io/drivername";
+/// Cluster Autoscaler puts this label on the nodes that it imagines.
+pub const TEMPLATE_NODE: &str = "cluster-autoscaler.kubernetes.io/template-node";
 pub const APP_NAME: &str = "app.kubernetes.io/name";
 pub const APP_COMPONENT: &str = "app.kubernetes.io/component";
 
@@ -28,6 +31,7 @@ pub const DISK_ID: &str = "holdfast.storage/disk-id";
 pub const POOL: &str = "holdfast.storage/pool";
 pub const POOL_PATH: &str = "holdfast.storage/pool-path";
 pub const MOUNT_POINT: &str = "holdfast.storage/mount-point";
+pub const LIMIT: &str = "holdfast.storage/limit";
 pub const CLEANUP: &str = "holdfast.storage/cleanup";
 pub const ON_NODE_LOSS: &str = "holdfast.storage/on-node-loss";
 pub const NODE_LOSS_GRACE: &str = "holdfast.storage/node-loss-grace";
@@ -43,5 +47,5 @@ pub const PROTECTED_WITH: &str = "holdfast.storage/protected-with";
 pub const DO_NOT_REMOVE: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 
-/// The value of [`FORMAT`] that this release writes, and the newest that it acts on.
-pub const PV_FORMAT: &str = "1";
+/// The values of [`FORMAT`]: for a PV without [`LIMIT`], and for one with it.
+pub const PV_FORMATS: [&str; 2] = ["1", "2"];

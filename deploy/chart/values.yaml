@@ -25,16 +25,27 @@ nodeLoss:
   # Besides StatefulSets, the owners that make a deleted claim again, such as Cluster.postgresql.cnpg.io.
   ownerKinds: []
 
+capacity:
+  # Tells the scheduler how much room each node has. Turn it off for Karpenter, and for Cluster Autoscaler before
+  # 1.33.5, 1.34.4 and 1.35.1: they add no node for a pod that lacks only storage.
+  enabled: true
+
+limits:
+  # Allows the class parameter limit, and block volumes. It makes the agent privileged.
+  enabled: false
+
 rbac:
   # Lets the controller delete claims and pods in every namespace. Only onNodeLoss: recreate needs that.
   recreate: true
 
-# StorageClasses. Each needs only a name; mountOptions and allowedTopologies are passed on too.
+# StorageClasses. Each needs only a name; mountOptions are passed on too. Unless one has allowedTopologies, it gets
+# those of its pool's nodeSelector.
 classes:
   - name: holdfast
     # Make it the cluster's default class.
     default: false
     reclaimPolicy: Delete
+    allowVolumeExpansion: true
     parameters: {}
 
 controller:

@@ -2,13 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    convert::Infallible,
     path::Path,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
 use holdfast_proto::{
     PoolPath, RelativePath, VolumeName,
     process::lock,
@@ -17,32 +15,34 @@ use holdfast_proto::{
 use tokio::sync::Notify;
 
 use crate::{
-    disk::{self, Disk, Offer, Released},
+    admission::Turns,
+    disk::{Disk, Released},
     error::Error,
     fs::{Folder, FsError},
-    inspect::{fingerprint, inspect},
+    host::Host,
+    inspect::{Impression, inspect},
     lane::Lane,
-    request::{self, Candidate, NewVolume},
+    request,
 };
 
 /// A release rests on a live read of the PV. After a disk has hung for longer, an admin may have set Retain.
 const RELEASE_VALID_FOR: Duration = Duration::from_secs(30);
 
-const SURVEY_EVERY: Duration = Duration::from_secs(5);
-
 /// The disks of one node. Clones share them.
 #[derive(Clone, Debug)]
 pub struct Agent {
-    host: Arc<Path>,
+    pub(crate) host: Arc<Host>,
+    pub(crate) turns: Arc<Turns>,
     lanes: Arc<Mutex<BTreeMap<PoolPath, Arc<Lane>>>>,
     changed: Arc<(Mutex<BTreeSet<PoolPath>>, Notify)>,
 }
 
 impl Agent {
-    /// An agent for the node whose `/` is mounted at `host_root`.
-    pub fn new(host_root: &Path) -> Result<Self, FsError> {
+    /// An agent for the node whose `/` is mounted at `host_root`. Hard limits need it to be privileged.
+    pub fn new(host_root: &Path, has_limits: bool) -> Result<Self, FsError> {
         Folder::at(host_root)?;
-        Ok(Self { host: host_root.into(), lanes: Arc::default(), changed: Arc::default() })
+        let host = Arc::new(Host::new(host_root.to_owned(), has_limits));
+        Ok(Self { host, turns: Arc::default(), lanes: Arc::default(), changed: Arc::default() })
     }
 
     /// Performs one call.
@@ -55,6 +55,7 @@ impl Agent {
             Some(Request::Erase(call)) => self.erase(call).await.map(done),
             Some(Request::Inspect(call)) => self.inspect(call).await.map(Outcome::DiskReport),
             Some(Request::Describe(call)) => self.describe(call).await.map(Outcome::Described),
+            Some(Request::Expand(call)) => self.expand(call).await.map(done),
             None => Err(Error::UnknownCall),
         };
         result.unwrap_or_else(|error| Outcome::Failure(error.into()))
@@ -71,18 +72,22 @@ impl Agent {
         }
     }
 
-    fn note_change(&self, path: &PoolPath) {
+    pub(crate) fn note_change(&self, path: &PoolPath) {
         let (paths, bell) = &*self.changed;
         lock(paths).insert(path.clone());
         bell.notify_one();
     }
 
-    fn lane(&self, path: &PoolPath) -> Arc<Lane> {
+    pub(crate) fn lanes(&self) -> Vec<Arc<Lane>> {
+        lock(&self.lanes).values().cloned().collect()
+    }
+
+    pub(crate) fn lane(&self, path: &PoolPath) -> Arc<Lane> {
         Arc::clone(lock(&self.lanes).entry(path.clone()).or_insert_with(|| Arc::new(Lane::new(path.clone()))))
     }
 
     /// Runs `step` on the disk that the call names, and on no other.
-    async fn on_disk<T: Send + 'static>(
+    pub(crate) async fn on_disk<T: Send + 'static>(
         &self,
         disk: Option<wire::DiskRef>,
         step: impl FnOnce(&Self, &Arc<Lane>, Disk<'_>) -> Result<T, Error> + Send + 'static,
@@ -92,36 +97,16 @@ impl Agent {
         Arc::clone(&lane).run(move |index| step(&agent, &lane, Disk::expect(&agent.host, &path, &id, index)?)).await
     }
 
-    async fn create(&self, call: wire::Create) -> Result<wire::Created, Error> {
-        let (new, candidates) = request::create(call)?;
-        let new = Arc::new(new);
-        let (agent, candidate) = (self.clone(), self.choose(&new, candidates).await?);
-        let lane = self.lane(&candidate.path);
-        lane.run(move |index| {
-            // The caller may be gone by now, and someone must settle the volume.
-            disk::create(&agent.host, index, &candidate, &new).inspect(|_| agent.note_change(&candidate.path))
+    async fn expand(&self, call: wire::Expand) -> Result<(), Error> {
+        let (volume, rules) = (call.volume.parse()?, call.rules.ok_or(Error::Incomplete("the pool's rules"))?);
+        self.open_accounts(&call.neighbours).await?;
+        self.on_disk(call.disk, move |agent, lane, mut disk| {
+            if lane.is_erasing(&volume) {
+                return Err(Error::DirectoryMissing(volume));
+            }
+            disk.expand(&volume, call.bytes, &rules).map(|()| agent.note_change(&lane.path))
         })
         .await
-    }
-
-    /// The path that holds the volume already, or else the one with most room.
-    async fn choose(&self, new: &Arc<NewVolume>, candidates: Vec<Candidate>) -> Result<Candidate, Error> {
-        if let [only] = &candidates[..] {
-            return Ok(only.clone());
-        }
-        let offers = join_all(candidates.into_iter().map(|candidate| {
-            let (host, new, lane) = (Arc::clone(&self.host), Arc::clone(new), self.lane(&candidate.path));
-            async move { lane.run(move |index| Ok((disk::offer(&host, index, &candidate, &new)?, candidate))).await }
-        }));
-        let (mut best, mut refusals) = (None::<(Offer, Candidate)>, Vec::new());
-        for outcome in offers.await {
-            match outcome {
-                Ok(offer) if best.as_ref().is_none_or(|best| offer.0 > best.0) => best = Some(offer),
-                Ok(_) => {}
-                Err(refusal) => refusals.push(refusal),
-            }
-        }
-        best.map(|(_, candidate)| candidate).ok_or(Error::NoPathFits(refusals))
     }
 
     async fn settle(&self, call: wire::Settle) -> Result<(), Error> {
@@ -175,7 +160,10 @@ impl Agent {
     async fn inspect(&self, call: wire::Inspect) -> Result<wire::DiskReport, Error> {
         let lane = self.lane(&call.pool_path.parse()?);
         let report = inspect(&self.host, &lane).await;
-        *lock(&lane.reported) = Some(fingerprint(&report));
+        *lock(&lane.reported) = Some(Impression::of(&report));
+        // After a reboot, pods wait for this.
+        let agent = self.clone();
+        tokio::spawn(async move { agent.enforce_limits(&lane).await });
         report
     }
 
@@ -187,24 +175,6 @@ impl Agent {
         })
         .await
     }
-
-    /// Notices what no call causes: a disk that comes or goes, or a directory that someone removes.
-    ///
-    /// It looks and does not watch, since inotify reports no mount above a path, and none on a path that is absent.
-    pub async fn survey(&self) -> Infallible {
-        loop {
-            tokio::time::sleep(SURVEY_EVERY).await;
-            for lane in lock(&self.lanes).values().cloned() {
-                let agent = self.clone();
-                tokio::spawn(async move {
-                    let seen = fingerprint(&inspect(&agent.host, &lane).await);
-                    if lock(&lane.reported).replace(seen) != Some(seen) {
-                        agent.note_change(&lane.path);
-                    }
-                });
-            }
-        }
-    }
 }
 
 #[cfg(test)]
@@ -213,7 +183,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_call_of_a_later_release_is_refused_in_words() {
-        let agent = Agent::new(Path::new("/")).unwrap();
+        let agent = Agent::new(Path::new("/"), false).unwrap();
         let Outcome::Failure(failure) = agent.answer(None).await else { panic!("it was accepted") };
         assert!(failure.kind() == wire::FailureKind::Invalid && failure.message.contains("upgrade"));
     }

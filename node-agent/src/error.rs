@@ -1,8 +1,9 @@
 //! Why a call fails. Each message ends up in an Event, so each names the cause and the fix.
 
 use holdfast_proto::{
-    DiskId, InvalidName, InvalidPath, PoolPath, RelativePath, VolumeName,
-    text::{quoted, size},
+    InvalidName, InvalidPath, PoolPath, RelativePath, VolumeName,
+    fitness::Misfit,
+    text::quoted,
     wire::{Failure, FailureKind},
 };
 
@@ -30,26 +31,25 @@ pub enum Error {
     #[error("the agent cannot {0}")]
     System(&'static str),
 
-    #[error("{path} shows {}, not disk {expected}; mount that disk again", shown.as_ref().map_or("no disk".into(), |id| format!("disk {id}")))]
-    DiskMissing { path: PoolPath, expected: DiskId, shown: Option<DiskId> },
-    #[error("{path} was on a disk mounted at {}, which is not mounted now; mount it again", quoted(.mount_point))]
-    NotMounted { path: PoolPath, mount_point: String },
-    #[error("{0} lies on the root file system, and the pool has requireMount; mount its disk")]
-    OnRoot(PoolPath),
-    #[error("{0} is on {1}, which may not outlive a restart; use a real disk, or mark the pool ephemeral")]
-    Volatile(PoolPath, &'static str),
+    #[error("{0} failed: {1}")]
+    Tool(String, String),
+    #[error("the volume's limit is not in force, because {0}")]
+    NotEnforced(&'static str),
+    #[error("{} is in use on the node; end what has it open", quoted(.0))]
+    InUse(String),
+
+    #[error(transparent)]
+    Misfit(#[from] Misfit),
+    #[error("the file system of {} cannot preallocate files, which image and block volumes need; use another pool", quoted(.0))]
+    CannotPreallocate(String),
+    #[error("the pod's {0} new volumes are made together or not at all, and for claim {name}: {2}", name = quoted(.1))]
+    InCompany(usize, String, Box<Error>),
     #[error("{0} leads through a symlink to nowhere; mount the disk, or make the folder that it points at")]
     Dangling(PoolPath),
     #[error("{0} leads through a symlink, and {1}")]
     LeadsAstray(PoolPath, InvalidPath),
     #[error("{path} lies inside {}, which has been a pool path; choose a path outside it", quoted(.outer))]
     InsidePool { path: PoolPath, outer: String },
-    #[error("{path} has room for {}, not {}: {} is free and the pool's reserve is {}; free some space, ask for less, or lower the reserve",
-        size(.free.saturating_sub(*.reserve)), size(*.wanted), size(*.free), size(*.reserve))]
-    NoRoom { path: PoolPath, wanted: u64, free: u64, reserve: u64 },
-    #[error("{path} cannot promise {} more: {} of {} is promised; delete a volume, ask for less, or raise the pool's overcommit",
-        size(*.wanted), size(*.promised), size(*.cap))]
-    Overcommitted { path: PoolPath, wanted: u64, promised: u64, cap: u64 },
     #[error("{}", .0.iter().map(Error::to_string).collect::<Vec<_>>().join(". "))]
     NoPathFits(Vec<Error>),
 
@@ -63,34 +63,38 @@ pub enum Error {
     DirectoryMissing(VolumeName),
     #[error("{} has no record that names this volume, so it is not erased; check the data, then remove it by hand or set the PV to Retain", quoted(.0))]
     NoRecord(String),
+    #[error("the disk has no record of volume {0}; restore it from a backup")]
+    Unrecorded(VolumeName),
     #[error("the PV names the directory {}, but the volume's record names {}, so nothing is erased; set the PV to Retain and check the data", quoted(.named.as_str()), quoted(.recorded.as_str()))]
     WrongDirectory { named: RelativePath, recorded: RelativePath },
 }
 
 impl Error {
-    fn kind(&self) -> FailureKind {
+    pub fn kind(&self) -> FailureKind {
+        let any = |errors: &[Self], kind| errors.iter().any(|error| error.kind() == kind);
         match self {
             Self::UnknownCall | Self::Incomplete(_) | Self::BadName(_) | Self::BadPath(_) => FailureKind::Invalid,
             Self::Fs(error) if error.is_unwritable() => FailureKind::DiskUnfit,
-            Self::Fs(_) | Self::Stalled(_) | Self::Expired | Self::System(_) => FailureKind::Transient,
-            Self::NoPathFits(errors) if errors.iter().any(|error| error.kind() == FailureKind::Transient) => {
+            Self::Fs(_) | Self::Stalled(_) | Self::Expired | Self::System(_) | Self::Tool(..) | Self::InUse(_) => {
                 FailureKind::Transient
             }
+            Self::InCompany(_, _, error) => error.kind(),
+            Self::NoPathFits(errors) if any(errors, FailureKind::Transient) => FailureKind::Transient,
+            Self::NoPathFits(errors) if any(errors, FailureKind::NoRoom) => FailureKind::NoRoom,
+            Self::Misfit(misfit) if misfit.is_lack_of_room() => FailureKind::NoRoom,
             Self::Unreadable(_)
-            | Self::DiskMissing { .. }
-            | Self::NotMounted { .. }
-            | Self::OnRoot(_)
-            | Self::Volatile(..)
+            | Self::Misfit(_)
+            | Self::NotEnforced(_)
+            | Self::CannotPreallocate(_)
             | Self::Dangling(_)
             | Self::LeadsAstray(..)
             | Self::InsidePool { .. }
-            | Self::NoRoom { .. }
-            | Self::Overcommitted { .. }
             | Self::NoPathFits(_) => FailureKind::DiskUnfit,
             Self::Overlap { .. }
             | Self::Occupied(_)
             | Self::DirectoryMissing(_)
             | Self::NoRecord(_)
+            | Self::Unrecorded(_)
             | Self::WrongDirectory { .. } => FailureKind::Conflict,
         }
     }

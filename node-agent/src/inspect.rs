@@ -2,46 +2,126 @@
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
-    path::Path,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
-use holdfast_proto::wire::DiskReport;
+use holdfast_proto::{
+    Backend,
+    process::lock,
+    wire::{self, DiskReport},
+};
 
-use crate::{disk::Disk, error::Error, fs::Site, lane::Lane};
+use crate::{
+    account::Share,
+    disk::{Disk, check_place},
+    error::Error,
+    fs::Site,
+    host::Host,
+    lane::Lane,
+    limit,
+    upkeep::needs_walks,
+};
 
 /// Keeps a report well inside the message limit. The rest follows once these are dealt with.
 const MAX_LISTED: usize = 500;
 
-pub async fn inspect(host: &Arc<Path>, lane: &Arc<Lane>) -> Result<DiskReport, Error> {
+/// Small changes of the figures are reported no more often than this.
+const FIGURES_EVERY: Duration = Duration::from_secs(5 * 60);
+
+pub async fn inspect(host: &Arc<Host>, lane: &Arc<Lane>) -> Result<DiskReport, Error> {
     let (host, own_lane) = (Arc::clone(host), Arc::clone(lane));
     lane.run(move |index| {
-        let site = Site::find(&host, &own_lane.path)?;
+        let (lane, site) = (&own_lane, Site::find(&host.root, &own_lane.path)?);
+        let obstacle = |backend| {
+            let reason = limit::obstacle(backend, &host, &site.nearest)?;
+            Some(wire::Obstacle { limit: wire::Limit::from(backend).into(), reason })
+        };
         let mut report = DiskReport {
             mount_point: site.mount_point.clone(),
             unwritable: site.nearest.check_writable().err().map(|error| error.to_string()).unwrap_or_default(),
+            misplaced: check_place(&site, &lane.path).err().map(|error| error.to_string()).unwrap_or_default(),
+            volatile_type: site.nearest.volatile_type()?.unwrap_or_default().to_owned(),
+            obstacles: Backend::ALL.into_iter().filter_map(obstacle).collect(),
             ..DiskReport::default()
         };
-        let Some(disk) = Disk::open(&site, index)? else { return Ok(report) };
+        let Some(disk) = Disk::open(&host, &lane.path, &site, index)? else {
+            lock(&lane.upkeep.volumes).clear();
+            report.space = Some(host.accounts.post(&lane.path, &site.nearest, Share::default())?);
+            return Ok(report);
+        };
         if report.unwritable.is_empty() {
             disk.sweep_staging()?;
         }
         report.disk_id = disk.id.to_string();
+        report.space = Some(disk.post_share()?);
         report.pending = disk.records.pending().take(MAX_LISTED).cloned().map(Into::into).collect();
         report.unreadable_records = disk.records.unreadable().take(MAX_LISTED).map(ToString::to_string).collect();
-        report.erasures = own_lane.erasures(disk.condemned()?, |volume| disk.records.has(volume));
+        report.erasures = lane.erasures(disk.condemned()?, |volume| disk.records.has(volume));
         for (volume, is_missing) in disk.handed_out() {
             report.volumes.push(volume.to_string());
             report.missing.extend(is_missing.then(|| volume.to_string()));
         }
+        add_usage(&disk, lane, &mut report);
         Ok(report)
     })
     .await
 }
 
-/// Differs when the controller would learn something new.
-pub fn fingerprint(report: &Result<DiskReport, Error>) -> u64 {
+/// Also tells the upkeep what each volume needs.
+fn add_usage(disk: &Disk<'_>, lane: &Lane, report: &mut DiskReport) {
+    // Before the lock, which a hung disk must not hold.
+    let readings: Vec<_> = disk.records.readable().map(|(record, _)| (record, disk.reading(record))).collect();
+    let mut volumes = lock(&lane.upkeep.volumes);
+    volumes.retain(|name, _| disk.records.has(name));
+    for (record, reading) in readings {
+        let (tended, volume) = (volumes.entry(record.name.clone()).or_default(), record.name.to_string());
+        tended.needs_walks = needs_walks(record.backend());
+        tended.needs_enforcing = reading.is_some_and(|reading| !reading.is_enforced);
+        tended.fault.take_if(|_| !tended.needs_enforcing);
+        if report.volume_faults.len() < MAX_LISTED {
+            report.volume_faults.extend(tended.fault.clone().map(|fault| (volume.clone(), fault)));
+        }
+        let (counted, walked) = (reading.filter(|it| it.is_enforced).map(|it| it.used), tended.walked.map(|it| it.0));
+        if let Some((bytes, inodes)) = counted.or(walked).zip(walked.or(counted)).map(|(a, b)| (a.bytes, b.inodes)) {
+            let exceeds_request = record.limit.is_none() && bytes > record.bytes;
+            report.usage.push(wire::Usage { volume, bytes, inodes, exceeds_request });
+        }
+    }
+}
+
+/// Enough of a report to tell whether the controller should see a later one.
+#[derive(Debug)]
+pub struct Impression {
+    facts: u64,
+    figures: u64,
+    /// The free space that nothing holds.
+    room: u64,
+    at: Instant,
+}
+
+impl Impression {
+    pub fn of(report: &Result<DiskReport, Error>) -> Self {
+        let figures = hash(report);
+        let Ok(mut report) = report.as_ref().cloned() else {
+            return Self { facts: figures, figures, room: 0, at: Instant::now() };
+        };
+        let space = report.space.take().unwrap_or_default();
+        report.usage.retain(|usage| usage.exceeds_request);
+        report.usage.iter_mut().for_each(|usage| (usage.bytes, usage.inodes) = (0, 0));
+        let facts = hash(&(report, space.file_system, space.promised));
+        Self { facts, figures, room: space.free.saturating_sub(space.held), at: Instant::now() }
+    }
+
+    pub fn is_news_after(&self, before: &Self) -> bool {
+        self.facts != before.facts
+            || self.room.abs_diff(before.room) > before.room / 50
+            || (self.figures != before.figures && self.at - before.at > FIGURES_EVERY)
+    }
+}
+
+fn hash(value: &impl std::fmt::Debug) -> u64 {
     let mut hasher = DefaultHasher::new();
-    format!("{report:?}").hash(&mut hasher);
+    format!("{value:?}").hash(&mut hasher);
     hasher.finish()
 }

@@ -13,6 +13,8 @@ use crate::{
     disk::Index,
     error::Error,
     fs::{Folder, erase},
+    inspect::Impression,
+    upkeep::Upkeep,
 };
 
 /// A step is a few small writes. Callers stop waiting for one that takes longer than this.
@@ -31,8 +33,9 @@ enum Erasure {
 #[derive(Debug)]
 pub struct Lane {
     pub path: PoolPath,
-    /// The fingerprint of what the controller was last told, or was last asked to look at.
-    pub reported: Mutex<Option<u64>>,
+    /// What the controller was last told, or was last asked to look at.
+    pub reported: Mutex<Option<Impression>>,
+    pub upkeep: Upkeep,
     index: Arc<tokio::sync::Mutex<Index>>,
     busy_since: Mutex<Option<Instant>>,
     erasures: Mutex<BTreeMap<VolumeName, Erasure>>,
@@ -44,6 +47,7 @@ impl Lane {
         Self {
             path,
             reported: Mutex::default(),
+            upkeep: Upkeep::default(),
             index: Arc::default(),
             busy_since: Mutex::default(),
             erasures: Mutex::default(),

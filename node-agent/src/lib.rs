@@ -1,17 +1,23 @@
 //! Holdfast's node agent: all that touches a disk.
 //!
 //! From the outside in: [`link`] holds the stream to the controller, [`Agent`] parses each call and queues it
-//! for its pool path, `disk` knows what Holdfast keeps in a pool path, and `fs` makes the system calls.
+//! for its pool path, `disk` knows what Holdfast keeps in a pool path, `limit` holds volumes to their size, and
+//! `fs` makes the system calls.
 
+mod account;
+mod admission;
 mod agent;
 mod disk;
 mod error;
 mod fs;
 pub mod helper;
+mod host;
 mod inspect;
 mod lane;
+mod limit;
 pub mod link;
 mod request;
+mod upkeep;
 
 pub use agent::Agent;
 pub use fs::FsError;

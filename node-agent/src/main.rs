@@ -43,6 +43,9 @@ struct Serve {
     /// A projected service account token with the audience holdfast.storage.
     #[arg(long, default_value = "/var/run/secrets/holdfast.storage/token")]
     token_file: PathBuf,
+    /// Serve hard limits and block volumes, which needs a privileged container whose mounts reach the node.
+    #[arg(long)]
+    limits: bool,
     /// The port of /healthz and /readyz.
     #[arg(long, default_value_t = 8080)]
     health_port: u16,
@@ -72,7 +75,8 @@ fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn serve(options: Serve) -> anyhow::Result<()> {
-    let agent = Agent::new(&options.host_root).context("cannot reach the node's files through --host-root")?;
+    let agent =
+        Agent::new(&options.host_root, options.limits).context("cannot reach the node's files through --host-root")?;
     let client = kube::Client::try_from(kube::Config::incluster().context("the agent must run in a pod")?)?;
     let readiness = Readiness::default();
     let link = Link { node: options.node, token_file: options.token_file, agent, readiness: readiness.clone() };

@@ -5,6 +5,7 @@ use holdfast_proto::{DiskId, PoolPath, wire};
 use crate::{
     disk::{Claim, Record},
     error::Error,
+    fs::Access,
 };
 
 /// A volume to make.
@@ -12,44 +13,29 @@ use crate::{
 pub struct NewVolume {
     pub record: Record,
     pub rules: wire::PoolRules,
-    pub owner: u32,
-    pub group: u32,
-    pub mode: u32,
+    pub access: Access,
+    /// The record gets the limit that is chosen for this wish.
+    pub limit: wire::Limit,
 }
 
 /// A pool path that may take it.
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub path: PoolPath,
-    pub known_disks: Vec<KnownDisk>,
-}
-
-/// A disk that PVs name at a pool path.
-#[derive(Clone, Debug)]
-pub struct KnownDisk {
-    pub id: DiskId,
-    pub mount_point: String,
-    pub replaceable: bool,
+    pub known_disks: Vec<wire::KnownDisk>,
 }
 
 pub fn create(call: wire::Create) -> Result<(NewVolume, Vec<Candidate>), Error> {
-    let record = call.volume.ok_or(Error::Incomplete("a volume"))?.try_into()?;
+    let volume = call.volume.ok_or(Error::Incomplete("a volume"))?;
+    let limit = volume.limit.try_into().or(Err(Error::UnknownCall))?;
     let rules = call.rules.ok_or(Error::Incomplete("the pool's rules"))?;
-    let candidates = call.candidates.into_iter().map(candidate).collect::<Result<Vec<_>, _>>()?;
+    let candidate = |it: wire::Candidate| Ok(Candidate { path: it.pool_path.parse()?, known_disks: it.known_disks });
+    let candidates = call.candidates.into_iter().map(candidate).collect::<Result<Vec<_>, Error>>()?;
     if candidates.is_empty() {
         return Err(Error::Incomplete("a pool path"));
     }
-    Ok((NewVolume { record, rules, owner: call.owner, group: call.group, mode: call.mode }, candidates))
-}
-
-fn candidate(candidate: wire::Candidate) -> Result<Candidate, Error> {
-    let known = |disk: wire::KnownDisk| {
-        Ok(KnownDisk { id: disk.id.parse()?, mount_point: disk.mount_point, replaceable: disk.replaceable })
-    };
-    Ok(Candidate {
-        path: candidate.pool_path.parse()?,
-        known_disks: candidate.known_disks.into_iter().map(known).collect::<Result<_, Error>>()?,
-    })
+    let access = Access { owner: call.owner, group: call.group, mode: call.mode };
+    Ok((NewVolume { record: volume.try_into()?, rules, access, limit }, candidates))
 }
 
 pub fn disk(disk: Option<wire::DiskRef>) -> Result<(PoolPath, DiskId), Error> {
@@ -70,6 +56,7 @@ impl TryFrom<wire::Volume> for Record {
             parameters: volume.parameters,
             access_modes: volume.access_modes,
             mount_options: volume.mount_options,
+            limit: None,
         })
     }
 }
@@ -77,6 +64,7 @@ impl TryFrom<wire::Volume> for Record {
 impl From<Record> for wire::Volume {
     fn from(record: Record) -> Self {
         Self {
+            limit: record.backend().map_or(wire::Limit::None, Into::into).into(),
             name: record.name.to_string(),
             directory: record.directory.to_string(),
             bytes: record.bytes,

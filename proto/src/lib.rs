@@ -1,12 +1,15 @@
 //! What Holdfast's controller and agents share: the gRPC contract, the object through which agents find the
 //! controller, values that are valid by construction, and the plumbing of a server process.
 
+mod backend;
+pub mod fitness;
 mod leader;
 mod names;
 mod paths;
 pub mod process;
 pub mod text;
 
+pub use backend::Backend;
 pub use leader::{Leader, LeaderSpec};
 pub use names::{DiskId, InvalidName, NodeName, ObjectName, VolumeName};
 pub use paths::{InvalidPath, PoolPath, RelativePath, is_unmounted};

@@ -4,7 +4,11 @@ use holdfast_proto::{
     NodeName, VolumeName,
     wire::{call::Request, reply::Outcome},
 };
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::{
+    api::{core::v1 as core, storage::v1::CSIStorageCapacity},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
 use kube::{
     Api, Client,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
@@ -16,8 +20,9 @@ use super::{Events, HelperTemplate, MANAGER, Watchable, pv};
 use crate::{
     agents::Sessions,
     keys,
-    model::{Annotations, Claim, DiskObject, Node, ObjectKey, Version, Volume},
+    model::{Annotations, Claim, DiskObject, Node, ObjectKey, Resize, Version, Volume},
     reconcile::{ApiError, CallError, Notice, Ports, Write},
+    settings::quantity,
 };
 
 /// Enough to keep an API server busy, and few enough that a burst opens no flood of connections.
@@ -56,8 +61,7 @@ impl<'a> Cluster<'a> {
     }
 
     async fn patch<K: Watchable>(&self, api: Api<K>, name: &str, patch: Value) -> Result<(), ApiError> {
-        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
-        self.send(async || or_gone(api.patch(name, &params, &Patch::Strategic(patch)).await)).await
+        self.send(async || or_gone(api.patch(name, &patch_params(), &Patch::Strategic(patch)).await)).await
     }
 
     async fn delete<K: Watchable>(&self, api: Api<K>, name: &str, params: DeleteParams) -> Result<(), ApiError> {
@@ -67,6 +71,23 @@ impl<'a> Cluster<'a> {
     async fn set_finalizer(&self, volume: &VolumeName, mut metadata: Value, present: bool) -> Result<(), ApiError> {
         metadata[if present { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" }] = json!([keys::FINALIZER]);
         self.patch(self.all::<core::PersistentVolume>(), volume.as_str(), json!({"metadata": metadata})).await
+    }
+}
+
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() }
+}
+
+fn resize_status(state: Resize) -> Value {
+    let set = |kind, message| json!({"conditions": [{"type": kind, "status": "True", "message": message, "lastTransitionTime": Time(Timestamp::now())}]});
+    match state {
+        Resize::Begun => set(Resize::BEGUN, None),
+        Resize::Failed(why) => set(Resize::FAILED, Some(why)),
+        Resize::Done(bytes) => {
+            let size = json!({"storage": quantity::text(bytes)});
+            let cleared = [Resize::BEGUN, Resize::FAILED].map(|kind| json!({"type": kind, "$patch": "delete"}));
+            json!({"capacity": size, "allocatedResources": size, "conditions": cleared})
+        }
     }
 }
 
@@ -120,6 +141,25 @@ impl Ports for Cluster<'_> {
             }
             Write::RemoveClaim { ref claim, uid } => {
                 self.delete(claims(claim), claim.name.as_str(), only(&uid, None)).await
+            }
+            Write::MarkClaim { ref claim, version, state } => {
+                let patch = Patch::Strategic(json!({"metadata": unchanged(&version), "status": resize_status(state)}));
+                let (api, params) = (claims(claim), patch_params());
+                self.send(async || or_gone(api.patch_status(claim.name.as_str(), &params, &patch).await)).await
+            }
+            Write::GrowVolume { volume, version, bytes } => {
+                let patch =
+                    json!({"metadata": unchanged(&version), "spec": {"capacity": {"storage": quantity::text(bytes)}}});
+                self.patch(volumes(), volume.as_str(), patch).await
+            }
+            Write::Capacity(key, capacity) => {
+                let api = Api::<CSIStorageCapacity>::default_namespaced(self.client.clone());
+                match capacity {
+                    Some(capacity) => {
+                        self.send(async || super::apply(&api, &key.name, capacity.render(&key)).await).await
+                    }
+                    None => self.delete(api, &key.name, DeleteParams::default()).await,
+                }
             }
             Write::CreateVolume(volume) => self.create(volumes(), &*Box::new(pv::render(*volume))).await,
             Write::SetFinalizer { volume, version, present } => {

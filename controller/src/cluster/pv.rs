@@ -1,5 +1,6 @@
 //! Writes a PV. [`Volume::digest`](crate::model::Volume::digest) reads it.
 
+use holdfast_proto::Backend;
 use k8s_openapi::{
     api::core::v1::{
         HostPathVolumeSource, LocalVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
@@ -13,12 +14,13 @@ use crate::{keys, model::Pin, reconcile::NewVolume, settings::VolumeType};
 pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
     let identity = [
         (keys::PROVISIONED_BY, keys::PROVISIONER.to_owned()),
-        (keys::FORMAT, keys::PV_FORMAT.to_owned()),
+        (keys::FORMAT, keys::PV_FORMATS[usize::from(home.limit.is_some())].to_owned()),
         (keys::POOL, terms.parameters.pool),
     ];
     let annotations = identity.into_iter().chain(home.whereabouts()).chain(home.policy.annotations());
     let annotations = annotations.chain(home.used.then(|| (keys::USED, "true".to_owned())));
-    let path = home.place.path.join(&home.directory);
+    let annotations = annotations.chain(home.limit.map(|limit| (keys::LIMIT, limit.to_string())));
+    let (path, is_block) = (home.path(), home.limit == Some(Backend::Block));
     let (local, host_path) = match terms.parameters.volume_type {
         VolumeType::Local => (Some(LocalVolumeSource { path, fs_type: None }), None),
         // With DirectoryOrCreate, a pod would get an empty stand-in when the disk is missing.
@@ -36,9 +38,9 @@ pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
             host_path,
             capacity: Some([("storage".to_owned(), Quantity(terms.size))].into()),
             access_modes: Some(terms.access_modes),
-            mount_options: Some(terms.mount_options),
+            mount_options: (!is_block).then_some(terms.mount_options),
             storage_class_name: Some(terms.class),
-            volume_mode: Some("Filesystem".to_owned()),
+            volume_mode: Some(if is_block { "Block" } else { "Filesystem" }.to_owned()),
             persistent_volume_reclaim_policy: Some(if terms.deletes { "Delete" } else { "Retain" }.to_owned()),
             claim_ref: Some(ObjectReference {
                 api_version: Some("v1".to_owned()),

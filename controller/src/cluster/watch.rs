@@ -3,17 +3,18 @@
 use std::{collections::BTreeSet, convert::Infallible, pin::pin};
 
 use futures::StreamExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{api::storage::v1::CSIDriver, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::{Api, Client, runtime::watcher};
 use tokio::sync::Semaphore;
 
 use super::Watchable;
 use crate::{
-    model::{Change, Claim, Class, DiskObject, Node, ObjectKey, Pod, StatefulSet, Volume},
+    keys::PROVISIONER,
+    model::{Capacity, CapacityKey, Change, Claim, Class, DiskObject, Node, ObjectKey, Pod, StatefulSet, Volume},
     reconcile::State,
 };
 
-const KINDS: u32 = 7;
+const KINDS: u32 = 9;
 
 /// The watches of one term.
 pub struct Watches<'a> {
@@ -38,24 +39,46 @@ impl<'a> Watches<'a> {
             meta.name.as_ref()?.parse().ok()
         }
         tokio::join!(
-            self.mirror(ObjectKey::of, Claim::digest, Change::Claim),
-            self.mirror(name, Volume::digest, Change::Volume),
-            self.mirror(name, Node::digest, Change::Node),
-            self.mirror(name, Class::digest, Change::Class),
-            self.mirror(ObjectKey::of, |pod| Pod::digest(pod, self.client.default_namespace()), Change::Pod),
-            self.mirror(ObjectKey::of, StatefulSet::digest, Change::StatefulSet),
-            self.mirror(DiskObject::place_of, DiskObject::digest, Change::Inventory),
+            self.mirror(self.all(), ObjectKey::of, Claim::digest, Change::Claim),
+            self.mirror(self.all(), name, Volume::digest, Change::Volume),
+            self.mirror(self.all(), name, Node::digest, Change::Node),
+            self.mirror(self.all(), name, Class::digest, Change::Class),
+            self.mirror(
+                self.all(),
+                ObjectKey::of,
+                |pod| Pod::digest(pod, self.client.default_namespace()),
+                Change::Pod
+            ),
+            self.mirror(self.all(), ObjectKey::of, StatefulSet::digest, Change::StatefulSet),
+            self.mirror(self.all(), DiskObject::place_of, DiskObject::digest, Change::Inventory),
+            self.mirror(
+                Api::default_namespaced(self.client.clone()),
+                CapacityKey::of,
+                Capacity::digest,
+                Change::Capacity
+            ),
+            self.mirror(
+                self.all(),
+                |meta| (meta.name.as_deref() == Some(PROVISIONER)).then_some(()),
+                |driver: CSIDriver| driver.spec.storage_capacity,
+                |(), heeds| Change::PublishesCapacity(heeds == Some(true)),
+            ),
         )
         .0
     }
 
+    fn all<K: Watchable>(&self) -> Api<K> {
+        Api::all(self.client.clone())
+    }
+
     async fn mirror<K: Watchable, Key: Ord + Clone, Digest>(
         &self,
+        api: Api<K>,
         key_of: impl Fn(&ObjectMeta) -> Option<Key>,
         digest: impl Fn(K) -> Option<Digest>,
         change: impl Fn(Key, Option<Digest>) -> Change,
     ) -> Infallible {
-        let mut events = pin!(super::events(Api::<K>::all(self.client.clone()), watcher::Config::default()).fuse());
+        let mut events = pin!(super::events(api, watcher::Config::default()).fuse());
         // `unlisted` holds what a new list has not shown yet: at its end, that is what went while the watch was down.
         let (mut known, mut unlisted, mut synced) = (BTreeSet::new(), BTreeSet::new(), false);
         loop {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use holdfast_proto::VolumeName;
 use k8s_openapi::{
-    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec},
-    apimachinery::pkg::apis::meta::v1::OwnerReference,
+    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, PersistentVolumeClaimStatus},
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::OwnerReference},
 };
 
 use super::{ObjectKey, Version, annotation};
-use crate::keys;
+use crate::{keys, settings::quantity};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
@@ -23,6 +23,32 @@ pub struct Claim {
     pub volume: Option<String>,
     /// Kept only while the claim is unbound, since most are not.
     pub request: Option<Box<Request>>,
+    /// Kept only while the claim asks for more than it has, or says that it is being resized.
+    pub growth: Option<Box<Growth>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Growth {
+    pub wanted: u64,
+    pub has: u64,
+    /// It has the condition [`Resize::BEGUN`].
+    pub is_marked: bool,
+    /// It has the condition [`Resize::FAILED`].
+    pub has_failed: bool,
+}
+
+/// What a claim's status says of an expansion.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Resize {
+    Begun,
+    Failed(String),
+    /// With the new size.
+    Done(u64),
+}
+
+impl Resize {
+    pub const BEGUN: &str = "Resizing";
+    pub const FAILED: &str = "ControllerResizeError";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +87,7 @@ pub enum Source {
 impl Claim {
     pub fn digest(claim: PersistentVolumeClaim) -> Option<Self> {
         let (meta, spec) = (claim.metadata, claim.spec.unwrap_or_default());
+        let growth = claim.status.and_then(|status| growth(&spec, &status));
         let volume = spec.volume_name.clone().filter(|name| !name.is_empty());
         let request = volume.is_none().then(|| {
             let provisioner =
@@ -96,6 +123,7 @@ impl Claim {
             owners: meta.owner_references.iter().flatten().map(owner).collect(),
             volume,
             request,
+            growth,
         })
     }
 
@@ -103,6 +131,18 @@ impl Claim {
     pub fn own_volume(&self) -> Option<VolumeName> {
         format!("pvc-{}", self.version.uid).parse().ok()
     }
+}
+
+fn growth(spec: &PersistentVolumeClaimSpec, status: &PersistentVolumeClaimStatus) -> Option<Box<Growth>> {
+    let bytes = |sizes: &Option<BTreeMap<String, Quantity>>| quantity::bytes(&sizes.as_ref()?.get("storage")?.0).ok();
+    let has = |kind| status.conditions.iter().flatten().any(|condition| condition.type_ == kind);
+    let growth = Growth {
+        wanted: bytes(&spec.resources.as_ref()?.requests)?,
+        has: bytes(&status.capacity)?,
+        is_marked: has(Resize::BEGUN),
+        has_failed: has(Resize::FAILED),
+    };
+    (growth.wanted > growth.has || growth.is_marked || growth.has_failed).then(|| Box::new(growth))
 }
 
 fn source(spec: &PersistentVolumeClaimSpec) -> Option<Source> {

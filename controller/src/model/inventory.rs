@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_proto::{DiskId, ObjectName, RelativePath, VolumeName, wire};
+use holdfast_proto::{Backend, DiskId, ObjectName, RelativePath, VolumeName, wire};
 use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -37,11 +37,14 @@ pub struct Orphan {
     pub parameters: BTreeMap<String, String>,
     pub access_modes: Vec<String>,
     pub mount_options: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Backend>,
 }
 
 impl Orphan {
     pub fn from_record(record: wire::Volume) -> Option<Self> {
         Some(Self {
+            limit: Backend::named(record.limit.try_into().ok()?),
             name: record.name.parse().ok()?,
             directory: record.directory.parse().ok()?,
             bytes: record.bytes.min(i64::MAX as u64),

@@ -1,5 +1,6 @@
 //! What the controller knows: of each API object, only the fields that a decision reads. Nothing here does I/O.
 
+mod capacity;
 mod claim;
 mod class;
 mod condition;
@@ -15,7 +16,10 @@ mod world;
 
 use std::fmt;
 
-pub use claim::{Claim, Request, Source};
+pub use capacity::{Capacity, CapacityKey};
+#[cfg(test)]
+pub use claim::Growth;
+pub use claim::{Claim, Request, Resize, Source};
 pub use class::Class;
 pub use condition::Condition;
 use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
@@ -27,7 +31,7 @@ pub use replacement::{Member, Replacement};
 pub use report::{Erasure, Pending, Report};
 pub use stateful_set::StatefulSet;
 pub use volume::{Home, Origin, Phase, Pin, Volume};
-pub use world::{Change, World};
+pub use world::{Change, Crowding, World};
 
 /// A namespaced object's name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,9 +66,13 @@ pub struct Place {
 impl Place {
     /// Tells places apart in the names of objects, where a path cannot stand.
     pub fn hash(&self) -> String {
-        let hash = ring::digest::digest(&ring::digest::SHA256, format!("{}{}", self.node, self.path).as_bytes());
-        hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+        short_hash(&format!("{}{}", self.node, self.path))
     }
+}
+
+fn short_hash(text: &str) -> String {
+    let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl fmt::Display for Place {
@@ -98,6 +106,9 @@ pub enum Task {
     Node(NodeName),
     /// The lost replicas of one namespace.
     Recovery(ObjectName),
+    Expansion(VolumeName),
+    /// What the scheduler is told of a node or, with none, what autoscalers are told of new ones.
+    Capacity(Option<NodeName>),
 }
 
 impl fmt::Display for Task {
@@ -108,6 +119,8 @@ impl fmt::Display for Task {
             Self::Disk(place) => write!(f, "disk {place}"),
             Self::Node(name) => write!(f, "node {name}"),
             Self::Recovery(namespace) => write!(f, "recovery in {namespace}"),
+            Self::Expansion(name) => write!(f, "expansion of {name}"),
+            Self::Capacity(node) => write!(f, "capacity of {}", node.as_ref().map_or("new nodes", NodeName::as_str)),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_proto::{DiskId, VolumeName, text::printable, wire};
+use holdfast_proto::{Backend, DiskId, VolumeName, text::printable, wire};
 
 use super::{ObjectKey, Place};
 
@@ -23,6 +23,19 @@ pub struct Report {
     pub pending: BTreeMap<VolumeName, Pending>,
     pub erasures: BTreeMap<VolumeName, Erasure>,
     pub unreadable_records: Vec<String>,
+    pub space: Option<wire::Space>,
+    pub volatile_type: String,
+    pub misplaced: Option<String>,
+    pub obstacles: BTreeMap<Backend, String>,
+    /// Of those that use more than was requested.
+    pub excess: BTreeMap<VolumeName, Usage>,
+    pub volume_faults: BTreeMap<VolumeName, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    pub bytes: u64,
+    pub inodes: u64,
 }
 
 /// The claim that an unsettled volume was made for.
@@ -47,10 +60,18 @@ impl Report {
         self.volumes.contains(volume) || self.pending.contains_key(volume)
     }
 
-    /// What the [`Condition`](super::Condition) of a volume depends on.
+    /// What the Events of a volume depend on.
     pub fn outline(&self) -> impl PartialEq {
-        (&self.disk, &self.mount_point, &self.fault, &self.missing)
+        (
+            &self.disk,
+            &self.mount_point,
+            &self.fault,
+            &self.missing,
+            &self.volume_faults,
+            Vec::from_iter(self.excess.keys()),
+        )
     }
+
     /// The disk that was seen, for a call that must reach no other.
     pub fn disk_ref(&self, place: &Place) -> Option<wire::DiskRef> {
         self.disk.as_ref().map(|id| wire::DiskRef { pool_path: place.path.to_string(), id: id.to_string() })
@@ -68,7 +89,21 @@ impl From<wire::DiskReport> for Report {
             let idle = text(&erasure.failure).map_or(Erasure::Waiting, Erasure::Failed);
             Some((erasure.volume.parse().ok()?, if erasure.running { Erasure::Running } else { idle }))
         };
+        let excess = |usage: &wire::Usage| {
+            Some((usage.volume.parse().ok()?, Usage { bytes: usage.bytes, inodes: usage.inodes }))
+        };
+        let obstacle = |it: &wire::Obstacle| Some((Backend::named(it.limit())?, text(&it.reason)?));
         Self {
+            space: report.space,
+            volatile_type: printable(&report.volatile_type, 40),
+            misplaced: text(&report.misplaced),
+            obstacles: report.obstacles.iter().filter_map(obstacle).collect(),
+            excess: report.usage.iter().filter(|usage| usage.exceeds_request).filter_map(excess).collect(),
+            volume_faults: report
+                .volume_faults
+                .iter()
+                .filter_map(|(name, why)| Some((name.parse().ok()?, text(why)?)))
+                .collect(),
             disk: report.disk_id.parse().ok(),
             mount_point: printable(&report.mount_point, 1024),
             fault: None,

@@ -1,13 +1,16 @@
 //! A PersistentVolume, which is the record of a volume in the cluster.
 
-use holdfast_proto::{DiskId, PoolPath, RelativePath, VolumeName, text::quoted, wire};
+use holdfast_proto::{Backend, DiskId, PoolPath, RelativePath, VolumeName, text::quoted, wire};
 use k8s_openapi::{
     api::core::v1::{PersistentVolume, PersistentVolumeSpec},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
 use super::{Node, ObjectKey, Place, Replacement, Version, annotation};
-use crate::{keys, settings::Policy};
+use crate::{
+    keys,
+    settings::{Policy, quantity},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Volume {
@@ -15,6 +18,8 @@ pub struct Volume {
     pub version: Version,
     pub phase: Phase,
     pub terminating: bool,
+    /// Its capacity.
+    pub bytes: u64,
     /// Its reclaim policy is Delete.
     pub deletes: bool,
     pub has_finalizer: bool,
@@ -52,6 +57,7 @@ pub enum Origin {
 pub struct Home {
     pub place: Place,
     pub directory: RelativePath,
+    pub limit: Option<Backend>,
     pub disk: DiskId,
     pub mount_point: String,
     pub machine_id: String,
@@ -80,6 +86,7 @@ impl Volume {
                 _ => Phase::Unbound,
             },
             terminating: meta.deletion_timestamp.is_some(),
+            bytes: spec.capacity.as_ref().and_then(|it| quantity::bytes(&it.get("storage")?.0).ok()).unwrap_or(0),
             deletes: spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"),
             has_finalizer: meta.finalizers.iter().flatten().any(|finalizer| finalizer == keys::FINALIZER),
             claim: claim.and_then(|claim| ObjectKey::new(claim.namespace.as_ref()?, claim.name.as_ref()?)),
@@ -121,6 +128,7 @@ impl Home {
         Self {
             place: Place { node: node.name.clone(), path },
             directory,
+            limit: None,
             disk,
             mount_point,
             machine_id: node.machine_id.clone(),
@@ -144,8 +152,23 @@ impl Home {
             (keys::MOUNT_POINT, self.mount_point.clone()),
         ]
     }
+
+    /// The path that the PV names.
+    pub fn path(&self) -> String {
+        format!("{}{}", self.place.path.join(&self.directory), inner_path(self.limit))
+    }
+
     pub fn disk_ref(&self) -> wire::DiskRef {
         wire::DiskRef { pool_path: self.place.path.to_string(), id: self.disk.to_string() }
+    }
+}
+
+/// From a volume's directory to what a pod gets.
+fn inner_path(limit: Option<Backend>) -> String {
+    if limit.is_some_and(Backend::is_loop) {
+        format!("/{}/{}", Backend::MOUNT_FOLDER, Backend::PAYLOAD)
+    } else {
+        String::new()
     }
 }
 
@@ -163,18 +186,25 @@ fn home(meta: &ObjectMeta, spec: &PersistentVolumeSpec) -> Result<Box<Home>, Str
         text.parse().map_err(|error| format!("in its annotation {key}, {error}; correct it"))
     }
     let format: String = required(meta, keys::FORMAT)?;
-    if format != keys::PV_FORMAT {
+    if !keys::PV_FORMATS.contains(&format.as_str()) {
         return Err(format!("it has format {}, which this release does not know; upgrade Holdfast", quoted(&format)));
     }
     let pool_path: PoolPath = required(meta, keys::POOL_PATH)?;
     let path = spec.local.as_ref().map(|it| &it.path).or(spec.host_path.as_ref().map(|it| &it.path));
-    let directory = path.and_then(|path| pool_path.directory_of(path));
+    let named = |text: String| {
+        Backend::ALL.into_iter().find(|it| it.to_string() == text).ok_or_else(|| {
+            format!("its annotation {} is {}, which is no limit; correct it", keys::LIMIT, quoted(&text))
+        })
+    };
+    let limit = (format != keys::PV_FORMATS[0]).then(|| required(meta, keys::LIMIT).and_then(named)).transpose()?;
+    let directory = path.and_then(|path| pool_path.directory_of(path.strip_suffix(&inner_path(limit))?));
     let (policy, slip) = Policy::from_annotations(|key| annotation(meta, key));
     let replacement = annotation(meta, keys::REPLACEMENT).map(serde_json::from_str).transpose();
     Ok(Box::new(Home {
         directory: directory
             .ok_or_else(|| format!("its path does not lie safely beneath its pool path {pool_path}"))?,
         place: Place { node: required(meta, keys::NODE)?, path: pool_path },
+        limit,
         disk: required(meta, keys::DISK_ID)?,
         mount_point: annotation(meta, keys::MOUNT_POINT).unwrap_or("/").to_owned(),
         machine_id: annotation(meta, keys::MACHINE_ID).unwrap_or_default().to_owned(),

@@ -71,7 +71,7 @@ fn successor(old: PersistentVolume, home: &Home, pin: Pin) -> PersistentVolume {
     let mut spec = old.spec.unwrap_or_default();
     spec.node_affinity = Some(pv::affinity(pin));
     if let Some(path) = spec.local.as_mut().map(|it| &mut it.path).or(spec.host_path.as_mut().map(|it| &mut it.path)) {
-        *path = home.place.path.join(&home.directory);
+        *path = home.path();
     }
     let metadata = ObjectMeta {
         name,

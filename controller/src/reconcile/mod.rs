@@ -7,12 +7,17 @@
 //! | `disk` | Settles pending volumes, lists orphans, and sees to it that condemned data is erased |
 //! | `node` | Keeps autoscalers from removing a node that holds data |
 //! | `recovery` | Lets replicas whose volumes are lost start again elsewhere |
+//! | `capacity` | Tells the scheduler how much room each node has |
+//! | `expansion` | Grows a volume whose claim asks for more |
 
+mod capacity;
 mod claim;
 mod disk;
+mod expansion;
 mod loss;
 mod node;
 mod notice;
+mod offer;
 mod ports;
 mod queue;
 mod recovery;
@@ -95,6 +100,8 @@ impl State {
             Task::Disk(place) => disk::reconcile(self, ports, place).await,
             Task::Node(name) => node::reconcile(self, ports, name).await,
             Task::Recovery(namespace) => recovery::reconcile(self, ports, namespace, waited).await,
+            Task::Expansion(name) => expansion::reconcile(self, ports, name).await,
+            Task::Capacity(node) => capacity::reconcile(self, ports, node.as_ref(), waited).await,
         };
         self.queue.run(&run).await
     }

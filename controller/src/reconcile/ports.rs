@@ -6,7 +6,9 @@ use holdfast_proto::{
 };
 
 use super::{NewVolume, Notice};
-use crate::model::{Annotations, Claim, Inventory, Node, ObjectKey, Place, Version, Volume};
+use crate::model::{
+    Annotations, Capacity, CapacityKey, Claim, Inventory, Node, ObjectKey, Place, Resize, Version, Volume,
+};
 
 /// The API server and the agents. Every method has a deadline, and after an error the effect is unknown.
 pub trait Ports {
@@ -34,7 +36,19 @@ pub enum Write {
         claim: ObjectKey,
         uid: String,
     },
+    /// Says in a claim's status how its expansion stands.
+    MarkClaim {
+        claim: ObjectKey,
+        version: Version,
+        state: Resize,
+    },
     CreateVolume(Box<NewVolume>),
+    /// Raises a PV's capacity.
+    GrowVolume {
+        volume: VolumeName,
+        version: Version,
+        bytes: u64,
+    },
     /// With `retain`, also sets the reclaim policy to Retain.
     AnnotateVolume {
         volume: VolumeName,
@@ -66,6 +80,8 @@ pub enum Write {
     },
     /// Writes or deletes a Disk object.
     Inventory(Place, Option<Inventory>),
+    /// Writes or deletes a CSIStorageCapacity object.
+    Capacity(CapacityKey, Option<Capacity>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -13,6 +13,7 @@ use serde_saphyr::Spanned;
 use super::{is_label_key, is_label_name, node_loss::NodeLoss, quantity, share};
 
 const DEFAULT_RESERVE: Reserve = Reserve::ReserveShare(0.1);
+const DEFAULT_NEW_NODE_ROOM: u64 = 1 << 40;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
@@ -26,6 +27,8 @@ pub struct Pool {
     node_selector: BTreeMap<String, String>,
     pub paths: Vec<PoolPath>,
     pub rules: PoolRules,
+    /// What an autoscaler is told that a new node would offer.
+    pub new_node_room: u64,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -57,6 +60,7 @@ struct WrittenPool {
     ephemeral: bool,
     reserve: Option<Spanned<String>>,
     overcommit: Option<Spanned<f64>>,
+    new_node_room: Option<Spanned<String>>,
 }
 
 impl Config {
@@ -105,7 +109,11 @@ impl Config {
         if let Some(factor) = written.overcommit.as_ref().filter(|it| !(it.value.is_finite() && it.value > 0.0)) {
             return Err(at("overcommit", factor.referenced, "must be a number above 0, such as 1.5".to_owned()));
         }
+        let new_node_room = written.new_node_room.as_ref().map_or(Ok(DEFAULT_NEW_NODE_ROOM), |text| {
+            quantity::bytes(&text.value).map_err(|error| at("newNodeRoom", text.referenced, error.to_string()))
+        })?;
         let mut pool = Pool {
+            new_node_room: new_node_room.min(i64::MAX as u64),
             name: name.value.clone(),
             node_selector: written.node_selector.iter().map(|(key, it)| (key.clone(), it.value.clone())).collect(),
             paths: Vec::new(),
@@ -144,6 +152,10 @@ impl Config {
 }
 
 impl Pool {
+    /// Also those of a path that has left the config.
+    pub const DEFAULT_RULES: PoolRules =
+        PoolRules { require_mount: false, ephemeral: false, reserve: Some(DEFAULT_RESERVE), overcommit: None };
+
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
     }
@@ -242,6 +254,7 @@ nodeLoss:
             ("/mnt/b", "'/mnt/b '", "line 4, pools[0].paths[1]", "white space"),
             ("5%", "100%", "line 6, pools[0].reserve", "100%"),
             ("1Gi", "1GB", "line 10, pools[1].reserve", "1GB"),
+            ("overcommit: 1.5", "newNodeRoom: 2TB", "line 7, pools[0].newNodeRoom", "2TB"),
             ("1.5", "0", "line 7, pools[0].overcommit", "above 0"),
             ("1.5", "1,5", "line 7, pools[0].overcommit", ""),
             ("disk: nvme", "disk: a b", "line 3, pools[0].nodeSelector", "a b"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_proto::text::quoted;
+use holdfast_proto::{text::quoted, wire};
 
 use super::{
     choice::choice,
@@ -27,6 +27,23 @@ choice!(
     VolumeType { Local = "local", HostPath = "hostPath" }
 );
 
+choice!(
+    /// What holds a volume to its size.
+    Limit { None = "none", Auto = "auto", Project = "project", Btrfs = "btrfs", Image = "image" }
+);
+
+impl From<Limit> for wire::Limit {
+    fn from(limit: Limit) -> Self {
+        match limit {
+            Limit::None => Self::None,
+            Limit::Auto => Self::Auto,
+            Limit::Project => Self::Project,
+            Limit::Btrfs => Self::Btrfs,
+            Limit::Image => Self::Image,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Parameters {
     pub pool: String,
@@ -36,6 +53,7 @@ pub struct Parameters {
     pub owner: u32,
     pub group: u32,
     pub mode: u32,
+    pub limit: Limit,
     pub policy: Policy,
 }
 
@@ -49,6 +67,7 @@ impl Parameters {
             owner: 0,
             group: 0,
             mode: 0o777,
+            limit: Limit::None,
             policy: Policy::default(),
         };
         for (name, value) in written {
@@ -63,7 +82,7 @@ impl Parameters {
                 "owner" => parameters.owner = id(value).map_err(invalid)?,
                 "group" => parameters.group = id(value).map_err(invalid)?,
                 "mode" => parameters.mode = mode(value).map_err(invalid)?,
-
+                "limit" => parameters.limit = value.parse().map_err(invalid)?,
                 _ => match Setting::ALL.into_iter().find(|setting| setting.parameter() == name) {
                     Some(setting) => parameters.policy.set(setting, value).map_err(invalid)?,
                     None => {
@@ -77,7 +96,7 @@ impl Parameters {
 }
 
 fn names() -> Vec<&'static str> {
-    let own = ["pool", "volumeType", "nodeAffinityKey", "pathPattern", "owner", "group", "mode"];
+    let own = ["pool", "volumeType", "nodeAffinityKey", "pathPattern", "owner", "group", "mode", "limit"];
     own.into_iter().chain(Setting::ALL.map(Setting::parameter)).collect()
 }
 
@@ -126,6 +145,7 @@ mod tests {
             ("mode", "7", "octal"),
             ("owner", "postgres", "numeric"),
             ("group", "4294967295", "numeric"),
+            ("limit", "true", "none or auto"),
             ("cleanup", "Agent", "helperPod or agent"),
             ("nodeLossGrace", "300", "5m"),
             ("onNodeLoss", "delete", "keep or recreate"),

@@ -4,21 +4,17 @@ use std::time::Duration;
 
 use holdfast_proto::{NodeName, VolumeName};
 use proptest::{collection::vec, prelude::*, sample::select};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{
     api::key,
-    leader::{self, CLASSES, WATCHES},
-    machine::Machine,
+    leader::{self, CLAIM_WATCH, CLASSES, NODE_WATCH, VOLUME_WATCH, WATCHES},
+    machine::GI,
+    mishap::{Mishap, NODES, build_machine, register},
     truth::{Sim, Truth},
 };
-use crate::{
-    keys,
-    model::{Node, StatefulSet},
-};
+use crate::model::{Growth, StatefulSet};
 
-/// Nothing happens to the last, so that there is always somewhere to go.
-const NODES: [&str; 3] = ["a", "b", "c"];
 /// Few, so that they are reused.
 const CLAIMS: [&str; 3] = ["x", "y", "z"];
 
@@ -29,6 +25,7 @@ pub struct History {
     replicas: i64,
     templates: usize,
     is_ordered: bool,
+    publishes_capacity: bool,
     /// Each with the pause before it.
     pub actions: Vec<(Duration, Action)>,
 }
@@ -38,7 +35,11 @@ pub enum Action {
     /// A claim of this name and class, and a pod that uses it.
     Claim(&'static str, &'static str),
     DeleteClaim(&'static str),
+    /// As `DeleteClaim`, and the pod goes without waiting for its kubelet.
+    ForceOut(&'static str),
     RestartPods,
+    /// The claim of the PV at this position asks for this many Gi more.
+    Expand(usize, u64),
     /// A tenant rewrites `selected-node`.
     Retarget(&'static str, &'static str),
     /// A tenant's claim names the PV at this position, which is another's.
@@ -53,31 +54,20 @@ pub enum Action {
     StallKubernetes(Duration),
 }
 
-#[derive(Clone, Debug)]
-pub enum Mishap {
-    PowerOff,
-    DeleteNode,
-    /// The power is cut and the Node is deleted.
-    Vanish,
-    /// The machine boots, and registers a Node if there is none.
-    Boot,
-    /// Another machine takes the name, with a blank disk.
-    Replace,
-    Unmount,
-    MountFirstDisk,
-    Relabel,
-    /// `kubectl holdfast forget`.
-    Forget,
-    Hang(Duration),
-    RestartAgent(Duration),
-}
-
 impl History {
     pub fn any() -> impl Strategy<Value = Self> {
         let pause = select(&[0, 3, 15, 50, 200, 1_000, 10_000, 60_000, 120_010, 200_000][..]);
-        let actions = vec((pause.prop_map(Duration::from_millis), Action::any()), 1..24);
-        (any::<u64>().no_shrink(), 0..=3i64, 1..=2usize, any::<bool>(), actions).prop_map(
-            |(seed, replicas, templates, is_ordered, actions)| Self { seed, replicas, templates, is_ordered, actions },
+        let single = (pause.prop_map(Duration::from_millis), Action::any()).prop_map(|step| vec![step]);
+        let actions = vec(prop_oneof![30 => single, 1 => plot()], 1..24).prop_map(|steps| steps.concat());
+        (any::<u64>().no_shrink(), 0..=3i64, 1..=2usize, any::<(bool, bool)>(), actions).prop_map(
+            |(seed, replicas, templates, (is_ordered, publishes_capacity), actions)| Self {
+                seed,
+                replicas,
+                templates,
+                is_ordered,
+                publishes_capacity,
+                actions,
+            },
         )
     }
 
@@ -89,8 +79,48 @@ impl History {
         let templates = ["data", "log"][..self.templates].iter().map(ToString::to_string).collect();
         let (uid, ordinals) = (truth.api.fresh(), 0..self.replicas);
         truth.api.stateful_set = Some(StatefulSet { key: key("db"), uid, ordinals, templates });
-        truth.is_ordered = self.is_ordered;
+        (truth.is_ordered, truth.api.publishes_capacity) = (self.is_ordered, self.publishes_capacity);
     }
+}
+
+/// Races that take too many steps in the right order for chance to find them.
+fn plot() -> impl Strategy<Value = Vec<(Duration, Action)>> {
+    use Action::{Claim, DeleteClaim, FlakyNetwork, FreezeWatch, NewLeader, OnNode, Retain};
+    let seconds = Duration::from_secs;
+    (select(&NODES[..2]), select(&CLAIMS[..]), 0..4).prop_map(move |(node, claim, which)| {
+        let steps = match which {
+            // An admin saves data that is due, and the leader does not hear of it.
+            0 => [(0, Claim(claim, "agent")), (5, OnNode(node, Mishap::PowerOff)), (0, Action::ForceOut(claim))]
+                .into_iter()
+                .chain([(5, FreezeWatch(VOLUME_WATCH, seconds(300)))])
+                .chain((0..8).map(|position| (0, Retain(position))))
+                .chain([(60, OnNode(node, Mishap::Boot))])
+                .collect(),
+            // An agent changes over to a leader that has not seen the claim which it has just served.
+            1 => vec![
+                (0, DeleteClaim(claim)),
+                (5, NewLeader(seconds(10))),
+                (0, FreezeWatch(CLAIM_WATCH, seconds(60))),
+                (0, FreezeWatch(VOLUME_WATCH, seconds(60))),
+                (0, FlakyNetwork(seconds(10))),
+                (0, Claim(claim, "agent")),
+                (1, Action::StallKubernetes(seconds(60))),
+            ],
+            // A Node returns, and the leader does not hear of it.
+            2 => vec![
+                (0, OnNode(node, Mishap::DeleteNode)),
+                (1, FreezeWatch(NODE_WATCH, seconds(300))),
+                (1, OnNode(node, Mishap::Boot)),
+            ],
+            // A disk returns just as it is given up.
+            _ => vec![
+                (0, OnNode(node, Mishap::Unmount)),
+                (100, FreezeWatch(VOLUME_WATCH, seconds(90))),
+                (60, OnNode(node, Mishap::MountFirstDisk)),
+            ],
+        };
+        steps.into_iter().map(|(pause, action)| (seconds(pause), action)).collect()
+    })
 }
 
 impl Action {
@@ -107,12 +137,13 @@ impl Action {
             8 => (claim(), select(&CLASSES[..])).prop_map(|(name, class)| Self::Claim(name, class)),
             6 => claim().prop_map(Self::DeleteClaim),
             1 => Just(Self::RestartPods),
+            3 => (0..8usize, 1..4u64).prop_map(|(position, more)| Self::Expand(position, more)),
             1 => (claim(), select(&NODES[..])).prop_map(|(name, node)| Self::Retarget(name, node)),
             1 => (0..8usize).prop_map(Self::Covet),
             2 => (0..8usize).prop_map(Self::Retain),
             1 => (0..8usize).prop_map(Self::DeleteVolume),
             10 => (select(&NODES[..2]), mishap).prop_map(|(node, mishap)| Self::OnNode(node, mishap)),
-            3 => length().prop_map(Self::NewLeader),
+            3 => select(&[0, 0, 1, 10, 40][..]).prop_map(|seconds| Self::NewLeader(Duration::from_secs(seconds))),
             4 => (0..WATCHES, length()).prop_map(|(watch, length)| Self::FreezeWatch(watch, length)),
             2 => length().prop_map(Self::FlakyNetwork),
             1 => length().prop_map(Self::StallKubernetes),
@@ -139,119 +170,45 @@ impl Action {
                     api.create_pod(&key, vec![key.clone()], false);
                 }
             }
-            Self::DeleteClaim(name) => {
-                api.delete_pod(&key(name), false);
+            Self::DeleteClaim(name) | Self::ForceOut(name) => {
+                api.delete_pod(&key(name), matches!(self, Self::ForceOut(_)));
                 api.edit_claim(&key(name), |claim| claim.terminating = true);
             }
             Self::RestartPods => {
                 let running: Vec<_> = api.pods.values().filter(|pod| pod.ready).map(|pod| pod.key.clone()).collect();
                 running.iter().for_each(|key| api.edit_pod(key, |pod| pod.ready = false));
             }
+            Self::Expand(position, more) => {
+                let Some(volume) = nth(position).map(|name| api.volumes[name].clone()) else { return };
+                let has = volume.bytes;
+                api.edit_claim(volume.claim.as_ref().unwrap(), |claim| {
+                    if claim.volume.as_deref() == Some(volume.name.as_str()) {
+                        let growth =
+                            claim.growth.get_or_insert(Box::new(Growth { wanted: has, has, ..Growth::default() }));
+                        growth.wanted += more * GI;
+                    }
+                });
+            }
             Self::Retarget(name, node) => api.select_node(&key(name), Some(&node.parse().unwrap())),
             Self::Covet(position) => {
                 let Some(volume) = nth(position) else { return };
                 let key = key(&format!("data-thief-{}", api.fresh()));
                 api.create_claim(&key, "recreate");
-                api.edit_claim(&key, |claim| (claim.volume, claim.request) = (Some(volume.to_string()), None));
+                let growth = Some(Box::new(Growth { wanted: 2 * GI + 1, has: GI, ..Growth::default() }));
+                api.edit_claim(&key, |it| {
+                    (it.volume, it.request, it.growth) = (Some(volume.to_string()), None, growth)
+                });
             }
             Self::Retain(position) => nth(position).iter().for_each(|name| api.annotate_volume(name, [].into(), true)),
             Self::DeleteVolume(position) => nth(position).iter().for_each(|name| api.delete_volume(name)),
             Self::OnNode(node, ref mishap) => mishap.befall(sim, truth, node.parse().unwrap()),
             Self::FreezeWatch(watch, length) => {
-                truth.leaders.values_mut().for_each(|leader| leader.frozen_until[watch] = Instant::now() + length);
+                let newest = truth.leaders.values_mut().next_back();
+                newest.into_iter().for_each(|leader| leader.frozen_until[watch] = Instant::now() + length);
             }
             Self::FlakyNetwork(length) => truth.flaky_until = Instant::now() + length,
             Self::StallKubernetes(length) => truth.stalled_until = Instant::now() + length,
             Self::NewLeader(_) => {}
         }
     }
-}
-
-impl Mishap {
-    fn befall(&self, sim: &Sim, truth: &mut Truth, node: NodeName) {
-        let machine = truth.machines.get_mut(&node).unwrap();
-        match *self {
-            Self::PowerOff => {
-                machine.is_on = false;
-                leader::detach(truth, &node);
-            }
-            Self::DeleteNode => {
-                truth.api.drop_node(&node);
-                truth.ledger.deleted_nodes.insert(node);
-            }
-            Self::Vanish => {
-                [Self::PowerOff, Self::DeleteNode].iter().for_each(|it| it.befall(sim, truth, node.clone()))
-            }
-            Self::Boot => {
-                machine.is_on = true;
-                register(truth, &node);
-                Self::RestartAgent(truth.delay(Duration::from_secs(10))).befall(sim, truth, node);
-            }
-            Self::Replace => {
-                leader::detach(truth, &node);
-                build_machine(truth, &node);
-                let pods = truth.api.pods.values().filter(|pod| pod.node.as_ref() == Some(&node) && pod.ready);
-                for key in pods.map(|pod| pod.key.clone()).collect::<Vec<_>>() {
-                    truth.api.edit_pod(&key, |pod| pod.ready = false);
-                }
-                Self::Boot.befall(sim, truth, node);
-            }
-            Self::Unmount | Self::MountFirstDisk => {
-                machine.mounted = matches!(self, Self::MountFirstDisk).then_some(machine.first_disk);
-                truth.ring(&node);
-            }
-            Self::Relabel => truth.api.edit_node(&node, |it| {
-                let other = if it.labels[keys::HOSTNAME] == node.as_str() { "-renamed" } else { "" };
-                it.labels.insert(keys::HOSTNAME.to_owned(), format!("{node}{other}"));
-            }),
-            Self::Forget => {
-                let is_down = !machine.is_on;
-                let homes = truth.api.volumes.values().filter_map(|it| Some((it.name.clone(), it.home()?)));
-                let lost = homes.filter(|(_, home)| home.place.node == node && (is_down || truth.is_absent(home)));
-                for name in lost.map(|(name, _)| name).collect::<Vec<_>>() {
-                    truth.api.annotate_volume(&name, [(keys::FORGOTTEN, Some("true".to_owned()))].into(), false);
-                    truth.ledger.forgotten.insert(name);
-                }
-            }
-            Self::Hang(length) => {
-                machine.hung_until = Instant::now() + length;
-                truth.ring(&node);
-                let sim = sim.clone();
-                tokio::task::spawn_local(async move {
-                    sleep(length).await;
-                    sim.peek(|truth| truth.ring(&node));
-                });
-            }
-            Self::RestartAgent(length) => {
-                leader::detach(truth, &node);
-                leader::attach_after(sim, node, length);
-            }
-        }
-    }
-}
-
-fn build_machine(truth: &mut Truth, name: &NodeName) {
-    let (id, root_disk, disk) = (truth.api.fresh(), truth.new_disk(), truth.new_disk());
-    let first_disk = truth.machines.get(name).map_or(disk, |old| old.first_disk);
-    let hung_until = Instant::now();
-    let machine = Machine { id, is_on: true, hung_until, leader: None, root_disk, mounted: Some(disk), first_disk };
-    truth.machines.insert(name.clone(), machine);
-}
-
-fn register(truth: &mut Truth, name: &NodeName) {
-    let machine_id = truth.machines[name].id.clone();
-    if truth.api.nodes.contains_key(name) {
-        return truth.api.edit_node(name, |node| node.machine_id = machine_id);
-    }
-    let node = Node {
-        name: name.clone(),
-        uid: truth.api.fresh(),
-        labels: [(keys::HOSTNAME.to_owned(), name.to_string())].into(),
-        annotations: [].into(),
-        machine_id,
-        ready: true,
-        pressure: None,
-        max_pods: 110,
-    };
-    truth.api.put_node(node);
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use holdfast_proto::{NodeName, VolumeName};
 use k8s_openapi::{
     api::core::v1::{PersistentVolume, PersistentVolumeStatus},
-    apimachinery::pkg::apis::meta::v1::Time,
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Time},
     jiff::Timestamp,
 };
 
@@ -13,8 +13,8 @@ use crate::{
     cluster::pv,
     keys,
     model::{
-        Annotations, Change, Claim, Helper, HelperState, Inventory, Node, ObjectKey, Place, Pod, Request, StatefulSet,
-        Version, Volume,
+        Annotations, Capacity, CapacityKey, Change, Claim, Growth, Helper, HelperState, Inventory, Node, ObjectKey,
+        Place, Pod, Request, Resize, StatefulSet, Version, Volume,
     },
     reconcile::{ApiError, Write},
 };
@@ -26,6 +26,8 @@ pub struct Api {
     pub nodes: BTreeMap<NodeName, (Node, Version)>,
     pub pods: BTreeMap<ObjectKey, Pod>,
     pub inventories: BTreeMap<Place, Inventory>,
+    pub capacities: BTreeMap<CapacityKey, Capacity>,
+    pub publishes_capacity: bool,
     pub stateful_set: Option<StatefulSet>,
     /// Those that no watch has been sent yet.
     pub changes: Vec<Change>,
@@ -53,7 +55,9 @@ impl Api {
         let pods = self.pods.values().map(|it| Change::Pod(it.key.clone(), Some(it.clone())));
         let disks = self.inventories.iter().map(|(place, it)| Change::Inventory(place.clone(), Some(it.clone())));
         let sets = self.stateful_set.iter().map(|it| Change::StatefulSet(it.key.clone(), Some(it.clone())));
-        claims.chain(volumes).chain(nodes).chain(pods).chain(disks).chain(sets).collect()
+        let capacities = self.capacities.iter().map(|(key, it)| Change::Capacity(key.clone(), Some(it.clone())));
+        let others = disks.chain(sets).chain(capacities).chain([Change::PublishesCapacity(self.publishes_capacity)]);
+        claims.chain(volumes).chain(nodes).chain(pods).chain(others).collect()
     }
 
     pub fn create_claim(&mut self, key: &ObjectKey, class: &str) {
@@ -72,6 +76,7 @@ impl Api {
             owners: Vec::new(),
             volume: None,
             request: Some(Box::new(request)),
+            growth: None,
         };
         self.claims.insert(key.clone(), claim);
         self.edit_claim(key, |_| {});
@@ -183,16 +188,19 @@ impl Api {
         }
         let vacant = |is_taken| if is_taken { Err(ApiError::Exists) } else { Ok(true) };
         match write {
-            Write::SelectNode { claim, version, .. } => same(self.claims.get(claim).map(|it| &it.version), version),
+            Write::SelectNode { claim, version, .. } | Write::MarkClaim { claim, version, .. } => {
+                same(self.claims.get(claim).map(|it| &it.version), version)
+            }
             Write::RemoveClaim { claim, uid } => same(self.claims.get(claim).map(|it| &it.version.uid), uid),
             Write::CreateVolume(new) => vacant(self.volumes.contains_key(&new.terms.name)),
             Write::AnnotateVolume { volume, version, .. }
+            | Write::GrowVolume { volume, version, .. }
             | Write::SetFinalizer { volume, version, .. }
             | Write::RemoveVolume { volume, version } => same(self.volumes.get(volume).map(|it| &it.version), version),
             Write::AnnotateNode { node, version, .. } => same(self.nodes.get(node).map(|it| &it.1), version),
             Write::StartHelper(place) => vacant(self.pods.contains_key(&helper_key(place))),
             Write::RemovePod { pod, uid, .. } => same(self.pods.get(pod).map(|it| &it.uid), uid),
-            Write::Inventory(..) => Ok(true),
+            Write::Inventory(..) | Write::Capacity(..) => Ok(true),
         }
     }
 
@@ -201,6 +209,24 @@ impl Api {
         match write {
             Write::SelectNode { claim, node, .. } => self.select_node(&claim, node.as_ref()),
             Write::RemoveClaim { claim, .. } => self.edit_claim(&claim, |claim| claim.terminating = true),
+            Write::MarkClaim { claim, state, .. } => self.edit_claim(&claim, |claim| {
+                let Some(growth) = &mut claim.growth else { return };
+                match state {
+                    Resize::Begun => growth.is_marked = true,
+                    Resize::Failed(_) => growth.has_failed = true,
+                    Resize::Done(bytes) if bytes >= growth.wanted => claim.growth = None,
+                    Resize::Done(has) => **growth = Growth { wanted: growth.wanted, has, ..Growth::default() },
+                }
+            }),
+            Write::GrowVolume { volume, bytes, .. } => self.edit_volume(&volume, |object| {
+                object.spec.get_or_insert_default().capacity =
+                    Some([("storage".into(), Quantity(bytes.to_string()))].into());
+            }),
+            Write::Capacity(key, capacity) => {
+                self.capacities.remove(&key);
+                self.capacities.extend(capacity.clone().map(|capacity| (key.clone(), capacity)));
+                self.changes.push(Change::Capacity(key, capacity));
+            }
             Write::CreateVolume(new) => {
                 let (name, uid) = (new.terms.name.clone(), self.fresh());
                 self.objects.insert(name.clone(), pv::render(*new));

@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     api::{Api, key},
+    machine::GI,
     promises,
     truth::{Sim, Truth},
 };
@@ -121,11 +122,20 @@ fn volume_of<'a>(api: &'a Api, claim: &Claim) -> Option<&'a Volume> {
     api.volumes.get(&claim.volume.as_ref()?.parse().ok()?)
 }
 
+fn has_room(api: &Api, node: &Node, class: &str) -> bool {
+    let mut offers =
+        api.capacities.values().filter(|it| it.class == class && node.labels.get(&it.pin.key) == Some(&it.pin.value));
+    !api.publishes_capacity || offers.any(|it| it.largest >= GI)
+}
+
 fn schedule(api: &Api, pod: &Pod, choice: usize) -> Option<Move> {
     let claims = pod.claims.iter().map(|key| api.claims.get(key).filter(|claim| !claim.terminating));
     let claims: Vec<&Claim> = claims.collect::<Option<_>>()?;
     let suits = |node: &Node, claim: &Claim| match &claim.request {
-        Some(request) => request.selected_node.as_ref().is_none_or(|selected| selected == node.name.as_str()),
+        Some(request) => request
+            .selected_node
+            .as_ref()
+            .map_or_else(|| has_room(api, node, &request.class), |it| it == node.name.as_str()),
         None => volume_of(api, claim)
             .and_then(|volume| volume.pin.as_ref())
             .is_some_and(|pin| node.labels.get(&pin.key) == Some(&pin.value)),

@@ -30,6 +30,9 @@ pub const GRACE: Duration = Duration::from_mins(2);
 pub const CLASSES: [&str; 5] = ["helper", "agent", "retain", "by-name", "recreate"];
 /// Claims, PVs, Nodes, pods, and the rest.
 pub const WATCHES: usize = 5;
+pub const CLAIM_WATCH: usize = 0;
+pub const VOLUME_WATCH: usize = 1;
+pub const NODE_WATCH: usize = 2;
 /// Of a request on its way out, and again of its reply.
 pub const LONGEST_TRANSIT: Duration = Duration::from_secs(7);
 const USUAL_TRANSIT: Duration = Duration::from_millis(30);
@@ -51,7 +54,8 @@ static SETTINGS: LazyLock<Vec<Change>> = LazyLock::new(|| {
         });
         Change::Class(name.to_owned(), Class::digest(serde_json::from_value(class).unwrap()))
     };
-    let config = Config::parse(&format!("pools: [{{name: default, paths: [{POOL_PATH}]}}]")).unwrap();
+    let config =
+        Config::parse(&format!("pools: [{{name: default, paths: [{POOL_PATH}], reserve: 0, overcommit: 1}}]")).unwrap();
     CLASSES.into_iter().map(class).chain([Change::Config(config)]).collect()
 });
 
@@ -72,9 +76,9 @@ impl Drop for Leader {
 impl Leader {
     pub fn send(&self, change: Change) {
         let watch = match change {
-            Change::Claim(..) => 0,
-            Change::Volume(..) => 1,
-            Change::Node(..) => 2,
+            Change::Claim(..) => CLAIM_WATCH,
+            Change::Volume(..) => VOLUME_WATCH,
+            Change::Node(..) => NODE_WATCH,
             Change::Pod(..) => 3,
             _ => 4,
         };

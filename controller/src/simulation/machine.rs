@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub const POOL_PATH: &str = "/mnt/data/pool";
+pub const GI: u64 = 1 << 30;
 const MOUNT_POINT: &str = "/mnt/data";
 
 pub struct Machine {
@@ -34,6 +35,8 @@ pub struct Machine {
 #[derive(Default)]
 pub struct Disk {
     pub id: Option<DiskId>,
+    /// The cap on the sum of its volumes.
+    pub size: u64,
     /// With whether the volume was handed out.
     pub records: BTreeMap<VolumeName, (wire::Volume, bool)>,
     pub directories: BTreeMap<String, Directory>,
@@ -64,8 +67,8 @@ impl Machine {
 }
 
 impl Truth {
-    pub fn new_disk(&mut self) -> usize {
-        self.disks.push(Disk::default());
+    pub fn new_disk(&mut self, size: u64) -> usize {
+        self.disks.push(Disk { size, ..Disk::default() });
         self.disks.len() - 1
     }
 
@@ -92,7 +95,22 @@ impl Truth {
                 let volumes = call.volumes.iter().filter_map(|name| Some(records.get(&name.parse().ok()?)?.0.clone()));
                 return Ok(Outcome::Described(wire::Described { volumes: volumes.collect() }));
             }
-            Request::Create(call) => Outcome::Created(self.create(node, call)?),
+            Request::Create(mut call) => {
+                let companions = std::mem::take(&mut call.companions);
+                let volumes = [&call].into_iter().chain(&companions).filter_map(|call| call.volume.as_ref());
+                let disk = self.disk_of(node);
+                let new = volumes.filter(|it| !disk.records.contains_key(&it.name.parse().unwrap()));
+                disk.admit(new.map(|volume| volume.bytes).sum())?;
+                companions.into_iter().try_for_each(|companion| self.create(node, companion).map(drop))?;
+                Outcome::Created(self.create(node, call)?)
+            }
+            Request::Expand(call) => {
+                let (name, disk) = (call.volume.parse().unwrap(), self.expect(node, call.disk)?);
+                let old = disk.records.get(&name).ok_or_else(|| failure(FailureKind::Conflict, "no record"))?.0.bytes;
+                disk.admit(call.bytes.saturating_sub(old))?;
+                disk.records.entry(name).and_modify(|(record, _)| record.bytes = old.max(call.bytes));
+                done
+            }
             Request::Settle(call) => {
                 self.expect(node, call.disk)?.settle(&call.volume.parse().unwrap(), call.handed_out);
                 done
@@ -131,6 +149,12 @@ impl Truth {
         wire::DiskReport {
             disk_id: disk.id.as_ref().map(DiskId::to_string).unwrap_or_default(),
             mount_point,
+            space: Some(wire::Space {
+                total: disk.size,
+                free: disk.size,
+                promised: disk.size - disk.room(),
+                ..wire::Space::default()
+            }),
             pending: records(false).cloned().collect(),
             volumes: records(true).map(|record| record.name.clone()).collect(),
             erasures: disk.erasing.iter().map(erasure).collect(),
@@ -155,13 +179,27 @@ impl Truth {
             disk.directories.insert(directory.clone(), Directory { volume: volume.clone(), has_data: false });
             disk.records.insert(volume, (record, false));
         }
-        Ok(wire::Created { pool_path: POOL_PATH.to_owned(), disk_id, mount_point, directory })
+        Ok(wire::Created {
+            pool_path: POOL_PATH.to_owned(),
+            disk_id,
+            mount_point,
+            directory,
+            ..wire::Created::default()
+        })
     }
 }
 
 impl Disk {
     pub fn holds(&self, volume: &VolumeName) -> bool {
         self.records.contains_key(volume) || self.erasing.contains(volume)
+    }
+
+    pub fn room(&self) -> u64 {
+        self.size - self.records.values().map(|(record, _)| record.bytes).sum::<u64>()
+    }
+
+    fn admit(&self, bytes: u64) -> Result<(), CallError> {
+        if bytes <= self.room() { Ok(()) } else { Err(failure(FailureKind::NoRoom, "the disk is full")) }
     }
 
     fn settle(&mut self, volume: &VolumeName, is_named: bool) {

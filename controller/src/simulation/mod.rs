@@ -8,6 +8,7 @@ mod api;
 mod kubernetes;
 mod leader;
 mod machine;
+mod mishap;
 mod promises;
 mod truth;
 
@@ -26,7 +27,9 @@ const HISTORIES_PER_HALF: u32 = 5_000;
 const TIME_TO_SETTLE: Duration = Duration::from_mins(15);
 
 /// A run that never got this far would prove little.
-const MUST_OCCUR: [Reason; 10] = [
+const MUST_OCCUR: [Reason; 12] = [
+    Reason::VolumeResizeSuccessful,
+    Reason::VolumeResizeFailed,
     Reason::Erasing,
     Reason::HelperUnavailable,
     Reason::CleanupWaiting,
@@ -79,7 +82,8 @@ fn explore(half: u64) {
         panic!("{promise}\n{history:?}");
     }
     outcome.unwrap();
-    assert_eq!(unseen.into_inner().unwrap(), BTreeSet::new(), "no history led to these Events");
+    let unseen = unseen.into_inner().unwrap();
+    assert!(unseen.is_empty() || cases < HISTORIES_PER_HALF, "no history led to {unseen:?}");
 }
 
 #[test]

@@ -9,14 +9,14 @@ use holdfast_proto::{NodeName, VolumeName};
 use tokio::time::Instant;
 
 use super::{
-    leader::{GRACE, LONGEST_TRANSIT},
-    machine::{Disk, place},
+    leader::{CLASSES, GRACE, LONGEST_TRANSIT},
+    machine::{Disk, GI, place},
     truth::Truth,
 };
 use crate::{
     keys,
-    model::{Home, ObjectKey, Phase, Pod, Volume},
-    reconcile::{Reason, Write},
+    model::{Home, ObjectKey, Phase, Pod, Resize, Volume},
+    reconcile::{REMINDER, Reason, Write},
     settings::OnNodeLoss,
 };
 
@@ -108,6 +108,8 @@ pub fn note_the_time(truth: &mut Truth) {
 
 pub fn note_write(truth: &mut Truth, write: &Write) {
     match write {
+        // The next arm says why a node may go on being chosen, and found too small.
+        Write::Capacity(..) if truth.api.claims.values().any(|claim| claim.request.is_some()) => {}
         // As long as the scheduler chooses a node that will not do, the claim is handed back.
         Write::SelectNode { version, .. } => drop(truth.ledger.handed_back.insert(version.uid.clone())),
         _ => truth.ledger.last_write = Some(Instant::now()),
@@ -119,8 +121,10 @@ pub fn check_state(truth: &mut Truth) {
     note_the_time(truth);
     let check = || {
         for (volume, home) in truth.homes().filter(|(volume, _)| volume.phase == Phase::Bound) {
-            let has_directory = truth.disk_with(home).records.contains_key(&volume.name);
-            promise!(has_directory, "promise 3: {} is Bound and has no directory", volume.name);
+            let size = truth.disk_with(home).records.get(&volume.name).map(|(record, _)| record.bytes);
+            promise!(size.is_some(), "promise 3: {} is Bound and has no directory", volume.name);
+            promise!(size >= Some(volume.bytes), "PV {} is larger than its volume", volume.name);
+            promise!(size.is_some_and(|it| it % GI == 0), "promise 8: {} is grown for another's claim", volume.name);
         }
         Ok(())
     };
@@ -152,6 +156,10 @@ pub fn check_write(truth: &mut Truth, write: &Write) {
     let outcome = match write {
         Write::RemoveClaim { claim, .. } => check_claim_removal(truth, claim),
         Write::RemoveVolume { volume, .. } => check_volume_removal(truth, &truth.api.volumes[volume]),
+        Write::MarkClaim { claim, state: Resize::Done(bytes), .. } => {
+            let has_them = truth.homes().any(|(it, _)| it.claim.as_ref() == Some(claim) && it.bytes >= *bytes);
+            has_them.then_some(()).ok_or_else(|| format!("claim {claim} is said to be larger than its PV"))
+        }
         Write::RemovePod { pod, .. } => check_pod_removal(truth, &truth.api.pods[pod]),
         _ => Ok(()),
     };
@@ -203,6 +211,14 @@ pub fn check_outcome(truth: &mut Truth, settled_at: Instant) {
             promise!(!can_be_erased && !is_lost, "promise 5: PV {} is never reclaimed", volume.name);
             promise!(is_told(&volume.version.uid), "promise 6: PV {} waits with no Event", volume.name);
         }
+        for (volume, home) in truth.homes().filter(|(volume, _)| volume.phase == Phase::Bound) {
+            let claim = truth.api.claims.get(volume.claim.as_ref().unwrap()).filter(|claim| !claim.terminating);
+            let Some((claim, growth)) = claim.and_then(|claim| Some((claim, claim.growth.as_ref()?))) else { continue };
+            let fits = growth.wanted.saturating_sub(volume.bytes) <= truth.disk_with(home).room();
+            promise!(!fits || !truth.is_usable(volume, home), "promise 5: claim {} never grows", claim.key);
+            promise!(is_told(&claim.version.uid), "promise 6: claim {} waits to grow with no Event", claim.key);
+        }
+        check_capacities(truth)?;
         let waiting = truth.api.pods.values().filter(|pod| pod.helper.is_none() && !pod.ready && !pod.terminating);
         for pod in waiting {
             let claims = pod.claims.iter().filter_map(|key| truth.api.claims.get(key));
@@ -216,13 +232,32 @@ pub fn check_outcome(truth: &mut Truth, settled_at: Instant) {
     truth.report(check());
 }
 
+/// The scheduler hears of no room that is not there, and of all the room on a node to which nothing has happened.
+fn check_capacities(truth: &Truth) -> Result<(), String> {
+    let is_quiet = truth.api.claims.values().all(|claim| claim.request.is_none());
+    for (node, capacity) in truth.api.capacities.iter().filter_map(|(key, it)| Some((key.node.as_ref()?, it))) {
+        promise!(truth.api.nodes.contains_key(node), "the capacity of {node} outlasts its Node");
+        let room = if truth.machines[node].is_on { truth.shown_on(node).room() } else { 0 };
+        let is_true = capacity.largest.abs_diff(room) <= room / 20 || (capacity.largest == 0 && node.as_str() != "c");
+        promise!(is_true || !is_quiet, "{node} has room for {room}, and offers {}", capacity.largest);
+    }
+    let on_c =
+        truth.api.capacities.keys().filter(|key| key.node.as_ref().is_some_and(|node| node.as_str() == "c")).count();
+    promise!(on_c == if truth.api.publishes_capacity { CLASSES.len() } else { 0 }, "c has {on_c} capacity objects");
+    Ok(())
+}
+
 fn audit(truth: &Truth, node: &NodeName) -> Result<(), String> {
     let disk = truth.shown_on(node);
     promise!(disk.erasing.is_empty(), "promise 5: {:?} is never erased on {node}", disk.erasing);
     let orphans = truth.api.inventories.get(&place(node)).filter(|it| disk.id.as_ref() == Some(&it.disk_id));
+    // Those beneath a disk that is not mounted have an Event, while the Disk object remembers that disk.
+    let told_at = truth.ledger.told_at.get(&truth.api.nodes[node].0.uid);
+    let is_told_of = truth.machines[node].mounted.is_none() && told_at.is_some_and(|at| at.elapsed() <= REMINDER);
     for (name, (record, handed_out)) in &disk.records {
         let has_pv = truth.homes().any(|(volume, home)| volume.name == *name && disk.id.as_ref() == Some(&home.disk));
-        let is_listed = orphans.is_some_and(|it| it.orphans.iter().any(|orphan| orphan.name == *name));
+        let is_listed =
+            orphans.map_or(!has_pv && is_told_of, |it| it.orphans.iter().any(|orphan| orphan.name == *name));
         let is_awaited = truth.api.claims.values().any(|it| it.version.uid == record.claim_uid && it.volume.is_none());
         promise!(*handed_out || is_awaited, "promise 5: {name} stays pending on {node}");
         promise!(

@@ -50,3 +50,21 @@ env:
   - {name: HOLDFAST_LOG_FORMAT, value: {{ $root.Values.log.format | quote }}}
   - {name: HOLDFAST_LOG_LEVEL, value: {{ $root.Values.log.level | quote }}}
 {{- end }}
+
+{{/* The nodes that have a class's pool, or nothing if any node may. Takes the root context and the class. */}}
+{{- define "holdfast.topologies" -}}
+{{- $pool := ((index . 1).parameters | default dict).pool | default "default" | toString }}
+{{- $terms := list }}
+{{- $anywhere := false }}
+{{- range (index . 0).Values.pools }}
+{{- if and (eq (toString .name) $pool) .paths }}
+{{- $needs := list }}
+{{- range $key, $value := .nodeSelector }}
+{{- $needs = append $needs (dict "key" $key "values" (list (ternary (toJson $value) (toString $value) (kindIs "float64" $value)))) }}
+{{- end }}
+{{- $anywhere = or $anywhere (empty $needs) }}
+{{- $terms = append $terms (dict "matchLabelExpressions" $needs) }}
+{{- end }}
+{{- end }}
+{{- ternary list (uniq $terms) $anywhere | toYaml }}
+{{- end }}

@@ -18,24 +18,28 @@ spec:
       {{- include "holdfast.pod" (list . .Values.agent) | nindent 6 }}
       containers:
         - name: agent
-          command: [holdfast-agent, serve]
+          command: [holdfast-agent, serve{{ if .Values.limits.enabled }}, --limits{{ end }}]
           {{- include "holdfast.container" (list . .Values.agent) | nindent 10 }}
             - {name: HOLDFAST_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           ports:
             - {name: health, containerPort: 8080}
           securityContext:
             runAsUser: 0
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            {{- if .Values.limits.enabled }}
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
             capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER]}
             seccompProfile: {type: RuntimeDefault}
+            {{- end }}
             {{- with .Values.seLinuxOptions }}
             seLinuxOptions:
               {{- toYaml . | nindent 14 }}
             {{- end }}
           volumeMounts:
             # The whole root, since pools change without a restart and a disk may be mounted above a pool path later.
-            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            - {name: host, mountPath: /host, mountPropagation: {{ ternary "Bidirectional" "HostToContainer" .Values.limits.enabled -}} }
             - {name: token, mountPath: /var/run/secrets/holdfast.storage, readOnly: true}
       volumes:
         - name: host

@@ -13,6 +13,7 @@ metadata:
 provisioner: holdfast.storage
 volumeBindingMode: WaitForFirstConsumer
 reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
+allowVolumeExpansion: {{ ne (toString .allowVolumeExpansion) "false" }}
 {{- with .parameters }}
 parameters:
   {{- range $name, $value := . }}
@@ -26,7 +27,7 @@ parameters:
 mountOptions:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- with .allowedTopologies }}
+{{- with .allowedTopologies | default (include "holdfast.topologies" (list $ .) | fromYamlArray) }}
 allowedTopologies:
   {{- toYaml . | nindent 2 }}
 {{- end }}

@@ -79,3 +79,4 @@ spec:
                       parameters: {type: object, additionalProperties: {type: string}}
                       accessModes: {type: array, items: {type: string}}
                       mountOptions: {type: array, items: {type: string}}
+                      limit: {type: string}

@@ -3,14 +3,15 @@
 //! The directory is made in `staging`, then recorded, then moved into place. So a pod never sees it with the
 //! wrong owner, and while it is still in `staging`, whatever is in its place is known to be someone else's.
 
-use std::path::Path;
-
-use holdfast_proto::{RelativePath, STATE_FOLDER, VolumeName, wire};
+use holdfast_proto::{Backend, RelativePath, STATE_FOLDER, VolumeName, fitness::Room, wire};
 
 use super::{Disk, Index, PRIVATE, Record, fitness, records::State};
 use crate::{
+    account::Share,
     error::Error,
-    fs::Site,
+    fs::{Site, erase},
+    host::Host,
+    limit::{Limit, Limited, Limiter},
     request::{Candidate, NewVolume},
 };
 
@@ -23,68 +24,90 @@ pub enum Offer {
     HoldsIt,
 }
 
+/// A volume that is there.
+#[derive(Debug, PartialEq)]
+pub struct Made {
+    pub created: wire::Created,
+    /// No earlier call can have told of it.
+    pub is_new: bool,
+}
+
 /// Finds out what the path offers, and changes nothing.
-pub fn offer(host: &Path, index: &mut Index, candidate: &Candidate, new: &NewVolume) -> Result<Offer, Error> {
-    let site = Site::find(host, &candidate.path)?;
-    assess(&site, Disk::open(&site, index)?.as_mut(), candidate, new)
+pub fn offer(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVolume) -> Result<Offer, Error> {
+    let (path, site) = (&candidate.path, Site::find(&host.root, &candidate.path)?);
+    let mut disk = Disk::open(host, path, &site, index)?;
+    fitness::check(&site, disk.as_ref().map(|disk| &disk.id), candidate, new)?;
+    if disk.as_mut().map(|disk| disk.records.get(&new.record.name)).transpose()?.flatten().is_some() {
+        return Ok(Offer::HoldsIt);
+    }
+    let space =
+        disk.map_or_else(|| host.accounts.post(path, &site.nearest, Share::default()), |disk| disk.post_share());
+    let (room, backend) = (Room::new(&new.rules, space?), fitness::backend(host, &site, path, new)?);
+    room.admit(path, backend, None, new.record.bytes)?;
+    Ok(Offer::Room(room.largest(backend)))
 }
 
 /// Makes the volume, or finishes or finds the one that an earlier call made.
-pub fn create(host: &Path, index: &mut Index, candidate: &Candidate, new: &NewVolume) -> Result<wire::Created, Error> {
-    let site = Site::find(host, &candidate.path)?;
-    let Some(mut disk) = Disk::open(&site, index)? else {
-        assess(&site, None, candidate, new)?;
+pub fn create(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVolume) -> Result<Made, Error> {
+    let (path, site) = (&candidate.path, Site::find(&host.root, &candidate.path)?);
+    let Some(mut disk) = Disk::open(host, path, &site, index)? else {
+        offer(host, index, candidate, new)?;
         Disk::initialise(&site)?;
         return create(host, index, candidate, new);
     };
-    assess(&site, Some(&mut disk), candidate, new)?;
+    fitness::check(&site, Some(&disk.id), candidate, new)?;
     disk.root.make_private()?;
-    let directory = disk.make(new)?;
-    Ok(wire::Created {
-        pool_path: candidate.path.to_string(),
+    let earlier = disk.find_earlier(&new.record.name)?;
+    let is_new = earlier.is_none();
+    let record = match earlier {
+        Some(record) => record,
+        None => host.accounts.alone(&site.nearest, || disk.make(new, fitness::backend(host, &site, path, new)?))??,
+    };
+    let created = wire::Created {
+        pool_path: path.to_string(),
         disk_id: disk.id.to_string(),
         mount_point: site.mount_point,
-        directory: directory.to_string(),
-    })
-}
-
-fn assess(
-    site: &Site,
-    mut disk: Option<&mut Disk<'_>>,
-    candidate: &Candidate,
-    new: &NewVolume,
-) -> Result<Offer, Error> {
-    fitness::check_identity(candidate, disk.as_ref().map(|disk| &disk.id), &site.mount_point)?;
-    fitness::check_site(site, &candidate.path, &new.rules)?;
-    let mut promised = 0;
-    if let Some(disk) = &mut disk {
-        if disk.records.get(&new.record.name)?.is_some() {
-            return Ok(Offer::HoldsIt);
-        }
-        promised = disk.records.readable().fold(0, |sum: u64, (record, _)| sum.saturating_add(record.bytes));
-    }
-    fitness::room(&candidate.path, &new.rules, site.nearest.space()?, promised, new.record.bytes).map(Offer::Room)
+        directory: record.directory.to_string(),
+        limit: record.backend().map_or(wire::Limit::None, Into::into).into(),
+    };
+    Ok(Made { created, is_new })
 }
 
 impl Disk<'_> {
-    fn make(&mut self, new: &NewVolume) -> Result<RelativePath, Error> {
-        if let Some((record, state)) = self.records.get(&new.record.name)? {
-            if self.placed(&record)?.is_some() {
-                return Ok(record.directory);
-            }
-            if state == State::HandedOut {
-                return Err(Error::DirectoryMissing(record.name));
-            }
-            self.roll_back(&record)?;
+    /// The volume that an earlier call has finished. One that it left half made is rolled back.
+    fn find_earlier(&mut self, volume: &VolumeName) -> Result<Option<Record>, Error> {
+        match self.records.get(volume)? {
+            Some((record, _)) if self.placed(&record)?.is_some() => Ok(Some(record)),
+            Some((record, State::HandedOut)) => Err(Error::DirectoryMissing(record.name)),
+            Some((record, State::Pending)) => self.roll_back(&record).map(|()| None),
+            None => Ok(None),
         }
+    }
+
+    fn make(&mut self, new: &NewVolume, backend: Option<Backend>) -> Result<Record, Error> {
+        Room::new(&new.rules, self.post_share()?).admit(self.path, backend, None, new.record.bytes)?;
         self.check_vacant(&new.record.directory)?;
-        if let Err(error) = self.place(new) {
+        let record = Record { limit: self.prepare(new, backend)?, ..new.record.clone() };
+        let placed = self.place(&record, new);
+        if placed.is_err() {
             // If this fails too, the pending record has the controller try again.
-            let _ = self.roll_back(&new.record);
-            return Err(error);
+            let _ = self.roll_back(&record);
         }
-        tracing::info!(volume = %new.record.name, path = self.root.path_of(new.record.directory.as_str()), "made a volume");
-        Ok(new.record.directory.clone())
+        self.post_share()?;
+        placed?;
+        tracing::info!(volume = %record.name, path = self.root.path_of(record.directory.as_str()), "made a volume");
+        Ok(record)
+    }
+
+    /// Makes the directory in `staging`. It stays empty until it has a record.
+    fn prepare(&self, new: &NewVolume, backend: Option<Backend>) -> Result<Option<Limit>, Error> {
+        let name = &new.record.name;
+        let Some(backend) = backend else {
+            self.staging.ensure(name.as_str(), PRIVATE)?.set_access(new.access)?;
+            return Ok(None);
+        };
+        self.staging.remove_if_empty(name.as_str())?;
+        Limit::prepare(backend, self.host, &self.staging, name).map(Some)
     }
 
     fn check_vacant(&self, directory: &RelativePath) -> Result<(), Error> {
@@ -108,11 +131,11 @@ impl Disk<'_> {
         }
     }
 
-    fn place(&mut self, new: &NewVolume) -> Result<(), Error> {
-        let name = new.record.name.as_str();
-        self.staging.ensure(name, PRIVATE)?.set_access(new.owner, new.group, new.mode)?;
-        self.records.add_pending(&new.record)?;
-        let (names, leaf) = new.record.directory.split();
+    fn place(&mut self, record: &Record, new: &NewVolume) -> Result<(), Error> {
+        let name = record.name.as_str();
+        self.records.add_pending(record)?;
+        self.limit(record, self.staging.open(name)?, |limiter, volume| limiter.build(volume, new.access))?;
+        let (names, leaf) = record.directory.split();
         let parent = names.iter().try_fold(self.root.duplicate()?, |folder, name| folder.ensure(name, PRIVATE))?;
         Ok(self.staging.rename(name, &parent, leaf)?)
     }
@@ -120,21 +143,43 @@ impl Disk<'_> {
     /// Ends a volume's pending state. One that no PV will name is removed only if it is empty.
     pub fn settle(&mut self, volume: &VolumeName, handed_out: bool) -> Result<(), Error> {
         match self.records.get(volume)? {
-            Some((record, State::Pending)) if !handed_out => self.roll_back(&record),
-            _ => Ok(self.records.hand_out(volume)?),
+            Some((record, State::Pending)) if !handed_out => self.roll_back(&record)?,
+            _ => self.records.hand_out(volume)?,
         }
+        Ok(self.post_share().map(drop)?)
     }
 
     fn roll_back(&mut self, record: &Record) -> Result<(), Error> {
-        if let Some(parent) = self.placed(record)?
-            && !parent.remove_if_empty(record.directory.split().1)?
-        {
+        if !self.withdraw_if_blank(record)? {
             tracing::warn!(volume = %record.name, "kept a volume that no PV names, because it holds data");
             return Ok(self.records.hand_out(&record.name)?);
         }
+        self.clear_staged(record)?;
         self.forget(record)?;
         tracing::info!(volume = %record.name, "rolled back a volume that was never handed out");
         Ok(())
+    }
+
+    /// Takes a volume out of its place unless it holds data, and says whether the place is free.
+    fn withdraw_if_blank(&self, record: &Record) -> Result<bool, Error> {
+        let (Some(parent), leaf) = (self.placed(record)?, record.directory.split().1) else { return Ok(true) };
+        match self.limit(record, parent.open(leaf)?, |limiter, volume| limiter.is_blank(volume))? {
+            None => Ok(parent.remove_if_empty(leaf)?),
+            // In one step, so that no crash leaves half of a volume in its place.
+            Some(true) => Ok(parent.rename(leaf, &self.staging, record.name.as_str()).map(|()| true)?),
+            Some(false) => Ok(false),
+        }
+    }
+
+    /// Removes what a back end has built in `staging`, where no pod has seen it.
+    pub(super) fn clear_staged(&self, record: &Record) -> Result<(), Error> {
+        let clear = |limiter: &dyn Limiter, volume: &Limited<'_>| {
+            limiter.retire(volume)?;
+            let own_files =
+                if record.backend().is_some_and(Backend::is_loop) { volume.folder.names()? } else { Vec::new() };
+            Ok(own_files.iter().try_for_each(|name| erase(&volume.folder, name))?)
+        };
+        self.limit(record, self.staging.open(record.name.as_str())?, clear).map(drop)
     }
 
     /// Removes the directories that a crash left in `staging` before they had a record.

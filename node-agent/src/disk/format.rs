@@ -3,15 +3,30 @@
 use std::collections::BTreeMap;
 
 use holdfast_proto::{
-    DiskId, RelativePath, VolumeName,
+    Backend, DiskId, RelativePath, VolumeName,
     text::{printable, quoted},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::error::Error;
+use crate::{error::Error, limit::Limit};
 
 /// Raised only for a change that an older agent must not act on. Unknown fields are ignored.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+
+/// What is stored. It has the lowest version that can hold it, so that a rollback loses as little as can be.
+pub trait Stored: Serialize {
+    fn version(&self) -> u32 {
+        1
+    }
+}
+
+impl Stored for Marker {}
+
+impl Stored for Record {
+    fn version(&self) -> u32 {
+        if self.limit.is_some() { 2 } else { 1 }
+    }
+}
 
 /// Says which disk this is.
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,6 +46,14 @@ pub struct Record {
     pub parameters: BTreeMap<String, String>,
     pub access_modes: Vec<String>,
     pub mount_options: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+}
+
+impl Record {
+    pub fn backend(&self) -> Option<Backend> {
+        self.limit.map(Limit::backend)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,8 +79,8 @@ struct Versioned<T> {
     content: T,
 }
 
-pub fn encode(content: &impl Serialize) -> Result<Vec<u8>, Error> {
-    let json = serde_json::to_string_pretty(&Versioned { version: VERSION, content });
+pub fn encode(content: &impl Stored) -> Result<Vec<u8>, Error> {
+    let json = serde_json::to_string_pretty(&Versioned { version: content.version(), content });
     Ok((json.map_err(|_| Error::System("write JSON"))? + "\n").into_bytes())
 }
 
@@ -108,9 +131,24 @@ mod tests {
     }
 
     #[test]
+    fn format_2_adds_the_limit() {
+        for (text, limit) in [
+            ("\"project\",\n    \"id\": 7", Limit::Project { id: 7 }),
+            ("\"btrfs\"", Limit::Btrfs),
+            ("\"image\"", Limit::Image),
+            ("\"block\"", Limit::Block),
+        ] {
+            let stored = RECORD_V1.replace("\"version\": 1", "\"version\": 2");
+            let stored = stored.replace("[]\n", &format!("[],\n  \"limit\": {{\n    \"kind\": {text}\n  }}\n"));
+            let record: Record = decode(stored.as_bytes(), String::new()).unwrap();
+            assert_eq!((record.limit, encode(&record).unwrap()), (Some(limit), stored.into_bytes()));
+        }
+    }
+
+    #[test]
     fn a_newer_format_is_told_from_damage() {
         let read = |text: &str| decode::<Record>(text.as_bytes(), String::new()).unwrap_err();
-        assert!(matches!(read(r#"{"version": 2, "name": 7}"#), Unreadable::Newer { version: 2, .. }));
+        assert!(matches!(read(r#"{"version": 3, "name": 7}"#), Unreadable::Newer { version: 3, .. }));
         assert!(matches!(read(&RECORD_V1[..90]), Unreadable::Damaged { .. }));
         assert!(matches!(read(&RECORD_V1.replace("pvc-1_shop_db", "../etc")), Unreadable::Damaged { .. }));
     }

@@ -16,14 +16,16 @@ mod fitness;
 mod format;
 mod records;
 mod release;
+mod size;
 #[cfg(test)]
 mod tests;
 
-use std::{fs::File, io::Read, os::fd::OwnedFd, path::Path};
+use std::{fs::File, io::Read, os::fd::OwnedFd};
 
-pub use create::{Offer, create, offer};
+pub use create::{Made, Offer, create, offer};
+pub use fitness::check_place;
 pub use format::{Claim, Record, Unreadable};
-use holdfast_proto::{DiskId, ERASING_FOLDER, PoolPath, RelativePath, STATE_FOLDER, VolumeName};
+use holdfast_proto::{DiskId, ERASING_FOLDER, PoolPath, RelativePath, STATE_FOLDER, VolumeName, fitness::Misfit};
 use nix::fcntl::Flock;
 pub use records::Index;
 pub use release::Released;
@@ -32,6 +34,7 @@ use self::{format::Marker, records::Records};
 use crate::{
     error::Error,
     fs::{Folder, FsError, Site},
+    host::Host,
 };
 
 const MARKER: &str = "disk.json";
@@ -42,6 +45,8 @@ pub struct Disk<'a> {
     pub id: DiskId,
     pub records: Records<'a>,
     pub erasing: Folder,
+    host: &'a Host,
+    path: &'a PoolPath,
     root: Folder,
     staging: Folder,
     _lock: Flock<OwnedFd>,
@@ -49,7 +54,7 @@ pub struct Disk<'a> {
 
 impl<'a> Disk<'a> {
     /// Opens the disk at `site`, if Holdfast has used it.
-    pub fn open(site: &Site, index: &'a mut Index) -> Result<Option<Self>, Error> {
+    pub fn open(host: &'a Host, path: &'a PoolPath, site: &Site, index: &'a mut Index) -> Result<Option<Self>, Error> {
         let Some(root) = site.existing()? else { return Ok(None) };
         let Some(state) = root.open(STATE_FOLDER)? else { return Ok(None) };
         let lock = state.lock()?;
@@ -60,20 +65,21 @@ impl<'a> Disk<'a> {
             erasing: state.ensure(ERASING_FOLDER, PRIVATE)?,
             staging: state.ensure("staging", PRIVATE)?,
             id,
+            host,
+            path,
             root,
             _lock: lock,
         }))
     }
 
     /// Opens the disk `expected`. A missing disk is an error, never an empty disk.
-    pub fn expect(host: &Path, path: &PoolPath, expected: &DiskId, index: &'a mut Index) -> Result<Self, Error> {
-        match Self::open(&Site::find(host, path)?, index)? {
+    pub fn expect(host: &'a Host, path: &'a PoolPath, expected: &DiskId, index: &'a mut Index) -> Result<Self, Error> {
+        match Self::open(host, path, &Site::find(&host.root, path)?, index)? {
             Some(disk) if disk.id == *expected => Ok(disk),
-            other => Err(Error::DiskMissing {
-                path: path.clone(),
-                expected: expected.clone(),
-                shown: other.map(|disk| disk.id),
-            }),
+            other => {
+                let (path, expected, shown) = (path.clone(), expected.to_string(), other.map(|disk| disk.id));
+                Err(Misfit::DiskMissing { path, expected, shown }.into())
+            }
         }
     }
 

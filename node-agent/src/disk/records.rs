@@ -102,6 +102,12 @@ impl<'a> Records<'a> {
         Ok(())
     }
 
+    pub(super) fn replace(&mut self, record: &Record, state: State) -> Result<(), Error> {
+        self.folder.replace(&state.file_name(&record.name), &format::encode(record)?)?;
+        self.index.entries.insert(record.name.clone(), (state, Ok(record.clone())));
+        Ok(())
+    }
+
     pub(super) fn hand_out(&mut self, volume: &VolumeName) -> Result<(), FsError> {
         if let Some((state @ State::Pending, _)) = self.index.entries.get_mut(volume) {
             self.folder.rename(&state.file_name(volume), &self.folder, &State::HandedOut.file_name(volume))?;

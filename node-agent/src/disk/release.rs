@@ -51,11 +51,13 @@ impl Disk<'_> {
                 return Err(Error::Expired);
             }
             tracing::info!(%volume, claim = format!("{}/{}", record.claim.namespace, record.claim.name), "condemning a volume");
+            self.limit(&record, parent.open(directory.split().1)?, |limiter, volume| limiter.retire(volume))?;
             match parent.rename(directory.split().1, &self.erasing, volume.as_str()) {
                 Err(error) if error.is_full() => return Ok(Released::TooFullToMove(parent)),
                 other => other?,
             }
         }
+        self.clear_staged(&record)?;
         self.forget(&record)?;
         Ok(if self.erasing.has(volume.as_str())? { Released::SetAside } else { Released::Gone })
     }

@@ -11,10 +11,15 @@ use holdfast_proto::{DiskId, wire};
 use nix::unistd::{Gid, Uid};
 
 use super::*;
-use crate::request::{Candidate, KnownDisk, NewVolume};
+use crate::{
+    fs::Access,
+    request::{Candidate, NewVolume},
+};
 
 struct Node {
     host: tempfile::TempDir,
+    agent: Host,
+    bytes: u64,
     index: Index,
     candidate: Candidate,
 }
@@ -22,7 +27,8 @@ struct Node {
 impl Node {
     fn new() -> Self {
         let candidate = Candidate { path: "/data/pool".parse().unwrap(), known_disks: Vec::new() };
-        Self { host: tempfile::tempdir().unwrap(), index: Index::default(), candidate }
+        let host = tempfile::tempdir().unwrap();
+        Self { agent: Host::new(host.path().to_owned(), false), bytes: 1, host, index: Index::default(), candidate }
     }
 
     fn path(&self, within_pool: &str) -> PathBuf {
@@ -36,20 +42,21 @@ impl Node {
     }
 
     fn create(&mut self, name: &str, directory: &str) -> Result<wire::Created, Error> {
-        let volume = wire::Volume { name: name.into(), directory: directory.into(), bytes: 1, ..Default::default() };
+        let volume =
+            wire::Volume { name: name.into(), directory: directory.into(), bytes: self.bytes, ..Default::default() };
         let new = NewVolume {
             record: volume.try_into().unwrap(),
             // The temporary folder may be on tmpfs.
             rules: wire::PoolRules { ephemeral: true, ..Default::default() },
-            owner: Uid::effective().as_raw(),
-            group: Gid::effective().as_raw(),
-            mode: 0o2777,
+            access: Access { owner: Uid::effective().as_raw(), group: Gid::effective().as_raw(), mode: 0o2777 },
+            limit: wire::Limit::None,
         };
-        create(self.host.path(), &mut self.index, &self.candidate, &new)
+        create(&self.agent, &mut self.index, &self.candidate, &new).map(|made| made.created)
     }
 
     fn disk(&mut self) -> Disk<'_> {
-        Disk::open(&Site::find(self.host.path(), &self.candidate.path).unwrap(), &mut self.index).unwrap().unwrap()
+        let path = &self.candidate.path;
+        Disk::open(&self.agent, path, &Site::find(self.host.path(), path).unwrap(), &mut self.index).unwrap().unwrap()
     }
 
     fn settle(&mut self, name: &str, handed_out: bool) {
@@ -71,6 +78,16 @@ fn a_volume_is_open_and_its_pool_path_closed() {
     node.create("a", "team/a").unwrap();
     let mode = |path| fs::metadata(node.path(path)).unwrap().mode() & 0o7777;
     assert_eq!([mode(""), mode("team"), mode("team/a")], [0o700, 0o700, 0o2777]);
+}
+
+#[test]
+fn a_request_holds_its_room_until_it_is_settled() {
+    let mut node = Node::new();
+    node.bytes = Folder::at(node.host.path()).unwrap().space().unwrap().free / 10 * 6;
+    node.create("a", "a").unwrap();
+    assert!(matches!(node.create("b", "b"), Err(Error::Misfit(Misfit::NoRoom { .. }))));
+    node.settle("a", true);
+    node.create("b", "b").unwrap();
 }
 
 #[test]
@@ -189,10 +206,14 @@ fn a_torn_record_is_reported_and_left_alone() {
 fn a_missing_disk_is_not_taken_for_an_empty_one() {
     let mut node = Node::new();
     let id = DiskId::from_bits(1);
-    node.candidate.known_disks.push(KnownDisk { id: id.clone(), mount_point: "/".into(), replaceable: false });
-    assert!(matches!(node.create("a", "a"), Err(Error::DiskMissing { .. })));
-    let opened = Disk::expect(node.host.path(), &node.candidate.path, &id, &mut node.index);
-    assert!(matches!(opened, Err(Error::DiskMissing { .. })));
+    node.candidate.known_disks.push(wire::KnownDisk {
+        id: id.to_string(),
+        mount_point: "/".into(),
+        replaceable: false,
+    });
+    assert!(matches!(node.create("a", "a"), Err(Error::Misfit(Misfit::DiskMissing { .. }))));
+    let opened = Disk::expect(&node.agent, &node.candidate.path, &id, &mut node.index);
+    assert!(matches!(opened, Err(Error::Misfit(Misfit::DiskMissing { .. }))));
     assert_eq!(fs::read_dir(node.host.path()).unwrap().count(), 0);
 }
 

@@ -18,8 +18,9 @@ use nix::{
 };
 
 use super::{
-    Folder, FsError, btrfs,
+    Folder, FsError,
     folder::{DIRECTORY, open_beneath, unless_absent},
+    kernel,
 };
 
 /// Each open level costs two descriptors and a read buffer.
@@ -75,7 +76,7 @@ impl Level {
 
     fn unlink(&self, name: &CStr, kind: UnlinkatFlags) -> nix::Result<()> {
         match unlinkat(&self.fd, name, kind) {
-            Err(Errno::EROFS) if btrfs::make_writable(self.fd.as_fd()).is_ok() => unlinkat(&self.fd, name, kind),
+            Err(Errno::EROFS) if kernel::make_writable(&self.fd).is_ok() => unlinkat(&self.fd, name, kind),
             other => other,
         }
     }

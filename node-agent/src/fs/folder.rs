@@ -3,8 +3,8 @@
 use std::{
     fs::File,
     io::{self, Read, Write},
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-    path::Path,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    path::{Path, PathBuf},
 };
 
 use nix::{
@@ -12,10 +12,7 @@ use nix::{
     dir::Dir,
     errno::Errno,
     fcntl::{self, AtFlags, Flock, FlockArg, OFlag, OpenHow, RenameFlags, ResolveFlag},
-    sys::{
-        stat::{self, FileStat, Mode},
-        statfs,
-    },
+    sys::stat::{self, FileStat, Mode},
     unistd::{self, AccessFlags, Gid, Uid, UnlinkatFlags},
 };
 
@@ -36,12 +33,17 @@ pub(super) fn open_beneath(parent: impl AsFd, name: &(impl NixPath + ?Sized), fl
     fcntl::openat2(parent, name, OpenHow::new().flags(flags | OFlag::O_CLOEXEC).mode(mode).resolve(strictly))
 }
 
-/// The size of a file system.
+/// A directory's owner and permissions.
 #[derive(Clone, Copy, Debug)]
-pub struct Space {
-    pub total: u64,
-    /// What a user other than root can still write.
-    pub free: u64,
+pub struct Access {
+    pub owner: u32,
+    pub group: u32,
+    pub mode: u32,
+}
+
+/// A path for calls and tools that take no descriptor. It leads to this very file, while that is open.
+pub fn path_through(fd: impl AsFd) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), fd.as_fd().as_raw_fd()).into()
 }
 
 /// An open directory. Each `name` below is one entry of it, never a path.
@@ -73,8 +75,41 @@ impl Folder {
         if name.is_empty() { self.path.clone() } else { format!("{}/{name}", self.path.trim_end_matches('/')) }
     }
 
-    pub(super) fn failed<'a>(&'a self, action: &'static str, name: &'a str) -> impl Fn(Errno) -> FsError + 'a {
+    pub(crate) fn failed<'a>(&'a self, action: &'static str, name: &'a str) -> impl Fn(Errno) -> FsError + 'a {
         move |errno| FsError { action, path: self.path_of(name), errno }
+    }
+
+    pub(crate) fn failed_io<'a>(&'a self, action: &'static str, name: &'a str) -> impl Fn(io::Error) -> FsError + 'a {
+        move |error| self.failed(action, name)(errno_of(&error))
+    }
+
+    /// Whether anything is mounted on `name`, even a file system that has shut down.
+    pub fn has_mount(&self, name: &str) -> bool {
+        open_beneath(self, name, DIRECTORY).is_err_and(|errno| errno == Errno::EXDEV)
+    }
+
+    /// Opens what is mounted on `name`, if anything is.
+    pub fn open_mount(&self, name: &str) -> Result<Option<Self>, FsError> {
+        let fd = match unless_absent(open_beneath(self, name, DIRECTORY)) {
+            Err(Errno::EXDEV) => fcntl::openat(self, name, DIRECTORY | OFlag::O_NOFOLLOW, Mode::empty()).map(Some),
+            other => other.map(|_| None),
+        };
+        Ok(fd.map_err(self.failed("open", name))?.map(|fd| Self { fd, path: self.path_of(name) }))
+    }
+
+    /// Opens a file for reading and writing.
+    pub fn open_file(&self, name: &str) -> Result<Option<File>, FsError> {
+        Ok(unless_absent(open_beneath(self, name, OFlag::O_RDWR)).map_err(self.failed("open", name))?.map(File::from))
+    }
+
+    pub fn create_file(&self, name: &str) -> Result<File, FsError> {
+        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL;
+        open_beneath(self, name, flags).map(File::from).map_err(self.failed("make", name))
+    }
+
+    pub fn is_empty(&self) -> Result<bool, FsError> {
+        let entries = open_beneath(self, ".", DIRECTORY).and_then(Dir::from_fd).map_err(self.failed("list", ""))?;
+        Ok(entries.into_iter().all(|entry| entry.is_ok_and(|it| matches!(it.file_name().to_bytes(), b"." | b".."))))
     }
 
     pub fn open(&self, name: &str) -> Result<Option<Self>, FsError> {
@@ -130,11 +165,21 @@ impl Folder {
 
     /// Makes a file that is whole or absent after any crash, and never replaces one.
     pub fn write_new(&self, name: &str, bytes: &[u8]) -> Result<(), FsError> {
-        let failed = self.failed("write", name);
-        let fd = open_beneath(self, DRAFT, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC).map_err(&failed)?;
-        let mut file = File::from(fd);
-        file.write_all(bytes).and_then(|()| file.sync_all()).map_err(|error| failed(errno_of(&error)))?;
+        self.draft(name, bytes)?;
         self.rename(DRAFT, self, name)
+    }
+
+    /// Replaces a file, which is all old or all new after any crash.
+    pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<(), FsError> {
+        self.draft(name, bytes)?;
+        fcntl::renameat(self, DRAFT, self, name).map_err(self.failed("replace", name))?;
+        self.sync()
+    }
+
+    fn draft(&self, name: &str, bytes: &[u8]) -> Result<(), FsError> {
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
+        let mut file = File::from(open_beneath(self, DRAFT, flags).map_err(self.failed("write", name))?);
+        file.write_all(bytes).and_then(|()| file.sync_all()).map_err(self.failed_io("write", name))
     }
 
     /// Moves an entry durably, and never onto another.
@@ -169,7 +214,7 @@ impl Folder {
         unistd::fsync(self).map_err(self.failed("sync", ""))
     }
 
-    pub fn set_access(&self, owner: u32, group: u32, mode: u32) -> Result<(), FsError> {
+    pub fn set_access(&self, Access { owner, group, mode }: Access) -> Result<(), FsError> {
         // The mode comes first: once the group is not ours, the kernel would drop a setgid bit.
         stat::fchmod(self, Mode::from_bits_truncate(mode))
             .and_then(|()| unistd::fchown(self, Some(Uid::from_raw(owner)), Some(Gid::from_raw(group))))
@@ -187,7 +232,7 @@ impl Folder {
         if self.is_private()? {
             return Ok(());
         }
-        self.set_access(Uid::effective().as_raw(), Gid::effective().as_raw(), 0o700)
+        self.set_access(Access { owner: Uid::effective().as_raw(), group: Gid::effective().as_raw(), mode: 0o700 })
     }
 
     /// Finds a read-only mount or an SELinux denial without writing anything.
@@ -202,22 +247,7 @@ impl Folder {
             .map_err(self.failed("lock", ""))
     }
 
-    pub fn space(&self) -> Result<Space, FsError> {
-        let stat = nix::sys::statvfs::fstatvfs(self).map_err(self.failed("measure", ""))?;
-        let bytes = |blocks: u64| blocks.saturating_mul(stat.fragment_size());
-        Ok(Space { total: bytes(stat.blocks()), free: bytes(stat.blocks_available()) })
-    }
-
-    /// The file system's type, if it is one whose files are commonly gone after a restart.
-    pub fn volatile_type(&self) -> Result<Option<&'static str>, FsError> {
-        const RAMFS_MAGIC: statfs::FsType = statfs::FsType(0x8584_58f6);
-        let kind = statfs::fstatfs(self).map_err(self.failed("examine", ""))?.filesystem_type();
-        let volatile =
-            [(statfs::TMPFS_MAGIC, "tmpfs"), (RAMFS_MAGIC, "ramfs"), (statfs::OVERLAYFS_SUPER_MAGIC, "overlay")];
-        Ok(volatile.into_iter().find(|(magic, _)| *magic == kind).map(|(_, name)| name))
-    }
-
-    pub(super) fn stat(&self) -> Result<FileStat, FsError> {
+    pub fn stat(&self) -> Result<FileStat, FsError> {
         stat::fstat(self).map_err(self.failed("examine", ""))
     }
 }

@@ -1,15 +1,18 @@
 //! File system access by descriptor. Beneath a pool path nothing here follows a symlink or enters a mount.
 
-mod btrfs;
 mod erase;
+mod file_system;
 mod folder;
+pub mod kernel;
 mod site;
+mod walk;
 
 pub use erase::erase;
-pub use folder::{Folder, Space};
+pub use folder::{Access, Folder, path_through};
 use holdfast_proto::text::quoted;
 use nix::errno::Errno;
 pub use site::Site;
+pub use walk::{Usage, measure};
 
 /// A failed system call, with its path on the node and what to do about it.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -13,7 +13,10 @@ use holdfast_proto::{DiskId, NodeName, ObjectName, VolumeName};
 use tokio::time::Instant;
 
 use self::index::Index;
-use super::{Claim, Class, Home, Inventory, Node, ObjectKey, Place, Pod, Report, StatefulSet, Task, Volume};
+use super::{
+    Capacity, CapacityKey, Claim, Class, Home, Inventory, Node, ObjectKey, Place, Pod, Report, StatefulSet, Task,
+    Volume,
+};
 use crate::settings::Config;
 
 /// A stream that was down no longer than this was renewed, and its machine has not restarted.
@@ -36,6 +39,19 @@ pub enum Change {
     Report(Place, Option<Report>),
     /// Since when this leader has seen a volume's node or disk to be gone.
     Absence(VolumeName, Option<Instant>),
+    Capacity(CapacityKey, Option<Capacity>),
+    /// Whether the CSIDriver object has the scheduler heed capacity.
+    PublishesCapacity(bool),
+    /// Drops a node's crowdings that have ended by this time, and may add one for a class.
+    Crowding(NodeName, Instant, Option<(String, Crowding)>),
+}
+
+/// A node has had no room for all of a pod's claims. The scheduler checks each alone and would choose it again, so
+/// for a while it is told that the largest does not fit.
+#[derive(Clone, Copy, Debug)]
+pub struct Crowding {
+    pub refused: u64,
+    pub until: Instant,
 }
 
 /// The maps are for reading. [`World::apply`] changes them, and keeps the indexes true.
@@ -48,6 +64,9 @@ pub struct World {
     pub classes: BTreeMap<String, Class>,
     pub stateful_sets: BTreeMap<ObjectKey, StatefulSet>,
     pub inventories: BTreeMap<Place, Inventory>,
+    pub capacities: BTreeMap<CapacityKey, Capacity>,
+    pub publishes_capacity: bool,
+    pub crowded: BTreeMap<(NodeName, String), Crowding>,
     pub config: Option<Config>,
     pub agents: BTreeSet<NodeName>,
     /// When each node's last stream ended.
@@ -105,6 +124,7 @@ impl World {
             Change::Class(name, new) => {
                 if replace(&mut self.classes, &name, new).is_some() {
                     wake::claims(self, |request| request.class == name, &mut tasks);
+                    wake::all_capacities(self, &mut tasks);
                 }
             }
             Change::StatefulSet(key, new) => {
@@ -114,7 +134,25 @@ impl World {
             }
             Change::Inventory(place, new) => {
                 if replace(&mut self.inventories, &place, new).is_some() {
-                    tasks.insert(Task::Disk(place));
+                    tasks.extend([Task::Capacity(Some(place.node.clone())), Task::Disk(place)]);
+                }
+            }
+            Change::Capacity(key, new) => {
+                if replace(&mut self.capacities, &key, new).is_some() {
+                    tasks.insert(Task::Capacity(key.node));
+                }
+            }
+            Change::PublishesCapacity(new) => {
+                if std::mem::replace(&mut self.publishes_capacity, new) != new {
+                    wake::all_capacities(self, &mut tasks);
+                    wake::claims(self, |request| request.selected_node.is_none(), &mut tasks);
+                }
+            }
+            Change::Crowding(node, now, new) => {
+                self.crowded.retain(|(other, _), crowding| *other != node || crowding.until > now);
+                if let Some((class, crowding)) = new {
+                    self.crowded.insert((node.clone(), class), crowding);
+                    tasks.insert(Task::Capacity(Some(node)));
                 }
             }
             Change::Config(new) => {
@@ -142,6 +180,8 @@ impl World {
                 if replace(&mut self.absent_since, &name, new).is_some() {
                     self.newcomers.retain(|_| new.is_none());
                     self.troubled_by_namespace.update(&name, was_troubled_in, self.troubled_in(&name));
+                    let home = self.volumes.get(&name).and_then(Volume::home);
+                    tasks.extend(home.map(|home| Task::Capacity(Some(home.place.node.clone()))));
                     // Each absence counts towards the share of nodes that stops them all.
                     wake::all_recoveries(self, &mut tasks);
                 }
@@ -181,6 +221,7 @@ impl World {
     fn apply_report(&mut self, place: &Place, new: Option<Report>, tasks: &mut BTreeSet<Task>) {
         let Some(old) = replace(&mut self.reports, place, new) else { return };
         let new = self.reports.get(place);
+        tasks.insert(Task::Capacity(Some(place.node.clone())));
         let pending =
             |report: Option<&Report>| report.iter().flat_map(|it| it.pending.keys().cloned()).collect::<Vec<_>>();
         self.pending_places.update(place, pending(old.as_ref()), pending(new));

@@ -6,8 +6,8 @@ use holdfast_proto::{NodeName, ObjectName, RelativePath, VolumeName};
 
 use super::World;
 use crate::{
-    model::{Claim, Home, LabelFlaw, Node, ObjectKey, Phase, Pin, Place, Pod, Volume},
-    settings::Pool,
+    model::{CapacityKey, Claim, Class, Home, LabelFlaw, Node, ObjectKey, Phase, Pin, Place, Pod, Volume},
+    settings::{Parameters, Pool},
 };
 
 impl World {
@@ -122,6 +122,22 @@ impl World {
     /// Whether the config, a PV or a Disk object names the place.
     pub fn cares_about(&self, place: &Place) -> bool {
         self.inventories.contains_key(place) || self.pool_at(place).is_some() || self.volumes_at(place).next().is_some()
+    }
+
+    /// The classes whose claims the scheduler places.
+    pub fn scheduled_classes(&self) -> impl Iterator<Item = (&String, &Class, &Parameters)> {
+        let late = self.classes.iter().filter(|(_, class)| class.waits_for_consumer);
+        late.filter_map(|(name, class)| Some((name, class, class.parameters.as_ref().ok()?)))
+    }
+
+    pub fn capacities_of(&self, node: Option<&NodeName>) -> impl Iterator<Item = &CapacityKey> {
+        let from_first = self.capacities.range(CapacityKey { node: node.cloned(), name: String::new() }..);
+        from_first.map(|(key, _)| key).take_while(move |key| key.node.as_ref() == node)
+    }
+
+    /// The paths of [`Self::places_on`], for a call.
+    pub fn paths_on(&self, node: &NodeName) -> Vec<String> {
+        self.places_on(node).iter().map(|place| place.path.to_string()).collect()
     }
 
     /// The places of a node that [`Self::cares_about`], and those that have a helper.

@@ -24,7 +24,10 @@ pub fn volume(world: &World, volume: &Volume, tasks: &mut Tasks) {
         return;
     }
     tasks.insert(Task::Volume(volume.name.clone()));
-    tasks.extend(volume.home().map(|home| Task::Node(home.place.node.clone())));
+    if let Some(node) = volume.home().map(|home| &home.place.node) {
+        tasks.extend([Task::Node(node.clone()), Task::Capacity(Some(node.clone()))]);
+    }
+    expansion(world, volume, tasks);
     if let (Origin::Unreadable(_), Some(pin)) = (&volume.origin, &volume.pin) {
         tasks.extend(world.nodes_with(pin).map(|node| Task::Node(node.name.clone())));
     }
@@ -49,10 +52,11 @@ pub fn pod(world: &World, pod: &Pod, tasks: &mut Tasks) {
 /// For a change of the Node, or of its agent's stream.
 pub fn node(world: &World, node: &NodeName, tasks: &mut Tasks) {
     claims(world, |request| request.selected_node.as_deref() == Some(node.as_str()), tasks);
-    tasks.insert(Task::Node(node.clone()));
+    tasks.extend([Task::Node(node.clone()), Task::Capacity(Some(node.clone()))]);
     tasks.extend(world.places_on(node).into_iter().map(Task::Disk));
     for (volume, _) in world.volumes_on(node) {
         tasks.insert(Task::Volume(volume.name.clone()));
+        expansion(world, volume, tasks);
         volume.claim.iter().for_each(|claim| recovery(world, &claim.namespace, tasks));
     }
 }
@@ -63,6 +67,18 @@ pub fn config(world: &World, tasks: &mut Tasks) {
     tasks.extend(world.inventories.keys().cloned().map(Task::Disk));
     tasks.extend(world.absent_since.keys().cloned().map(Task::Volume));
     all_recoveries(world, tasks);
+    all_capacities(world, tasks);
+}
+
+pub fn all_capacities(world: &World, tasks: &mut Tasks) {
+    let published = world.capacities.keys().map(|key| key.node.clone());
+    tasks.extend(world.nodes.keys().cloned().map(Some).chain(published).chain([None]).map(Task::Capacity));
+}
+
+fn expansion(world: &World, volume: &Volume, tasks: &mut Tasks) {
+    if world.claim_of(volume).is_some_and(|claim| claim.growth.is_some()) {
+        tasks.insert(Task::Expansion(volume.name.clone()));
+    }
 }
 
 pub fn claims(world: &World, concerns: impl Fn(&Request) -> bool, tasks: &mut Tasks) {
@@ -83,5 +99,6 @@ pub fn all_recoveries(world: &World, tasks: &mut Tasks) {
 fn bound_volume(world: &World, claim: &Claim, tasks: &mut Tasks) {
     if let Some((volume, home)) = world.volume_of(claim).and_then(|volume| Some((volume, volume.home()?))) {
         tasks.extend([Task::Volume(volume.name.clone()), Task::Node(home.place.node.clone())]);
+        expansion(world, volume, tasks);
     }
 }

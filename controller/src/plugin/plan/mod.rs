@@ -142,8 +142,10 @@ fn repin(
         (Some(_), _) => return Err(shown_twice([&home.place].into_iter().chain(seen.iter().map(|it| it.place)))),
         (None, _) => {
             let seen = only(seen)?;
-            if seen.inventory.disk_id != home.disk || seen.record.directory != home.directory {
-                return Err(format!("the record at {} names another disk or directory than the PV", seen.place));
+            if seen.inventory.disk_id != home.disk
+                || (&seen.record.directory, seen.record.limit) != (&home.directory, home.limit)
+            {
+                return Err(format!("the record at {} names another disk, directory or limit than the PV", seen.place));
             }
             (seen.node, home_at(world, seen, &old_pin.key, home.policy)?.0)
         }
@@ -191,8 +193,11 @@ fn home_at(world: &World, seen: Sighting<'_>, key: &str, policy: Policy) -> Resu
     }
     let (disk, mount_point) = (inventory.disk_id.clone(), inventory.mount_point.clone());
     // It is taken to hold data, since no pod may have come since the PV was made.
-    let home =
-        Home { used: true, ..Home::new(node, place.path.clone(), record.directory.clone(), disk, mount_point, policy) };
+    let home = Home {
+        used: true,
+        limit: record.limit,
+        ..Home::new(node, place.path.clone(), record.directory.clone(), disk, mount_point, policy)
+    };
     Ok((home, pin))
 }
 

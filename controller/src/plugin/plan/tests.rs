@@ -25,6 +25,7 @@ fn record(name: &str, claim: &str, directory: &str) -> Orphan {
         parameters: BTreeMap::new(),
         access_modes: vec!["ReadWriteOnce".to_owned()],
         mount_options: Vec::new(),
+        limit: None,
     }
 }
 

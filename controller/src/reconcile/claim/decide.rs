@@ -1,19 +1,21 @@
 //! The next step for a claim.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use holdfast_proto::{NodeName, PoolPath, RelativePath, VolumeName, text::quoted, wire};
+use holdfast_proto::{NodeName, PoolPath, text::quoted};
 use tokio::time::Instant;
 
 use super::{
-    order::{Order, Terms},
+    order::Order,
     refusal::{Refusal, Unfit},
+    screen::{Servable, screen},
+    unplaced::prospects,
 };
 use crate::{
     keys,
-    model::{Claim, Class, Node, Pin, Place, Request, Source, Volume, World},
-    reconcile::{Notice, QUIET_WAIT, REMINDER, Reason, loss},
-    settings::{Config, Parameters, PathPattern, PatternInput, Pool, VolumeType, quantity},
+    model::{Claim, Node, ObjectKey, Pin, Place, Source, Volume, World},
+    reconcile::{Notice, QUIET_WAIT, REMINDER, Reason, offer::seat},
+    settings::{PathPattern, Pool},
 };
 
 /// A wait for an agent is no longer usual after this.
@@ -23,7 +25,7 @@ const AGENT_IS_LATE: Duration = Duration::from_secs(60);
 const AGENT_IS_ABSENT: Duration = Duration::from_secs(5 * 60);
 
 /// For what wakes no claim, such as free space on a disk.
-const RECHECK_UNWATCHED: Duration = Duration::from_secs(15);
+pub const RECHECK_UNWATCHED: Duration = Duration::from_secs(15);
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -37,24 +39,24 @@ pub enum Step {
         node: Option<NodeName>,
         notice: Option<Notice>,
     },
+    /// These nodes have room, and the scheduler must know it.
+    AwaitScheduler(Vec<NodeName>),
     /// A new Node may not have reached the cache yet.
     ConfirmNodeGone(NodeName),
     Provision(Box<Order>),
 }
 
-/// A claim that passed every check that does not depend on the node.
-struct Servable<'a> {
-    claim: &'a Claim,
-    request: &'a Request,
-    class: &'a Class,
-    parameters: &'a Parameters,
-    name: VolumeName,
-    directory: RelativePath,
-    bytes: u64,
+/// The other claims that wait for a volume of Holdfast's, and without which none of this claim's pods can start.
+pub fn companions<'a>(world: &'a World, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
+    let pods = || world.users(&claim.key).filter(|pod| pod.is_live());
+    let keys = pods().take(1).flat_map(|pod| &pod.claims).filter(|key| **key != claim.key);
+    let keys: BTreeSet<&ObjectKey> = keys.filter(|key| pods().all(|pod| pod.claims.contains(key))).collect();
+    let is_ours = |other: &&Claim| other.request.as_ref().is_some_and(|it| world.classes.contains_key(&it.class));
+    keys.into_iter().filter_map(|key| world.claims.get(key)).filter(is_ours)
 }
 
 /// `waited` is how long the claim has been waiting without a break.
-pub fn decide(world: &World, claim: &Claim, waited: Duration, now: Instant) -> Step {
+pub fn decide(world: &World, claim: &Claim, companions: &[Claim], waited: Duration, now: Instant) -> Step {
     let (Some(request), Some(name)) = (claim.request.as_deref(), claim.own_volume()) else { return Step::Nothing };
     if claim.terminating || world.volumes.contains_key(&name) {
         return Step::Nothing;
@@ -63,7 +65,15 @@ pub fn decide(world: &World, claim: &Claim, waited: Duration, now: Instant) -> S
     if has_late_binding && request.selected_node.is_none() {
         // Only a pod that bypassed the scheduler has a node before its claim is bound.
         let node = world.users(&claim.key).filter(|pod| pod.is_live()).find_map(|pod| pod.node.clone());
-        return node.map_or(Step::Nothing, |node| Step::Select { node: Some(node), notice: None });
+        return match node {
+            Some(node) => Step::Select { node: Some(node), notice: None },
+            None if !world.publishes_capacity || !world.users(&claim.key).any(|pod| pod.is_live()) => Step::Nothing,
+            None if waited < QUIET_WAIT => Step::Wait { notice: None, recheck: QUIET_WAIT - waited },
+            None => screen(world, claim, request, name)
+                .map_err(|refusal| refusal.to_string())
+                .and_then(|servable| prospects(world, &servable, now))
+                .map_or_else(|why| refuse(claim, why, RECHECK_UNWATCHED), Step::AwaitScheduler),
+        };
     }
     if !request.assigned {
         return Step::Nothing;
@@ -87,9 +97,9 @@ pub fn decide(world: &World, claim: &Claim, waited: Duration, now: Instant) -> S
             let message = format!("ConfigMap {} is missing or has never been valid; see its Events", keys::CONFIG_MAP);
             refuse(claim, message, REMINDER)
         }
-        (Ok(name), Some(config)) => match world.nodes.get(&name) {
+        (Ok(name), Some(_)) => match world.nodes.get(&name) {
             None => Step::ConfirmNodeGone(name),
-            Some(node) => on_node(world, config, servable, node, waited, now)
+            Some(node) => on_node(world, servable, companions, node, waited, now)
                 .unwrap_or_else(|unfit| turn_away(world, claim, selected, &unfit)),
         },
     }
@@ -130,49 +140,10 @@ fn tie_to_node(world: &World, claim: &Claim, node: &str) -> Option<String> {
     })
 }
 
-fn screen<'a>(
-    world: &'a World,
-    claim: &'a Claim,
-    request: &'a Request,
-    name: VolumeName,
-) -> Result<Servable<'a>, Refusal> {
-    let class_name = || request.class.clone();
-    let class = world.classes.get(&request.class).ok_or_else(|| Refusal::NoClass(class_name()))?;
-    let parameters = class.parameters.as_ref().map_err(|error| Refusal::Parameters(class_name(), error.clone()))?;
-    if parameters.volume_type == VolumeType::HostPath && !class.mount_options.is_empty() {
-        return Err(Refusal::HostPathOptions(class_name()));
-    }
-    if request.has_selector {
-        return Err(Refusal::Selector);
-    }
-    if let Some(mode) = request.access_modes.iter().find(|mode| !keys::ACCESS_MODES.contains(&mode.as_str())) {
-        return Err(Refusal::AccessMode(mode.clone()));
-    }
-    if request.block {
-        return Err(Refusal::Block);
-    }
-    if let Some(Source::Copy(kind)) = &request.source {
-        return Err(Refusal::Source(kind.clone()));
-    }
-    if let Some(name) = &request.attributes_class {
-        return Err(Refusal::AttributesClass(name.clone()));
-    }
-    let input = PatternInput {
-        pv_name: name.as_str(),
-        namespace: claim.key.namespace.as_str(),
-        name: claim.key.name.as_str(),
-        uid: &claim.version.uid,
-        labels: &request.labels,
-        annotations: &request.annotations,
-    };
-    let directory = parameters.path_pattern.render(&input).map_err(|error| Refusal::Pattern(class_name(), error))?;
-    Ok(Servable { claim, request, class, parameters, name, directory, bytes: quantity::bytes(&request.size)? })
-}
-
 fn on_node(
     world: &World,
-    config: &Config,
     servable: Servable<'_>,
+    companions: &[Claim],
     node: &Node,
     waited: Duration,
     now: Instant,
@@ -181,24 +152,42 @@ fn on_node(
     if !node.takes_new_volumes() {
         return Err(Unfit::Closed);
     }
-    if !class.allows(&node.labels) {
-        return Err(Unfit::Topology(request.class.clone()));
-    }
-    let pin = world.pin_to(node, &parameters.node_affinity_key)?;
-    let pool = config.pool(&parameters.pool, &node.labels).filter(|pool| !pool.paths.is_empty());
-    let pool = pool.ok_or_else(|| Unfit::NoPool(parameters.pool.clone()))?;
+    let (pin, pool) = seat(world, &request.class, class, parameters, node)?;
     if !world.agents.contains(&node.name) {
         let absent_for = world.detached_at.get(&node.name).map_or(waited, |since| waited.min(now - *since));
         return await_agent(claim, node, absent_for);
     }
-    let rival = |path: &PoolPath| {
-        world.rival(&Place { node: node.name.clone(), path: path.clone() }, &pin, &servable.directory)
-    };
-    if let Some(rival) = pool.paths.iter().filter(|_| parameters.path_pattern != PathPattern::Default).find_map(rival) {
-        let refusal = Refusal::Collision { directory: servable.directory, other: rival.name.clone() };
+    if let Some(refusal) = collision(world, &servable, node, pool, &pin) {
         return Ok(refuse(claim, refusal.to_string(), RECHECK_UNWATCHED));
     }
-    Ok(Step::Provision(Box::new(order(world, servable, node, pool, pin, now))))
+    let mut order = Order::new(world, servable, node, pool, pin, now);
+    order.call.neighbours = world.paths_on(&node.name);
+    for other in companions.iter().filter_map(|other| bound_for(world, other, node)) {
+        let in_company = |unfit| Unfit::Companion(other.claim.key.name.clone(), Box::new(unfit));
+        let (pin, pool) = seat(world, &other.request.class, other.class, other.parameters, node).map_err(in_company)?;
+        if collision(world, &other, node, pool, &pin).is_none() {
+            order.call.companions.push(Order::new(world, other, node, pool, pin, now).call);
+        }
+    }
+    Ok(Step::Provision(Box::new(order)))
+}
+
+/// A companion that needs a new volume on this node. One that no node could serve has its own Event.
+fn bound_for<'a>(world: &'a World, claim: &'a Claim, node: &Node) -> Option<Servable<'a>> {
+    let (request, name) = (claim.request.as_deref()?, claim.own_volume()?);
+    let is_waiting = !claim.terminating && request.source.is_none() && !world.volumes.contains_key(&name);
+    let servable = screen(world, claim, request, name).ok().filter(|_| is_waiting)?;
+    // The scheduler marks a pod's claims one after another.
+    let selected = request.selected_node.as_ref();
+    selected.map_or(servable.class.waits_for_consumer, |it| it == node.name.as_str()).then_some(servable)
+}
+
+fn collision(world: &World, servable: &Servable<'_>, node: &Node, pool: &Pool, pin: &Pin) -> Option<Refusal> {
+    let rival =
+        |path: &PoolPath| world.rival(&Place { node: node.name.clone(), path: path.clone() }, pin, &servable.directory);
+    let rival =
+        pool.paths.iter().filter(|_| servable.parameters.path_pattern != PathPattern::Default).find_map(rival)?;
+    Some(Refusal::Collision { directory: servable.directory.clone(), other: rival.name.clone() })
 }
 
 fn await_agent(claim: &Claim, node: &Node, waited: Duration) -> Result<Step, Unfit> {
@@ -213,47 +202,4 @@ fn await_agent(claim: &Claim, node: &Node, waited: Duration) -> Result<Step, Unf
         format!("Waiting for the agent on node {}; if this lasts, check the holdfast-agent pod there", node.name);
     let notice = Notice { warning, ..Notice::normal(claim, Reason::WaitingForAgent, message) };
     Ok(Step::Wait { notice: Some(notice), recheck: until - waited })
-}
-
-fn order(world: &World, servable: Servable<'_>, node: &Node, pool: &Pool, pin: Pin, now: Instant) -> Order {
-    let Servable { claim, request, class, parameters, name, directory, bytes } = servable;
-    let candidate = |path: &PoolPath| {
-        let place = Place { node: node.name.clone(), path: path.clone() };
-        wire::Candidate { pool_path: path.to_string(), known_disks: loss::known_disks(world, &place, pool, now) }
-    };
-    let volume = wire::Volume {
-        name: name.to_string(),
-        directory: directory.to_string(),
-        bytes,
-        claim_namespace: claim.key.namespace.to_string(),
-        claim_name: claim.key.name.to_string(),
-        claim_uid: claim.version.uid.clone(),
-        class: request.class.clone(),
-        parameters: class.written_parameters.clone(),
-        access_modes: request.access_modes.clone(),
-        mount_options: class.mount_options.clone(),
-    };
-    Order {
-        node: node.clone(),
-        call: wire::Create {
-            volume: Some(volume),
-            candidates: pool.paths.iter().map(candidate).collect(),
-            rules: Some(pool.rules),
-            owner: parameters.owner,
-            group: parameters.group,
-            mode: parameters.mode,
-        },
-        terms: Terms {
-            name,
-            claim: claim.key.clone(),
-            claim_uid: Some(claim.version.uid.clone()),
-            class: request.class.clone(),
-            size: request.size.clone(),
-            access_modes: request.access_modes.clone(),
-            mount_options: class.mount_options.clone(),
-            deletes: class.deletes,
-            parameters: parameters.clone(),
-            pin,
-        },
-    }
 }

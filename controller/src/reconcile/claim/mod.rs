@@ -3,28 +3,36 @@
 mod decide;
 mod order;
 mod refusal;
+mod screen;
+mod unplaced;
 
 use std::time::Duration;
 
+use futures::future::{try_join, try_join_all};
 use holdfast_proto::wire::{FailureKind, call::Request, reply::Outcome};
 pub use order::{NewVolume, Terms};
+pub use refusal::Unfit;
 use tokio::time::Instant;
 
 use self::{
-    decide::{Step, decide, turn_away},
+    decide::{RECHECK_UNWATCHED, Step, companions, decide, turn_away},
     order::Order,
-    refusal::Unfit,
 };
 use super::{ApiError, CallError, Error, Next, Notice, Ports, Reason, State, Write};
-use crate::model::{Claim, ObjectKey};
+use crate::model::{Change, Claim, Crowding, ObjectKey, Place, Task};
+
+/// Long enough for the scheduler to try a dozen other nodes. It has an end, since it keeps other claims away too.
+const CROWDED_FOR: Duration = Duration::from_secs(120);
 
 pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waited: Duration) -> Result<Next, Error> {
     let Some(mut claim) = state.world().claims.get(key).cloned() else { return Ok(Next::Never) };
-    let mut step = decide(&state.world(), &claim, waited, Instant::now());
+    let others: Vec<Claim> = companions(&state.world(), &claim).cloned().collect();
+    let mut step = decide(&state.world(), &claim, &others, waited, Instant::now());
     if matches!(step, Step::Provision(_)) {
         // A stale event must not bring back a volume that was deleted.
-        let Some(live) = ports.live_claim(key).await? else { return Ok(Next::Never) };
-        step = decide(&state.world(), &live, waited, Instant::now());
+        let reads = try_join_all(others.iter().map(|other| ports.live_claim(&other.key)));
+        let (Some(live), others) = try_join(ports.live_claim(key), reads).await? else { return Ok(Next::Never) };
+        step = decide(&state.world(), &live, &Vec::from_iter(others.into_iter().flatten()), waited, Instant::now());
         claim = live;
     }
     loop {
@@ -39,13 +47,21 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
                 notice.into_iter().for_each(|notice| ports.notify(notice));
                 return Ok(Next::Never);
             }
+            Step::AwaitScheduler(nodes) => {
+                state.wake(nodes.into_iter().map(|node| Task::Capacity(Some(node))));
+                return Ok(Next::After(RECHECK_UNWATCHED));
+            }
             Step::ConfirmNodeGone(node) => match ports.live_node(&node).await? {
                 Some(_) => return Err(ApiError::Stale.into()),
                 None => turn_away(&state.world(), &claim, node.as_str(), &Unfit::Gone),
             },
             Step::Provision(order) => match provision(ports, &claim, &order).await {
                 Ok(()) => return Ok(Next::Never),
-                Err(Error::Call(CallError::Failed { kind: FailureKind::DiskUnfit, message })) => {
+                Err(Error::Call(CallError::Failed {
+                    kind: kind @ (FailureKind::DiskUnfit | FailureKind::NoRoom),
+                    message,
+                })) => {
+                    correct_capacity(state, &order, kind);
                     turn_away(&state.world(), &claim, order.node.name.as_str(), &Unfit::Disk(message))
                 }
                 Err(error @ Error::Call(CallError::Detached)) => return Err(error),
@@ -59,12 +75,26 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
     }
 }
 
+/// The scheduler has chosen a node that cannot serve, and must not again.
+fn correct_capacity(state: &State, order: &Order, kind: FailureKind) {
+    let (node, now) = (&order.node.name, Instant::now());
+    let refused = order.size_if_largest().filter(|_| kind == FailureKind::NoRoom);
+    let crowding = refused.map(|refused| (order.terms.class.clone(), Crowding { refused, until: now + CROWDED_FOR }));
+    state.observe(Change::Crowding(node.clone(), now, crowding));
+    let places = order
+        .call
+        .candidates
+        .iter()
+        .filter_map(|it| Some(Place { node: node.clone(), path: it.pool_path.parse().ok()? }));
+    state.wake(places.map(Task::Disk).chain([Task::Capacity(Some(node.clone()))]));
+}
+
 async fn provision(ports: &impl Ports, claim: &Claim, order: &Order) -> Result<(), Error> {
     let Outcome::Created(created) = ports.call(&order.node.name, Request::Create(order.call.clone())).await? else {
         return Err(CallError::Nonsense.into());
     };
     let volume = order.fulfilled(created).ok_or(CallError::Nonsense)?;
-    let path = volume.home.place.path.join(&volume.home.directory);
+    let path = volume.home.path();
     let message = format!("Made volume {} at {path} on node {}", volume.terms.name, order.node.name);
     match ports.write(Write::CreateVolume(Box::new(volume))).await {
         Ok(()) => {

@@ -1,10 +1,13 @@
 //! From a claim to the agent's call, and from its answer to the PV.
 
-use holdfast_proto::{VolumeName, text::printable, wire};
+use holdfast_proto::{Backend, PoolPath, VolumeName, text::printable, wire};
+use tokio::time::Instant;
 
+use super::screen::Servable;
 use crate::{
-    model::{Home, Node, ObjectKey, Pin},
-    settings::{OnNodeLoss, Parameters},
+    model::{Home, Node, ObjectKey, Pin, Place, World},
+    reconcile::loss,
+    settings::{OnNodeLoss, Parameters, Pool},
 };
 
 /// A volume to have made.
@@ -39,6 +42,52 @@ pub struct NewVolume {
 }
 
 impl Order {
+    pub fn new(world: &World, servable: Servable<'_>, node: &Node, pool: &Pool, pin: Pin, now: Instant) -> Self {
+        let limit = servable.limit().into();
+        let Servable { claim, request, class, parameters, name, directory, bytes } = servable;
+        let candidate = |path: &PoolPath| {
+            let place = Place { node: node.name.clone(), path: path.clone() };
+            wire::Candidate { pool_path: path.to_string(), known_disks: loss::known_disks(world, &place, pool, now) }
+        };
+        let volume = wire::Volume {
+            name: name.to_string(),
+            directory: directory.to_string(),
+            bytes,
+            claim_namespace: claim.key.namespace.to_string(),
+            claim_name: claim.key.name.to_string(),
+            claim_uid: claim.version.uid.clone(),
+            class: request.class.clone(),
+            parameters: class.written_parameters.clone(),
+            access_modes: request.access_modes.clone(),
+            mount_options: class.mount_options.clone(),
+            limit,
+        };
+        Self {
+            node: node.clone(),
+            call: wire::Create {
+                volume: Some(volume),
+                candidates: pool.paths.iter().map(candidate).collect(),
+                rules: Some(pool.rules),
+                owner: parameters.owner,
+                group: parameters.group,
+                mode: parameters.mode,
+                ..wire::Create::default()
+            },
+            terms: Terms {
+                name,
+                claim: claim.key.clone(),
+                claim_uid: Some(claim.version.uid.clone()),
+                class: request.class.clone(),
+                size: request.size.clone(),
+                access_modes: request.access_modes.clone(),
+                mount_options: class.mount_options.clone(),
+                deletes: class.deletes,
+                parameters: parameters.clone(),
+                pin,
+            },
+        }
+    }
+
     /// A warning, if data that is meant to be kept lands on a node that no annotation can keep.
     pub fn caveat(&self) -> Option<String> {
         let why =
@@ -49,9 +98,22 @@ impl Order {
             self.node.name
         ))
     }
+
+    /// The size to keep the scheduler off this node with, if this is the largest of several claims.
+    pub fn size_if_largest(&self) -> Option<u64> {
+        let bytes = |call: &wire::Create| call.volume.as_ref().map(|volume| volume.bytes);
+        bytes(&self.call)
+            .filter(|own| self.call.companions.iter().filter_map(bytes).max().is_some_and(|other| *own >= other))
+    }
+
     /// Gives nothing for an answer that strays from the order.
     pub fn fulfilled(&self, created: wire::Created) -> Option<NewVolume> {
         let offered = self.call.candidates.iter().find(|candidate| candidate.pool_path == created.pool_path)?;
+        let (limit, wanted) = (Backend::named(created.limit()), Backend::serving(self.call.volume.as_ref()?.limit()));
+        // An agent of an earlier release would drop the limit.
+        if !limit.map_or(wanted.is_empty(), |limit| wanted.contains(&limit)) {
+            return None;
+        }
         let home = Home::new(
             &self.node,
             offered.pool_path.parse().ok()?,
@@ -60,6 +122,6 @@ impl Order {
             printable(&created.mount_point, 1024),
             self.terms.parameters.policy,
         );
-        Some(NewVolume { terms: self.terms.clone(), home })
+        Some(NewVolume { terms: self.terms.clone(), home: Home { limit, ..home } })
     }
 }

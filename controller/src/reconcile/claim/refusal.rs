@@ -1,6 +1,9 @@
 //! Why a claim gets no volume. Each text names the cause and the fix.
 
-use holdfast_proto::{RelativePath, VolumeName, text::quoted};
+use holdfast_proto::{
+    ObjectName, RelativePath, VolumeName,
+    text::{quoted, size},
+};
 
 use crate::{
     keys::{CONFIG_MAP, NO_NEW_VOLUMES, SELECTED_NODE},
@@ -38,8 +41,8 @@ pub enum Refusal {
         "A volume on one node cannot be {0}; create the claim with ReadWriteOnce, which pods on that node can share, or ReadWriteOncePod"
     )]
     AccessMode(String),
-    #[error("volumeMode Block is not supported; create the claim with volumeMode Filesystem")]
-    Block,
+    #[error("StorageClass {0} has volumeType hostPath, which cannot have volumeMode Block; use volumeType local")]
+    HostPathBlock(String),
     #[error("A dataSource of kind {} is not supported, and the volume would be empty; create the claim without one and copy the data in", quoted(.0))]
     Source(String),
     #[error("volumeAttributesClassName {} is not supported; create the claim without it", quoted(.0))]
@@ -69,4 +72,10 @@ pub enum Unfit {
     NoAgent,
     #[error("cannot take the volume: {0}")]
     Disk(String),
+    #[error("has room for {} at most; free some space, or ask for less", size(*.0))]
+    Full(u64),
+    #[error("has no agent that reports its disks; check that DaemonSet holdfast-agent has a Ready pod there")]
+    Silent,
+    #[error("cannot serve claim {0} of the same pod: it {1}")]
+    Companion(ObjectName, Box<Unfit>),
 }

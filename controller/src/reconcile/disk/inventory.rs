@@ -30,12 +30,7 @@ pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
     }
 
     let shown = report.filter(|_| has_node).and_then(|report| Some((report, report.disk.as_ref()?)));
-    let stands_in = |report: &Report| {
-        old.is_some_and(|old| {
-            report.disk.as_ref() != Some(&old.disk_id) && is_unmounted(&old.mount_point, &report.mount_point)
-        }) && !world.volumes_at(place).any(|(_, home)| report.disk.as_ref() == Some(&home.disk))
-    };
-    let Some((report, disk)) = shown.filter(|(report, _)| !stands_in(report)) else {
+    let Some((report, disk)) = shown.filter(|(report, _)| !stands_in(world, place, report)) else {
         let kept = old.filter(|old| old.orphan_count > 0 || is_named());
         return write(kept.map(|old| Inventory { present: false, ..old.clone() }));
     };
@@ -63,4 +58,13 @@ pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
         None => return Step::Describe(new, names),
     }
     write(Some(new))
+}
+
+/// Whether the path shows what its disk was mounted on. The Disk object then goes on remembering that disk.
+pub fn stands_in(world: &World, place: &Place, report: &Report) -> bool {
+    let is_beneath = |old: &Inventory| {
+        report.disk.as_ref() != Some(&old.disk_id) && is_unmounted(&old.mount_point, &report.mount_point)
+    };
+    world.inventories.get(place).is_some_and(is_beneath)
+        && !world.volumes_at(place).any(|(_, home)| report.disk.as_ref() == Some(&home.disk))
 }

@@ -8,6 +8,7 @@ use futures::future::join_all;
 use holdfast_proto::{
     VolumeName,
     process::lock,
+    text::size,
     wire::{self, call::Request, reply::Outcome},
 };
 use tokio::time::Instant;
@@ -194,5 +195,21 @@ fn troubles(world: &World, place: &Place, report: &Report) -> Vec<Notice> {
     let unusable = report.unwritable.iter().map(|why| (Reason::PoolPathUnusable, why));
     let unreadable = report.unreadable_records.iter().map(|why| (Reason::RecordUnreadable, why));
     let notice = |(reason, why)| Notice::warning(node, reason, format!("Pool path {}: {why}", place.path));
-    unusable.chain(unreadable).map(notice).collect()
+    let full = report.space.filter(|space| report.disk.is_some() && space.free < space.total / 20).map(|space| {
+        format!(
+            "less than 5% of its {} is free, and its volumes' writes may soon fail; free some space",
+            size(space.total)
+        )
+    });
+    let hidden = (!report.volumes.is_empty() && inventory::stands_in(world, place, report)).then(|| {
+        let (count, object) = (report.volumes.len(), DiskObject::name_of(place));
+        format!("its disk is not mounted, and {count} orphans lie beneath it. To list them instead, delete the Disk object {object}")
+    });
+    let hidden = hidden.iter().map(|why| (Reason::OrphansFound, why));
+    unusable
+        .chain(unreadable)
+        .chain(hidden)
+        .chain(full.iter().map(|why| (Reason::DiskNearlyFull, why)))
+        .map(notice)
+        .collect()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::health::explain;
+use super::health::{explain, explain_size};
 use crate::{
     keys,
     model::{Annotations, Claim, Condition, Home, Origin, Phase, Volume, World},
@@ -98,8 +98,10 @@ fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
     if !annotations.is_empty() {
         return Step::Annotate(annotations, notice);
     }
-    let trouble = explain(&Condition::of(world, volume, home), volume, home).filter(|_| claim.is_some());
-    let trouble = trouble.map(|(reason, message)| Notice::warning(subject, reason, message));
+    let trouble =
+        explain(&Condition::of(world, volume, home), volume, home).or_else(|| explain_size(world, volume, home));
+    let trouble =
+        trouble.filter(|_| claim.is_some()).map(|(reason, message)| Notice::warning(subject, reason, message));
     let slip = home.slip.clone().map(|slip| Notice::warning(volume, Reason::InvalidAnnotation, slip));
     wait(trouble.into_iter().chain(slip).collect(), waited, None)
 }

@@ -1,9 +1,9 @@
 //! Says in words what has happened to a volume's node or disk, and what to do about it.
 
-use holdfast_proto::text::quoted;
+use holdfast_proto::text::{quoted, size};
 
 use crate::{
-    model::{Condition, Home, Volume},
+    model::{Condition, Home, Volume, World},
     reconcile::Reason,
     settings::OnNodeLoss,
 };
@@ -64,6 +64,24 @@ pub fn explain(condition: &Condition, volume: &Volume, home: &Home) -> Option<(R
             (Reason::AffinityLabelChanged, message)
         }
     })
+}
+
+/// For a volume whose node and disk are in order.
+pub fn explain_size(world: &World, volume: &Volume, home: &Home) -> Option<(Reason, String)> {
+    let report = world.reports.get(&home.place)?;
+    if let Some(fault) = report.volume_faults.get(&volume.name) {
+        return Some((Reason::VolumeFaulty, format!("On node {}, {fault}", home.place.node)));
+    }
+    let usage = report.excess.get(&volume.name).filter(|usage| usage.bytes > volume.bytes)?;
+    let message = format!(
+        "The volume holds {} in {} files and folders, and {} was requested. Nothing stops it from filling the disk at {}; \
+         remove data, or raise the request",
+        size(usage.bytes),
+        usage.inodes,
+        size(volume.bytes),
+        home.place
+    );
+    Some((Reason::VolumeOverRequest, message))
 }
 
 fn outlook(volume: &Volume, home: &Home) -> String {

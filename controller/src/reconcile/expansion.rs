@@ -1,0 +1,87 @@
+//! Grows a volume when its claim asks for more: first on the disk, then the PV, then the claim's status.
+//!
+//! In any other order, the kubelet would report a size that is not there yet.
+
+use std::time::Duration;
+
+use holdfast_proto::{
+    VolumeName,
+    text::size,
+    wire::{self, call::Request},
+};
+
+use super::{CallError, Error, Next, Notice, Ports, Reason, State, Write};
+use crate::{
+    model::{Claim, Home, Phase, Resize, Volume, World},
+    settings::Pool,
+};
+
+/// Free space wakes no expansion.
+const RETRY: Duration = Duration::from_secs(20);
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Mark(Resize, Option<Notice>),
+    Grow(Home, wire::Expand),
+}
+
+/// The PV must be Bound to this very claim, since a tenant can name any.
+fn decide(world: &World, volume: &Volume, claim: &Claim) -> Option<Step> {
+    let is_bound = volume.phase == Phase::Bound && claim.volume.as_deref() == Some(volume.name.as_str());
+    let (home, growth) = (volume.home()?, claim.growth.as_ref().filter(|_| is_bound && !claim.terminating)?);
+    if volume.bytes >= growth.wanted {
+        let message = format!("Volume {} has {} now", volume.name, size(volume.bytes));
+        let notice =
+            (growth.has < volume.bytes).then(|| Notice::normal(claim, Reason::VolumeResizeSuccessful, message));
+        return Some(Step::Mark(Resize::Done(volume.bytes), notice));
+    }
+    if !growth.is_marked {
+        let message = format!("Growing volume {} to {}", volume.name, size(growth.wanted));
+        return Some(Step::Mark(Resize::Begun, Some(Notice::normal(claim, Reason::Resizing, message))));
+    }
+    let call = wire::Expand {
+        disk: Some(home.disk_ref()),
+        volume: volume.name.to_string(),
+        bytes: growth.wanted,
+        rules: Some(world.pool_at(&home.place).map_or(Pool::DEFAULT_RULES, |pool| pool.rules)),
+        neighbours: world.paths_on(&home.place.node),
+    };
+    Some(Step::Grow(home.clone(), call))
+}
+
+pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName) -> Result<Next, Error> {
+    let observed = {
+        let world = state.world();
+        let pair = world.volumes.get(name).and_then(|volume| Some((volume, world.claim_of(volume)?)));
+        pair.and_then(|(volume, claim)| Some((decide(&world, volume, claim)?, volume.version.clone(), claim.clone())))
+    };
+    let Some((step, version, claim)) = observed else { return Ok(Next::Never) };
+    let mark =
+        |state| ports.write(Write::MarkClaim { claim: claim.key.clone(), version: claim.version.clone(), state });
+    let (home, call) = match step {
+        Step::Grow(home, call) => (home, call),
+        Step::Mark(resize, notice) => {
+            mark(resize).await?;
+            notice.into_iter().for_each(|notice| ports.notify(notice));
+            return Ok(Next::Never);
+        }
+    };
+    let bytes = call.bytes;
+    match ports.call(&home.place.node, Request::Expand(call)).await {
+        Ok(_) => {
+            ports.write(Write::GrowVolume { volume: name.clone(), version, bytes }).await?;
+            let message = format!("Volume {name} has {} now", size(bytes));
+            // The kubelet may finish the claim's status before this task does.
+            ports.notify(Notice::normal(&claim, Reason::VolumeResizeSuccessful, message));
+            Ok(Next::Never)
+        }
+        Err(error) => {
+            let message = format!("Cannot grow the volume to {} on node {}: {error}", size(bytes), home.place.node);
+            ports.notify(Notice::warning(&claim, Reason::VolumeResizeFailed, message.clone()));
+            if matches!(error, CallError::Failed { .. }) && claim.growth.as_ref().is_some_and(|it| !it.has_failed) {
+                mark(Resize::Failed(message)).await?;
+            }
+            Ok(Next::After(RETRY))
+        }
+    }
+}
