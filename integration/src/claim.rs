@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::api::{Objects, merge};
 use crate::config::Pool;
 use crate::events::Events;
-use crate::node::Node;
+use crate::node::{HOSTNAME, Node};
 use crate::product::PROVISIONER;
 use crate::test::Test;
 use crate::volume::Volume;
@@ -23,7 +23,7 @@ impl Test {
     pub fn class(&self) -> ClassDraft<'_> {
         ClassDraft {
             test: self,
-            object: json!({"provisioner": PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer"}),
+            object: json!({"provisioner": PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer", "allowVolumeExpansion": true}),
         }
     }
 
@@ -94,6 +94,21 @@ impl Class {
             "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": {"storage": "1Mi"}},
         })
+    }
+
+    /// The largest claim that the scheduler is told fits on a node or, with none, on a node that is yet to be added.
+    pub fn offer_on(&self, node: Option<Node>) -> Result<Option<String>> {
+        let (key, value) =
+            node.map_or(("cluster-autoscaler.kubernetes.io/template-node", "true"), |node| (HOSTNAME, node.0));
+        let topology = json!({"matchLabels": {key: value}});
+        let mut objects = Objects::<CSIStorageCapacity>::all().list("", "")?.into_iter();
+        let own = objects.find(|it| it.storage_class_name == self.name && json!(it.node_topology) == topology);
+        Ok(own.and_then(|it| it.maximum_volume_size).map(|size| size.0))
+    }
+
+    /// Waits until [`Class::offer_on`] gives this.
+    pub fn wait_offer(&self, node: Option<Node>, expected: Option<&str>) -> Result<()> {
+        wait_until(&format!("{node:?} offers {expected:?}"), || Ok(self.offer_on(node)?.as_deref() == expected))
     }
 
     /// Deletes the class.
@@ -212,6 +227,27 @@ impl Claim {
         self.wait_refused(&[words, &["handed back"]].concat())?;
         let unselected = |claim: &PersistentVolumeClaim| !claim.annotations().contains_key(SELECTED_NODE);
         self.objects().wait(&self.name(), "without a selected node", unselected).map(drop)
+    }
+
+    /// Asks for another size, and does not wait.
+    pub fn request(&self, size: &str) -> Result<()> {
+        self.objects().patch(&self.name(), json!({"spec": {"resources": {"requests": {"storage": size}}}})).map(drop)
+    }
+
+    /// The size in its status, and the types of its conditions.
+    pub fn size_and_conditions(&self) -> Result<(String, Vec<String>)> {
+        let status = self.objects().get(&self.name())?.status.unwrap_or_default();
+        let size = status.capacity.and_then(|mut sizes| sizes.remove("storage")).unwrap_or_default();
+        let mut conditions: Vec<_> = status.conditions.into_iter().flatten().map(|it| it.type_).collect();
+        conditions.sort();
+        Ok((size.0, conditions))
+    }
+
+    /// Waits until its status has this size, and no condition.
+    pub fn wait_size(&self, size: &str) -> Result<()> {
+        wait_until(&format!("claim {} has {size}", self.name()), || {
+            Ok(self.size_and_conditions()? == (size.to_owned(), Vec::new()))
+        })
     }
 
     /// Whether this very claim is there, and is not being deleted.

@@ -74,7 +74,7 @@ impl Test {
 
     /// Drafts a pool that has one new path, on every node.
     pub fn pool(&self) -> PoolDraft<'_> {
-        PoolDraft { test: self, name: self.unique_name(), path: None, entry: json!({}) }
+        PoolDraft { test: self, name: self.unique_name(), path: None, further_paths: Vec::new(), entry: json!({}) }
     }
 }
 
@@ -84,6 +84,7 @@ pub struct PoolDraft<'t> {
     test: &'t Test,
     name: String,
     path: Option<String>,
+    further_paths: Vec<String>,
     entry: Value,
 }
 
@@ -97,6 +98,12 @@ impl PoolDraft<'_> {
     /// Sets its path.
     pub fn at(mut self, path: &str) -> Self {
         self.path = Some(path.to_owned());
+        self
+    }
+
+    /// Adds a path after that one.
+    pub fn also_at(mut self, path: &str) -> Self {
+        self.further_paths.push(path.to_owned());
         self
     }
 
@@ -114,7 +121,8 @@ impl PoolDraft<'_> {
     /// Adds the entry, and waits until the controller has applied it.
     pub fn create(mut self) -> Result<Pool> {
         let pool = Pool { name: self.name, path: self.path.unwrap_or_else(|| self.test.unique_path()) };
-        merge(&mut self.entry, json!({"name": pool.name, "paths": [pool.path]}));
+        self.further_paths.insert(0, pool.path.clone());
+        merge(&mut self.entry, json!({"name": pool.name, "paths": self.further_paths}));
         let added = self.entry.clone();
         self.test.remove_later(move || edit_pools(|pools| pools.retain(|entry| *entry != added)));
         edit_pools(|pools| pools.push(self.entry))?;

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::node::Node;
 use crate::test::Test;
+use crate::wait::wait_until;
 
 /// A file system that a test has mounted on a node.
 #[derive(Clone)]
@@ -17,8 +18,13 @@ pub struct Disk {
 impl Test {
     /// Mounts a blank ext4 disk of 16 MiB at `path`.
     pub fn disk(&self, node: Node, path: &str) -> Result<Disk> {
+        self.disk_of(node, path, "16M", "mkfs.ext4 -q -m 0")
+    }
+
+    /// Mounts a blank disk of any size, on which `mkfs` has made a file system.
+    pub fn disk_of(&self, node: Node, path: &str, size: &str, mkfs: &str) -> Result<Disk> {
         let image = self.unique_path();
-        node.sh(&format!("truncate -s 16M {image}; mkfs.ext4 -q -m 0 {image}"))?;
+        node.sh(&format!("truncate -s {size} {image}; {mkfs} {image}"))?;
         // A loop device that mount sets up frees itself with its last user.
         self.mount(node, &format!("-o loop {image}"), path)
     }
@@ -39,9 +45,11 @@ impl Disk {
         self.node.sh(&format!("mkdir -p {1}; mount {0} {1}", self.source, self.path)).map(drop)
     }
 
-    /// Unmounts it, which fails while anything holds it open.
+    /// Unmounts it, once nothing holds it open. The agent does for a moment at each look.
     pub fn unmount(&self) -> Result<()> {
-        self.node.sh(&format!("umount {}", self.path)).map(drop)
+        wait_until(&format!("{} is unmounted", self.path), || {
+            Ok(self.node.sh(&format!("umount {}", self.path)).is_ok())
+        })
     }
 
     /// The bytes that can still be written to it.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::api::{Objects, merge};
 use crate::claim::Claim;
 use crate::events::Events;
+use crate::lab::kubectl;
 use crate::node::Node;
 use crate::test::Test;
 
@@ -24,6 +25,7 @@ impl Test {
             spec: json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 1, "automountServiceAccountToken": false}),
             volumes: Vec::new(),
             mounts: Vec::new(),
+            devices: Vec::new(),
             nodes: Vec::new(),
             expressions: Vec::new(),
         }
@@ -38,6 +40,7 @@ pub struct PodDraft {
     spec: Value,
     volumes: Vec<Value>,
     mounts: Vec<Value>,
+    devices: Vec<Value>,
     nodes: Vec<Node>,
     expressions: Vec<Value>,
 }
@@ -59,6 +62,14 @@ impl PodDraft {
     pub fn mount(self, claim: &Claim) -> Self {
         let name = claim.name();
         self.volume(&name, json!({"persistentVolumeClaim": {"claimName": name}}))
+    }
+
+    /// Gives it a block claim as `/dev/<its name>`.
+    pub fn device(mut self, claim: &Claim) -> Self {
+        let name = claim.name();
+        self.volumes.push(json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+        self.devices.push(json!({"name": name, "devicePath": format!("/dev/{name}")}));
+        self
     }
 
     /// Mounts any volume source at `/<name>`.
@@ -97,6 +108,7 @@ impl PodDraft {
                 "imagePullPolicy": "IfNotPresent",
                 "command": ["sh", "-ec", format!("exec >/dev/termination-log 2>&1\n{script}")],
                 "volumeMounts": self.mounts,
+                "volumeDevices": self.devices,
             }],
         });
         let term = |node: &Node| {
@@ -173,6 +185,11 @@ impl TestPod {
     /// Waits until the kubelet cannot mount its volume.
     pub fn wait_mount_refused(&self) -> Result<()> {
         Events::of(&self.0).warning("FailedMount", &["does not exist"]).map(drop)
+    }
+
+    /// Runs a script in it, and returns what that printed.
+    pub fn exec(&self, script: &str) -> Result<String> {
+        kubectl(&["exec", "-n", &self.0.namespace().unwrap_or_default(), &self.0.name_any(), "--", "sh", "-ec", script])
     }
 
     /// Waits for its script to succeed, and removes it.

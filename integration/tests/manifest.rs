@@ -191,3 +191,39 @@ fn the_chart_can_go_into_a_namespace_that_exists() -> Result<()> {
     assert!(!json!(rendered.0).to_string().contains("holdfast-system"));
     Ok(())
 }
+
+#[test]
+fn a_class_is_kept_to_the_nodes_of_its_pool_and_can_expand() -> Result<()> {
+    let pools = json!([
+        {"name": "fast", "nodeSelector": {"disk": "nvme", "generation": 2}, "paths": ["/mnt/a"]},
+        {"name": "fast", "nodeSelector": {"disk": "none"}, "paths": []},
+        {"name": "fast", "nodeSelector": {"disk": "ssd"}, "paths": ["/mnt/b"]},
+        {"name": "default", "nodeSelector": {"disk": "ssd"}, "paths": ["/mnt/c"]},
+        {"name": "default", "paths": ["/mnt/d"]},
+    ]);
+    let classes =
+        json!([{"name": "fast", "parameters": {"pool": "fast"}}, {"name": "any", "allowVolumeExpansion": false}]);
+    let rendered = Rendered::with(&json!({"pools": pools, "classes": classes}))?;
+
+    let need = |key, value| json!({"key": key, "values": [value]});
+    let terms = json!([
+        {"matchLabelExpressions": [need("disk", "nvme"), need("generation", "2")]},
+        {"matchLabelExpressions": [need("disk", "ssd")]},
+    ]);
+    let (fast, any) = (rendered.get("StorageClass", "fast")?, rendered.get("StorageClass", "any")?);
+    assert_eq!((&fast["allowedTopologies"], &fast["allowVolumeExpansion"]), (&terms, &json!(true)));
+    assert_eq!((&any["allowedTopologies"], &any["allowVolumeExpansion"]), (&Value::Null, &json!(false)));
+    Ok(())
+}
+
+#[test]
+fn capacity_can_be_switched_off_and_limits_make_only_the_agent_privileged() -> Result<()> {
+    assert_eq!(Rendered::with(&json!({}))?.get("CSIDriver", "holdfast.storage")?["spec"]["storageCapacity"], true);
+    let rendered = Rendered::with(&json!({"capacity": {"enabled": false}, "limits": {"enabled": true}}))?;
+    assert!(rendered.all("CSIDriver").is_empty());
+    assert_eq!(
+        rendered.pods()?.map(|pod| pod["containers"][0]["securityContext"]["privileged"] == true),
+        [false, true]
+    );
+    Ok(())
+}

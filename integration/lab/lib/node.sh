@@ -140,22 +140,33 @@ cmd_start_node() {
 
 cmd_stop_node() {
   (($# == 1)) || die "usage: lab stop-node NAME"
-  local dir
+  local dir stacked
   dir=$(node_dir "$1")
+  stacked=$(stacked_loops "$1")
   reap "$dir/pid"
   remove_cgroups "$dir"
-  detach_loops "$dir"
+  detach_loops "$dir" "$stacked"
 }
 
 # Loop devices are the host's and outlive the node. Their paths are the node's, so match by inode.
-detach_loops() { # DIR
+detach_loops() { # DIR STACKED-LOOPS
   local loop device inode own
   own=$(stat -c %d "$1")
   own=$((own >> 8 & 0xfff)):$((own & 0xff | own >> 12 & 0xfff00))
   while read -r loop device inode; do
-    [[ $device == "$own" && -n $(find "$1" -xdev -inum "$inode" -print -quit) ]] || continue
-    losetup -d "$loop" 2>/dev/null || true
+    if [[ $device == "$own" && -n $(find "$1" -xdev -inum "$inode" -print -quit) || $2 == *" $loop "* ]]; then
+      losetup -d "$loop" 2>/dev/null || true
+    fi
   done < <(losetup -nl -O NAME,BACK-MAJ:MIN,BACK-INO)
+}
+
+# Those whose file is on one of a running node's own mounts.
+stacked_loops() { # NAME
+  local mounts loop device
+  mounts=$(cmd_exec "$1" findmnt -rno MAJ:MIN,FSTYPE,SOURCE 2>/dev/null | awk '$2 == "tmpfs" || $3 ~ /^.dev.loop/ { print $1 }') || true
+  while read -r loop device; do
+    if grep -qxF "$device" <<<"$mounts" && ! findmnt -rno MAJ:MIN | grep -qxF "$device"; then printf ' %s ' "$loop"; fi
+  done < <(losetup -nl -O NAME,BACK-MAJ:MIN)
 }
 
 cmd_remove_node() {

@@ -11,6 +11,7 @@ cmd_install() {
   install_host_packages
   install_kubernetes
   install_runtime
+  [ "$(uname -m)" != x86_64 ] || install_kernel
   exec {lock}<&-
 }
 
@@ -21,7 +22,7 @@ refresh_apt() {
 
 install_host_packages() {
   local pair missing=()
-  for pair in iptables:iptables ip:iproute2 openssl:openssl pgrep:procps; do
+  for pair in iptables:iptables ip:iproute2 openssl:openssl pgrep:procps depmod:kmod; do
     command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
   done
   [ -e /etc/protocols ] || missing+=(netbase)

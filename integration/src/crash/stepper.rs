@@ -22,6 +22,8 @@ pub enum Steps {
     Syncs,
     /// Those, and each removal of a file or folder.
     SyncsAndRemovals,
+    /// Syncs, and each allocation, mount and unmount.
+    SyncsAndMounts,
     /// Each API request of a controller, and each call to an agent, is a write to a socket.
     Sends,
 }
@@ -63,6 +65,7 @@ impl Stepper {
         let calls = match steps {
             Steps::Syncs => "fsync",
             Steps::SyncsAndRemovals => "fsync,unlinkat",
+            Steps::SyncsAndMounts => "fsync,fallocate,mount,umount2",
             Steps::Sends => "writev,sendto,sendmsg",
         };
         Self::attach(process.node, &process.pid.to_string(), calls, "", nth)

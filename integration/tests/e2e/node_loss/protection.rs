@@ -86,10 +86,11 @@ fn no_new_volumes_sends_claims_elsewhere_and_leaves_old_ones_usable() -> Result<
 
         t.label(node, "holdfast.storage/no-new-volumes", Some("true"))?;
         assert_eq!(t.pod("old").mount(&old).run("true")?.node, node.0);
+        Class::shipped().wait_offer(Some(node), Some("0"))?;
         let new = t.claim("new", &Class::shipped()).on(node).create()?;
         new.wait_handed_back(&["no-new-volumes"])?;
 
-        assert_eq!(t.pod("new").on(SHARED_NODE).mount(&new).run("true")?.node, SHARED_NODE.0);
+        assert_eq!(t.pod("new").on(node).on(SHARED_NODE).mount(&new).run("true")?.node, SHARED_NODE.0);
         assert!(node.object()?.spec.is_none_or(|spec| spec.taints.is_none()));
         old.delete_and_wait_erased()
     })

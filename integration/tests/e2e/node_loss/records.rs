@@ -11,7 +11,7 @@ fn a_torn_or_newer_record_is_reported_and_neither_it_nor_its_data_is_touched() -
         let (node, pool) = (SHARED_NODE, t.pool().create()?);
         let class = t.class().pool(&pool).parameter("cleanup", "agent").create()?;
         for (name, text, words) in
-            [("torn", r#"{"version": 1, "na"#, "is damaged"), ("newer", r#"{"version": 2}"#, "upgrade")]
+            [("torn", r#"{"version": 1, "na"#, "is damaged"), ("newer", r#"{"version": 99}"#, "upgrade")]
         {
             let (claim, volume) = filled(t, name, &class, node)?;
             let (whole, path) =

@@ -1,5 +1,6 @@
 //! Tests that run alone, because they evict controllers or change the install.
 
+mod capacity_off;
 mod config;
 mod controllers;
 mod crashes;

@@ -14,7 +14,9 @@ fn side_by_side<T: Send>(jobs: [T; 3], run: impl Fn(Node, T) -> Result<()> + Syn
         let run = &run;
         let threads: Vec<_> =
             NODES.into_iter().zip(jobs).map(|(node, job)| scope.spawn(move || run(node, job))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }
 

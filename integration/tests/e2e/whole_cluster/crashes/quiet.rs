@@ -68,8 +68,9 @@ fn a_settled_system_writes_nothing_but_the_lease() -> Result<()> {
         let (claim, retained) = t.claim("retained", &retaining).provision(SHARED_NODE)?;
         claim.delete()?;
         retained.wait_released()?;
-        let refused = t.claim("refused", &retaining).spec(json!({"volumeMode": "Block"})).on(SHARED_NODE).create()?;
-        refused.wait_refused(&["Block"])?;
+        let refused =
+            t.claim("refused", &retaining).spec(json!({"accessModes": ["ReadWriteMany"]})).on(SHARED_NODE).create()?;
+        refused.wait_refused(&["ReadWriteMany"])?;
 
         // No signal says that the last write of the setup has landed, so each write starts the watch anew.
         let (mut first, mut since) = (counts()?, Instant::now());
