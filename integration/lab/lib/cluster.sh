@@ -24,7 +24,7 @@ cmd_down() { [ ! -d "$STATE" ] || locked remove_cluster; }
 
 remove_cluster() {
   local path
-  for path in "$STATE"/nodes/*/pid "$STATE"/*.pid; do reap "$path"; done
+  for path in "$STATE"/*.pid; do reap "$path"; done
   for path in "$STATE"/nodes/*; do [ ! -d "$path" ] || cmd_remove_node "${path##*/}"; done
   [ ! -e "$HUB" ] || ip netns del "$NAME"
   rm -rf --one-file-system "$STATE"
