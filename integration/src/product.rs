@@ -89,9 +89,10 @@ pub fn pods() -> Objects<Pod> {
     Objects::within(NAMESPACE)
 }
 
-/// A file or folder of `deploy/`.
+/// A file or folder of `deploy/`, from `integration/`, where tests run. A path from compile time would be that of
+/// whichever checkout filled the build cache.
 pub fn deploy_path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy").join(name)
+    Path::new("../deploy").join(name)
 }
 
 /// Waits until a node has a Ready agent, and returns its pod.
