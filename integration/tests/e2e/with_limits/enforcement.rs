@@ -3,7 +3,7 @@
 use anyhow::Result;
 use holdfast_integration::{Pool, SHARED_NODE, Test, wait_for};
 
-use super::{EXT4, limited, pool_on, switch_on, wait_nothing_left};
+use super::{BTRFS, EXT4, enable_btrfs_quotas, limited, pool_on, switch_on, wait_nothing_left};
 use crate::{NONE, count_served};
 
 /// One process with one open file. It notes the size at which it was last stopped, and tries again.
@@ -59,13 +59,13 @@ fn an_image_gives_the_whole_request_and_little_more() -> Result<()> {
 fn a_subvolume_holds_to_the_request_once_quotas_are_on() -> Result<()> {
     switch_on()?;
     Test::shared(|t| {
-        let (disk, pool) = pool_on(t, SHARED_NODE, "mkfs.btrfs -q")?;
+        let (disk, pool) = pool_on(t, SHARED_NODE, BTRFS)?;
         t.claim("early", &limited(t, &pool, "btrfs")?)
             .on(SHARED_NODE)
             .create()?
             .wait_handed_back(&["btrfs quota enable"])?;
 
-        SHARED_NODE.sh(&format!("btrfs quota enable {0}; btrfs quota rescan -w {0}", disk.path))?;
+        enable_btrfs_quotas(SHARED_NODE, &disk)?;
         a_writer_is_stopped_and_goes_on(t, &pool, "btrfs", 90)
     })
 }
@@ -87,8 +87,8 @@ fn a_limit_that_the_disk_cannot_enforce_is_refused_with_the_reason() -> Result<(
 fn limited_volumes_reserve_their_whole_size_while_they_are_empty() -> Result<()> {
     switch_on()?;
     Test::shared(|t| {
-        let (disk, pool) = pool_on(t, SHARED_NODE, "mkfs.btrfs -q")?;
-        SHARED_NODE.sh(&format!("btrfs quota enable {0}; btrfs quota rescan -w {0}", disk.path))?;
+        let (disk, pool) = pool_on(t, SHARED_NODE, BTRFS)?;
+        enable_btrfs_quotas(SHARED_NODE, &disk)?;
         t.claim("first", &limited(t, &pool, "btrfs")?).size("1Gi").provision(SHARED_NODE)?.1.settled_record()?;
 
         let unlimited = t.claim("second", &limited(t, &pool, "none")?).size("1Gi").on(SHARED_NODE).create()?;
@@ -101,8 +101,8 @@ fn limited_volumes_reserve_their_whole_size_while_they_are_empty() -> Result<()>
 fn fifty_limited_claims_at_once_take_no_more_than_the_disk_offers() -> Result<()> {
     switch_on()?;
     Test::shared(|t| {
-        let (disk, pool) = pool_on(t, SHARED_NODE, "mkfs.btrfs -q")?;
-        SHARED_NODE.sh(&format!("btrfs quota enable {0}; btrfs quota rescan -w {0}", disk.path))?;
+        let (disk, pool) = pool_on(t, SHARED_NODE, BTRFS)?;
+        enable_btrfs_quotas(SHARED_NODE, &disk)?;
         let class = limited(t, &pool, "btrfs")?;
         let offered = (disk.free_bytes()? - (2 << 30) / 10) >> 20;
 

@@ -13,6 +13,7 @@ use holdfast_integration::{Claim, Class, Disk, Node, Pool, Test, wait_until};
 use serde_json::json;
 
 const EXT4: &str = "mkfs.ext4 -q -m 0";
+const BTRFS: &str = "mkfs.btrfs -q";
 
 /// Upgrades the install to `limits.enabled`, once.
 fn switch_on() -> Result<()> {
@@ -31,6 +32,10 @@ fn pool_on(t: &Test, node: Node, mkfs: &str) -> Result<(Disk, Pool)> {
     let disk = t.disk_of(node, &t.unique_path(), "2G", mkfs)?;
     let pool = t.pool().at(&format!("{}/pool", disk.path)).only_on(node).create()?;
     Ok((disk, pool))
+}
+
+fn enable_btrfs_quotas(node: Node, disk: &Disk) -> Result<()> {
+    node.sh(&format!("btrfs quota enable {0}; btrfs quota rescan -w {0}", disk.path)).map(drop)
 }
 
 fn limited(t: &Test, pool: &Pool, limit: &str) -> Result<Class> {
