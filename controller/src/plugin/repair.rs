@@ -21,7 +21,11 @@ const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 
 pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(), PluginError> {
     // These come first: while such a PV is absent, its record looks like an orphan's.
-    let interrupted = Journal::all(client).await?;
+    let mut interrupted = Journal::all(client).await?;
+    // Another volume's journal may be that of a run which is still at work.
+    interrupted.retain(|journal| {
+        scope.volumes.is_empty() || scope.volumes.iter().any(|it| it.as_str() == journal.volume_name())
+    });
     if !interrupted.is_empty() {
         interrupted
             .iter()

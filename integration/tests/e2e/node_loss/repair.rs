@@ -120,6 +120,7 @@ fn a_repair_that_is_killed_at_any_request_is_finished_by_the_next() -> Result<()
         t.label(node, key, Some("0"))?;
         let (claim, volume) = filled(t, "data", &t.class().parameter("nodeAffinityKey", key).create()?, node)?;
         volume.patch(json!({"metadata": {"labels": {"backup": "daily"}}}))?;
+        let (_, bystander) = filled(t, "bystander", &t.class().create()?, node)?;
         let mut kills_with_no_pv = 0;
         for nth in 1..100 {
             t.label(node, key, Some(&nth.to_string()))?;
@@ -127,6 +128,7 @@ fn a_repair_that_is_killed_at_any_request_is_finished_by_the_next() -> Result<()
             let first =
                 plugin::run_under(&["strace", "--output=/dev/null", &inject], &["repair", &volume.name, "--yes"])?;
             kills_with_no_pv += usize::from(!volume.exists()?);
+            assert!(!repair(&bystander)?.contains(&volume.name), "it took over another volume's repair");
 
             repair(&volume)?;
             let now = Volume::named(&volume.name)?;
