@@ -39,6 +39,10 @@ pub const PROTECT_NODE: &str = "holdfast.storage/protect-node";
 pub const USED: &str = "holdfast.storage/used";
 pub const FORGOTTEN: &str = "holdfast.storage/forgotten";
 pub const REPLACEMENT: &str = "holdfast.storage/replacement";
+pub const SCRIPTED: &str = "holdfast.storage/scripted";
+
+// On pods.
+pub const SCRIPT: &str = "holdfast.storage/script";
 
 // On Nodes.
 pub const NO_NEW_VOLUMES: &str = "holdfast.storage/no-new-volumes";

@@ -2,12 +2,14 @@
 //!
 //! Watches in `cluster` digest API objects into the `model`, and wake the reconcilers in `reconcile`. Each of those
 //! asks a pure function for its next step, and performs it through `cluster` or through the streams in `agents`.
-//! `settings` parses what admins write. [`run`] does all this for as long as this replica holds the lease.
+//! `settings` parses what admins write, and `local_path` translates another provisioner's settings.
+//! [`run`] does all this for as long as this replica holds the lease.
 //! [`plugin`] is `kubectl holdfast`, which reads the cluster into the same model.
 
 mod agents;
 mod cluster;
 mod keys;
+mod local_path;
 mod model;
 pub mod plugin;
 mod reconcile;

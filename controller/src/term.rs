@@ -16,7 +16,9 @@ use kube::{Api, Client};
 
 use crate::{
     agents::{Reviewer, ServeError, Server, Sessions},
-    cluster::{Cluster, Events, HelperTemplate, config_map, election::Election, publish, request, watch::Watches},
+    cluster::{
+        Cluster, Events, HelperTemplate, config_map, election::Election, local_path, publish, request, watch::Watches,
+    },
     reconcile::State,
 };
 
@@ -118,7 +120,13 @@ async fn lead(client: &Client, helper: &HelperTemplate, address: SocketAddr) -> 
     let work = async {
         watches.synced().await;
         tracing::info!("serving");
-        tokio::join!(config_map::follow(client, &state, &events), state.reconcile(&cluster)).0
+        let (settings, settings_seen) = tokio::sync::watch::channel(None);
+        tokio::join!(
+            config_map::follow(client, &state, &events, &settings),
+            local_path::follow(client, &state, &events, settings_seen),
+            state.reconcile(&cluster)
+        )
+        .0
     };
     let background =
         async { tokio::join!(watches.run(), work, write_events, publish::keep_published(client, &spec)).0 };

@@ -34,6 +34,24 @@ limits:
   # Allows the class parameter limit, and block volumes. It makes the agent privileged.
   enabled: false
 
+# Takes over from rancher/local-path-provisioner. `kubectl holdfast migrate` prints the values for your cluster.
+localPath:
+  enabled: false
+  # Its Helm chart uses cluster.local/<release's full name>.
+  provisioners: [rancher.io/local-path]
+  # Of its ConfigMap, and of the pods that run its scripts. It must exist. k3s uses kube-system.
+  namespace: local-path-storage
+  configMap: local-path-config
+  # Lets the controller create pods in that namespace. Only scripts and commands of your own need that.
+  scripts: true
+  # Of those pods. If empty: the old install's, or holdfast-helper when the chart makes the ConfigMap.
+  serviceAccount: ""
+  allowUnsafeHelperPodTemplate: false
+  # If set, the chart makes the ConfigMap, with these keys: config.json, and perhaps setup, teardown, helperPod.yaml.
+  data: {}
+  # StorageClasses for the chart to make, as in `classes`, and with provisioner, volumeBindingMode and annotations.
+  classes: []
+
 rbac:
   # Lets the controller delete claims and pods in every namespace. Only onNodeLoss: recreate needs that.
   recreate: true

@@ -36,7 +36,11 @@ pub fn attach(token: Option<&str>, node: &str) -> Result<Code> {
     let pinned = Certificate::from_pem(leader.certificate);
     let tls = ClientTlsConfig::new().ca_certificate(pinned).domain_name("holdfast-controller");
     let endpoint = Endpoint::from_shared(format!("https://{}", leader.address))?.tls_config(tls)?;
-    let hello = agent_message::Body::Hello(Hello { node: node.to_owned(), version: "e2e".to_owned() });
+    let hello = agent_message::Body::Hello(Hello {
+        node: node.to_owned(),
+        version: "e2e".to_owned(),
+        level: holdfast_proto::LEVEL,
+    });
     let mut request = Request::new(stream::iter([AgentMessage { body: Some(hello) }]).chain(stream::pending()));
     if let Some(token) = token {
         request.metadata_mut().insert("authorization", format!("Bearer {token}").parse()?);

@@ -53,11 +53,15 @@ fn apply(text: &str) -> Result<String> {
 
 /// One edit at a time, up to its Event: the controller may skip a version that is overwritten at once.
 fn edit_pools(edit: impl FnOnce(&mut Vec<Value>)) -> Result<()> {
+    edit_config(|config| config["pools"].as_array_mut().map(edit).context("the configuration has no pools"))
+}
+
+pub(crate) fn edit_config(edit: impl FnOnce(&mut Value) -> Result<()>) -> Result<()> {
     static EDITING: Mutex<()> = Mutex::new(());
     let _editing = EDITING.lock().unwrap_or_else(PoisonError::into_inner);
     let before: Value = serde_saphyr::from_str(&read()?)?;
     let mut after = before.clone();
-    edit(after["pools"].as_array_mut().context("the configuration has no pools")?);
+    edit(&mut after)?;
     if after != before {
         apply(&serde_json::to_string_pretty(&after)?)?;
     }

@@ -32,6 +32,7 @@ pub mod crash;
 mod disk;
 mod events;
 pub mod lab;
+pub mod local_path;
 mod node;
 pub mod plugin;
 mod pod;

@@ -88,8 +88,13 @@ impl Pool {
 
     async fn erase(&self, name: &str) -> Result<()> {
         let disk = self.disk().await?;
-        self.ask(Request::Release(wire::Release { disk: disk.clone(), volume: name.into(), directory: name.into() }))
-            .await?;
+        self.ask(Request::Release(wire::Release {
+            disk: disk.clone(),
+            volume: name.into(),
+            directory: name.into(),
+            ..Default::default()
+        }))
+        .await?;
         self.ask(Request::Erase(wire::Erase { disk, volumes: vec![name.into()] })).await?;
         self.wait_for(|report| report.erasures.is_empty().then_some(())).await
     }

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use crate::{
     admission::Turns,
-    disk::{Disk, Released},
+    disk::{self, Disk, Released},
     error::Error,
     fs::{Folder, FsError},
     host::Host,
@@ -56,6 +56,8 @@ impl Agent {
             Some(Request::Inspect(call)) => self.inspect(call).await.map(Outcome::DiskReport),
             Some(Request::Describe(call)) => self.describe(call).await.map(Outcome::Described),
             Some(Request::Expand(call)) => self.expand(call).await.map(done),
+            Some(Request::Adopt(call)) => self.adopt(call).await.map(Outcome::Created),
+            Some(Request::FindStrays(call)) => self.find_strays(call).await.map(Outcome::Strays),
             None => Err(Error::UnknownCall),
         };
         result.unwrap_or_else(|error| Outcome::Failure(error.into()))
@@ -109,6 +111,13 @@ impl Agent {
         .await
     }
 
+    async fn adopt(&self, call: wire::Adopt) -> Result<wire::Created, Error> {
+        let record = call.volume.ok_or(Error::Incomplete("a volume"))?.try_into()?;
+        let candidate = request::candidate(call.candidate.ok_or(Error::Incomplete("a pool path"))?)?;
+        let (host, lane) = (Arc::clone(&self.host), self.lane(&candidate.path));
+        lane.run(move |index| disk::adopt(&host, index, &candidate, &record)).await
+    }
+
     async fn settle(&self, call: wire::Settle) -> Result<(), Error> {
         let volume = call.volume.parse()?;
         self.on_disk(call.disk, move |agent, lane, mut disk| {
@@ -120,19 +129,22 @@ impl Agent {
     async fn release(&self, call: wire::Release) -> Result<wire::Released, Error> {
         let (volume, directory): (VolumeName, RelativePath) = (call.volume.parse()?, call.directory.parse()?);
         let deadline = Instant::now() + RELEASE_VALID_FOR;
+        let teardown = call.teardown.try_into().or(Err(Error::UnknownCall))?;
         self.on_disk(call.disk, move |agent, lane, mut disk| {
             if lane.is_erasing(&volume) {
-                return Ok(wire::Released { gone: false });
+                return Ok(wire::Released::default());
             }
-            match disk.release(&volume, &directory, deadline)? {
-                Released::Gone => return Ok(wire::Released { gone: true }),
+            match disk.release(&volume, &directory, teardown, deadline)? {
+                Released::Gone => return Ok(wire::Released { gone: true, kept: false }),
+                Released::Kept => return Ok(wire::Released { gone: true, kept: true }),
+                Released::LeftToScript => return Ok(wire::Released::default()),
                 Released::SetAside => {}
                 Released::TooFullToMove(parent) => {
                     agent.start_erasing(lane, volume, Arc::new(parent), directory.split().1.to_owned());
                 }
             }
             agent.note_change(&lane.path);
-            Ok(wire::Released { gone: false })
+            Ok(wire::Released::default())
         })
         .await
     }

@@ -55,7 +55,7 @@ pub enum Error {
 
     #[error("the directory {} collides or nests with that of volume {other}; give the class a pathPattern that is unique to each volume, such as one with .PVName, or remove that volume", quoted(.directory.as_str()))]
     Overlap { directory: RelativePath, other: VolumeName },
-    #[error("{} already exists and is not Holdfast's to use; move it away, or change the class's pathPattern", quoted(.0))]
+    #[error("{} already exists, and no record gives it to this claim; move it away, or change the class's pathPattern", quoted(.0))]
     Occupied(String),
     #[error(
         "the directory of volume {0} is missing, and Holdfast makes no empty one in its place; put it back, or delete the claim"
@@ -63,6 +63,10 @@ pub enum Error {
     DirectoryMissing(VolumeName),
     #[error("{} has no record that names this volume, so it is not erased; check the data, then remove it by hand or set the PV to Retain", quoted(.0))]
     NoRecord(String),
+    #[error("{} does not exist; mount its disk or, if the data is gone, delete the claim and the PV", quoted(.0))]
+    NotFound(String),
+    #[error("the directory of volume {0} lies inside it, so nothing is erased until that volume is gone")]
+    HoldsAnother(VolumeName),
     #[error("the disk has no record of volume {0}; restore it from a backup")]
     Unrecorded(VolumeName),
     #[error("the PV names the directory {}, but the volume's record names {}, so nothing is erased; set the PV to Retain and check the data", quoted(.named.as_str()), quoted(.recorded.as_str()))]
@@ -94,6 +98,8 @@ impl Error {
             | Self::Occupied(_)
             | Self::DirectoryMissing(_)
             | Self::NoRecord(_)
+            | Self::NotFound(_)
+            | Self::HoldsAnother(_)
             | Self::Unrecorded(_)
             | Self::WrongDirectory { .. } => FailureKind::Conflict,
         }

@@ -14,7 +14,7 @@ use holdfast_proto::{
 
 use crate::{
     account::Share,
-    disk::{Disk, check_place},
+    disk::{Disk, check_exclusive, check_place},
     error::Error,
     fs::Site,
     host::Host,
@@ -26,8 +26,8 @@ use crate::{
 /// Keeps a report well inside the message limit. The rest follows once these are dealt with.
 const MAX_LISTED: usize = 500;
 
-/// Small changes of the figures are reported no more often than this.
-const FIGURES_EVERY: Duration = Duration::from_secs(5 * 60);
+/// Changes of what volumes use are reported no more often than this.
+const FIGURES_EVERY: Duration = Duration::from_secs(20);
 
 pub async fn inspect(host: &Arc<Host>, lane: &Arc<Lane>) -> Result<DiskReport, Error> {
     let (host, own_lane) = (Arc::clone(host), Arc::clone(lane));
@@ -41,6 +41,7 @@ pub async fn inspect(host: &Arc<Host>, lane: &Arc<Lane>) -> Result<DiskReport, E
             mount_point: site.mount_point.clone(),
             unwritable: site.nearest.check_writable().err().map(|error| error.to_string()).unwrap_or_default(),
             misplaced: check_place(&site, &lane.path).err().map(|error| error.to_string()).unwrap_or_default(),
+            not_exclusive: check_exclusive(&site, &lane.path).err().map(|error| error.to_string()).unwrap_or_default(),
             volatile_type: site.nearest.volatile_type()?.unwrap_or_default().to_owned(),
             obstacles: Backend::ALL.into_iter().filter_map(obstacle).collect(),
             ..DiskReport::default()
@@ -102,10 +103,11 @@ pub struct Impression {
 
 impl Impression {
     pub fn of(report: &Result<DiskReport, Error>) -> Self {
-        let figures = hash(report);
         let Ok(mut report) = report.as_ref().cloned() else {
-            return Self { facts: figures, figures, room: 0, at: Instant::now() };
+            return Self { facts: hash(report), figures: 0, room: 0, at: Instant::now() };
         };
+        let rough = |it: &wire::Usage| (roughly(it.bytes), roughly(it.inodes));
+        let figures = hash(&Vec::from_iter(report.usage.iter().map(rough)));
         let space = report.space.take().unwrap_or_default();
         report.usage.retain(|usage| usage.exceeds_request);
         report.usage.iter_mut().for_each(|usage| (usage.bytes, usage.inodes) = (0, 0));
@@ -118,6 +120,12 @@ impl Impression {
             || self.room.abs_diff(before.room) > before.room / 50
             || (self.figures != before.figures && self.at - before.at > FIGURES_EVERY)
     }
+}
+
+/// The same for numbers within about 3% of each other.
+fn roughly(number: u64) -> u64 {
+    let spare_bits = number.max(1).ilog2().saturating_sub(5);
+    number >> spare_bits << spare_bits
 }
 
 fn hash(value: &impl std::fmt::Debug) -> u64 {

@@ -17,6 +17,7 @@ mod lane;
 mod limit;
 pub mod link;
 mod request;
+mod strays;
 mod upkeep;
 
 pub use agent::Agent;

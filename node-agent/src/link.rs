@@ -8,7 +8,7 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt};
 use holdfast_proto::{
-    Leader, LeaderSpec, MAX_MESSAGE_BYTES, NodeName,
+    LEVEL, Leader, LeaderSpec, MAX_MESSAGE_BYTES, NodeName,
     process::{Readiness, WatchBackoff, backoff, jittered},
     text::with_causes,
     wire::{self, agent_message::Body, controller_client::ControllerClient},
@@ -101,7 +101,8 @@ impl Link {
         let (outbox, outgoing) = mpsc::unbounded_channel();
         // A failed send means that the stream is gone, and the controller asks again on the next.
         let send = move |body| drop(outbox.send(wire::AgentMessage { body: Some(body) }));
-        send(Body::Hello(wire::Hello { node: self.node.to_string(), version: env!("CARGO_PKG_VERSION").to_owned() }));
+        let version = env!("CARGO_PKG_VERSION").to_owned();
+        send(Body::Hello(wire::Hello { node: self.node.to_string(), version, level: LEVEL }));
         let mut calls = timeout(DIAL_TIMEOUT, self.dial(leader, outgoing)).await.or(Err(LinkError::Timeout))??;
         tracing::info!(address = leader.address, "attached to the controller");
         self.readiness.set(true);

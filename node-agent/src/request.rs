@@ -1,9 +1,9 @@
 //! Parses the controller's messages into values that are safe to act on.
 
-use holdfast_proto::{DiskId, PoolPath, wire};
+use holdfast_proto::{Backend, DiskId, PoolPath, wire};
 
 use crate::{
-    disk::{Claim, Record},
+    disk::{Claim, Guest, Maker, Record},
     error::Error,
     fs::Access,
 };
@@ -14,6 +14,7 @@ pub struct NewVolume {
     pub record: Record,
     pub rules: wire::PoolRules,
     pub access: Access,
+    pub parent_mode: Option<u32>,
     /// The record gets the limit that is chosen for this wish.
     pub limit: wire::Limit,
 }
@@ -29,13 +30,18 @@ pub fn create(call: wire::Create) -> Result<(NewVolume, Vec<Candidate>), Error> 
     let volume = call.volume.ok_or(Error::Incomplete("a volume"))?;
     let limit = volume.limit.try_into().or(Err(Error::UnknownCall))?;
     let rules = call.rules.ok_or(Error::Incomplete("the pool's rules"))?;
-    let candidate = |it: wire::Candidate| Ok(Candidate { path: it.pool_path.parse()?, known_disks: it.known_disks });
+
     let candidates = call.candidates.into_iter().map(candidate).collect::<Result<Vec<_>, Error>>()?;
     if candidates.is_empty() {
         return Err(Error::Incomplete("a pool path"));
     }
     let access = Access { owner: call.owner, group: call.group, mode: call.mode };
-    Ok((NewVolume { record: volume.try_into()?, rules, access, limit }, candidates))
+    let record = Record::try_from(volume)?.made_by(if call.by_script { Maker::Script } else { Maker::Agent });
+    Ok((NewVolume { record, rules, access, parent_mode: call.parent_mode, limit }, candidates))
+}
+
+pub fn candidate(candidate: wire::Candidate) -> Result<Candidate, Error> {
+    Ok(Candidate { path: candidate.pool_path.parse()?, known_disks: candidate.known_disks })
 }
 
 pub fn disk(disk: Option<wire::DiskRef>) -> Result<(PoolPath, DiskId), Error> {
@@ -57,6 +63,8 @@ impl TryFrom<wire::Volume> for Record {
             access_modes: volume.access_modes,
             mount_options: volume.mount_options,
             limit: None,
+            guest: (!volume.provisioner.is_empty())
+                .then_some(Guest { provisioner: volume.provisioner, maker: Maker::Agent }),
         })
     }
 }
@@ -64,7 +72,8 @@ impl TryFrom<wire::Volume> for Record {
 impl From<Record> for wire::Volume {
     fn from(record: Record) -> Self {
         Self {
-            limit: record.backend().map_or(wire::Limit::None, Into::into).into(),
+            limit: Backend::code(record.backend()),
+            provisioner: record.guest.map(|guest| guest.provisioner).unwrap_or_default(),
             name: record.name.to_string(),
             directory: record.directory.to_string(),
             bytes: record.bytes,

@@ -50,6 +50,11 @@ impl Backend {
         Self::ALL.into_iter().find(|backend| Limit::from(*backend) == limit)
     }
 
+    /// The number by which a message names a back end, or none.
+    pub fn code(backend: Option<Self>) -> i32 {
+        backend.map_or(Limit::None, Into::into).into()
+    }
+
     /// Whether the data is in a loop file.
     pub fn is_loop(self) -> bool {
         matches!(self, Self::Image | Self::Block)

@@ -68,7 +68,7 @@ pub fn check_file_system(
     if rules.require_mount && mount_point == "/" {
         return Err(Misfit::OnRoot(path.clone()));
     }
-    if !rules.ephemeral && !volatile_type.is_empty() {
+    if !rules.ephemeral && !rules.guest && !volatile_type.is_empty() {
         return Err(Misfit::Volatile(path.clone(), volatile_type.to_owned()));
     }
     Ok(())
@@ -130,7 +130,8 @@ impl Room {
         Ok(())
     }
 
-    fn unheld(&self) -> u64 {
+    /// The free space that is neither the reserve nor held.
+    pub fn unheld(&self) -> u64 {
         self.space.free.saturating_sub(self.reserve).saturating_sub(self.space.held)
     }
 

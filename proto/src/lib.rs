@@ -4,6 +4,7 @@
 mod backend;
 pub mod fitness;
 mod leader;
+mod level;
 mod names;
 mod paths;
 pub mod process;
@@ -11,6 +12,7 @@ pub mod text;
 
 pub use backend::Backend;
 pub use leader::{Leader, LeaderSpec};
+pub use level::LEVEL;
 pub use names::{DiskId, InvalidName, NodeName, ObjectName, VolumeName};
 pub use paths::{InvalidPath, PoolPath, RelativePath, is_unmounted};
 

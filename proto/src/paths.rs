@@ -37,7 +37,7 @@ const SYSTEM_TREES: &[&str] = &[
     "/var/run",
 ];
 
-/// Others need these, and a pool path is closed to them. A folder inside one is fine.
+/// Others need these, and a pool path of Holdfast's own is closed to them. A folder inside one is fine.
 const SHARED_FOLDERS: &[&str] =
     &["/home", "/media", "/mnt", "/opt", "/root", "/srv", "/tmp", "/var/cache", "/var/mnt", "/var/tmp"];
 
@@ -90,6 +90,20 @@ checked_string!(
 );
 
 impl PoolPath {
+    /// A bound for a range, and no path: it sorts before all of them.
+    pub fn before_all() -> Self {
+        Self(std::sync::Arc::default())
+    }
+
+    /// Checks that the folder can be closed to the node's other users.
+    pub fn check_exclusive(&self) -> Result<(), InvalidPath> {
+        let is_home = self.0.strip_prefix("/home/").is_some_and(|user| !user.contains('/'));
+        if is_home || SHARED_FOLDERS.contains(&self.as_str()) {
+            return Err(InvalidPath { text: self.to_string(), flaw: Flaw::System });
+        }
+        Ok(())
+    }
+
     /// Whether the two are the same, or one lies inside the other.
     pub fn overlaps(&self, other: &Self) -> bool {
         overlap(&self.0, &other.0)
@@ -115,6 +129,11 @@ impl RelativePath {
     /// Whether the two are the same, or one lies inside the other.
     pub fn overlaps(&self, other: &Self) -> bool {
         overlap(&self.0, &other.0)
+    }
+
+    /// Whether `other` lies strictly inside this.
+    pub fn contains(&self, other: &Self) -> bool {
+        self != other && within(&other.0, &self.0)
     }
 
     /// The folders above the directory, outermost first, and its own name.
@@ -145,12 +164,7 @@ fn pool_path(text: &str) -> Result<String, Flaw> {
     }
     let segments: Vec<&str> = text.split('/').filter(|segment| !segment.is_empty()).collect();
     let path = format!("/{}", check_segments(&segments)?);
-    let is_home = matches!(segments[..], ["home", _]);
-    if segments.is_empty()
-        || is_home
-        || SHARED_FOLDERS.contains(&path.as_str())
-        || SYSTEM_TREES.iter().any(|tree| overlap(&path, tree))
-    {
+    if segments.is_empty() || SYSTEM_TREES.iter().any(|tree| overlap(&path, tree)) {
         return Err(Flaw::System);
     }
     Ok(path)
@@ -205,9 +219,11 @@ mod tests {
 
     #[test]
     fn system_folders_and_their_parents_are_no_pool_paths() {
-        for path in ["/", "//", "/etc/", "/etc/x", "/usr", "/var", "/var/lib", "/var/lib/kubelet", "/mnt", "/home/ann"]
-        {
+        for path in ["/", "//", "/etc/", "/etc/x", "/usr", "/var", "/var/lib", "/var/lib/kubelet"] {
             assert_eq!(pool_path(path), Err(Flaw::System), "{path}");
+        }
+        for (path, is_exclusive) in [("/mnt", false), ("/home/ann", false), ("/mnt/a", true), ("/home/ann/a", true)] {
+            assert_eq!(path.parse::<PoolPath>().unwrap().check_exclusive().is_ok(), is_exclusive, "{path}");
         }
         assert_eq!(pool_path("/data/../etc"), Err(Flaw::Dots));
         assert_eq!(pool_path("data"), Err(Flaw::Relative));

@@ -44,7 +44,8 @@ fn calls_of_the_first_release_keep_their_meaning_whatever_is_added() {
 
     let settle = wire::Settle { disk: disk.clone(), volume: "pv".into(), handed_out: true };
     assert_eq!(request(3, &[&named, &volume, &number(3, 1)]), Some(Request::Settle(settle)));
-    let release = wire::Release { disk: disk.clone(), volume: "pv".into(), directory: "dir".into() };
+    let release =
+        wire::Release { disk: disk.clone(), volume: "pv".into(), directory: "dir".into(), ..Default::default() };
     assert_eq!(request(4, &[&named, &volume, &text(3, "dir")]), Some(Request::Release(release)));
     let erase = wire::Erase { disk: disk.clone(), volumes: volumes.clone() };
     assert_eq!(request(5, &[&named, &volume]), Some(Request::Erase(erase)));
@@ -66,7 +67,7 @@ fn calls_of_the_first_release_keep_their_meaning_whatever_is_added() {
 #[test]
 fn replies_of_the_first_release_keep_their_meaning_whatever_is_added() {
     assert_eq!(outcome(3, &[]), Some(Outcome::Done(wire::Done {})));
-    assert_eq!(outcome(5, &[&number(1, 1)]), Some(Outcome::Released(wire::Released { gone: true })));
+    assert_eq!(outcome(5, &[&number(1, 1)]), Some(Outcome::Released(wire::Released { gone: true, kept: false })));
     let Some(Outcome::Created(made)) = outcome(4, &[&text(1, "/data"), &text(2, "id"), &text(3, "/"), &text(4, "dir")])
     else {
         panic!("it is no Created");

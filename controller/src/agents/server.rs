@@ -119,6 +119,6 @@ impl Door {
             )));
         }
         tracing::info!(%node, version = printable(&hello.version, 40), "an agent attached");
-        self.sessions.attach(node, messages).map(ReceiverStream::new)
+        self.sessions.attach(node, hello.level, messages).map(ReceiverStream::new)
     }
 }

@@ -40,6 +40,7 @@ type Waiters = Mutex<BTreeMap<u64, oneshot::Sender<Option<Outcome>>>>;
 /// One agent's stream, which ends when this is dropped.
 struct Session {
     id: u64,
+    level: u32,
     outbox: Outbox,
     waiters: Arc<Waiters>,
     reader: AbortHandle,
@@ -68,6 +69,7 @@ impl Sessions {
     pub fn attach(
         self: &Arc<Self>,
         node: NodeName,
+        level: u32,
         messages: Streaming<wire::AgentMessage>,
     ) -> Result<mpsc::Receiver<Result<wire::Call, Status>>, Status> {
         let mut by_node = lock(&self.by_node);
@@ -76,7 +78,7 @@ impl Sessions {
             (self.new_id(), mpsc::channel(MAX_UNSENT_CALLS), Arc::<Waiters>::default());
         let reader =
             tokio::spawn(Arc::clone(self).read(node.clone(), id, messages, Arc::clone(&waiters))).abort_handle();
-        by_node.insert(node.clone(), Session { id, outbox, waiters, reader });
+        by_node.insert(node.clone(), Session { id, level, outbox, waiters, reader });
         self.state.observe(Change::Attached(node, Instant::now()));
         Ok(calls)
     }
@@ -91,6 +93,9 @@ impl Sessions {
         let outbox = {
             let by_node = lock(&self.by_node);
             let session = by_node.as_ref().and_then(|by_node| by_node.get(node)).ok_or(CallError::Detached)?;
+            if session.level < request.level() {
+                return Err(CallError::Outdated);
+            }
             let mut waiters = lock(&session.waiters);
             // The oldest calls are the first to be given up.
             while let Some(given_up) = waiters.first_entry().filter(|entry| entry.get().is_closed()) {

@@ -20,7 +20,7 @@ use super::{Events, HelperTemplate, MANAGER, Watchable, pv};
 use crate::{
     agents::Sessions,
     keys,
-    model::{Annotations, Claim, DiskObject, Node, ObjectKey, Resize, Version, Volume},
+    model::{Annotations, Claim, DiskObject, Node, ObjectKey, Place, Resize, SurveyObject, Version, Volume},
     reconcile::{ApiError, CallError, Notice, Ports, Write},
     settings::quantity,
 };
@@ -66,6 +66,21 @@ impl<'a> Cluster<'a> {
 
     async fn delete<K: Watchable>(&self, api: Api<K>, name: &str, params: DeleteParams) -> Result<(), ApiError> {
         self.send(async || or_gone(api.delete(name, &params).await)).await
+    }
+
+    /// Writes or deletes the object of a place.
+    async fn publish<K: Watchable>(
+        &self,
+        place: &Place,
+        status: Option<impl serde::Serialize>,
+    ) -> Result<(), ApiError> {
+        let (api, name) = (self.all::<K>(), DiskObject::name_of(place));
+        match status {
+            Some(status) => {
+                self.send(async || super::apply(&api, &name, DiskObject::render(place, &status)).await).await
+            }
+            None => self.delete(api, &name, DeleteParams::default()).await,
+        }
     }
 
     async fn set_finalizer(&self, volume: &VolumeName, mut metadata: Value, present: bool) -> Result<(), ApiError> {
@@ -182,17 +197,16 @@ impl Ports for Cluster<'_> {
             Write::StartHelper(place) => {
                 self.create(Api::default_namespaced(self.client.clone()), &*Box::new(self.helper.render(&place))).await
             }
+            Write::StartPod(pod) => {
+                let namespace = pod.metadata.namespace.as_deref().unwrap_or(self.client.default_namespace());
+                self.create(Api::namespaced(self.client.clone(), namespace), &*pod).await
+            }
             Write::RemovePod { pod, uid, at_once } => {
                 let params = DeleteParams { grace_period_seconds: at_once.then_some(0), ..only(&uid, None) };
                 self.delete(self.beside::<core::Pod>(&pod), pod.name.as_str(), params).await
             }
-            Write::Inventory(place, Some(inventory)) => {
-                let (name, fields) = (DiskObject::name_of(&place), DiskObject::render(&place, &inventory));
-                self.send(async || super::apply(&self.all::<DiskObject>(), &name, fields).await).await
-            }
-            Write::Inventory(place, None) => {
-                self.delete(self.all::<DiskObject>(), &DiskObject::name_of(&place), DeleteParams::default()).await
-            }
+            Write::Inventory(place, inventory) => self.publish::<DiskObject>(&place, inventory).await,
+            Write::Survey(place, survey) => self.publish::<SurveyObject>(&place, survey).await,
         }
     }
 

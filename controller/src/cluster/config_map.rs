@@ -4,19 +4,25 @@ use std::{convert::Infallible, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
+use tokio::sync::watch;
 
 use super::{Events, request, states};
 use crate::{
     keys::{CONFIG_KEY, CONFIG_MAP, LAST_GOOD_CONFIG_MAP},
     model::{Change, Version},
     reconcile::{ApiError, Notice, REMINDER, Reason, State, Subject},
-    settings::Config,
+    settings::{Config, LocalPath},
 };
 
 const RETRY: Duration = Duration::from_secs(5);
 
-pub async fn follow(client: &Client, state: &State, events: &Events) -> Infallible {
+pub async fn follow(
+    client: &Client,
+    state: &State,
+    events: &Events,
+    local_path: &watch::Sender<Option<LocalPath>>,
+) -> Infallible {
     let api: Api<ConfigMap> = Api::default_namespaced(client.clone());
     let mut states = states(api.clone(), CONFIG_MAP);
     let mut current = states.select_next_some().await;
@@ -25,6 +31,8 @@ pub async fn follow(client: &Client, state: &State, events: &Events) -> Infallib
             tracing::warn!("cannot reach ConfigMap {LAST_GOOD_CONFIG_MAP}: {error}");
             Some(RETRY)
         });
+        let settings = state.world().config.as_ref().and_then(|config| config.local_path.clone());
+        local_path.send_if_modified(|old| std::mem::replace(old, settings.clone()) != settings);
         tokio::select! {
             next = states.select_next_some() => current = next,
             () = tokio::time::sleep(again.unwrap_or_default()), if again.is_some() => {}
@@ -43,9 +51,7 @@ async fn apply(
         tracing::warn!("ConfigMap {CONFIG_MAP} is missing; the last good config, if any, stays in effect");
         return fall_back(api, state).await;
     };
-    let Version { uid, resource_version } = Version::of(&map.metadata);
-    let subject =
-        Subject { kind: "ConfigMap", namespace: map.metadata.namespace.clone(), name: CONFIG_MAP.to_owned(), uid };
+    let (subject, resource_version) = (subject(map), Version::of(&map.metadata).resource_version);
     let (text, config) = match parse(map) {
         Ok(parsed) => parsed,
         Err(problem) => {
@@ -56,7 +62,7 @@ async fn apply(
     };
     state.observe(Change::Config(config.clone()));
     for (index, pool) in config.pools.iter().enumerate() {
-        if !state.world().nodes.values().any(|node| pool.matches(&node.labels)) {
+        if !state.world().nodes.values().any(|node| pool.matches(&node.name, &node.labels)) {
             let message = format!(
                 "The nodeSelector of pools[{index}] ({}) matches no node at present; check its labels",
                 pool.name
@@ -85,4 +91,8 @@ pub fn parse(map: &ConfigMap) -> Result<(&str, Config), String> {
     let text = map.data.as_ref().and_then(|data| data.get(CONFIG_KEY));
     let text = text.ok_or_else(|| format!("the ConfigMap's data has no key {CONFIG_KEY}; add it, as UTF-8 text"))?;
     Ok((text, Config::parse(text).map_err(|error| error.to_string())?))
+}
+
+pub(super) fn subject(map: &ConfigMap) -> Subject {
+    Subject { kind: "ConfigMap", namespace: map.namespace(), name: map.name_any(), uid: map.uid().unwrap_or_default() }
 }

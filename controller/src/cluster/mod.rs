@@ -5,6 +5,7 @@ pub mod config_map;
 pub mod election;
 mod events;
 mod helper_pod;
+pub mod local_path;
 pub mod publish;
 pub mod pv;
 pub mod watch;

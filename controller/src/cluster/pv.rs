@@ -1,6 +1,6 @@
 //! Writes a PV. [`Volume::digest`](crate::model::Volume::digest) reads it.
 
-use holdfast_proto::Backend;
+use holdfast_proto::{Backend, NodeName};
 use k8s_openapi::{
     api::core::v1::{
         HostPathVolumeSource, LocalVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
@@ -9,23 +9,20 @@ use k8s_openapi::{
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
 };
 
-use crate::{keys, model::Pin, reconcile::NewVolume, settings::VolumeType};
+use crate::{
+    keys,
+    local_path::SELECTED_NODE,
+    model::{Home, Pin},
+    reconcile::NewVolume,
+    settings::VolumeType,
+};
 
 pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
-    let identity = [
-        (keys::PROVISIONED_BY, keys::PROVISIONER.to_owned()),
-        (keys::FORMAT, keys::PV_FORMATS[usize::from(home.limit.is_some())].to_owned()),
-        (keys::POOL, terms.parameters.pool),
-    ];
-    let annotations = identity.into_iter().chain(home.whereabouts()).chain(home.policy.annotations());
-    let annotations = annotations.chain(home.used.then(|| (keys::USED, "true".to_owned())));
-    let annotations = annotations.chain(home.limit.map(|limit| (keys::LIMIT, limit.to_string())));
-    let (path, is_block) = (home.path(), home.limit == Some(Backend::Block));
-    let (local, host_path) = match terms.parameters.volume_type {
-        VolumeType::Local => (Some(LocalVolumeSource { path, fs_type: None }), None),
-        // With DirectoryOrCreate, a pod would get an empty stand-in when the disk is missing.
-        VolumeType::HostPath => (None, Some(HostPathVolumeSource { path, type_: Some("Directory".to_owned()) })),
-    };
+    let identity = [(keys::PROVISIONED_BY, home.provisioner().to_owned()), (keys::POOL, terms.parameters.pool)];
+    let for_going_back = home.guest.as_ref().map(|_| (SELECTED_NODE, home.place.node.to_string()));
+    let annotations = identity.into_iter().chain(home.annotations()).chain(for_going_back);
+    let (local, host_path) = source(terms.parameters.volume_type, home.path());
+    let is_block = home.limit == Some(Backend::Block);
     PersistentVolume {
         metadata: ObjectMeta {
             name: Some(terms.name.to_string()),
@@ -50,7 +47,7 @@ pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
                 uid: terms.claim_uid,
                 ..ObjectReference::default()
             }),
-            node_affinity: Some(affinity(terms.pin)),
+            node_affinity: terms.pin.map(affinity),
             ..PersistentVolumeSpec::default()
         }),
         status: None,
@@ -58,8 +55,57 @@ pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
 }
 
 /// Never `matchFields`: on a PV, that matches every node.
-pub fn affinity(Pin { key, value }: Pin) -> VolumeNodeAffinity {
+fn affinity(Pin { key, value }: Pin) -> VolumeNodeAffinity {
     let need = NodeSelectorRequirement { key, operator: "In".to_owned(), values: Some(vec![value]) };
     let term = NodeSelectorTerm { match_expressions: Some(vec![need]), match_fields: None };
     VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms: vec![term] }) }
+}
+
+/// How a PV differs from the one that it replaces under the same claim.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Succession {
+    pub home: Option<Home>,
+    pub pin: Option<Pin>,
+    /// It loses what Holdfast has noted on it, and is adopted afresh on this node.
+    pub readopt_on: Option<NodeName>,
+    pub to_local: bool,
+}
+
+/// All that others have put on the PV is kept. It never has the kubelet make an empty directory.
+pub fn successor(old: PersistentVolume, change: &Succession) -> PersistentVolume {
+    let ObjectMeta { name, labels, annotations, mut finalizers, owner_references, .. } = old.metadata;
+    let (mut annotations, mut spec) = (annotations.unwrap_or_default(), old.spec.unwrap_or_default());
+    annotations.remove(keys::FORGOTTEN);
+    if let Some(home) = &change.home {
+        annotations.remove(keys::LIMIT);
+        annotations.extend(home.whereabouts().map(|(key, value)| (key.to_owned(), value)));
+        annotations.entry(SELECTED_NODE.to_owned()).and_modify(|node| *node = home.place.node.to_string());
+    }
+    if let Some(node) = &change.readopt_on {
+        annotations.remove(keys::FORMAT);
+        annotations.insert(SELECTED_NODE.to_owned(), node.to_string());
+        finalizers.iter_mut().for_each(|list| list.retain(|finalizer| finalizer != keys::FINALIZER));
+    }
+    let volume_type = if spec.local.is_some() || change.to_local { VolumeType::Local } else { VolumeType::HostPath };
+    let old_path = spec.local.map(|it| it.path).or(spec.host_path.map(|it| it.path));
+    (spec.local, spec.host_path) =
+        source(volume_type, change.home.as_ref().map(Home::path).or(old_path).unwrap_or_default());
+    spec.node_affinity = change.pin.clone().map(affinity).or(spec.node_affinity);
+    let metadata = ObjectMeta {
+        name,
+        labels,
+        annotations: Some(annotations),
+        finalizers,
+        owner_references,
+        ..ObjectMeta::default()
+    };
+    PersistentVolume { metadata, spec: Some(spec), status: None }
+}
+
+fn source(volume_type: VolumeType, path: String) -> (Option<LocalVolumeSource>, Option<HostPathVolumeSource>) {
+    match volume_type {
+        VolumeType::Local => (Some(LocalVolumeSource { path, fs_type: None }), None),
+        // With DirectoryOrCreate, a pod would get an empty stand-in when the disk is missing.
+        VolumeType::HostPath => (None, Some(HostPathVolumeSource { path, type_: Some("Directory".to_owned()) })),
+    }
 }

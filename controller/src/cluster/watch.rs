@@ -10,11 +10,14 @@ use tokio::sync::Semaphore;
 use super::Watchable;
 use crate::{
     keys::PROVISIONER,
-    model::{Capacity, CapacityKey, Change, Claim, Class, DiskObject, Node, ObjectKey, Pod, StatefulSet, Volume},
+    model::{
+        Capacity, CapacityKey, Change, Claim, Class, DiskObject, Node, ObjectKey, Pod, StatefulSet, SurveyObject,
+        Volume,
+    },
     reconcile::State,
 };
 
-const KINDS: u32 = 9;
+const KINDS: u32 = 10;
 
 /// The watches of one term.
 pub struct Watches<'a> {
@@ -51,6 +54,7 @@ impl<'a> Watches<'a> {
             ),
             self.mirror(self.all(), ObjectKey::of, StatefulSet::digest, Change::StatefulSet),
             self.mirror(self.all(), DiskObject::place_of, DiskObject::digest, Change::Inventory),
+            self.mirror(self.all(), DiskObject::place_of, SurveyObject::digest, Change::Survey),
             self.mirror(
                 Api::default_namespaced(self.client.clone()),
                 CapacityKey::of,

@@ -63,8 +63,8 @@ pub struct Owner {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
     pub class: String,
-    /// Kubernetes has asked Holdfast to provision it.
-    pub assigned: bool,
+    /// Whom Kubernetes has asked to provision it.
+    pub provisioner: String,
     pub selected_node: Option<String>,
     pub size: String,
     pub access_modes: Vec<String>,
@@ -96,7 +96,7 @@ impl Claim {
             let size = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
             Box::new(Request {
                 class: class.unwrap_or_default().to_owned(),
-                assigned: provisioner == Some(keys::PROVISIONER),
+                provisioner: provisioner.unwrap_or_default().to_owned(),
                 selected_node: annotation(&meta, keys::SELECTED_NODE)
                     .filter(|node| !node.is_empty())
                     .map(str::to_owned),

@@ -1,4 +1,4 @@
-//! A StorageClass of Holdfast's.
+//! A StorageClass that Holdfast serves.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Class {
+    pub provisioner: String,
     pub waits_for_consumer: bool,
     pub deletes: bool,
     pub mount_options: Vec<String>,
@@ -22,15 +23,28 @@ pub struct Class {
 impl Class {
     /// Gives nothing for another provisioner's class.
     pub fn digest(class: StorageClass) -> Option<Self> {
-        let written_parameters = class.parameters.unwrap_or_default();
-        (class.provisioner == keys::PROVISIONER).then(|| Self {
+        let written = class.parameters.clone().unwrap_or_default();
+        (class.provisioner == keys::PROVISIONER).then(|| Self::new(class, written.clone(), Parameters::parse(&written)))
+    }
+
+    pub fn new(
+        class: StorageClass,
+        written_parameters: BTreeMap<String, String>,
+        parameters: Result<Parameters, ParameterError>,
+    ) -> Self {
+        Self {
+            provisioner: class.provisioner,
             waits_for_consumer: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
             deletes: class.reclaim_policy.as_deref().is_none_or(|policy| policy == "Delete"),
             mount_options: class.mount_options.unwrap_or_default(),
-            parameters: Parameters::parse(&written_parameters),
+            parameters,
             written_parameters,
             allowed_topologies: class.allowed_topologies.unwrap_or_default(),
-        })
+        }
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.provisioner == keys::PROVISIONER
     }
 
     /// Whether `allowedTopologies` admits a node with these labels. An empty term admits none.

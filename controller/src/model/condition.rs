@@ -1,6 +1,6 @@
 //! Tells apart the things that can happen to a volume's node and disk.
 
-use super::{Home, Place, Volume, World};
+use super::{Home, Place, Report, Volume, World};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
@@ -25,6 +25,9 @@ pub enum Condition {
 
 impl Condition {
     pub fn of(world: &World, volume: &Volume, home: &Home) -> Self {
+        if home.is_shared() {
+            return Self::of_shared(world, volume, home);
+        }
         let gone = |condition| {
             let shows_it =
                 world.reports.iter().find(|(_, it)| it.disk.as_ref() == Some(&home.disk) && it.holds(&volume.name));
@@ -54,6 +57,17 @@ impl Condition {
             }
             _ if report.is_none() => Self::Unknown,
             _ => Self::Healthy,
+        }
+    }
+
+    /// No node matters to it, so only an operator can call it lost.
+    fn of_shared(world: &World, volume: &Volume, home: &Home) -> Self {
+        match world.reports.get(&home.place) {
+            None => Self::Unknown,
+            Some(Report { fault: Some(fault), .. }) => Self::DiskFaulty(fault.clone()),
+            Some(report) if report.disk.as_ref() != Some(&home.disk) => Self::DiskMissing,
+            Some(report) if report.missing.contains(&volume.name) => Self::DirectoryMissing,
+            Some(_) => Self::Healthy,
         }
     }
 

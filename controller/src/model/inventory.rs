@@ -39,6 +39,9 @@ pub struct Orphan {
     pub mount_options: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Backend>,
+    /// The other provisioner under whose name its PV stood.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provisioner: Option<String>,
 }
 
 impl Orphan {
@@ -47,7 +50,8 @@ impl Orphan {
             limit: Backend::named(record.limit.try_into().ok()?),
             name: record.name.parse().ok()?,
             directory: record.directory.parse().ok()?,
-            bytes: record.bytes.min(i64::MAX as u64),
+            bytes: super::figure(record.bytes),
+            provisioner: Some(record.provisioner).filter(|name| !name.is_empty()),
             claim_namespace: record.claim_namespace.parse().ok()?,
             claim_name: record.claim_name.parse().ok()?,
             class: record.class.parse().ok()?,
@@ -82,10 +86,10 @@ impl DiskObject {
         serde_json::from_value(self.status).ok()
     }
 
-    pub fn render(place: &Place, inventory: &Inventory) -> Value {
+    pub fn render(place: &Place, status: &impl Serialize) -> Value {
         json!({
             "metadata": {"annotations": {keys::NODE: place.node, keys::POOL_PATH: place.path}},
-            "status": inventory,
+            "status": status,
         })
     }
 }

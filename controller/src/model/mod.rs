@@ -4,12 +4,15 @@ mod capacity;
 mod claim;
 mod class;
 mod condition;
+mod home;
 mod inventory;
 mod node;
 mod pod;
 mod replacement;
 mod report;
+mod script;
 mod stateful_set;
+mod survey;
 mod volume;
 
 mod world;
@@ -23,18 +26,21 @@ pub use claim::{Claim, Request, Resize, Source};
 pub use class::Class;
 pub use condition::Condition;
 use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
+pub use home::{Guest, Home};
 pub use inventory::{DiskObject, Inventory, Orphan};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use node::{LabelFlaw, Node};
 pub use pod::{Helper, HelperState, Pod};
 pub use replacement::{Member, Replacement};
-pub use report::{Erasure, Pending, Report};
+pub use report::{Erasure, Pending, Report, Usage, figure};
+pub use script::{ScriptRun, Stage};
 pub use stateful_set::StatefulSet;
-pub use volume::{Home, Origin, Phase, Pin, Volume};
-pub use world::{Change, Crowding, World};
+pub use survey::{Stray, Survey, SurveyObject};
+pub use volume::{Origin, Phase, Pin, Volume};
+pub use world::{Change, Crowding, Stance, World};
 
 /// A namespaced object's name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct ObjectKey {
     pub namespace: ObjectName,
     pub name: ObjectName,
@@ -70,7 +76,7 @@ impl Place {
     }
 }
 
-fn short_hash(text: &str) -> String {
+pub fn short_hash(text: &str) -> String {
     let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
     hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -109,6 +115,8 @@ pub enum Task {
     Expansion(VolumeName),
     /// What the scheduler is told of a node or, with none, what autoscalers are told of new ones.
     Capacity(Option<NodeName>),
+    Survey(Place),
+    Pod(ObjectKey),
 }
 
 impl fmt::Display for Task {
@@ -120,6 +128,8 @@ impl fmt::Display for Task {
             Self::Node(name) => write!(f, "node {name}"),
             Self::Recovery(namespace) => write!(f, "recovery in {namespace}"),
             Self::Expansion(name) => write!(f, "expansion of {name}"),
+            Self::Survey(place) => write!(f, "survey of {place}"),
+            Self::Pod(key) => write!(f, "pod {key}"),
             Self::Capacity(node) => write!(f, "capacity of {}", node.as_ref().map_or("new nodes", NodeName::as_str)),
         }
     }
@@ -128,6 +138,6 @@ impl fmt::Display for Task {
 /// Changes to an object's annotations. `None` removes one.
 pub type Annotations = std::collections::BTreeMap<&'static str, Option<String>>;
 
-fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     meta.annotations.as_ref()?.get(key).map(String::as_str)
 }

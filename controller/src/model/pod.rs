@@ -3,8 +3,8 @@
 use holdfast_proto::{NodeName, text::printable};
 use k8s_openapi::api::core::v1::{self as core, PodStatus};
 
-use super::{ObjectKey, Place, annotation};
-use crate::keys;
+use super::{ObjectKey, Place, ScriptRun, annotation};
+use crate::{keys, local_path::Install};
 
 /// Reasons for waiting that need no one's help to end.
 const STARTING: &[&str] = &["", "ContainerCreating", "PodInitializing"];
@@ -21,6 +21,15 @@ pub struct Pod {
     pub terminating: bool,
     pub claims: Vec<ObjectKey>,
     pub helper: Option<Box<Helper>>,
+    pub role: Option<Box<Role>>,
+}
+
+/// What a pod says that it is. Anyone can say so, and it counts only in the right namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    Script(ScriptRun, HelperState),
+    /// It runs local-path-provisioner under this name.
+    Provisioner(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +67,7 @@ impl Pod {
     pub fn digest(pod: core::Pod, own_namespace: &str) -> Option<Self> {
         let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
         let key = ObjectKey::of(&meta)?;
-        let node: Option<NodeName> = spec.node_name.and_then(|name| name.parse().ok());
+        let node: Option<NodeName> = spec.node_name.as_ref().and_then(|name| name.parse().ok());
         let claim = |volume: &core::Volume| {
             let ephemeral = || volume.ephemeral.as_ref().map(|_| format!("{}-{}", key.name, volume.name));
             let name = volume.persistent_volume_claim.as_ref().map(|it| it.claim_name.clone()).or_else(ephemeral)?;
@@ -68,11 +77,17 @@ impl Pod {
             let component = meta.labels.as_ref()?.get(keys::APP_COMPONENT)?;
             let place = Place { node: node.clone()?, path: annotation(&meta, keys::POOL_PATH)?.parse().ok()? };
             let ours = key.namespace.as_str() == own_namespace && component == Helper::COMPONENT;
-            ours.then(|| Box::new(Helper { place, state: helper_state(&status) }))
+            ours.then(|| Box::new(Helper { place, state: helper_state(&status, Helper::CONTAINER) }))
         };
+        let script = || {
+            let run = serde_json::from_str(annotation(&meta, keys::SCRIPT)?).ok()?;
+            Some(Role::Script(run, helper_state(&status, &spec.containers.first()?.name)))
+        };
+        let provisioner = || Some(Role::Provisioner(Install::within(&spec)?.provisioner().to_owned()));
         Some(Self {
             claims: spec.volumes.iter().flatten().filter_map(claim).collect(),
             helper: helper(),
+            role: script().or_else(provisioner).map(Box::new),
             ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
             controller: meta
                 .owner_references
@@ -88,20 +103,29 @@ impl Pod {
         })
     }
 
+    pub fn script(&self) -> Option<(&ScriptRun, &HelperState)> {
+        if let Role::Script(run, state) = self.role.as_deref()? { Some((run, state)) } else { None }
+    }
+
+    /// The name under which it provisions, while it may.
+    pub fn provisioner(&self) -> Option<&String> {
+        if let Role::Provisioner(name) = self.role.as_deref().filter(|_| !self.finished)? { Some(name) } else { None }
+    }
+
     /// Whether it runs, or still may.
     pub fn is_live(&self) -> bool {
         !self.finished && !self.terminating
     }
 }
 
-fn helper_state(status: &PodStatus) -> HelperState {
+fn helper_state(status: &PodStatus, container: &str) -> HelperState {
     let cannot_start = |reason: Option<String>, message: Option<String>| {
         HelperState::CannotStart(printable(
             &[reason, message].into_iter().flatten().collect::<Vec<_>>().join(": "),
             400,
         ))
     };
-    let container = status.container_statuses.iter().flatten().find(|it| it.name == Helper::CONTAINER);
+    let container = status.container_statuses.iter().flatten().find(|it| it.name == container);
     let state = container.and_then(|container| container.state.clone()).unwrap_or_default();
     match (state.terminated, state.waiting) {
         (Some(end), _) if end.exit_code == 0 => HelperState::Succeeded,
@@ -131,7 +155,7 @@ mod tests {
         let container = |name, state| json!({"name": name, "state": state, "image": "", "imageID": "", "ready": false, "restartCount": 0});
         let containers = [container("sidecar", json!({"running": {}})), container("erase", state)];
         let status = json!({"phase": phase, "reason": "OutOfpods", "containerStatuses": containers});
-        helper_state(&serde_json::from_value(status).unwrap())
+        helper_state(&serde_json::from_value(status).unwrap(), "erase")
     }
 
     #[test]

@@ -27,12 +27,14 @@ pub struct Report {
     pub volatile_type: String,
     pub misplaced: Option<String>,
     pub obstacles: BTreeMap<Backend, String>,
-    /// Of those that use more than was requested.
-    pub excess: BTreeMap<VolumeName, Usage>,
+    pub not_exclusive: Option<String>,
+    pub usage: BTreeMap<VolumeName, Usage>,
+    /// Those that use more than was requested.
+    pub excess: BTreeSet<VolumeName>,
     pub volume_faults: BTreeMap<VolumeName, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     pub bytes: u64,
     pub inodes: u64,
@@ -62,14 +64,7 @@ impl Report {
 
     /// What the Events of a volume depend on.
     pub fn outline(&self) -> impl PartialEq {
-        (
-            &self.disk,
-            &self.mount_point,
-            &self.fault,
-            &self.missing,
-            &self.volume_faults,
-            Vec::from_iter(self.excess.keys()),
-        )
+        (&self.disk, &self.mount_point, &self.fault, &self.missing, &self.volume_faults, &self.excess)
     }
 
     /// The disk that was seen, for a call that must reach no other.
@@ -89,8 +84,8 @@ impl From<wire::DiskReport> for Report {
             let idle = text(&erasure.failure).map_or(Erasure::Waiting, Erasure::Failed);
             Some((erasure.volume.parse().ok()?, if erasure.running { Erasure::Running } else { idle }))
         };
-        let excess = |usage: &wire::Usage| {
-            Some((usage.volume.parse().ok()?, Usage { bytes: usage.bytes, inodes: usage.inodes }))
+        let usage = |usage: &wire::Usage| {
+            Some((usage.volume.parse().ok()?, Usage { bytes: figure(usage.bytes), inodes: figure(usage.inodes) }))
         };
         let obstacle = |it: &wire::Obstacle| Some((Backend::named(it.limit())?, text(&it.reason)?));
         Self {
@@ -98,7 +93,14 @@ impl From<wire::DiskReport> for Report {
             volatile_type: printable(&report.volatile_type, 40),
             misplaced: text(&report.misplaced),
             obstacles: report.obstacles.iter().filter_map(obstacle).collect(),
-            excess: report.usage.iter().filter(|usage| usage.exceeds_request).filter_map(excess).collect(),
+            not_exclusive: text(&report.not_exclusive),
+            usage: report.usage.iter().filter_map(usage).collect(),
+            excess: report
+                .usage
+                .iter()
+                .filter(|it| it.exceeds_request)
+                .filter_map(|it| it.volume.parse().ok())
+                .collect(),
             volume_faults: report
                 .volume_faults
                 .iter()
@@ -115,4 +117,9 @@ impl From<wire::DiskReport> for Report {
             unreadable_records: report.unreadable_records.iter().filter_map(text).take(10).collect(),
         }
     }
+}
+
+/// The API server stores no larger number.
+pub fn figure(number: u64) -> u64 {
+    number.min(i64::MAX as u64)
 }

@@ -33,5 +33,7 @@ impl Consent {
 
 /// Prints one line, in which others' words are only text. A closed pipe must not stop a repair halfway.
 pub fn say(line: impl std::fmt::Display) {
-    let _closed = writeln!(io::stdout(), "{}", printable(&line.to_string(), 4000));
+    let line = line.to_string();
+    let indent = &line[..line.len() - line.trim_start_matches(' ').len()];
+    let _closed = writeln!(io::stdout(), "{indent}{}", printable(&line, 1 << 20));
 }

@@ -2,6 +2,7 @@
 
 mod console;
 mod forget;
+mod migrate;
 mod plan;
 mod repair;
 mod replace;
@@ -43,6 +44,15 @@ enum Command {
         /// Only data that is on this node. This decides between two nodes that show the same volume.
         #[arg(long)]
         node: Option<NodeName>,
+        /// Also turn hostPath PVs into local ones, which have fsGroup and Velero backups. No data is copied.
+        #[arg(long)]
+        to_local: bool,
+    },
+    /// Check a switch from local-path-provisioner, and print the values and commands for it. It changes nothing.
+    Migrate {
+        /// Print only the chart values.
+        #[arg(long)]
+        values: bool,
     },
     /// Give up a node's disks that will not return. No data is erased.
     Forget {
@@ -77,6 +87,9 @@ pub enum PluginError {
     /// The disk is not lost.
     #[error("every disk of {0} is present, so there is nothing to forget")]
     Present(String),
+    /// The command cannot be carried out, for a reason that the text gives with its fix.
+    #[error("{0}")]
+    Refused(String),
     /// The plan was not confirmed.
     #[error("nothing was changed; answer y at a terminal, or pass --yes")]
     NotConfirmed,
@@ -101,9 +114,10 @@ impl Plugin {
     pub async fn run(self) -> Result<(), PluginError> {
         let client = self.connect().await.map_err(PluginError::Kubeconfig)?;
         match self.command {
-            Command::Repair { volumes, node } => {
-                repair::run(&client, &plan::Scope { volumes, node }, self.consent).await
+            Command::Repair { volumes, node, to_local } => {
+                repair::run(&client, &plan::Scope { volumes, node, to_local }, self.consent).await
             }
+            Command::Migrate { values } => migrate::run(&client, values).await,
             Command::Forget { node, path } => forget::run(&client, &node, path.as_ref(), self.consent).await,
         }
     }

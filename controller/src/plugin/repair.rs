@@ -38,17 +38,20 @@ pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(),
         }
     }
 
-    let world = snapshot::read(client).await?;
+    let mut world = snapshot::read(client).await?;
+    if world.unpinned_volumes().next().is_some() {
+        snapshot::add_pods(client, &mut world, None).await?;
+    }
     check_names(&world, scope)?;
     let fixes = plan(&world, scope);
     fixes.iter().for_each(|(name, fix)| say(format!("{name}: {fix}")));
     let mut left = fixes.values().filter(|fix| matches!(fix, Fix::Leave(_))).count();
-    if !fixes.values().any(|fix| matches!(fix, Fix::Repin { .. } | Fix::Rebuild(_))) {
+    if !fixes.values().any(|fix| matches!(fix, Fix::Replace(..) | Fix::Rebuild(_))) {
         say("Nothing to change.");
     } else if consent.ask()? {
         for (name, fix) in fixes {
             let outcome = match fix {
-                Fix::Repin { volume, home, pin } => replace::repin(client, &volume, &home, pin).await,
+                Fix::Replace(volume, change, _) => replace::run(client, &volume, &change).await,
                 Fix::Rebuild(volume) => rebuild(client, &world, volume).await,
                 Fix::Skip(_) | Fix::Leave(_) => continue,
             };
@@ -67,7 +70,7 @@ fn mention_the_unseen(world: &World, scope: &Scope) -> usize {
     let mut unlisted = 0;
     for node in world.nodes.keys().filter(|node| scope.node.as_ref().is_none_or(|named| named == *node)) {
         let disks: Vec<_> = world.inventories.iter().filter(|(place, it)| place.node == *node && it.present).collect();
-        if disks.is_empty() && !world.places_on(node).is_empty() {
+        if disks.is_empty() && !world.agents.contains(node) && !world.places_on(node).is_empty() {
             say(format!("Node {node} shows no disk yet. If it holds volumes, check its agent and run this again."));
         }
         for (place, inventory) in disks.into_iter().filter(|(_, it)| it.orphan_count > it.orphans.len()) {
@@ -91,7 +94,7 @@ fn check_names(world: &World, scope: &Scope) -> Result<(), PluginError> {
     }
 }
 
-async fn rebuild(client: &Client, world: &World, volume: NewVolume) -> Result<(), PluginError> {
+pub async fn rebuild(client: &Client, world: &World, volume: NewVolume) -> Result<(), PluginError> {
     // A claim that has outlived its PV is Lost, and takes no PV that lacks its UID until it is told to bind afresh.
     if let Some(claim) = world.claims.get(&volume.terms.claim).filter(|claim| claim.volume.is_some()) {
         let claims: Api<PersistentVolumeClaim> = Api::namespaced(client.clone(), claim.key.namespace.as_str());

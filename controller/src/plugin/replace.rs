@@ -17,8 +17,7 @@ use serde_json::json;
 use super::{PluginError, attempt, snapshot::list};
 use crate::{
     cluster::{only, pv},
-    keys,
-    model::{Home, Phase, Pin, Version, Volume},
+    model::{Home, Phase, Version, Volume},
 };
 
 const LABEL: &str = "holdfast.storage/repair";
@@ -34,19 +33,19 @@ pub struct Journal {
     successor: PersistentVolume,
 }
 
-pub async fn repin(client: &Client, volume: &Volume, home: &Home, pin: Pin) -> Result<(), PluginError> {
+pub async fn run(client: &Client, volume: &Volume, change: &pv::Succession) -> Result<(), PluginError> {
     let (volumes, name) = (Api::<PersistentVolume>::all(client.clone()), volume.name.as_str());
     let old = attempt("read the PV", volumes.get(name)).await?;
     let Version { uid, resource_version } = Version::of(&old.metadata);
     let live = Volume::digest(old.clone()).filter(|live| !live.terminating && live.version.uid == volume.version.uid);
-    if live.as_ref().and_then(Volume::home).is_none_or(|home| home.replacement.is_some()) {
+    if live.is_none_or(|live| live.home().is_some_and(Home::is_in_flux)) {
         return Err(PluginError::Api("replace the PV".to_owned(), "it has changed; run the command again".to_owned()));
     }
     let journal = Journal {
         version: VERSION,
         old_uid: uid.clone(),
         was_bound: volume.phase == Phase::Bound,
-        successor: successor(old, home, pin),
+        successor: pv::successor(old, change),
     };
     let map = ConfigMap {
         metadata: ObjectMeta {
@@ -60,28 +59,6 @@ pub async fn repin(client: &Client, volume: &Volume, home: &Home, pin: Pin) -> R
     attempt("save the journal", Api::default_namespaced(client.clone()).create(&PostParams::default(), &map)).await?;
     attempt("delete the old PV", volumes.delete(name, &only(&uid, Some(&resource_version)))).await?;
     journal.resume(client).await
-}
-
-/// All that others have put on the PV is kept.
-fn successor(old: PersistentVolume, home: &Home, pin: Pin) -> PersistentVolume {
-    let ObjectMeta { name, labels, annotations, finalizers, owner_references, .. } = old.metadata;
-    let mut annotations = annotations.unwrap_or_default();
-    annotations.remove(keys::FORGOTTEN);
-    annotations.extend(home.whereabouts().map(|(key, value)| (key.to_owned(), value)));
-    let mut spec = old.spec.unwrap_or_default();
-    spec.node_affinity = Some(pv::affinity(pin));
-    if let Some(path) = spec.local.as_mut().map(|it| &mut it.path).or(spec.host_path.as_mut().map(|it| &mut it.path)) {
-        *path = home.path();
-    }
-    let metadata = ObjectMeta {
-        name,
-        labels,
-        annotations: Some(annotations),
-        finalizers,
-        owner_references,
-        ..ObjectMeta::default()
-    };
-    PersistentVolume { metadata, spec: Some(spec), status: None }
 }
 
 impl Journal {

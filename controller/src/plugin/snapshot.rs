@@ -1,38 +1,93 @@
 //! Reads the cluster once, into the model that the controller uses.
 
-use k8s_openapi::api::core::v1::{self as core, ConfigMap};
-use kube::{Api, Client, api::ListParams};
+use k8s_openapi::api::{
+    core::v1::{self as core, ConfigMap},
+    storage::v1::StorageClass,
+};
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
+use tokio::time::Instant;
 
 use super::{PluginError, attempt};
 use crate::{
     cluster::{Watchable, config_map},
     keys::{CONFIG_MAP, LAST_GOOD_CONFIG_MAP},
-    model::{Change, Claim, DiskObject, Node, Volume, World},
+    local_path::{Setup, Takeover},
+    model::{Change, Claim, Class, DiskObject, Node, Pod, Survey, SurveyObject, Volume, World},
+    settings::{Config, LocalPath},
 };
 
+/// All but the pods.
 pub async fn read(client: &Client) -> Result<World, PluginError> {
+    read_with(client, config(client).await?).await
+}
+
+pub async fn read_with(client: &Client, config: Config) -> Result<World, PluginError> {
     let mut world = World::default();
-    world.apply(Change::Config(config(client).await?));
-    let mut apply = |change: Option<Change>| drop(change.map(|change| world.apply(change)));
-    for node in list::<core::Node>(Api::all(client.clone()), "").await? {
-        apply(Node::digest(node).map(|node| Change::Node(node.name.clone(), Some(node))));
+    let (nodes, volumes, claims, classes, disks, surveys) = tokio::try_join!(
+        all::<core::Node>(client),
+        all::<core::PersistentVolume>(client),
+        all::<core::PersistentVolumeClaim>(client),
+        all::<StorageClass>(client),
+        all::<DiskObject>(client),
+        all::<SurveyObject>(client),
+    )?;
+    let takeover = match &config.local_path {
+        Some(settings) => {
+            let setup = local_path_map(client, settings).await?.and_then(|it| Setup::parse(settings, &it.data?).ok());
+            Some(Box::new(Takeover::new(settings, setup.as_ref(), classes.iter())))
+        }
+        None => None,
+    };
+    let mut changes = vec![Change::Config(config), Change::Takeover(takeover)];
+    changes.extend(classes.into_iter().map(|class| Change::Class(class.name_any(), Class::digest(class))));
+    changes.extend(nodes.into_iter().filter_map(Node::digest).map(|it| Change::Node(it.name.clone(), Some(it))));
+    changes.extend(volumes.into_iter().filter_map(Volume::digest).map(|it| Change::Volume(it.name.clone(), Some(it))));
+    changes.extend(claims.into_iter().filter_map(Claim::digest).map(|it| Change::Claim(it.key.clone(), Some(it))));
+    changes.extend(
+        disks.into_iter().filter_map(|it| Some(Change::Inventory(DiskObject::place_of(it.meta())?, it.digest()))),
+    );
+    let surveys: Vec<_> =
+        surveys.into_iter().filter_map(|it| Some((DiskObject::place_of(it.meta())?, it.digest()?))).collect();
+    let is_current = |(_, survey): &&(_, Survey)| survey.current;
+    changes.extend(
+        surveys.iter().filter(is_current).map(|(place, _)| Change::Attached(place.node.clone(), Instant::now())),
+    );
+    for (place, survey) in surveys {
+        changes.extend([Change::Report(place.clone(), survey.report()), Change::Survey(place, Some(survey))]);
     }
-    for volume in list::<core::PersistentVolume>(Api::all(client.clone()), "").await? {
-        apply(Volume::digest(volume).map(|volume| Change::Volume(volume.name.clone(), Some(volume))));
-    }
-    for claim in list::<core::PersistentVolumeClaim>(Api::all(client.clone()), "").await? {
-        apply(Claim::digest(claim).map(|claim| Change::Claim(claim.key.clone(), Some(claim))));
-    }
-    for disk in list::<DiskObject>(Api::all(client.clone()), "").await? {
-        apply(DiskObject::place_of(kube::Resource::meta(&disk)).map(|place| Change::Inventory(place, disk.digest())));
-    }
+    changes.into_iter().for_each(|change| drop(world.apply(change)));
     Ok(world)
 }
 
+/// Adds those of one namespace, or of all.
+pub async fn add_pods(client: &Client, world: &mut World, namespace: Option<&str>) -> Result<(), PluginError> {
+    let api = namespace.map_or_else(|| Api::all(client.clone()), |it| Api::<core::Pod>::namespaced(client.clone(), it));
+    for pod in list(api, "").await?.into_iter().filter_map(|pod| Pod::digest(pod, client.default_namespace())) {
+        world.apply(Change::Pod(pod.key.clone(), Some(pod)));
+    }
+    Ok(())
+}
+
+pub async fn local_path_map(client: &Client, settings: &LocalPath) -> Result<Option<ConfigMap>, PluginError> {
+    let (api, name) = (Api::namespaced(client.clone(), settings.namespace.as_str()), &settings.config_map);
+    attempt(format!("read ConfigMap {}/{name}", settings.namespace), api.get_opt(name.as_str())).await
+}
+
+pub async fn all<K: Watchable>(client: &Client) -> Result<Vec<K>, PluginError> {
+    list(Api::all(client.clone()), "").await
+}
+
+/// A kind that is not installed has no objects.
 pub async fn list<K: Watchable>(api: Api<K>, labels: &str) -> Result<Vec<K>, PluginError> {
     let (mut objects, mut params) = (Vec::new(), ListParams::default().labels(labels).limit(500));
     loop {
-        let page = attempt(format!("list {}", K::plural(&())), api.list(&params)).await?;
+        let request = async {
+            match api.list(&params).await {
+                Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+                other => other.map(Some),
+            }
+        };
+        let Some(page) = attempt(format!("list {}", K::plural(&())), request).await? else { return Ok(objects) };
         objects.extend(page.items);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
@@ -42,7 +97,7 @@ pub async fn list<K: Watchable>(api: Api<K>, labels: &str) -> Result<Vec<K>, Plu
 }
 
 /// The config that is in effect.
-async fn config(client: &Client) -> Result<crate::settings::Config, PluginError> {
+pub async fn config(client: &Client) -> Result<Config, PluginError> {
     let api: Api<ConfigMap> = Api::default_namespaced(client.clone());
     for name in [CONFIG_MAP, LAST_GOOD_CONFIG_MAP] {
         let map = attempt(format!("read ConfigMap {name}"), api.get_opt(name)).await?;

@@ -5,14 +5,14 @@
 use std::time::Duration;
 
 use holdfast_proto::{
-    VolumeName,
+    NodeName, VolumeName,
     text::size,
     wire::{self, call::Request},
 };
 
 use super::{CallError, Error, Next, Notice, Ports, Reason, State, Write};
 use crate::{
-    model::{Claim, Home, Phase, Resize, Volume, World},
+    model::{Claim, Phase, Resize, Stance, Volume, World},
     settings::Pool,
 };
 
@@ -22,17 +22,18 @@ const RETRY: Duration = Duration::from_secs(20);
 #[derive(Debug, PartialEq)]
 enum Step {
     Mark(Resize, Option<Notice>),
-    Grow(Home, wire::Expand),
+    Grow(NodeName, wire::Expand),
 }
 
 /// The PV must be Bound to this very claim, since a tenant can name any.
 fn decide(world: &World, volume: &Volume, claim: &Claim) -> Option<Step> {
     let is_bound = volume.phase == Phase::Bound && claim.volume.as_deref() == Some(volume.name.as_str());
     let (home, growth) = (volume.home()?, claim.growth.as_ref().filter(|_| is_bound && !claim.terminating)?);
+    if world.stance(home.provisioner()) != Stance::Served {
+        return None;
+    }
     if volume.bytes >= growth.wanted {
-        let message = format!("Volume {} has {} now", volume.name, size(volume.bytes));
-        let notice =
-            (growth.has < volume.bytes).then(|| Notice::normal(claim, Reason::VolumeResizeSuccessful, message));
+        let notice = (growth.has < volume.bytes).then(|| success(claim, &volume.name, volume.bytes));
         return Some(Step::Mark(Resize::Done(volume.bytes), notice));
     }
     if !growth.is_marked {
@@ -46,7 +47,11 @@ fn decide(world: &World, volume: &Volume, claim: &Claim) -> Option<Step> {
         rules: Some(world.pool_at(&home.place).map_or(Pool::DEFAULT_RULES, |pool| pool.rules)),
         neighbours: world.paths_on(&home.place.node),
     };
-    Some(Step::Grow(home.clone(), call))
+    Some(Step::Grow(home.place.node.clone(), call))
+}
+
+fn success(claim: &Claim, volume: &VolumeName, bytes: u64) -> Notice {
+    Notice::normal(claim, Reason::VolumeResizeSuccessful, format!("Volume {volume} has {} now", size(bytes)))
 }
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName) -> Result<Next, Error> {
@@ -58,8 +63,8 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName) -> 
     let Some((step, version, claim)) = observed else { return Ok(Next::Never) };
     let mark =
         |state| ports.write(Write::MarkClaim { claim: claim.key.clone(), version: claim.version.clone(), state });
-    let (home, call) = match step {
-        Step::Grow(home, call) => (home, call),
+    let (node, call) = match step {
+        Step::Grow(node, call) => (node, call),
         Step::Mark(resize, notice) => {
             mark(resize).await?;
             notice.into_iter().for_each(|notice| ports.notify(notice));
@@ -67,16 +72,15 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName) -> 
         }
     };
     let bytes = call.bytes;
-    match ports.call(&home.place.node, Request::Expand(call)).await {
+    match ports.call(&node, Request::Expand(call)).await {
         Ok(_) => {
             ports.write(Write::GrowVolume { volume: name.clone(), version, bytes }).await?;
-            let message = format!("Volume {name} has {} now", size(bytes));
             // The kubelet may finish the claim's status before this task does.
-            ports.notify(Notice::normal(&claim, Reason::VolumeResizeSuccessful, message));
+            ports.notify(success(&claim, name, bytes));
             Ok(Next::Never)
         }
         Err(error) => {
-            let message = format!("Cannot grow the volume to {} on node {}: {error}", size(bytes), home.place.node);
+            let message = format!("Cannot grow the volume to {} on node {node}: {error}", size(bytes));
             ports.notify(Notice::warning(&claim, Reason::VolumeResizeFailed, message.clone()));
             if matches!(error, CallError::Failed { .. }) && claim.growth.as_ref().is_some_and(|it| !it.has_failed) {
                 mark(Resize::Failed(message)).await?;

@@ -6,10 +6,7 @@ use holdfast_proto::wire::{self, call::Request, reply::Outcome};
 use tokio::time::Instant;
 
 use super::{ApiError, CallError, Error, Ports};
-use crate::{
-    model::{Condition, Home, Place, Report, Volume, World},
-    settings::Pool,
-};
+use crate::model::{Condition, Home, Place, Report, Volume, World};
 
 /// How long until the volume counts as lost: zero if it does, and nothing while it is not gone.
 pub fn time_left(world: &World, volume: &Volume, home: &Home, now: Instant) -> Option<Duration> {
@@ -33,12 +30,12 @@ pub fn time_until_written_off(world: &World, volume: &Volume, home: &Home, now: 
 }
 
 /// The disks that an agent must expect at a place, and whether another may take the place of each.
-pub fn known_disks(world: &World, place: &Place, pool: &Pool, now: Instant) -> Vec<wire::KnownDisk> {
+pub fn known_disks(world: &World, place: &Place, rules: &wire::PoolRules, now: Instant) -> Vec<wire::KnownDisk> {
     let mut disks = BTreeMap::new();
-    for (volume, home) in world.volumes_at(place) {
+    for (volume, home) in world.volumes_at(place).chain(world.shared_at(&place.path)) {
         let (_, replaceable) = disks.entry(&home.disk).or_insert((&home.mount_point, true));
         *replaceable = *replaceable
-            && (pool.rules.ephemeral || time_until_written_off(world, volume, home, now) == Some(Duration::ZERO));
+            && (rules.ephemeral || time_until_written_off(world, volume, home, now) == Some(Duration::ZERO));
     }
     // No PV needs this one, but the file system that it was mounted on must still not stand in for it.
     if let Some(last_seen) = world.inventories.get(place).filter(|_| disks.is_empty()) {
@@ -47,6 +44,10 @@ pub fn known_disks(world: &World, place: &Place, pool: &Pool, now: Instant) -> V
     let known =
         disks.into_iter().map(|(id, (mount_point, replaceable))| (id.to_string(), mount_point.clone(), replaceable));
     known.map(|(id, mount_point, replaceable)| wire::KnownDisk { id, mount_point, replaceable }).collect()
+}
+
+pub fn candidate(world: &World, place: &Place, rules: &wire::PoolRules, now: Instant) -> wire::Candidate {
+    wire::Candidate { pool_path: place.path.to_string(), known_disks: known_disks(world, place, rules, now) }
 }
 
 /// Asks the API server and the agent, past every cache, whether the volume's node or disk is still gone.

@@ -9,6 +9,8 @@
 //! | `recovery` | Lets replicas whose volumes are lost start again elsewhere |
 //! | `capacity` | Tells the scheduler how much room each node has |
 //! | `expansion` | Grows a volume whose claim asks for more |
+//! | `survey` | Publishes a pool path's figures |
+//! | `script` | Sees the pod of a user's script to its end |
 
 mod capacity;
 mod claim;
@@ -21,6 +23,8 @@ mod offer;
 mod ports;
 mod queue;
 mod recovery;
+mod script;
+mod survey;
 mod volume;
 
 use std::{
@@ -101,6 +105,8 @@ impl State {
             Task::Node(name) => node::reconcile(self, ports, name).await,
             Task::Recovery(namespace) => recovery::reconcile(self, ports, namespace, waited).await,
             Task::Expansion(name) => expansion::reconcile(self, ports, name).await,
+            Task::Survey(place) => survey::reconcile(self, ports, place, waited).await,
+            Task::Pod(key) => script::reconcile(self, ports, key, waited).await,
             Task::Capacity(node) => capacity::reconcile(self, ports, node.as_ref(), waited).await,
         };
         self.queue.run(&run).await

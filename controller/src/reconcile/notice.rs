@@ -1,6 +1,6 @@
 //! What users are told, as Events.
 
-use crate::model::{Claim, Node, Volume};
+use crate::model::{Claim, Node, Pod, Volume};
 
 /// An Event's reason. Alerts and docs depend on these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,6 +42,13 @@ pub enum Reason {
     ConfigApplied,
     ConfigRejected,
     PoolMatchesNoNode,
+    ConfigKeyIgnored,
+    OldProvisionerRunning,
+    Adopted,
+    NotAdopted,
+    NotPinned,
+    MayNotFit,
+    DirectoryKept,
 }
 
 /// The object that an Event is about. All are of the core API group.
@@ -92,5 +99,12 @@ impl From<&Volume> for Subject {
 impl From<&Node> for Subject {
     fn from(node: &Node) -> Self {
         Self { kind: "Node", namespace: None, name: node.name.to_string(), uid: node.uid.clone() }
+    }
+}
+
+impl From<&Pod> for Subject {
+    fn from(pod: &Pod) -> Self {
+        let (namespace, name) = (Some(pod.key.namespace.to_string()), pod.key.name.to_string());
+        Self { kind: "Pod", namespace, name, uid: pod.uid.clone() }
     }
 }

@@ -32,8 +32,8 @@ pub fn seat<'a>(
     if !class.allows(&node.labels) {
         return Err(Unfit::Topology(name.to_owned()));
     }
-    let pool = world.config.as_ref().and_then(|config| config.pool(&parameters.pool, &node.labels));
-    let pool = pool.filter(|pool| !pool.paths.is_empty()).ok_or_else(|| Unfit::NoPool(parameters.pool.clone()));
+    let lack = || if class.is_own() { Unfit::NoPool(parameters.pool.clone()) } else { Unfit::NoBasePath };
+    let pool = world.pool(&parameters.pool, node).filter(|pool| !pool.paths.is_empty()).ok_or_else(lack);
     Ok((world.pin_to(node, &parameters.node_affinity_key)?, pool?))
 }
 
@@ -80,7 +80,7 @@ fn largest_made_already(world: &World, class: &str, node: &Node, pool: &Pool) ->
 }
 
 /// The path's file system, and the largest request that it takes.
-fn room_at(
+pub fn room_at(
     world: &World,
     place: &Place,
     pool: &Pool,
@@ -88,10 +88,11 @@ fn room_at(
     now: Instant,
 ) -> Result<Option<(u64, u64)>, String> {
     let (Some(report), path) = (world.reports.get(place), &place.path) else { return Ok(None) };
-    if let Some(why) = report.fault.as_ref().or(report.unwritable.as_ref()).or(report.misplaced.as_ref()) {
+    let misplaced = report.misplaced.as_ref().or(report.not_exclusive.as_ref().filter(|_| !pool.rules.guest));
+    if let Some(why) = report.fault.as_ref().or(report.unwritable.as_ref()).or(misplaced) {
         return Err(why.clone());
     }
-    let known = loss::known_disks(world, place, pool, now);
+    let known = loss::known_disks(world, place, &pool.rules, now);
     let backend = check_identity(path, &known, report.disk.as_ref(), &report.mount_point)
         .and_then(|()| check_file_system(path, &pool.rules, &report.mount_point, &report.volatile_type))
         .and_then(|()| choose_backend(path, limit, |backend| report.obstacles.get(&backend).cloned()))

@@ -5,9 +5,11 @@ use holdfast_proto::{
     wire::{FailureKind, call::Request, reply::Outcome},
 };
 
+use k8s_openapi::api::core::v1 as core;
+
 use super::{NewVolume, Notice};
 use crate::model::{
-    Annotations, Capacity, CapacityKey, Claim, Inventory, Node, ObjectKey, Place, Resize, Version, Volume,
+    Annotations, Capacity, CapacityKey, Claim, Inventory, Node, ObjectKey, Place, Resize, Survey, Version, Volume,
 };
 
 /// The API server and the agents. Every method has a deadline, and after an error the effect is unknown.
@@ -72,6 +74,7 @@ pub enum Write {
         annotations: Annotations,
     },
     StartHelper(Place),
+    StartPod(Box<core::Pod>),
     /// With `at_once`, the pod goes without waiting for its kubelet.
     RemovePod {
         pod: ObjectKey,
@@ -80,6 +83,8 @@ pub enum Write {
     },
     /// Writes or deletes a Disk object.
     Inventory(Place, Option<Inventory>),
+    /// Writes or deletes a Survey object.
+    Survey(Place, Option<Box<Survey>>),
     /// Writes or deletes a CSIStorageCapacity object.
     Capacity(CapacityKey, Option<Capacity>),
 }
@@ -106,6 +111,8 @@ pub enum CallError {
     Timeout,
     #[error("the node's agent gave an answer that makes no sense; check that it runs the controller's release")]
     Nonsense,
+    #[error("the node's agent is of an earlier release, which cannot do this; finish the upgrade")]
+    Outdated,
     #[error("{message}")]
     Failed { kind: FailureKind, message: String },
 }

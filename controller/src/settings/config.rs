@@ -10,25 +10,15 @@ use holdfast_proto::{
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::{is_label_key, is_label_name, node_loss::NodeLoss, quantity, share};
+use super::{LocalPath, Nodes, Pool, is_label_key, is_label_name, node_loss::NodeLoss, quantity, share};
 
-const DEFAULT_RESERVE: Reserve = Reserve::ReserveShare(0.1);
 const DEFAULT_NEW_NODE_ROOM: u64 = 1 << 40;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     pub pools: Vec<Pool>,
     pub node_loss: NodeLoss,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pool {
-    pub name: String,
-    node_selector: BTreeMap<String, String>,
-    pub paths: Vec<PoolPath>,
-    pub rules: PoolRules,
-    /// What an autoscaler is told that a new node would offer.
-    pub new_node_room: u64,
+    pub local_path: Option<LocalPath>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,6 +35,7 @@ struct WrittenConfig {
     pools: Vec<WrittenPool>,
     #[serde(default)]
     node_loss: NodeLoss,
+    local_path: Option<LocalPath>,
 }
 
 #[derive(Deserialize)]
@@ -65,23 +56,13 @@ struct WrittenPool {
 
 impl Config {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let WrittenConfig { pools, node_loss } = read(text)?;
-        let mut config = Self { pools: Vec::new(), node_loss };
+        let WrittenConfig { pools, node_loss, local_path } = read(text)?;
+        let mut config = Self { pools: Vec::new(), node_loss, local_path };
         for (index, written) in pools.iter().enumerate() {
             let pool = config.check_pool(index, written)?;
             config.pools.push(pool);
         }
         Ok(config)
-    }
-
-    /// What `name` means on a node with these labels: the first entry that matches.
-    pub fn pool(&self, name: &str, labels: &BTreeMap<String, String>) -> Option<&Pool> {
-        self.pools.iter().find(|pool| pool.name == name && pool.matches(labels))
-    }
-
-    /// The pools of a node with these labels.
-    pub fn pools_on<'a>(&'a self, labels: &'a BTreeMap<String, String>) -> impl Iterator<Item = &'a Pool> {
-        self.pools.iter().filter(|pool| self.pool(&pool.name, labels).is_some_and(|first| std::ptr::eq(first, *pool)))
     }
 
     /// Checks a pool by itself, and against those before it.
@@ -103,8 +84,8 @@ impl Config {
             }
         }
         let reserve = match &written.reserve {
-            Some(text) => reserve(&text.value).map_err(|problem| at("reserve", text.referenced, problem))?,
-            None => DEFAULT_RESERVE,
+            Some(text) => Some(reserve(&text.value).map_err(|problem| at("reserve", text.referenced, problem))?),
+            None => Pool::DEFAULT_RULES.reserve,
         };
         if let Some(factor) = written.overcommit.as_ref().filter(|it| !(it.value.is_finite() && it.value > 0.0)) {
             return Err(at("overcommit", factor.referenced, "must be a number above 0, such as 1.5".to_owned()));
@@ -115,12 +96,15 @@ impl Config {
         let mut pool = Pool {
             new_node_room: new_node_room.min(i64::MAX as u64),
             name: name.value.clone(),
-            node_selector: written.node_selector.iter().map(|(key, it)| (key.clone(), it.value.clone())).collect(),
+            nodes: Nodes::Labelled(
+                written.node_selector.iter().map(|(key, it)| (key.clone(), it.value.clone())).collect(),
+            ),
             paths: Vec::new(),
             rules: PoolRules {
                 require_mount: written.require_mount,
                 ephemeral: written.ephemeral,
-                reserve: Some(reserve),
+                reserve,
+                guest: false,
                 overcommit: written.overcommit.as_ref().map(|factor| factor.value),
             },
         };
@@ -135,7 +119,8 @@ impl Config {
         if text.trim() != text {
             return Err(format!("{} starts or ends with white space; remove it", quoted(text)));
         }
-        let path: PoolPath = text.parse().map_err(|error| format!("{error}"))?;
+        let path = text.parse().and_then(|path: PoolPath| path.check_exclusive().map(|()| path));
+        let path = path.map_err(|error| error.to_string())?;
         for other in self.pools.iter().chain([pool]) {
             let may_repeat = !std::ptr::eq(other, pool) && other.never_meets(pool);
             if let Some(taken) =
@@ -148,22 +133,6 @@ impl Config {
             }
         }
         Ok(path)
-    }
-}
-
-impl Pool {
-    /// Also those of a path that has left the config.
-    pub const DEFAULT_RULES: PoolRules =
-        PoolRules { require_mount: false, ephemeral: false, reserve: Some(DEFAULT_RESERVE), overcommit: None };
-
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-    }
-
-    /// Whether no node can have both entries in effect.
-    fn never_meets(&self, other: &Self) -> bool {
-        let differs = |(key, value)| other.node_selector.get::<String>(key).is_some_and(|theirs| theirs != value);
-        self.name == other.name || self.node_selector.iter().any(differs)
     }
 }
 
@@ -212,21 +181,25 @@ nodeLoss:
   ownerKinds: [Cluster.postgresql.cnpg.io]
 ";
 
-    fn labels(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
-        pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
-    }
-
     #[test]
     fn the_first_entry_that_matches_a_node_counts() {
-        let config = Config::parse(EXAMPLE).unwrap();
-        let nvme = labels(&[("disk", "nvme"), ("generation", "2")]);
-        let first = config.pool("fast", &nvme).unwrap();
+        let mut world = crate::model::World::default();
+        world.config = Some(Config::parse(EXAMPLE).unwrap());
+        let node = |labels: serde_json::Value| {
+            let object = serde_json::json!({"metadata": {"name": "a", "labels": labels}});
+            crate::model::Node::digest(serde_json::from_value(object).unwrap()).unwrap()
+        };
+        let (nvme, plain) = (node(serde_json::json!({"disk": "nvme", "generation": "2"})), node(serde_json::json!({})));
+        let first = world.pool("fast", &nvme).unwrap();
         assert_eq!(first.paths.iter().map(PoolPath::as_str).collect::<Vec<_>>(), ["/mnt/a", "/mnt/b"]);
         let reserve = Some(Reserve::ReserveShare(0.05));
-        assert_eq!(first.rules, PoolRules { require_mount: true, ephemeral: false, reserve, overcommit: Some(1.5) });
-        assert_eq!(config.pools_on(&nvme).count(), 1);
-        assert_eq!(config.pool("fast", &labels(&[])).unwrap().rules.reserve, Some(Reserve::ReserveBytes(1 << 30)));
-        assert_eq!(config.pool("slow", &nvme), None);
+        assert_eq!(
+            first.rules,
+            PoolRules { require_mount: true, reserve, overcommit: Some(1.5), ..PoolRules::default() }
+        );
+        assert_eq!(world.pools_on(&nvme).count(), 1);
+        assert_eq!(world.pool("fast", &plain).unwrap().rules.reserve, Some(Reserve::ReserveBytes(1 << 30)));
+        assert_eq!(world.pool("slow", &nvme), None);
     }
 
     #[test]
@@ -251,6 +224,7 @@ nodeLoss:
             ("[/mnt/a]", "[/mnt/b/c]", "line 9, pools[1].paths[0]", "nested"),
             ("fast\n    paths", "slow\n    paths", "line 9, pools[1].paths[0]", "same"),
             ("/mnt/b", "/etc", "line 4, pools[0].paths[1]", "system folder"),
+            ("/mnt/b", "/srv", "line 4, pools[0].paths[1]", "system folder"),
             ("/mnt/b", "'/mnt/b '", "line 4, pools[0].paths[1]", "white space"),
             ("5%", "100%", "line 6, pools[0].reserve", "100%"),
             ("1Gi", "1GB", "line 10, pools[1].reserve", "1GB"),

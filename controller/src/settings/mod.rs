@@ -2,19 +2,25 @@
 
 mod choice;
 mod config;
+mod local_path;
 mod node_loss;
 mod parameters;
 mod pattern;
 mod policy;
+mod pool;
 pub mod quantity;
+mod template;
 
-pub use config::{Config, Pool};
-pub use parameters::{ParameterError, Parameters, VolumeType};
-pub use pattern::{PathPattern, PatternError, PatternInput};
-pub use policy::{Cleanup, OnNodeLoss, Policy, ProtectNode};
+pub use config::Config;
+pub use local_path::LocalPath;
+pub use parameters::{GuestTerms, ParameterError, Parameters, VolumeType};
+pub use pattern::{PathPattern, clean};
+pub use policy::{Cleanup, OnNodeLoss, Policy, ProtectNode, Setting};
+pub use pool::{Nodes, Pool};
+pub use template::{Absent, PatternError, PatternInput, render};
 
 /// The candidate that `text` is most likely a slip for.
-fn nearest<'a>(text: &str, candidates: &[&'a str]) -> &'a str {
+pub fn nearest<'a>(text: &str, candidates: &[&'a str]) -> &'a str {
     let text = text.to_lowercase();
     let likeness = |candidate: &&str| strsim::jaro_winkler(&text, &candidate.to_lowercase());
     candidates.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()

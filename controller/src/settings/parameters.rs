@@ -7,8 +7,9 @@ use holdfast_proto::{text::quoted, wire};
 use super::{
     choice::choice,
     is_label_key, is_label_name, nearest,
-    pattern::{PathPattern, PatternError},
+    pattern::PathPattern,
     policy::{Policy, Setting},
+    template::PatternError,
 };
 use crate::keys;
 
@@ -20,6 +21,9 @@ pub enum ParameterError {
     Invalid { name: String, value: String, expected: String },
     #[error("has a pathPattern that {0}")]
     Pattern(#[from] PatternError),
+    /// The fault is not the class's own.
+    #[error("{0}")]
+    Unconfigured(String),
 }
 
 choice!(
@@ -55,11 +59,23 @@ pub struct Parameters {
     pub mode: u32,
     pub limit: Limit,
     pub policy: Policy,
+    pub guest: Option<GuestTerms>,
 }
 
-impl Parameters {
-    pub fn parse(written: &BTreeMap<String, String>) -> Result<Self, ParameterError> {
-        let mut parameters = Self {
+/// Of a class that Holdfast serves under another provisioner's name, in that one's folders.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GuestTerms {
+    pub provisioner: String,
+    /// Its path is on a file system that all nodes share.
+    pub is_shared: bool,
+    pub parent_mode: Option<u32>,
+    /// Templates for the setup script's environment, each with its parameter's name.
+    pub script_patterns: [Option<(&'static str, String)>; 3],
+}
+
+impl Default for Parameters {
+    fn default() -> Self {
+        Self {
             pool: "default".to_owned(),
             volume_type: VolumeType::default(),
             node_affinity_key: keys::HOSTNAME.to_owned(),
@@ -69,7 +85,24 @@ impl Parameters {
             mode: 0o777,
             limit: Limit::None,
             policy: Policy::default(),
-        };
+            guest: None,
+        }
+    }
+}
+
+impl VolumeType {
+    pub fn in_any_case(text: &str) -> Option<Self> {
+        [Self::Local, Self::HostPath].into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text))
+    }
+}
+
+impl Parameters {
+    pub fn is_shared(&self) -> bool {
+        self.guest.as_ref().is_some_and(|guest| guest.is_shared)
+    }
+
+    pub fn parse(written: &BTreeMap<String, String>) -> Result<Self, ParameterError> {
+        let mut parameters = Self::default();
         for (name, value) in written {
             let invalid = |expected| ParameterError::Invalid { name: name.clone(), value: value.clone(), expected };
             let text =

@@ -1,40 +1,20 @@
 //! `pathPattern`: a Go template that names a volume's directory.
 
-use std::collections::BTreeMap;
+use holdfast_proto::RelativePath;
 
-use gotmpl::{MissingKey, Template, ToValue, Value};
-use holdfast_proto::{InvalidPath, RelativePath, text::printable};
+use super::template::{Absent, PatternError, PatternInput, compile, render};
 
 const MAX_NAME_BYTES: usize = 255;
-const MAX_OUTPUT_BYTES: usize = 4096;
-const MAX_LOOP_STEPS: u64 = 10_000;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PatternError {
-    #[error("is not a valid Go template ({})", printable(.0, 300))]
-    Syntax(String),
-    #[error("fails for this claim ({})", printable(.0, 300))]
-    Failed(String),
-    #[error("gives more than {MAX_OUTPUT_BYTES} bytes")]
-    TooLong,
-    #[error("is unsafe: its result {0}")]
-    Unsafe(#[from] InvalidPath),
-}
-
-/// What a template can see. All but the PV's name is the tenant's to choose.
-pub struct PatternInput<'a> {
-    pub pv_name: &'a str,
-    pub namespace: &'a str,
-    pub name: &'a str,
-    pub uid: &'a str,
-    pub labels: &'a BTreeMap<String, String>,
-    pub annotations: &'a BTreeMap<String, String>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PathPattern {
     Default,
     Template(String),
+    /// As local-path-provisioner reads one. Unless it may lead `anywhere`, it must stay in `<namespace>/<claim>`.
+    Guest {
+        text: String,
+        anywhere: bool,
+    },
 }
 
 impl PathPattern {
@@ -43,56 +23,42 @@ impl PathPattern {
     }
 
     pub fn render(&self, input: &PatternInput<'_>) -> Result<RelativePath, PatternError> {
-        let Self::Template(text) = self else {
-            // The PV's name comes first, so a shortened name is still unique.
-            let name = format!("{}_{}_{}", input.pv_name, input.namespace, input.name);
-            return Ok(name[..name.floor_char_boundary(MAX_NAME_BYTES)].parse()?);
-        };
-        let claim = Value::from_entries([
-            ("Name".into(), input.name.to_value()),
-            ("Namespace".into(), input.namespace.to_value()),
-            ("UID".into(), input.uid.to_value()),
-            ("Labels".into(), input.labels.to_value()),
-            ("Annotations".into(), input.annotations.to_value()),
-        ]);
-        let data = Value::from_entries([("PVName".into(), input.pv_name.to_value()), ("PVC".into(), claim)]);
-        let mut output = Bounded::default();
-        match compile(text)?.execute_fmt(&mut output, &data) {
-            Err(_) if output.overflowed => Err(PatternError::TooLong),
-            Err(error) => Err(PatternError::Failed(error.to_string())),
+        match self {
+            Self::Default => {
+                // The PV's name comes first, so a shortened name is still unique.
+                let name = format!("{}_{}_{}", input.pv_name, input.namespace, input.name);
+                Ok(name[..name.floor_char_boundary(MAX_NAME_BYTES)].parse()?)
+            }
             // A YAML block scalar ends in a newline.
-            Ok(()) => Ok(output.text.trim().parse()?),
+            Self::Template(text) => Ok(render(text, input, Absent::Fails)?.trim().parse()?),
+            Self::Guest { text, anywhere } => {
+                let path = clean(render(text, input, Absent::IsNil)?.trim_end_matches('\n'));
+                let directory = path.parse()?;
+                if *anywhere || format!("{path}/").starts_with(&format!("{}/{}/", input.namespace, input.name)) {
+                    Ok(directory)
+                } else {
+                    Err(PatternError::OutsideClaimFolder(path))
+                }
+            }
         }
     }
 }
 
-fn compile(text: &str) -> Result<Template, PatternError> {
-    // As in Go, `index` gives the empty string for an absent label, so that `or` can supply a default.
-    let index = |arguments: &[Value]| {
-        let mut arguments = arguments.iter();
-        let first = arguments.next().cloned().unwrap_or(Value::Nil);
-        let found = arguments.try_fold(first, |value, key| value.index(key))?;
-        Ok(if matches!(found, Value::Nil) { "".to_value() } else { found })
-    };
-    let template = Template::new("pathPattern").missing_key(MissingKey::Error).max_range_iters(MAX_LOOP_STEPS);
-    template.func("index", index).parse(text).map_err(|error| PatternError::Syntax(error.to_string()))
-}
-
-#[derive(Default)]
-struct Bounded {
-    text: String,
-    overflowed: bool,
-}
-
-impl std::fmt::Write for Bounded {
-    fn write_str(&mut self, more: &str) -> std::fmt::Result {
-        self.overflowed |= self.text.len() + more.len() > MAX_OUTPUT_BYTES;
-        if self.overflowed { Err(std::fmt::Error) } else { self.text.write_str(more) }
+/// Resolves `.`, `..` and extra slashes by the text alone. A `..` that leads out of the path stays.
+pub fn clean(path: &str) -> String {
+    let mut names = Vec::new();
+    for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        if name != ".." || names.pop_if(|last| *last != "..").is_none() {
+            names.push(name);
+        }
     }
+    names.join("/")
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     fn render(pattern: &PathPattern, name: &str, annotation: &str) -> Result<String, PatternError> {
@@ -132,6 +98,26 @@ mod tests {
         for annotation in ["../../etc", "/etc", "a/../..", ".holdfast/erasing/x", "", "a\0b"] {
             let result = template(r#"{{ index .PVC.Annotations "dir" }}"#, annotation);
             assert!(matches!(result, Err(PatternError::Unsafe(_))), "{annotation:?}");
+        }
+    }
+
+    #[test]
+    fn a_guests_pattern_is_cleaned_and_never_leaves_the_base_path() {
+        let guest = |anywhere, annotation| {
+            render(&PathPattern::Guest { text: "{{ .PVC.Annotations.dir }}".to_owned(), anywhere }, "db", annotation)
+                .ok()
+        };
+        for (annotation, confined, anywhere) in [
+            ("shop/db/", Some("shop/db"), Some("shop/db")),
+            ("shop/db//a/./b/../c", Some("shop/db/a/c"), Some("shop/db/a/c")),
+            ("shop/db/../../bank/db", None, Some("bank/db")),
+            ("shop/db2", None, Some("shop/db2")),
+            ("/etc", None, Some("etc")),
+            ("shop/db/../..", None, None),
+            ("shop/db/../../../etc", None, None),
+            (".holdfast/erasing", None, None),
+        ] {
+            assert_eq!((guest(false, annotation).as_deref(), guest(true, annotation).as_deref()), (confined, anywhere));
         }
     }
 

@@ -51,7 +51,7 @@ impl Setting {
         self.names().0
     }
 
-    fn annotation(self) -> &'static str {
+    pub fn annotation(self) -> &'static str {
         self.names().1
     }
 

@@ -63,7 +63,7 @@ impl Api {
     pub fn create_claim(&mut self, key: &ObjectKey, class: &str) {
         let request = Request {
             class: class.to_owned(),
-            assigned: true,
+            provisioner: keys::PROVISIONER.to_owned(),
             size: "1Gi".to_owned(),
             access_modes: vec!["ReadWriteOnce".to_owned()],
             ..Request::default()
@@ -105,8 +105,18 @@ impl Api {
         let controller = self.stateful_set.as_ref().filter(|_| controlled).map(|set| set.uid.clone());
         let (uid, key) = (self.fresh(), key.clone());
         let (ready, finished, terminating) = (false, false, false);
-        let pod =
-            Pod { key: key.clone(), uid, node: None, ready, finished, controller, terminating, claims, helper: None };
+        let pod = Pod {
+            key: key.clone(),
+            uid,
+            node: None,
+            ready,
+            finished,
+            controller,
+            terminating,
+            claims,
+            helper: None,
+            role: None,
+        };
         self.pods.insert(key.clone(), pod);
         self.edit_pod(&key, |_| {});
     }
@@ -200,7 +210,8 @@ impl Api {
             Write::AnnotateNode { node, version, .. } => same(self.nodes.get(node).map(|it| &it.1), version),
             Write::StartHelper(place) => vacant(self.pods.contains_key(&helper_key(place))),
             Write::RemovePod { pod, uid, .. } => same(self.pods.get(pod).map(|it| &it.uid), uid),
-            Write::Inventory(..) | Write::Capacity(..) => Ok(true),
+            Write::Inventory(..) | Write::Capacity(..) | Write::Survey(..) => Ok(true),
+            Write::StartPod(_) => unreachable!("no history has a script"),
         }
     }
 
@@ -254,6 +265,8 @@ impl Api {
                 });
             }
             Write::RemovePod { pod, at_once, .. } => self.delete_pod(&pod, at_once),
+            Write::StartPod(_) => {}
+            Write::Survey(place, survey) => self.changes.push(Change::Survey(place, survey.map(|it| *it))),
             Write::Inventory(place, inventory) => {
                 self.inventories.remove(&place);
                 self.inventories.extend(inventory.clone().map(|inventory| (place.clone(), inventory)));

@@ -122,10 +122,11 @@ impl Truth {
                 if is_condemned_now {
                     promises::check_condemned(self, &name);
                 } else if gone {
-                    return Ok(Outcome::Released(wire::Released { gone }));
+                    return Ok(Outcome::Released(wire::Released { gone, kept: false }));
                 }
-                Outcome::Released(wire::Released { gone })
+                Outcome::Released(wire::Released { gone, kept: false })
             }
+            Request::Adopt(_) | Request::FindStrays(_) => unreachable!("no history has another provisioner"),
             Request::Erase(call) => {
                 self.expect(node, call.disk)?.erasing.retain(|name| !call.volumes.contains(&name.to_string()));
                 done

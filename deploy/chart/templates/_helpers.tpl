@@ -68,3 +68,22 @@ env:
 {{- end }}
 {{- ternary list (uniq $terms) $anywhere | toYaml }}
 {{- end }}
+
+{{/* What the entries of classes and of localPath.classes share. Takes one of them. */}}
+{{- define "holdfast.classSettings" }}
+reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
+allowVolumeExpansion: {{ ne (toString .allowVolumeExpansion) "false" }}
+{{- with .parameters }}
+parameters:
+  {{- range $name, $value := . }}
+  {{- if and (eq $name "mode") (not (kindIs "string" $value)) }}
+  {{- fail "put the class parameter mode in quotes: YAML reads 0750 as the number 488" }}
+  {{- end }}
+  {{ $name | quote }}: {{ ternary (toJson $value) $value (kindIs "float64" $value) | quote }}
+  {{- end }}
+{{- end }}
+{{- with .mountOptions }}
+mountOptions:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}

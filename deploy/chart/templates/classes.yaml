@@ -12,21 +12,7 @@ metadata:
   {{- end }}
 provisioner: holdfast.storage
 volumeBindingMode: WaitForFirstConsumer
-reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
-allowVolumeExpansion: {{ ne (toString .allowVolumeExpansion) "false" }}
-{{- with .parameters }}
-parameters:
-  {{- range $name, $value := . }}
-  {{- if and (eq $name "mode") (not (kindIs "string" $value)) }}
-  {{- fail "put the class parameter mode in quotes: YAML reads 0750 as the number 488" }}
-  {{- end }}
-  {{ $name | quote }}: {{ ternary (toJson $value) $value (kindIs "float64" $value) | quote }}
-  {{- end }}
-{{- end }}
-{{- with .mountOptions }}
-mountOptions:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
+{{- include "holdfast.classSettings" . }}
 {{- with .allowedTopologies | default (include "holdfast.topologies" (list $ .) | fromYamlArray) }}
 allowedTopologies:
   {{- toYaml . | nindent 2 }}

@@ -80,3 +80,33 @@ spec:
                       accessModes: {type: array, items: {type: string}}
                       mountOptions: {type: array, items: {type: string}}
                       limit: {type: string}
+                      provisioner: {type: string}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: surveys.holdfast.storage
+  labels:
+    {{- include "holdfast.labels" "api" | nindent 4 }}
+spec:
+  group: holdfast.storage
+  scope: Cluster
+  names: {kind: Survey, plural: surveys, singular: survey}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Node, type: string, jsonPath: '.metadata.annotations.holdfast\.storage/node'}
+        - {name: Path, type: string, jsonPath: '.metadata.annotations.holdfast\.storage/pool-path'}
+        - {name: Current, type: boolean, jsonPath: .status.current}
+      schema:
+        openAPIV3Schema:
+          description: The latest figures of one pool path of one node. The controller writes it, for the plugin.
+          type: object
+          properties:
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              # Or the object would list each volume a second time, among its managed fields.
+              x-kubernetes-map-type: atomic

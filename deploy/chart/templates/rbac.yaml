@@ -35,7 +35,7 @@ rules:
     resources: [statefulsets]
     verbs: [list, watch]
   - apiGroups: [holdfast.storage]
-    resources: [disks]
+    resources: [disks, surveys]
     verbs: [list, watch, create, patch, delete]
   {{- if .Values.rbac.recreate }}
   - apiGroups: [""]

@@ -10,6 +10,7 @@ mod capacity;
 mod cleanup;
 mod disks;
 mod install;
+mod local_path;
 mod node_loss;
 mod nodes;
 mod path_safety;

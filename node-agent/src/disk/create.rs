@@ -3,13 +3,13 @@
 //! The directory is made in `staging`, then recorded, then moved into place. So a pod never sees it with the
 //! wrong owner, and while it is still in `staging`, whatever is in its place is known to be someone else's.
 
-use holdfast_proto::{Backend, RelativePath, STATE_FOLDER, VolumeName, fitness::Room, wire};
+use holdfast_proto::{Backend, PoolPath, STATE_FOLDER, VolumeName, fitness::Room, wire};
 
-use super::{Disk, Index, PRIVATE, Record, fitness, records::State};
+use super::{Disk, Index, Maker, PRIVATE, Record, fitness, records::State};
 use crate::{
     account::Share,
     error::Error,
-    fs::{Site, erase},
+    fs::{Folder, Site, erase},
     host::Host,
     limit::{Limit, Limited, Limiter},
     request::{Candidate, NewVolume},
@@ -20,6 +20,8 @@ use crate::{
 pub enum Offer {
     /// It has this many bytes to offer.
     Room(u64),
+    /// The directory was retained here.
+    HoldsItsData,
     /// An earlier call made the volume here.
     HoldsIt,
 }
@@ -40,11 +42,19 @@ pub fn offer(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVol
     if disk.as_mut().map(|disk| disk.records.get(&new.record.name)).transpose()?.flatten().is_some() {
         return Ok(Offer::HoldsIt);
     }
+    if new.rules.guest && disk.as_ref().is_some_and(|disk| disk.has_retained(&new.record)) {
+        return Ok(Offer::HoldsItsData);
+    }
     let space =
         disk.map_or_else(|| host.accounts.post(path, &site.nearest, Share::default()), |disk| disk.post_share());
     let (room, backend) = (Room::new(&new.rules, space?), fitness::backend(host, &site, path, new)?);
-    room.admit(path, backend, None, new.record.bytes)?;
+    admit(&room, path, backend, new)?;
     Ok(Offer::Room(room.largest(backend)))
+}
+
+/// A guest's volume is admitted whatever its size.
+fn admit(room: &Room, path: &PoolPath, backend: Option<Backend>, new: &NewVolume) -> Result<(), Error> {
+    if new.rules.guest { Ok(()) } else { Ok(room.admit(path, backend, None, new.record.bytes)?) }
 }
 
 /// Makes the volume, or finishes or finds the one that an earlier call made.
@@ -56,28 +66,39 @@ pub fn create(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVo
         return create(host, index, candidate, new);
     };
     fitness::check(&site, Some(&disk.id), candidate, new)?;
-    disk.root.make_private()?;
+    if !new.rules.guest {
+        disk.root.make_private()?;
+    }
     let earlier = disk.find_earlier(&new.record.name)?;
     let is_new = earlier.is_none();
     let record = match earlier {
         Some(record) => record,
         None => host.accounts.alone(&site.nearest, || disk.make(new, fitness::backend(host, &site, path, new)?))??,
     };
-    let created = wire::Created {
-        pool_path: path.to_string(),
-        disk_id: disk.id.to_string(),
-        mount_point: site.mount_point,
-        directory: record.directory.to_string(),
-        limit: record.backend().map_or(wire::Limit::None, Into::into).into(),
-    };
+    let mut created = disk.describe(&site, &record);
+    if new.rules.guest {
+        let misfit = Room::new(&new.rules, disk.post_share()?).admit(path, None, None, record.bytes).err();
+        created.shortfall = misfit.map(|misfit| misfit.to_string()).unwrap_or_default();
+    }
     Ok(Made { created, is_new })
 }
 
 impl Disk<'_> {
+    pub(super) fn describe(&self, site: &Site, record: &Record) -> wire::Created {
+        wire::Created {
+            pool_path: self.path.to_string(),
+            disk_id: self.id.to_string(),
+            mount_point: site.mount_point.clone(),
+            directory: record.directory.to_string(),
+            limit: Backend::code(record.backend()),
+            shortfall: String::new(),
+        }
+    }
+
     /// The volume that an earlier call has finished. One that it left half made is rolled back.
     fn find_earlier(&mut self, volume: &VolumeName) -> Result<Option<Record>, Error> {
         match self.records.get(volume)? {
-            Some((record, _)) if self.placed(&record)?.is_some() => Ok(Some(record)),
+            Some((record, _)) if record.maker() == Maker::Script || self.placed(&record)?.is_some() => Ok(Some(record)),
             Some((record, State::HandedOut)) => Err(Error::DirectoryMissing(record.name)),
             Some((record, State::Pending)) => self.roll_back(&record).map(|()| None),
             None => Ok(None),
@@ -85,8 +106,13 @@ impl Disk<'_> {
     }
 
     fn make(&mut self, new: &NewVolume, backend: Option<Backend>) -> Result<Record, Error> {
-        Room::new(&new.rules, self.post_share()?).admit(self.path, backend, None, new.record.bytes)?;
-        self.check_vacant(&new.record.directory)?;
+        admit(&Room::new(&new.rules, self.post_share()?), self.path, backend, new)?;
+        if new.rules.guest
+            && let Some(record) = self.record_as_guest(&new.record)?
+        {
+            return Ok(record);
+        }
+        self.check_vacant(&new.record)?;
         let record = Record { limit: self.prepare(new, backend)?, ..new.record.clone() };
         let placed = self.place(&record, new);
         if placed.is_err() {
@@ -110,15 +136,16 @@ impl Disk<'_> {
         Limit::prepare(backend, self.host, &self.staging, name).map(Some)
     }
 
-    fn check_vacant(&self, directory: &RelativePath) -> Result<(), Error> {
-        if let Some((other, _)) = self.records.readable().find(|(other, _)| other.directory.overlaps(directory)) {
+    pub(super) fn check_vacant(&self, record: &Record) -> Result<(), Error> {
+        let directory = &record.directory;
+        if let Some((other, _)) = self.records.overlapping(record).next() {
             return Err(Error::Overlap { directory: directory.clone(), other: other.name.clone() });
         }
         let (names, leaf) = directory.split();
         let folders = self.parents(directory)?;
         for folder in folders.iter().skip(1) {
             // Holdfast's own parent folders are private. Any other may be a volume whose record is gone.
-            if !folder.is_private()? || folder.has(STATE_FOLDER)? {
+            if (record.guest.is_none() && !folder.is_private()?) || folder.has(STATE_FOLDER)? {
                 return Err(Error::Occupied(folder.path_of("")));
             }
             if let Some(unreadable) = self.records.unreadable().next() {
@@ -133,11 +160,17 @@ impl Disk<'_> {
 
     fn place(&mut self, record: &Record, new: &NewVolume) -> Result<(), Error> {
         let name = record.name.as_str();
-        self.records.add_pending(record)?;
+        self.records.add(record, State::Pending)?;
         self.limit(record, self.staging.open(name)?, |limiter, volume| limiter.build(volume, new.access))?;
-        let (names, leaf) = record.directory.split();
-        let parent = names.iter().try_fold(self.root.duplicate()?, |folder, name| folder.ensure(name, PRIVATE))?;
-        Ok(self.staging.rename(name, &parent, leaf)?)
+        let parent = self.make_parents(record)?;
+        new.parent_mode.map(|mode| parent.set_mode(mode)).transpose()?;
+        Ok(self.staging.rename(name, &parent, record.directory.split().1)?)
+    }
+
+    /// The folder that is to hold a volume's directory.
+    pub(super) fn make_parents(&self, record: &Record) -> Result<Folder, Error> {
+        let (names, mode) = (record.directory.split().0, if record.guest.is_some() { 0o755 } else { PRIVATE });
+        Ok(names.iter().try_fold(self.root.duplicate()?, |folder, name| folder.ensure(name, mode))?)
     }
 
     /// Ends a volume's pending state. One that no PV will name is removed only if it is empty.
@@ -150,7 +183,12 @@ impl Disk<'_> {
     }
 
     fn roll_back(&mut self, record: &Record) -> Result<(), Error> {
-        if !self.withdraw_if_blank(record)? {
+        let is_free = match record.maker() {
+            Maker::Agent => self.withdraw_if_blank(record)?,
+            Maker::Script => !self.is_taken(&record.directory)?,
+            Maker::Found => self.records.overlapping(record).next().is_some() || !self.is_taken(&record.directory)?,
+        };
+        if !is_free {
             tracing::warn!(volume = %record.name, "kept a volume that no PV names, because it holds data");
             return Ok(self.records.hand_out(&record.name)?);
         }

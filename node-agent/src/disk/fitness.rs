@@ -18,8 +18,17 @@ pub fn check_place(site: &Site, path: &PoolPath) -> Result<(), Error> {
     if site.dangling {
         return Err(Error::Dangling(path.clone()));
     }
-    site.real_path.parse::<PoolPath>().map_err(|flaw| Error::LeadsAstray(path.clone(), flaw))?;
+    real_path(site, path)?;
     site.outer_pool.clone().map_or(Ok(()), |outer| Err(Error::InsidePool { path: path.clone(), outer }))
+}
+
+/// Checks that the folder which the path leads to can be closed to the node's other users.
+pub fn check_exclusive(site: &Site, path: &PoolPath) -> Result<(), Error> {
+    real_path(site, path)?.check_exclusive().map_err(|flaw| Error::LeadsAstray(path.clone(), flaw))
+}
+
+fn real_path(site: &Site, path: &PoolPath) -> Result<PoolPath, Error> {
+    site.real_path.parse().map_err(|flaw| Error::LeadsAstray(path.clone(), flaw))
 }
 
 /// Checks all but the room.
@@ -27,6 +36,9 @@ pub fn check(site: &Site, shown: Option<&DiskId>, candidate: &Candidate, new: &N
     let path = &candidate.path;
     check_identity(path, &candidate.known_disks, shown, &site.mount_point)?;
     check_place(site, path)?;
+    if !new.rules.guest {
+        check_exclusive(site, path)?;
+    }
     check_file_system(path, &new.rules, &site.mount_point, site.nearest.volatile_type()?.unwrap_or_default())?;
     Ok(site.nearest.check_writable()?)
 }

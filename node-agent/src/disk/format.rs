@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{error::Error, limit::Limit};
 
 /// Raised only for a change that an older agent must not act on. Unknown fields are ignored.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// What is stored. It has the lowest version that can hold it, so that a rollback loses as little as can be.
 pub trait Stored: Serialize {
@@ -24,7 +24,11 @@ impl Stored for Marker {}
 
 impl Stored for Record {
     fn version(&self) -> u32 {
-        if self.limit.is_some() { 2 } else { 1 }
+        match self {
+            Self { guest: Some(_), .. } => 3,
+            Self { limit: Some(_), .. } => 2,
+            _ => 1,
+        }
     }
 }
 
@@ -48,11 +52,38 @@ pub struct Record {
     pub mount_options: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guest: Option<Guest>,
+}
+
+/// Of a volume in another provisioner's base path. Only such records may name the same directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guest {
+    pub provisioner: String,
+    pub maker: Maker,
+}
+
+/// Who made a guest's directory. Only the agent's own is ever rolled back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Maker {
+    Agent,
+    Script,
+    /// It was there before the record.
+    Found,
 }
 
 impl Record {
     pub fn backend(&self) -> Option<Backend> {
         self.limit.map(Limit::backend)
+    }
+
+    pub fn maker(&self) -> Maker {
+        self.guest.as_ref().map_or(Maker::Agent, |guest| guest.maker)
+    }
+
+    pub fn made_by(&self, maker: Maker) -> Self {
+        Self { guest: self.guest.clone().map(|guest| Guest { maker, ..guest }), ..self.clone() }
     }
 }
 
@@ -146,9 +177,17 @@ mod tests {
     }
 
     #[test]
+    fn format_3_adds_the_guest() {
+        let guest = "[],\n  \"guest\": {\n    \"provisioner\": \"old\",\n    \"maker\": \"found\"\n  }\n";
+        let stored = RECORD_V1.replace("\"version\": 1", "\"version\": 3").replace("[]\n", guest);
+        let record: Record = decode(stored.as_bytes(), String::new()).unwrap();
+        assert_eq!((record.maker(), encode(&record).unwrap()), (Maker::Found, stored.into_bytes()));
+    }
+
+    #[test]
     fn a_newer_format_is_told_from_damage() {
         let read = |text: &str| decode::<Record>(text.as_bytes(), String::new()).unwrap_err();
-        assert!(matches!(read(r#"{"version": 3, "name": 7}"#), Unreadable::Newer { version: 3, .. }));
+        assert!(matches!(read(r#"{"version": 4, "name": 7}"#), Unreadable::Newer { version: 4, .. }));
         assert!(matches!(read(&RECORD_V1[..90]), Unreadable::Damaged { .. }));
         assert!(matches!(read(&RECORD_V1.replace("pvc-1_shop_db", "../etc")), Unreadable::Damaged { .. }));
     }

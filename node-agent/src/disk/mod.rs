@@ -14,6 +14,7 @@
 mod create;
 mod fitness;
 mod format;
+mod guest;
 mod records;
 mod release;
 mod size;
@@ -23,8 +24,9 @@ mod tests;
 use std::{fs::File, io::Read, os::fd::OwnedFd};
 
 pub use create::{Made, Offer, create, offer};
-pub use fitness::check_place;
-pub use format::{Claim, Record, Unreadable};
+pub use fitness::{check_exclusive, check_place};
+pub use format::{Claim, Guest, Maker, Record, Unreadable};
+pub use guest::adopt;
 use holdfast_proto::{DiskId, ERASING_FOLDER, PoolPath, RelativePath, STATE_FOLDER, VolumeName, fitness::Misfit};
 use nix::fcntl::Flock;
 pub use records::Index;
@@ -130,6 +132,12 @@ impl<'a> Disk<'a> {
         }
     }
 
+    /// Whether anything has the directory's name, such as a mount that a script has made.
+    fn is_taken(&self, directory: &RelativePath) -> Result<bool, FsError> {
+        let (names, leaf) = directory.split();
+        self.parents(directory)?.get(names.len()).map_or(Ok(false), |parent| parent.has(leaf))
+    }
+
     /// The folder that holds a volume's directory, if that has left `staging` and still exists.
     fn placed(&self, record: &Record) -> Result<Option<Folder>, FsError> {
         if self.staging.has(record.name.as_str())? { Ok(None) } else { self.holder(&record.directory) }
@@ -139,7 +147,7 @@ impl<'a> Disk<'a> {
     fn forget(&mut self, record: &Record) -> Result<(), FsError> {
         let folders = self.parents(&record.directory)?;
         for (pair, name) in folders.windows(2).zip(record.directory.split().0).rev() {
-            if !pair[1].is_private()? || !pair[0].remove_if_empty(name)? {
+            if record.guest.is_some() || !pair[1].is_private()? || !pair[0].remove_if_empty(name)? {
                 break;
             }
         }

@@ -88,6 +88,11 @@ impl<'a> Records<'a> {
         self.index.entries.values().filter_map(|(state, record)| Some((record.as_ref().ok()?, *state)))
     }
 
+    /// The other records whose directory is the same as this one's, or nested with it.
+    pub fn overlapping<'r>(&'r self, record: &'r Record) -> impl Iterator<Item = (&'r Record, State)> {
+        self.readable().filter(|(other, _)| other.name != record.name && other.directory.overlaps(&record.directory))
+    }
+
     pub fn pending(&self) -> impl Iterator<Item = &Record> {
         self.readable().filter(|(_, state)| *state == State::Pending).map(|(record, _)| record)
     }
@@ -96,9 +101,9 @@ impl<'a> Records<'a> {
         self.index.entries.values().filter_map(|(_, record)| record.as_ref().err())
     }
 
-    pub(super) fn add_pending(&mut self, record: &Record) -> Result<(), Error> {
-        self.folder.write_new(&State::Pending.file_name(&record.name), &format::encode(record)?)?;
-        self.index.entries.insert(record.name.clone(), (State::Pending, Ok(record.clone())));
+    pub(super) fn add(&mut self, record: &Record, state: State) -> Result<(), Error> {
+        self.folder.write_new(&state.file_name(&record.name), &format::encode(record)?)?;
+        self.index.entries.insert(record.name.clone(), (state, Ok(record.clone())));
         Ok(())
     }
 

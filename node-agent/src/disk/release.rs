@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use holdfast_proto::{RelativePath, VolumeName};
+use holdfast_proto::{RelativePath, VolumeName, wire::Teardown};
 
 use super::Disk;
 use crate::{error::Error, fs::Folder};
@@ -12,6 +12,10 @@ use crate::{error::Error, fs::Folder};
 pub enum Released {
     /// No byte is left.
     Gone,
+    /// The directory stays, under another volume's record or as an orphan.
+    Kept,
+    /// A user's script may remove the directory.
+    LeftToScript,
     /// The data is in the `erasing` folder.
     SetAside,
     /// The data is condemned, but the disk is too full to move it. It must be erased from this folder, and its
@@ -25,6 +29,7 @@ impl Disk<'_> {
         &mut self,
         volume: &VolumeName,
         directory: &RelativePath,
+        teardown: Teardown,
         deadline: Instant,
     ) -> Result<Released, Error> {
         if self.erasing.has(volume.as_str())? && !self.records.has(volume) {
@@ -41,6 +46,22 @@ impl Disk<'_> {
         };
         if record.directory != *directory {
             return Err(Error::WrongDirectory { named: directory.clone(), recorded: record.directory });
+        }
+        if self.records.overlapping(&record).any(|(other, _)| !directory.contains(&other.directory)) {
+            self.records.remove(volume)?;
+            return Ok(Released::Kept);
+        }
+        if let Some((inner, _)) = self.records.overlapping(&record).next() {
+            return Err(Error::HoldsAnother(inner.name.clone()));
+        }
+        if let Some(unreadable) = self.records.unreadable().next().filter(|_| record.guest.is_some()) {
+            // It may name the same directory.
+            return Err(unreadable.clone().into());
+        }
+        match teardown {
+            Teardown::Before if !self.erasing.has(volume.as_str())? => return Ok(Released::LeftToScript),
+            Teardown::After if self.is_taken(directory)? => return Ok(Released::Kept),
+            _ => {}
         }
         if let Some(parent) = self.placed(&record)? {
             if self.erasing.has(volume.as_str())? {

@@ -37,6 +37,8 @@ impl Disk<'_> {
     pub fn post_share(&self) -> Result<wire::Space, FsError> {
         let share = |(record, state): (&Record, State)| {
             let held = match record.backend() {
+                // Its size was never checked, and is often far more than any disk has.
+                _ if record.guest.is_some() => return Share::default(),
                 Some(backend) => {
                     backend.footprint(record.bytes).saturating_sub(self.reading(record).unwrap_or_default().taken)
                 }
@@ -63,6 +65,9 @@ impl Disk<'_> {
     /// The record comes first: it reserves the room, and tells the next agent what size to bring about.
     pub fn expand(&mut self, volume: &VolumeName, bytes: u64, rules: &wire::PoolRules) -> Result<(), Error> {
         let (record, state) = self.records.get(volume)?.ok_or_else(|| Error::Unrecorded(volume.clone()))?;
+        if record.guest.is_some() {
+            return self.records.replace(&Record { bytes: bytes.max(record.bytes), ..record }, state);
+        }
         // A volume that is out of order is not made larger.
         self.enforce(volume)?;
         if bytes <= record.bytes {

@@ -50,6 +50,7 @@ impl Node {
             rules: wire::PoolRules { ephemeral: true, ..Default::default() },
             access: Access { owner: Uid::effective().as_raw(), group: Gid::effective().as_raw(), mode: 0o2777 },
             limit: wire::Limit::None,
+            parent_mode: None,
         };
         create(&self.agent, &mut self.index, &self.candidate, &new).map(|made| made.created)
     }
@@ -67,6 +68,7 @@ impl Node {
         self.disk().release(
             &name.parse().unwrap(),
             &directory.parse().unwrap(),
+            wire::Teardown::None,
             Instant::now() + Duration::from_secs(600),
         )
     }
@@ -229,6 +231,7 @@ fn a_symlink_cannot_lead_a_pool_into_a_system_folder() {
 fn a_release_that_was_held_up_too_long_condemns_nothing() {
     let mut node = Node::new();
     node.create("a", "a").unwrap();
-    let outcome = node.disk().release(&"a".parse().unwrap(), &"a".parse().unwrap(), Instant::now());
+    let outcome =
+        node.disk().release(&"a".parse().unwrap(), &"a".parse().unwrap(), wire::Teardown::None, Instant::now());
     assert!(matches!(outcome, Err(Error::Expired)) && node.path("a").exists());
 }

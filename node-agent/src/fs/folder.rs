@@ -222,6 +222,10 @@ impl Folder {
         self.sync()
     }
 
+    pub fn set_mode(&self, mode: u32) -> Result<(), FsError> {
+        stat::fchmod(self, Mode::from_bits_truncate(mode)).map_err(self.failed("set the mode of", ""))
+    }
+
     /// Whether this process's user owns the folder and no one else can enter it.
     pub fn is_private(&self) -> Result<bool, FsError> {
         let stat = self.stat()?;

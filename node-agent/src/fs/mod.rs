@@ -12,7 +12,7 @@ pub use folder::{Access, Folder, path_through};
 use holdfast_proto::text::quoted;
 use nix::errno::Errno;
 pub use site::Site;
-pub use walk::{Usage, measure};
+pub use walk::{Usage, measure, sample};
 
 /// A failed system call, with its path on the node and what to do about it.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -106,12 +106,9 @@ impl Site {
         if self.absent.is_empty() { self.nearest.duplicate().map(Some) } else { Ok(None) }
     }
 
-    /// The pool path's folder, made if need be, and closed to other users.
+    /// The pool path's folder, made if need be.
     pub fn make(&self) -> Result<Folder, FsError> {
-        let folder =
-            self.absent.iter().try_fold(self.nearest.duplicate()?, |folder, name| folder.ensure(name, 0o755))?;
-        folder.make_private()?;
-        Ok(folder)
+        self.absent.iter().try_fold(self.nearest.duplicate()?, |folder, name| folder.ensure(name, 0o755))
     }
 }
 

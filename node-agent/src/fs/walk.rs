@@ -30,16 +30,27 @@ pub struct Usage {
 
 /// Follows no symlink and enters no mount. What vanishes or cannot be read meanwhile is left out.
 pub fn measure(top: Folder) -> Usage {
+    walk(top, usize::MAX, REST).0
+}
+
+/// As [`measure`], but at full speed and of the first `most` entries. Also gives their latest time of change.
+pub fn sample(top: Folder, most: usize) -> (Usage, i64) {
+    walk(top, most, 0)
+}
+
+fn walk(top: Folder, most: usize, rest: u32) -> (Usage, i64) {
+    let (mut seen, mut changed) = (0, 0);
     // In 65,536ths, so that each of a file's names bears its share and no list of seen files is needed.
     let (mut bytes, mut inodes) = (0_u128, 0_u128);
     let mut count = |stat: &FileStat| {
         let share = (1_u128 << 16) / if is_folder(stat) { 1 } else { u128::from(stat.st_nlink).max(1) };
         bytes += u128::from(stat.st_blocks.unsigned_abs()) * 512 * share;
         inodes += share;
+        changed = changed.max(stat.st_mtime);
     };
     top.stat().iter().for_each(&mut count);
     let (mut levels, mut rested_at) = (Vec::from_iter(enter(top.fd)), Instant::now());
-    while let Some((fd, entries)) = levels.last_mut() {
+    while let Some((fd, entries)) = levels.last_mut().filter(|_| seen < most) {
         let Some(Ok(entry)) = entries.next() else {
             levels.pop();
             continue;
@@ -47,15 +58,16 @@ pub fn measure(top: Folder) -> Usage {
         let name = entry.file_name();
         let stat = fstatat(&*fd, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok().filter(|_| name != c"." && name != c"..");
         stat.iter().for_each(&mut count);
+        seen += usize::from(stat.is_some());
         let inner = stat.filter(is_folder).and_then(|_| open_beneath(&*fd, name, DIRECTORY).ok());
         levels.extend(inner.filter(|_| levels.len() < MAX_LEVELS).and_then(enter));
         if rested_at.elapsed() > SLICE {
-            std::thread::sleep(rested_at.elapsed().min(10 * SLICE) * REST);
+            std::thread::sleep(rested_at.elapsed().min(10 * SLICE) * rest);
             rested_at = Instant::now();
         }
     }
     let whole = |shares: u128| u64::try_from(shares.div_ceil(1 << 16)).unwrap_or(u64::MAX);
-    Usage { bytes: whole(bytes), inodes: whole(inodes) }
+    (Usage { bytes: whole(bytes), inodes: whole(inodes) }, changed)
 }
 
 fn is_folder(stat: &FileStat) -> bool {

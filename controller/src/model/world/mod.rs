@@ -1,7 +1,10 @@
 //! The controller's picture of the cluster. Any part of it may be stale.
 
+mod change;
 mod index;
+mod pools;
 mod query;
+mod takeover;
 mod wake;
 
 use std::{
@@ -9,50 +12,22 @@ use std::{
     time::Duration,
 };
 
-use holdfast_proto::{DiskId, NodeName, ObjectName, VolumeName};
+use holdfast_proto::{DiskId, NodeName, ObjectName, PoolPath, VolumeName};
 use tokio::time::Instant;
 
 use self::index::Index;
-use super::{
-    Capacity, CapacityKey, Claim, Class, Home, Inventory, Node, ObjectKey, Place, Pod, Report, StatefulSet, Task,
-    Volume,
+pub use self::{
+    change::{Change, Crowding},
+    takeover::Stance,
 };
-use crate::settings::Config;
+use super::{
+    Capacity, CapacityKey, Claim, Class, Home, Inventory, Node, ObjectKey, Pin, Place, Pod, Report, StatefulSet,
+    Survey, Task, Volume,
+};
+use crate::{local_path::Takeover, settings::Config};
 
 /// A stream that was down no longer than this was renewed, and its machine has not restarted.
 const BRIEF_DETACHMENT: Duration = Duration::from_secs(5);
-
-/// A new state of one thing. `None` means that it is gone.
-#[derive(Clone, Debug)]
-pub enum Change {
-    Claim(ObjectKey, Option<Claim>),
-    Volume(VolumeName, Option<Volume>),
-    Node(NodeName, Option<Node>),
-    Pod(ObjectKey, Option<Pod>),
-    Class(String, Option<Class>),
-    StatefulSet(ObjectKey, Option<StatefulSet>),
-    Inventory(Place, Option<Inventory>),
-    Config(Config),
-    /// The node's agent has a new stream.
-    Attached(NodeName, Instant),
-    Detached(NodeName, Instant),
-    Report(Place, Option<Report>),
-    /// Since when this leader has seen a volume's node or disk to be gone.
-    Absence(VolumeName, Option<Instant>),
-    Capacity(CapacityKey, Option<Capacity>),
-    /// Whether the CSIDriver object has the scheduler heed capacity.
-    PublishesCapacity(bool),
-    /// Drops a node's crowdings that have ended by this time, and may add one for a class.
-    Crowding(NodeName, Instant, Option<(String, Crowding)>),
-}
-
-/// A node has had no room for all of a pod's claims. The scheduler checks each alone and would choose it again, so
-/// for a while it is told that the largest does not fit.
-#[derive(Clone, Copy, Debug)]
-pub struct Crowding {
-    pub refused: u64,
-    pub until: Instant,
-}
 
 /// The maps are for reading. [`World::apply`] changes them, and keeps the indexes true.
 #[derive(Debug, Default)]
@@ -68,6 +43,9 @@ pub struct World {
     pub publishes_capacity: bool,
     pub crowded: BTreeMap<(NodeName, String), Crowding>,
     pub config: Option<Config>,
+    /// Absent until the other provisioner's ConfigMap and classes have been read.
+    pub takeover: Option<Box<Takeover>>,
+    pub surveys: BTreeMap<Place, Survey>,
     pub agents: BTreeSet<NodeName>,
     /// When each node's last stream ended.
     pub detached_at: BTreeMap<NodeName, Instant>,
@@ -82,10 +60,18 @@ pub struct World {
     unbound: BTreeSet<ObjectKey>,
     volumes_by_node: Index<NodeName, VolumeName>,
     volumes_by_disk: Index<DiskId, VolumeName>,
+    volumes_by_pin: Index<Pin, VolumeName>,
     troubled_by_namespace: Index<ObjectName, VolumeName>,
     pods_by_claim: Index<ObjectKey, ObjectKey>,
     pods_by_node: Index<NodeName, ObjectKey>,
     pending_places: Index<VolumeName, Place>,
+    /// Those on a node's path that are not Holdfast's.
+    foreign: BTreeSet<VolumeName>,
+    /// Those that `matchFields` fails to pin.
+    unpinned: BTreeSet<VolumeName>,
+    shared_by_path: Index<PoolPath, VolumeName>,
+    pods_by_provisioner: Index<String, ObjectKey>,
+    scripts_by_volume: Index<VolumeName, ObjectKey>,
 }
 
 impl World {
@@ -111,20 +97,18 @@ impl World {
                     }
                 }
             }
-            Change::Pod(key, new) => {
-                if let Some(old) = replace(&mut self.pods, &key, new) {
-                    let (old, new) = (old.as_ref(), self.pods.get(&key));
-                    let claims = |pod: Option<&Pod>| pod.map(|pod| pod.claims.clone()).unwrap_or_default();
-                    self.pods_by_claim.update(&key, claims(old), claims(new));
-                    let node = |pod: Option<&Pod>| pod.and_then(|pod| pod.node.clone());
-                    self.pods_by_node.update(&key, node(old), node(new));
-                    old.into_iter().chain(new).for_each(|pod| wake::pod(self, pod, &mut tasks));
-                }
-            }
+            Change::Pod(key, new) => self.apply_pod(&key, new, &mut tasks),
             Change::Class(name, new) => {
+                let new = new.or_else(|| self.takeover.as_ref()?.classes.get(&name).cloned());
                 if replace(&mut self.classes, &name, new).is_some() {
                     wake::claims(self, |request| request.class == name, &mut tasks);
                     wake::all_capacities(self, &mut tasks);
+                }
+            }
+            Change::Takeover(new) => self.apply_takeover(new, &mut tasks),
+            Change::Survey(place, new) => {
+                if replace(&mut self.surveys, &place, new).is_some() {
+                    tasks.insert(Task::Survey(place));
                 }
             }
             Change::StatefulSet(key, new) => {
@@ -190,9 +174,23 @@ impl World {
         tasks
     }
 
+    fn apply_pod(&mut self, key: &ObjectKey, new: Option<Pod>, tasks: &mut BTreeSet<Task>) {
+        let Some(old) = replace(&mut self.pods, key, new) else { return };
+        let (old, new) = (old.as_ref(), self.pods.get(key));
+        let claims = |pod: Option<&Pod>| pod.map(|pod| pod.claims.clone()).unwrap_or_default();
+        self.pods_by_claim.update(key, claims(old), claims(new));
+        let node = |pod: Option<&Pod>| pod?.node.clone();
+        self.pods_by_node.update(key, node(old), node(new));
+        let provisioner = |pod: Option<&Pod>| pod?.provisioner().cloned();
+        self.pods_by_provisioner.update(key, provisioner(old), provisioner(new));
+        let script = |pod: Option<&Pod>| Some(pod?.script()?.0.volume.clone());
+        self.scripts_by_volume.update(key, script(old), script(new));
+        old.into_iter().chain(new).for_each(|pod| wake::pod(self, pod, tasks));
+    }
+
     fn drop_reports(&mut self, node: &NodeName, tasks: &mut BTreeSet<Task>) {
         wake::node(self, node, tasks);
-        let places: Vec<Place> = self.reports.keys().filter(|place| place.node == *node).cloned().collect();
+        let places: Vec<Place> = on_node(&self.reports, node).map(|(place, _)| place.clone()).collect();
         places.iter().for_each(|place| self.apply_report(place, None, tasks));
     }
 
@@ -205,6 +203,12 @@ impl World {
         self.volumes_by_node.update(name, node(old_home), node(new_home));
         let disk = |home: Option<&Home>| home.map(|home| home.disk.clone());
         self.volumes_by_disk.update(name, disk(old_home), disk(new_home));
+        let pin = |volume: Option<&Volume>| volume?.pin.clone();
+        self.volumes_by_pin.update(name, pin(old), pin(new));
+        let shared = |home: Option<&Home>| home.filter(|home| home.is_shared()).map(|home| home.place.path.clone());
+        self.shared_by_path.update(name, shared(old_home), shared(new_home));
+        set(&mut self.foreign, name, new.is_some_and(|volume| volume.evidence().is_some()));
+        set(&mut self.unpinned, name, new.is_some_and(|volume| volume.field_node.is_some()));
 
         if old_home.map(|home| (&home.place, &home.disk)) != new_home.map(|home| (&home.place, &home.disk)) {
             self.absent_since.remove(name);
@@ -221,7 +225,7 @@ impl World {
     fn apply_report(&mut self, place: &Place, new: Option<Report>, tasks: &mut BTreeSet<Task>) {
         let Some(old) = replace(&mut self.reports, place, new) else { return };
         let new = self.reports.get(place);
-        tasks.insert(Task::Capacity(Some(place.node.clone())));
+        tasks.extend([Task::Capacity(Some(place.node.clone())), Task::Survey(place.clone())]);
         let pending =
             |report: Option<&Report>| report.iter().flat_map(|it| it.pending.keys().cloned()).collect::<Vec<_>>();
         self.pending_places.update(place, pending(old.as_ref()), pending(new));
@@ -242,6 +246,15 @@ impl World {
         let is_troubled = self.absent_since.contains_key(name) || home.forgotten || home.replacement.is_some();
         volume.claim.as_ref().filter(|_| is_troubled).map(|claim| claim.namespace.clone())
     }
+}
+
+/// The entries of one node. Places sort by node, so this does not grow with the cluster.
+pub fn on_node<'a, V>(
+    map: &'a BTreeMap<Place, V>,
+    node: &NodeName,
+) -> impl Iterator<Item = (&'a Place, &'a V)> + use<'a, V> {
+    let (first, node) = (Place { node: node.clone(), path: PoolPath::before_all() }, node.clone());
+    map.range(first..).take_while(move |(place, _)| place.node == node)
 }
 
 fn both<'a, T>(old: &'a Option<T>, new: Option<&'a T>) -> impl Iterator<Item = &'a T> {

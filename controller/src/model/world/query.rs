@@ -1,13 +1,11 @@
 //! The questions that decisions ask of the world.
 
-use std::collections::BTreeSet;
-
 use holdfast_proto::{NodeName, ObjectName, RelativePath, VolumeName};
 
-use super::World;
+use super::{World, on_node};
 use crate::{
     model::{CapacityKey, Claim, Class, Home, LabelFlaw, Node, ObjectKey, Phase, Pin, Place, Pod, Volume},
-    settings::{Parameters, Pool},
+    settings::Parameters,
 };
 
 impl World {
@@ -19,7 +17,7 @@ impl World {
         self.homes(self.troubled_by_namespace.get(namespace))
     }
 
-    fn homes<'a>(
+    pub(super) fn homes<'a>(
         &'a self,
         names: impl Iterator<Item = &'a VolumeName>,
     ) -> impl Iterator<Item = (&'a Volume, &'a Home)> {
@@ -52,8 +50,7 @@ impl World {
 
     /// The volumes, of whichever node, whose disk this node shows.
     pub fn volumes_shown_by(&self, node: &NodeName) -> impl Iterator<Item = (&Volume, &Home)> {
-        let disks =
-            self.reports.iter().filter(move |(place, _)| place.node == *node).filter_map(|it| it.1.disk.as_ref());
+        let disks = on_node(&self.reports, node).filter_map(|it| it.1.disk.as_ref());
         self.homes(disks.flat_map(|disk| self.volumes_by_disk.get(disk)))
     }
 
@@ -88,14 +85,17 @@ impl World {
 
     /// A PV that a pod could mount on this node, and whose path is the same as this one or nested with it.
     /// The agent checks against the records, but those of a disk that was replaced are gone.
-    pub fn rival(&self, place: &Place, pin: &Pin, directory: &RelativePath) -> Option<&Volume> {
-        self.volumes.values().filter(|volume| volume.phase != Phase::Released).find(|volume| {
-            let is_here = |home: &&Home| home.place.node == place.node || volume.pin.as_ref() == Some(pin);
-            volume
-                .home()
-                .filter(is_here)
-                .is_some_and(|home| place.path.collides(directory, &home.place.path, &home.directory))
-        })
+    pub fn rival(&self, place: &Place, pin: Option<&Pin>, directory: &RelativePath) -> Option<&Volume> {
+        // A guest's directory is used again, so data that is due to be erased must be gone first.
+        let is_in_the_way = |(volume, home): &(&Volume, &Home)| {
+            (volume.phase != Phase::Released || (home.guest.is_some() && volume.deletes))
+                && place.path.collides(directory, &home.place.path, &home.directory)
+        };
+        let same_pin = pin.into_iter().flat_map(|pin| self.homes(self.volumes_by_pin.get(pin)));
+        let mut own = self.volumes_on(&place.node).chain(same_pin).chain(self.shared_at(&place.path));
+        own.find(is_in_the_way)
+            .map(|(volume, _)| volume)
+            .or_else(|| self.foreign_user(place, &place.path.join(directory)))
     }
 
     pub fn nodes_with<'a>(&'a self, pin: &'a Pin) -> impl Iterator<Item = &'a Node> {
@@ -113,41 +113,14 @@ impl World {
         }
     }
 
-    /// The pool that has this path on this node.
-    pub fn pool_at(&self, place: &Place) -> Option<&Pool> {
-        let labels = &self.nodes.get(&place.node)?.labels;
-        self.config.as_ref()?.pools_on(labels).find(|pool| pool.paths.contains(&place.path))
-    }
-
-    /// Whether the config, a PV or a Disk object names the place.
-    pub fn cares_about(&self, place: &Place) -> bool {
-        self.inventories.contains_key(place) || self.pool_at(place).is_some() || self.volumes_at(place).next().is_some()
-    }
-
-    /// The classes whose claims the scheduler places.
+    /// The classes whose claims the scheduler places by what it is told of capacity.
     pub fn scheduled_classes(&self) -> impl Iterator<Item = (&String, &Class, &Parameters)> {
-        let late = self.classes.iter().filter(|(_, class)| class.waits_for_consumer);
+        let late = self.classes.iter().filter(|(_, class)| class.waits_for_consumer && class.is_own());
         late.filter_map(|(name, class)| Some((name, class, class.parameters.as_ref().ok()?)))
     }
 
     pub fn capacities_of(&self, node: Option<&NodeName>) -> impl Iterator<Item = &CapacityKey> {
         let from_first = self.capacities.range(CapacityKey { node: node.cloned(), name: String::new() }..);
         from_first.map(|(key, _)| key).take_while(move |key| key.node.as_ref() == node)
-    }
-
-    /// The paths of [`Self::places_on`], for a call.
-    pub fn paths_on(&self, node: &NodeName) -> Vec<String> {
-        self.places_on(node).iter().map(|place| place.path.to_string()).collect()
-    }
-
-    /// The places of a node that [`Self::cares_about`], and those that have a helper.
-    pub fn places_on(&self, node: &NodeName) -> BTreeSet<Place> {
-        let configured =
-            self.config.iter().zip(self.nodes.get(node)).flat_map(|(config, node)| config.pools_on(&node.labels));
-        let helpers = self.pods_on(node).filter_map(|pod| Some(&pod.helper.as_ref()?.place.path));
-        let listed = self.inventories.keys().filter(|place| place.node == *node).map(|place| &place.path);
-        let named = self.volumes_on(node).map(|(_, home)| &home.place.path);
-        let paths = configured.flat_map(|pool| &pool.paths).chain(helpers).chain(listed).chain(named);
-        paths.map(|path| Place { node: node.clone(), path: path.clone() }).collect()
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use holdfast_proto::{NodeName, ObjectName};
+use holdfast_proto::{NodeName, ObjectName, VolumeName};
 
-use crate::model::{Claim, Origin, Pod, Request, Task, Volume, World};
+use crate::model::{Claim, Home, Origin, Pod, Request, Task, Volume, World};
 
 type Tasks = BTreeSet<Task>;
 
@@ -14,15 +14,18 @@ pub fn claim(world: &World, claim: &Claim, tasks: &mut Tasks) {
     }
     if let Some(name) = claim.own_volume() {
         tasks.extend(world.pending_at(&name).cloned().map(Task::Disk));
+        scripts(world, &name, tasks);
     }
     bound_volume(world, claim, tasks);
     recovery(world, &claim.key.namespace, tasks);
 }
 
 pub fn volume(world: &World, volume: &Volume, tasks: &mut Tasks) {
-    if volume.origin == Origin::Foreign {
+    if let Origin::Foreign(evidence) = &volume.origin {
+        tasks.extend(evidence.as_ref().and(world.takeover.as_ref()).map(|_| Task::Volume(volume.name.clone())));
         return;
     }
+    scripts(world, &volume.name, tasks);
     tasks.insert(Task::Volume(volume.name.clone()));
     if let Some(node) = volume.home().map(|home| &home.place.node) {
         tasks.extend([Task::Node(node.clone()), Task::Capacity(Some(node.clone()))]);
@@ -40,6 +43,13 @@ pub fn volume(world: &World, volume: &Volume, tasks: &mut Tasks) {
 
 pub fn pod(world: &World, pod: &Pod, tasks: &mut Tasks) {
     tasks.extend(pod.helper.iter().map(|helper| Task::Disk(helper.place.clone())));
+    if let Some((run, _)) = pod.script().filter(|_| world.is_for_scripts(&pod.key)) {
+        tasks.extend([Task::Pod(pod.key.clone()), Task::Volume(run.volume.clone())]);
+        tasks.extend(world.pending_at(&run.volume).cloned().map(Task::Disk).chain(run.claim.clone().map(Task::Claim)));
+    }
+    if pod.provisioner().is_some() && world.may_provision(&pod.key) {
+        guests(world, tasks);
+    }
     for claim in pod.claims.iter().filter_map(|key| world.claims.get(key)) {
         tasks.extend(claim.request.as_ref().map(|_| Task::Claim(claim.key.clone())));
         bound_volume(world, claim, tasks);
@@ -54,6 +64,12 @@ pub fn node(world: &World, node: &NodeName, tasks: &mut Tasks) {
     claims(world, |request| request.selected_node.as_deref() == Some(node.as_str()), tasks);
     tasks.extend([Task::Node(node.clone()), Task::Capacity(Some(node.clone()))]);
     tasks.extend(world.places_on(node).into_iter().map(Task::Disk));
+    tasks.extend(super::on_node(&world.surveys, node).map(|(place, _)| Task::Survey(place.clone())));
+    if world.takeover.is_some() {
+        let is_waiting = |(_, home): &(&Volume, &Home)| !world.shows(home);
+        let waiting = world.foreign_volumes().chain(world.shared_volumes().filter(is_waiting).map(|it| it.0));
+        tasks.extend(waiting.map(|volume| Task::Volume(volume.name.clone())));
+    }
     for (volume, _) in world.volumes_on(node) {
         tasks.insert(Task::Volume(volume.name.clone()));
         expansion(world, volume, tasks);
@@ -62,12 +78,28 @@ pub fn node(world: &World, node: &NodeName, tasks: &mut Tasks) {
 }
 
 pub fn config(world: &World, tasks: &mut Tasks) {
-    claims(world, |request| request.assigned, tasks);
+    guests(world, tasks);
+    tasks.extend(world.surveys.keys().cloned().map(Task::Survey));
     tasks.extend(world.agents.iter().flat_map(|node| world.places_on(node)).map(Task::Disk));
     tasks.extend(world.inventories.keys().cloned().map(Task::Disk));
     tasks.extend(world.absent_since.keys().cloned().map(Task::Volume));
     all_recoveries(world, tasks);
     all_capacities(world, tasks);
+}
+
+/// For a change of who serves which name.
+fn guests(world: &World, tasks: &mut Tasks) {
+    claims(world, |request| !request.provisioner.is_empty(), tasks);
+    let is_guest = |volume: &&Volume| volume.evidence().is_some() || volume.home().is_some_and(|it| it.guest.is_some());
+    for volume in world.volumes.values().filter(is_guest) {
+        tasks.insert(Task::Volume(volume.name.clone()));
+        expansion(world, volume, tasks);
+    }
+    tasks.extend(world.pods.values().filter(|pod| pod.role.is_some()).map(|pod| Task::Pod(pod.key.clone())));
+}
+
+fn scripts(world: &World, volume: &VolumeName, tasks: &mut Tasks) {
+    tasks.extend(world.scripts_for(volume).map(|pod| Task::Pod(pod.key.clone())));
 }
 
 pub fn all_capacities(world: &World, tasks: &mut Tasks) {

@@ -1,5 +1,7 @@
 //! What `repair` would do. Records are a node's word, so each is checked against the config and the live PVs.
 
+mod adopted;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -8,8 +10,9 @@ use std::{
 use holdfast_proto::{NodeName, RelativePath, VolumeName, text::quoted};
 
 use crate::{
+    cluster::pv::Succession,
     keys::ACCESS_MODES,
-    model::{Home, Inventory, Node, ObjectKey, Orphan, Pin, Place, Volume, World},
+    model::{Guest, Home, Inventory, Node, ObjectKey, Orphan, Pin, Place, Stance, Volume, World},
     reconcile::{NewVolume, Terms},
     settings::{Parameters, Policy, quantity},
 };
@@ -19,16 +22,13 @@ use crate::{
 pub struct Scope {
     pub volumes: Vec<VolumeName>,
     pub node: Option<NodeName>,
+    pub to_local: bool,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Fix {
-    /// Replaces a PV by one with this home and affinity.
-    Repin {
-        volume: Volume,
-        home: Home,
-        pin: Pin,
-    },
+    /// Replaces a PV, with the words for what that does.
+    Replace(Volume, Succession, String),
     Rebuild(NewVolume),
     /// The data is kept, and is meant to have no PV.
     Skip(String),
@@ -39,10 +39,7 @@ pub enum Fix {
 impl fmt::Display for Fix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Repin { volume, home, pin } => {
-                let old = volume.pin.as_ref().map(|pin| pin.value.as_str()).unwrap_or_default();
-                write!(f, "re-pin from {old} to {}={}, at {}", pin.key, pin.value, home.place)
-            }
+            Self::Replace(_, _, what) => f.write_str(what),
             Self::Rebuild(NewVolume { terms, home }) => {
                 let directory = quoted(home.directory.as_str());
                 write!(
@@ -59,11 +56,11 @@ impl fmt::Display for Fix {
 
 /// A record on a disk that is present.
 #[derive(Clone, Copy)]
-struct Sighting<'a> {
-    node: &'a Node,
-    place: &'a Place,
-    inventory: &'a Inventory,
-    record: &'a Orphan,
+pub struct Sighting<'a> {
+    pub node: &'a Node,
+    pub place: &'a Place,
+    pub inventory: &'a Inventory,
+    pub record: &'a Orphan,
 }
 
 pub fn plan(world: &World, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
@@ -84,15 +81,25 @@ pub fn plan(world: &World, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
     for volume in world.volumes.values().filter(|volume| is_wanted(&volume.name)) {
         let seen = sightings.remove(&volume.name).unwrap_or_default();
         let fix = match volume.home() {
+            _ if volume.terminating || volume.home().is_some_and(Home::is_in_flux) => Ok(None),
+            _ if adopted::is_unpinned(world, volume) => adopted::pin(world, volume, scope.node.as_ref()),
             Some(home) if is_on_node(&home.place) || !seen.is_empty() => {
                 repin(world, volume, home, &seen, scope.node.is_some())
             }
-            None if !seen.is_empty() => {
+            None if !seen.is_empty()
+                && volume.evidence().is_none_or(|it| world.stance(&it.provisioner) == Stance::NotServed) =>
+            {
                 Err("a PV of that name exists, and is not one that Holdfast can read".to_owned())
             }
             _ => Ok(None),
         };
-        fixes.extend(fix.unwrap_or_else(|why| Some(Fix::Leave(why))).map(|fix| (volume.name.clone(), fix)));
+        let fix = fix.unwrap_or_else(|why| Some(Fix::Leave(why)));
+        let fix = if scope.to_local && volume.home().is_some_and(|it| is_on_node(&it.place)) {
+            adopted::make_local(volume, fix)
+        } else {
+            fix
+        };
+        fixes.extend(fix.map(|fix| (volume.name.clone(), fix)));
     }
     for (name, seen) in sightings {
         fixes.insert(name.clone(), only(&seen).and_then(|seen| rebuild(world, seen)).unwrap_or_else(Fix::Leave));
@@ -122,9 +129,9 @@ fn repin(
     seen: &[Sighting<'_>],
     node_is_named: bool,
 ) -> Result<Option<Fix>, String> {
-    let Some(old_pin) = volume.pin.as_ref().filter(|_| !volume.terminating && home.replacement.is_none()) else {
-        return Ok(None);
-    };
+    let Some(old_pin) = &volume.pin else { return Ok(None) };
+    // A record on another disk is that of a copy which was given up.
+    let seen = if world.shows(home) && seen.iter().all(|it| it.inventory.disk_id != home.disk) { &[] } else { seen };
     let last_seen = world.inventories.get(&home.place);
     let is_gone = home.forgotten || last_seen.is_some_and(|it| !it.present || it.disk_id != home.disk);
     let (node, home) = match (world.nodes.get(&home.place.node).filter(|_| !is_gone), seen) {
@@ -147,12 +154,18 @@ fn repin(
             {
                 return Err(format!("the record at {} names another disk, directory or limit than the PV", seen.place));
             }
-            (seen.node, home_at(world, seen, &old_pin.key, home.policy)?.0)
+            (seen.node, Home { guest: home.guest.clone(), ..home_at(world, seen, &old_pin.key, home.policy)?.0 })
         }
     };
     let pin = world.pin_to(node, &old_pin.key).map_err(|flaw| format!("node {} {flaw}", node.name));
     let is_right = volume.home() == Some(&home) && node.labels.get(&old_pin.key) == Some(&old_pin.value);
-    Ok(if is_right { None } else { Some(Fix::Repin { volume: volume.clone(), home, pin: pin? }) })
+    if is_right {
+        return Ok(None);
+    }
+    let pin = pin?;
+    let what = format!("re-pin from {} to {}={}, at {}", old_pin.value, pin.key, pin.value, home.place);
+    let change = Succession { home: Some(home), pin: Some(pin), ..Succession::default() };
+    Ok(Some(Fix::Replace(volume.clone(), change, what)))
 }
 
 fn rebuild(world: &World, seen: Sighting<'_>) -> Result<Fix, String> {
@@ -164,11 +177,18 @@ fn rebuild(world: &World, seen: Sighting<'_>) -> Result<Fix, String> {
     if let Some(other) = bound_to.or_else(|| Some(waiting()?.name.to_string())) {
         return Ok(Fix::Skip(format!("its claim {claim} has PV {other} now")));
     }
+    new_volume(world, seen, claim).map(Fix::Rebuild)
+}
+
+/// The PV, with the policy Retain, that would give a record's data to a claim.
+pub fn new_volume(world: &World, seen: Sighting<'_>, claim: ObjectKey) -> Result<NewVolume, String> {
+    let record = seen.record;
     let parameters = Parameters::parse(&record.parameters).map_err(|error| format!("its record {error}"))?;
-    if record.access_modes.is_empty() || !record.access_modes.iter().all(|mode| ACCESS_MODES.contains(&mode.as_str())) {
+    let (home, pin) = home_at(world, seen, &parameters.node_affinity_key, parameters.policy)?;
+    let is_possible = |mode: &String| home.is_shared() || ACCESS_MODES.contains(&mode.as_str());
+    if record.access_modes.is_empty() || !record.access_modes.iter().all(is_possible) {
         return Err("its record has access modes that Holdfast never gives".to_owned());
     }
-    let (home, pin) = home_at(world, seen, &parameters.node_affinity_key, parameters.policy)?;
     let terms = Terms {
         name: record.name.clone(),
         claim,
@@ -181,14 +201,24 @@ fn rebuild(world: &World, seen: Sighting<'_>) -> Result<Fix, String> {
         parameters,
         pin,
     };
-    Ok(Fix::Rebuild(NewVolume { terms, home }))
+    Ok(NewVolume { terms, home })
 }
 
-fn home_at(world: &World, seen: Sighting<'_>, key: &str, policy: Policy) -> Result<(Home, Pin), String> {
+fn home_at(world: &World, seen: Sighting<'_>, key: &str, policy: Policy) -> Result<(Home, Option<Pin>), String> {
     let Sighting { node, place, inventory, record } = seen;
-    world.pool_at(place).ok_or_else(|| format!("{place} is in none of that node's pools; add it to the config"))?;
-    let pin = world.pin_to(node, key).map_err(|flaw| format!("node {} {flaw}", node.name))?;
-    if let Some(rival) = world.rival(place, &pin, &record.directory).filter(|rival| rival.name != record.name) {
+    let pool =
+        world.pool_at(place).ok_or_else(|| format!("{place} is in none of that node's pools; add it to the config"))?;
+    let pin = (!pool.is_shared()).then(|| world.pin_to(node, key)).transpose();
+    let pin = pin.map_err(|flaw| format!("node {} {flaw}", node.name))?;
+    if let Some(name) = record.provisioner.as_ref().filter(|name| world.stance(name) == Stance::NotServed) {
+        return Err(format!("its record is of provisioner {}, which Holdfast does not serve", quoted(name)));
+    }
+    let guest = record.provisioner.clone().map(|provisioner| Guest {
+        provisioner,
+        is_shared: pool.is_shared(),
+        is_scripted: false,
+    });
+    if let Some(rival) = world.rival(place, pin.as_ref(), &record.directory).filter(|rival| rival.name != record.name) {
         return Err(format!("its directory collides with that of PV {}", rival.name));
     }
     let (disk, mount_point) = (inventory.disk_id.clone(), inventory.mount_point.clone());
@@ -196,6 +226,7 @@ fn home_at(world: &World, seen: Sighting<'_>, key: &str, policy: Policy) -> Resu
     let home = Home {
         used: true,
         limit: record.limit,
+        guest: guest.map(Box::new),
         ..Home::new(node, place.path.clone(), record.directory.clone(), disk, mount_point, policy)
     };
     Ok((home, pin))

@@ -26,6 +26,7 @@ fn record(name: &str, claim: &str, directory: &str) -> Orphan {
         access_modes: vec!["ReadWriteOnce".to_owned()],
         mount_options: Vec::new(),
         limit: None,
+        provisioner: None,
     }
 }
 
@@ -87,7 +88,7 @@ fn orphans_that_want_one_claim_or_nest_are_all_left() {
         show(&mut world, "a", "/data", vec![record("x", "db", "x"), second]);
         assert!(matches!(&lines(&world)[..], [x, y] if x.contains(words) && y.contains(words)), "{:?}", lines(&world));
 
-        let scope = Scope { volumes: vec!["x".parse().unwrap()], node: None };
+        let scope = Scope { volumes: vec!["x".parse().unwrap()], ..Scope::default() };
         assert!(matches!(plan(&world, &scope).pop_first(), Some((_, Fix::Rebuild(_)))));
     }
 }

@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     keys,
-    model::{Claim, Node, ObjectKey, Pin, Place, Source, Volume, World},
+    model::{Claim, Class, Node, ObjectKey, Pin, Place, Source, Stance, Volume, World},
     reconcile::{Notice, QUIET_WAIT, REMINDER, Reason, offer::seat},
-    settings::{PathPattern, Pool},
+    settings::{Parameters, PathPattern, Pool},
 };
 
 /// A wait for an agent is no longer usual after this.
@@ -51,7 +51,9 @@ pub fn companions<'a>(world: &'a World, claim: &'a Claim) -> impl Iterator<Item 
     let pods = || world.users(&claim.key).filter(|pod| pod.is_live());
     let keys = pods().take(1).flat_map(|pod| &pod.claims).filter(|key| **key != claim.key);
     let keys: BTreeSet<&ObjectKey> = keys.filter(|key| pods().all(|pod| pod.claims.contains(key))).collect();
-    let is_ours = |other: &&Claim| other.request.as_ref().is_some_and(|it| world.classes.contains_key(&it.class));
+    let is_ours = |other: &&Claim| {
+        other.request.as_ref().is_some_and(|it| world.classes.get(&it.class).is_some_and(Class::is_own))
+    };
     keys.into_iter().filter_map(|key| world.claims.get(key)).filter(is_ours)
 }
 
@@ -61,12 +63,24 @@ pub fn decide(world: &World, claim: &Claim, companions: &[Claim], waited: Durati
     if claim.terminating || world.volumes.contains_key(&name) {
         return Step::Nothing;
     }
-    let has_late_binding = world.classes.get(&request.class).is_some_and(|class| class.waits_for_consumer);
-    if has_late_binding && request.selected_node.is_none() {
+    let class = world.classes.get(&request.class);
+    let provisioner = class.map_or(keys::PROVISIONER, |class| &class.provisioner);
+    match world.stance(provisioner) {
+        Stance::Served => {}
+        Stance::Yielded(pod) if request.provisioner == provisioner => {
+            let message =
+                format!("Left to pod {pod}, which still serves {provisioner}. Holdfast takes over once that is gone");
+            let notice = Some(Notice::normal(claim, Reason::OldProvisionerRunning, message));
+            return Step::Wait { notice, recheck: REMINDER };
+        }
+        _ => return Step::Nothing,
+    }
+    if class.is_some_and(|class| class.waits_for_consumer) && request.selected_node.is_none() {
         // Only a pod that bypassed the scheduler has a node before its claim is bound.
         let node = world.users(&claim.key).filter(|pod| pod.is_live()).find_map(|pod| pod.node.clone());
         return match node {
             Some(node) => Step::Select { node: Some(node), notice: None },
+            None if provisioner != keys::PROVISIONER => Step::Nothing,
             None if !world.publishes_capacity || !world.users(&claim.key).any(|pod| pod.is_live()) => Step::Nothing,
             None if waited < QUIET_WAIT => Step::Wait { notice: None, recheck: QUIET_WAIT - waited },
             None => screen(world, claim, request, name)
@@ -75,7 +89,7 @@ pub fn decide(world: &World, claim: &Claim, companions: &[Claim], waited: Durati
                 .map_or_else(|why| refuse(claim, why, RECHECK_UNWATCHED), Step::AwaitScheduler),
         };
     }
-    if !request.assigned {
+    if request.provisioner != provisioner {
         return Step::Nothing;
     }
     if let Some(Source::Populator(kind)) = &request.source {
@@ -87,6 +101,9 @@ pub fn decide(world: &World, claim: &Claim, companions: &[Claim], waited: Durati
         Ok(servable) => servable,
         Err(refusal) => return refuse(claim, refusal.to_string(), REMINDER),
     };
+    if servable.parameters.is_shared() {
+        return on_shared_path(world, servable, waited, now);
+    }
     let Some(selected) = &request.selected_node else {
         return refuse(claim, Refusal::Immediate(request.class.clone()).to_string(), REMINDER);
     };
@@ -123,6 +140,9 @@ fn refuse(claim: &Claim, message: String, recheck: Duration) -> Step {
 
 fn tie_to_node(world: &World, claim: &Claim, node: &str) -> Option<String> {
     let class = claim.request.as_ref().and_then(|request| world.classes.get(&request.class));
+    if class.is_some_and(|class| class.parameters.as_ref().is_ok_and(Parameters::is_shared)) {
+        return Some("its path is shared; mount that on every node".to_owned());
+    }
     if class.is_some_and(|class| !class.waits_for_consumer) {
         return Some("no scheduler chooses a node under Immediate binding".to_owned());
     }
@@ -157,19 +177,38 @@ fn on_node(
         let absent_for = world.detached_at.get(&node.name).map_or(waited, |since| waited.min(now - *since));
         return await_agent(claim, node, absent_for);
     }
-    if let Some(refusal) = collision(world, &servable, node, pool, &pin) {
+    if let Some(refusal) = collision(world, &servable, node, pool, Some(&pin)) {
         return Ok(refuse(claim, refusal.to_string(), RECHECK_UNWATCHED));
     }
-    let mut order = Order::new(world, servable, node, pool, pin, now);
+    let mut order = Order::new(world, servable, node, pool, Some(pin), now);
     order.call.neighbours = world.paths_on(&node.name);
     for other in companions.iter().filter_map(|other| bound_for(world, other, node)) {
         let in_company = |unfit| Unfit::Companion(other.claim.key.name.clone(), Box::new(unfit));
         let (pin, pool) = seat(world, &other.request.class, other.class, other.parameters, node).map_err(in_company)?;
-        if collision(world, &other, node, pool, &pin).is_none() {
-            order.call.companions.push(Order::new(world, other, node, pool, pin, now).call);
+        if collision(world, &other, node, pool, Some(&pin)).is_none() {
+            order.call.companions.push(Order::new(world, other, node, pool, Some(pin), now).call);
         }
     }
     Ok(Step::Provision(Box::new(order)))
+}
+
+/// Any agent that sees the path will do. Until one is known to, they are tried in turn.
+fn on_shared_path(world: &World, servable: Servable<'_>, waited: Duration, now: Instant) -> Step {
+    let pool = world.takeover.iter().flat_map(|it| &it.pools).find(|pool| pool.name == servable.parameters.pool);
+    let stewards = pool.and_then(|pool| pool.paths.first()).map(|path| world.stewards(path)).unwrap_or_default();
+    let turn = usize::try_from(waited.as_secs() / RECHECK_UNWATCHED.as_secs()).unwrap_or_default();
+    // A script's pod stays on its node, however long it takes.
+    let scripted = world.scripts_for(&servable.name).find_map(|pod| world.nodes.get(&pod.script()?.0.node));
+    let Some((node, pool)) = scripted.or_else(|| stewards.get(turn.checked_rem(stewards.len())?).copied()).zip(pool)
+    else {
+        let message = "Waiting for any agent; if this lasts, check DaemonSet holdfast-agent".to_owned();
+        let notice = (waited >= QUIET_WAIT).then(|| Notice::warning(servable.claim, Reason::WaitingForAgent, message));
+        return Step::Wait { notice, recheck: QUIET_WAIT };
+    };
+    match collision(world, &servable, node, pool, None) {
+        Some(refusal) => refuse(servable.claim, refusal.to_string(), RECHECK_UNWATCHED),
+        None => Step::Provision(Box::new(Order::new(world, servable, node, pool, None, now))),
+    }
 }
 
 /// A companion that needs a new volume on this node. One that no node could serve has its own Event.
@@ -182,7 +221,7 @@ fn bound_for<'a>(world: &'a World, claim: &'a Claim, node: &Node) -> Option<Serv
     selected.map_or(servable.class.waits_for_consumer, |it| it == node.name.as_str()).then_some(servable)
 }
 
-fn collision(world: &World, servable: &Servable<'_>, node: &Node, pool: &Pool, pin: &Pin) -> Option<Refusal> {
+fn collision(world: &World, servable: &Servable<'_>, node: &Node, pool: &Pool, pin: Option<&Pin>) -> Option<Refusal> {
     let rival =
         |path: &PoolPath| world.rival(&Place { node: node.name.clone(), path: path.clone() }, pin, &servable.directory);
     let rival =

@@ -18,7 +18,7 @@ use self::{
     decide::{RECHECK_UNWATCHED, Step, companions, decide, turn_away},
     order::Order,
 };
-use super::{ApiError, CallError, Error, Next, Notice, Ports, Reason, State, Write};
+use super::{ApiError, CallError, Error, Next, Notice, Ports, Reason, State, Write, script};
 use crate::model::{Change, Claim, Crowding, ObjectKey, Place, Task};
 
 /// Long enough for the scheduler to try a dozen other nodes. It has an end, since it keeps other claims away too.
@@ -55,7 +55,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
                 Some(_) => return Err(ApiError::Stale.into()),
                 None => turn_away(&state.world(), &claim, node.as_str(), &Unfit::Gone),
             },
-            Step::Provision(order) => match provision(ports, &claim, &order).await {
+            Step::Provision(order) => match provision(state, ports, &claim, &order).await {
                 Ok(()) => return Ok(Next::Never),
                 Err(Error::Call(CallError::Failed {
                     kind: kind @ (FailureKind::DiskUnfit | FailureKind::NoRoom),
@@ -64,7 +64,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
                     correct_capacity(state, &order, kind);
                     turn_away(&state.world(), &claim, order.node.name.as_str(), &Unfit::Disk(message))
                 }
-                Err(error @ Error::Call(CallError::Detached)) => return Err(error),
+                Err(error @ (Error::Call(CallError::Detached) | Error::Api(ApiError::Stale))) => return Err(error),
                 Err(error) => {
                     let message = format!("Cannot make the volume on node {}: {error}", order.node.name);
                     ports.notify(Notice::warning(&claim, Reason::ProvisioningFailed, message));
@@ -89,11 +89,20 @@ fn correct_capacity(state: &State, order: &Order, kind: FailureKind) {
     state.wake(places.map(Task::Disk).chain([Task::Capacity(Some(node.clone()))]));
 }
 
-async fn provision(ports: &impl Ports, claim: &Claim, order: &Order) -> Result<(), Error> {
+async fn provision(state: &State, ports: &impl Ports, claim: &Claim, order: &Order) -> Result<(), Error> {
     let Outcome::Created(created) = ports.call(&order.node.name, Request::Create(order.call.clone())).await? else {
         return Err(CallError::Nonsense.into());
     };
+    if !created.shortfall.is_empty() {
+        let message = format!("The volume is made, but on node {}, {}", order.node.name, created.shortfall);
+        ports.notify(Notice::warning(claim, Reason::MayNotFit, message));
+    }
     let volume = order.fulfilled(created).ok_or(CallError::Nonsense)?;
+    if let Some(setup) = order.setup(&volume.home)
+        && !script::has_run(state, ports, &setup).await?
+    {
+        return Ok(());
+    }
     let path = volume.home.path();
     let message = format!("Made volume {} at {path} on node {}", volume.terms.name, order.node.name);
     match ports.write(Write::CreateVolume(Box::new(volume))).await {

@@ -5,9 +5,10 @@ use tokio::time::Instant;
 
 use super::screen::Servable;
 use crate::{
-    model::{Home, Node, ObjectKey, Pin, Place, World},
+    local_path::Invocation,
+    model::{Guest, Home, Node, ObjectKey, Pin, Place, ScriptRun, Stage, World},
     reconcile::loss,
-    settings::{OnNodeLoss, Parameters, Pool},
+    settings::{GuestTerms, OnNodeLoss, Parameters, Pool},
 };
 
 /// A volume to have made.
@@ -16,6 +17,8 @@ pub struct Order {
     pub node: Node,
     pub call: wire::Create,
     pub terms: Terms,
+    guest: Option<Box<Guest>>,
+    access: [String; 3],
 }
 
 /// What the PV will say, apart from where the data is.
@@ -31,7 +34,8 @@ pub struct Terms {
     pub mount_options: Vec<String>,
     pub deletes: bool,
     pub parameters: Parameters,
-    pub pin: Pin,
+    /// Absent on a shared file system.
+    pub pin: Option<Pin>,
 }
 
 /// A PV to write.
@@ -42,12 +46,29 @@ pub struct NewVolume {
 }
 
 impl Order {
-    pub fn new(world: &World, servable: Servable<'_>, node: &Node, pool: &Pool, pin: Pin, now: Instant) -> Self {
+    pub fn new(
+        world: &World,
+        servable: Servable<'_>,
+        node: &Node,
+        pool: &Pool,
+        pin: Option<Pin>,
+        now: Instant,
+    ) -> Self {
         let limit = servable.limit().into();
-        let Servable { claim, request, class, parameters, name, directory, bytes } = servable;
+        let Servable { claim, request, class, parameters, name, directory, bytes, volume_type, access } = servable;
+        let has_script = |stage| parameters.guest.is_some() && world.scripts().is_some_and(|it| it.has(stage));
+        let guest = parameters.guest.as_ref().map(|GuestTerms { provisioner, is_shared, .. }| {
+            Box::new(Guest {
+                provisioner: provisioner.clone(),
+                is_shared: *is_shared,
+                is_scripted: has_script(Stage::Teardown),
+            })
+        });
+        let mut written = class.written_parameters.clone();
+        written.extend((volume_type != parameters.volume_type).then(|| ("volumeType".into(), volume_type.to_string())));
         let candidate = |path: &PoolPath| {
             let place = Place { node: node.name.clone(), path: path.clone() };
-            wire::Candidate { pool_path: path.to_string(), known_disks: loss::known_disks(world, &place, pool, now) }
+            loss::candidate(world, &place, &pool.rules, now)
         };
         let volume = wire::Volume {
             name: name.to_string(),
@@ -57,7 +78,8 @@ impl Order {
             claim_name: claim.key.name.to_string(),
             claim_uid: claim.version.uid.clone(),
             class: request.class.clone(),
-            parameters: class.written_parameters.clone(),
+            parameters: written,
+            provisioner: guest.as_ref().map(|guest| guest.provisioner.clone()).unwrap_or_default(),
             access_modes: request.access_modes.clone(),
             mount_options: class.mount_options.clone(),
             limit,
@@ -71,6 +93,8 @@ impl Order {
                 owner: parameters.owner,
                 group: parameters.group,
                 mode: parameters.mode,
+                parent_mode: parameters.guest.as_ref().and_then(|guest| guest.parent_mode),
+                by_script: has_script(Stage::Setup),
                 ..wire::Create::default()
             },
             terms: Terms {
@@ -82,21 +106,31 @@ impl Order {
                 access_modes: request.access_modes.clone(),
                 mount_options: class.mount_options.clone(),
                 deletes: class.deletes,
-                parameters: parameters.clone(),
+                parameters: Parameters { volume_type, ..parameters.clone() },
                 pin,
             },
+            guest,
+            access,
         }
     }
 
     /// A warning, if data that is meant to be kept lands on a node that no annotation can keep.
     pub fn caveat(&self) -> Option<String> {
-        let why =
-            self.node.why_short_lived().filter(|_| self.terms.parameters.policy.on_node_loss == OnNodeLoss::Keep)?;
+        let is_kept = self.terms.parameters.policy.on_node_loss == OnNodeLoss::Keep && self.guest.is_none();
+        let why = self.node.why_short_lived().filter(|_| is_kept)?;
         Some(format!(
             "Node {} {why}. The data would be lost and the pod left waiting; keep the pod off such nodes, or use a \
              class with onNodeLoss recreate",
             self.node.name
         ))
+    }
+
+    /// The run of the user's setup script that the volume needs, if any.
+    pub fn setup(&self, home: &Home) -> Option<Invocation> {
+        let (volume, claim) = (self.terms.name.clone(), Some(self.terms.claim.clone()));
+        let run = ScriptRun { stage: Stage::Setup, volume, claim, node: self.node.name.clone(), path: home.path() };
+        let bytes = self.call.volume.as_ref().filter(|_| self.call.by_script)?.bytes;
+        Some(Invocation { run, bytes, access: self.access.clone() })
     }
 
     /// The size to keep the scheduler off this node with, if this is the largest of several claims.
@@ -122,6 +156,6 @@ impl Order {
             printable(&created.mount_point, 1024),
             self.terms.parameters.policy,
         );
-        Some(NewVolume { terms: self.terms.clone(), home: Home { limit, ..home } })
+        Some(NewVolume { terms: self.terms.clone(), home: Home { limit, guest: self.guest.clone(), ..home } })
     }
 }

@@ -18,6 +18,16 @@ pub enum Refusal {
     NoClass(String),
     #[error("StorageClass {0} {1}. Parameters cannot be edited, so delete the class and create it again")]
     Parameters(String, ParameterError),
+    #[error("StorageClass {0} cannot be served, because {1}")]
+    Unconfigured(String, String),
+    #[error("The {1} of StorageClass {0} {2}. Correct the pattern, or the labels and annotations that it reads")]
+    ScriptPattern(String, &'static str, PatternError),
+    #[error("The annotation volumeType is {}, and must be hostPath or local; correct it", quoted(.0))]
+    VolumeType(String),
+    #[error("A volume on a shared file system has no node, and so cannot have the type local; use hostPath")]
+    SharedLocal,
+    #[error("StorageClass {0} is another provisioner's, which has no block volumes; use a class of Holdfast's own")]
+    GuestBlock(String),
     #[error(
         "The pathPattern of StorageClass {0} {1}. Correct the pattern, or the labels and annotations that it reads"
     )]
@@ -66,6 +76,10 @@ pub enum Unfit {
         "has no pool {0:?}; add it to ConfigMap {CONFIG_MAP}, or keep the node out with the class's allowedTopologies"
     )]
     NoPool(String),
+    #[error(
+        "has no base path for this class; give it one in nodePathMap, or keep it out with the class's allowedTopologies"
+    )]
+    NoBasePath,
     #[error("is not Ready, and its agent is not attached")]
     Down,
     #[error("has had no agent for minutes; check that DaemonSet holdfast-agent has a Ready pod there")]

@@ -5,8 +5,9 @@ use holdfast_proto::{RelativePath, VolumeName, wire::Limit};
 use super::refusal::Refusal;
 use crate::{
     keys,
+    local_path::VOLUME_TYPE,
     model::{Claim, Class, Request, Source, World},
-    settings::{Parameters, PatternInput, VolumeType, quantity},
+    settings::{Absent, ParameterError, Parameters, PatternInput, VolumeType, quantity, render},
 };
 
 /// A claim that has passed them.
@@ -18,6 +19,9 @@ pub struct Servable<'a> {
     pub name: VolumeName,
     pub directory: RelativePath,
     pub bytes: u64,
+    pub volume_type: VolumeType,
+    /// What a setup script is told of user, group and permissions.
+    pub access: [String; 3],
 }
 
 impl Servable<'_> {
@@ -35,14 +39,28 @@ pub fn screen<'a>(
 ) -> Result<Servable<'a>, Refusal> {
     let class_name = || request.class.clone();
     let class = world.classes.get(&request.class).ok_or_else(|| Refusal::NoClass(class_name()))?;
-    let parameters = class.parameters.as_ref().map_err(|error| Refusal::Parameters(class_name(), error.clone()))?;
+    let parameters = class.parameters.as_ref().map_err(|error| match error {
+        ParameterError::Unconfigured(why) => Refusal::Unconfigured(class_name(), why.clone()),
+        _ => Refusal::Parameters(class_name(), error.clone()),
+    })?;
+    let volume_type = match request.annotations.get(VOLUME_TYPE).filter(|_| parameters.guest.is_some()) {
+        Some(text) => VolumeType::in_any_case(text).ok_or_else(|| Refusal::VolumeType(text.clone()))?,
+        None => parameters.volume_type,
+    };
+    if parameters.is_shared() && volume_type == VolumeType::Local {
+        return Err(Refusal::SharedLocal);
+    }
+    if request.block && parameters.guest.is_some() {
+        return Err(Refusal::GuestBlock(class_name()));
+    }
     if parameters.volume_type == VolumeType::HostPath && !class.mount_options.is_empty() {
         return Err(Refusal::HostPathOptions(class_name()));
     }
-    if request.has_selector {
+    if request.has_selector && !parameters.is_shared() {
         return Err(Refusal::Selector);
     }
-    if let Some(mode) = request.access_modes.iter().find(|mode| !keys::ACCESS_MODES.contains(&mode.as_str())) {
+    let is_beyond_a_node = |mode: &&String| !keys::ACCESS_MODES.contains(&mode.as_str()) && !parameters.is_shared();
+    if let Some(mode) = request.access_modes.iter().find(is_beyond_a_node) {
         return Err(Refusal::AccessMode(mode.clone()));
     }
     if request.block && parameters.volume_type == VolumeType::HostPath {
@@ -63,5 +81,13 @@ pub fn screen<'a>(
         annotations: &request.annotations,
     };
     let directory = parameters.path_pattern.render(&input).map_err(|error| Refusal::Pattern(class_name(), error))?;
-    Ok(Servable { claim, request, class, parameters, name, directory, bytes: quantity::bytes(&request.size)? })
+    let mut access = <[String; 3]>::default();
+    for (value, pattern) in access.iter_mut().zip(parameters.guest.iter().flat_map(|guest| &guest.script_patterns)) {
+        if let Some((name, text)) = pattern {
+            let rendered = render(text, &input, Absent::Fails);
+            rendered.map_err(|error| Refusal::ScriptPattern(class_name(), name, error))?.trim().clone_into(value);
+        }
+    }
+    let bytes = quantity::bytes(&request.size)?;
+    Ok(Servable { claim, request, class, parameters, name, directory, bytes, volume_type, access })
 }

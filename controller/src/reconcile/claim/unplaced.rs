@@ -43,7 +43,7 @@ pub fn prospects(world: &World, servable: &Servable<'_>, now: Instant) -> Result
     // Those that come nearest to serving it say most.
     unfit.sort_by_key(|(_, why)| match why {
         Unfit::Full(largest) => (0, u64::MAX - largest),
-        Unfit::Topology(_) | Unfit::NoPool(_) => (2, 0),
+        Unfit::Topology(_) | Unfit::NoPool(_) | Unfit::NoBasePath => (2, 0),
         _ => (1, 0),
     });
     let causes: Vec<_> = unfit.iter().take(MAX_NAMED_NODES).map(|(node, why)| format!("Node {node} {why}")).collect();

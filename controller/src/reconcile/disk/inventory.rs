@@ -2,7 +2,7 @@
 
 use holdfast_proto::{VolumeName, is_unmounted};
 
-use crate::model::{Inventory, Place, Report, World};
+use crate::model::{Inventory, Place, Report, Stance, Volume, World};
 
 /// Keeps the object far below the API server's size limit. The rest follows once these are dealt with.
 const MAX_LISTED_ORPHANS: usize = 500;
@@ -40,8 +40,10 @@ pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
     }
 
     let is_orphan = |name: &&VolumeName| {
-        let home = world.volumes.get(*name).and_then(|volume| volume.home());
-        home.is_none_or(|home| home.place != *place || home.disk != *disk)
+        let volume = world.volumes.get(*name);
+        let is_being_adopted =
+            volume.and_then(Volume::evidence).is_some_and(|it| world.stance(&it.provisioner) == Stance::Served);
+        !is_being_adopted && volume.and_then(Volume::home).is_none_or(|home| !home.is_at(place, disk))
     };
     let names: Vec<VolumeName> = report.volumes.iter().filter(is_orphan).take(MAX_LISTED_ORPHANS).cloned().collect();
     let mut new = Inventory {

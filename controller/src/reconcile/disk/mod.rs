@@ -159,6 +159,10 @@ async fn settle(state: &State, ports: &impl Ports, place: &Place, report: &Repor
             let world = state.world();
             settle::judge(disk, name, pending, world.claims.get(&pending.claim), world.volumes.get(name))
         };
+        if verdict == Verdict::Abandoned && state.world().scripts_for(name).next().is_some() {
+            // The script may yet make the directory.
+            continue;
+        }
         if verdict == Verdict::Abandoned {
             // The claim first: once it is gone or bound, a PV that is written later can never bind.
             let (claim, volume) = (ports.live_claim(&pending.claim).await?, ports.live_volume(name).await?);

@@ -4,13 +4,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::health::{explain, explain_size};
+use super::{
+    adopt::{self, Adoption, MAX_STEWARDS},
+    health::{explain, explain_size, explain_unpinned},
+};
 use crate::{
     keys,
-    model::{Annotations, Claim, Condition, Home, Origin, Phase, Volume, World},
+    model::{Annotations, Claim, Condition, Home, Origin, Phase, Place, Stage, Stance, Volume, World},
     reconcile::{Next, Notice, QUIET_WAIT, REMINDER, Reason, Subject, loss},
     settings::ProtectNode,
 };
+
+/// No PV wakes another.
+const RECHECK_OTHERS: Duration = Duration::from_secs(10);
 
 /// `Release` and `Abandon` may be acted on only when they were decided on a live read of the PV.
 #[derive(Debug, PartialEq)]
@@ -22,7 +28,13 @@ pub enum Step {
     SetFinalizer(bool),
     Annotate(Annotations, Option<Notice>),
     /// Has the agent condemn the data.
-    Release(Home),
+    Release {
+        home: Home,
+        by_script: bool,
+    },
+    Adopt(Box<Adoption>),
+    /// Finds another agent to look after a volume on a shared file system.
+    Rehome(Home, Vec<Place>),
     /// Removes the PV of data that is lost.
     Abandon(Home, Notice),
 }
@@ -31,7 +43,27 @@ pub enum Step {
 pub fn decide(world: &World, volume: &Volume, claim: Option<&Claim>, waited: Duration, now: Instant) -> Step {
     let warn = |reason, message| wait(vec![Notice::warning(volume, reason, message)], waited, None);
     match &volume.origin {
-        Origin::Foreign => wait(Vec::new(), waited, None),
+        Origin::Foreign(Some(evidence)) if world.stance(&evidence.provisioner) == Stance::Served => adopt::plan(
+            world, volume, evidence, now,
+        )
+        .map(Box::new)
+        .map_or_else(
+            |why| {
+                wait([adopt::refusal(volume, &why)].into_iter().chain(unpinned(world, volume)).collect(), waited, None)
+            },
+            Step::Adopt,
+        ),
+        Origin::Foreign(_) => wait(Vec::new(), waited, None),
+        Origin::Ours(home) if world.stance(home.provisioner()) != Stance::Served => {
+            stand_aside(world, volume, home, waited)
+        }
+        Origin::Ours(home) if let Some(places) = other_stewards(world, home).filter(|_| !home.forgotten) => {
+            match waited {
+                // The agent may only be restarting.
+                _ if waited < QUIET_WAIT => Step::Wait { notices: Vec::new(), next: Next::After(QUIET_WAIT - waited) },
+                _ => Step::Rehome(*home.clone(), places),
+            }
+        }
         Origin::Unreadable(_) if volume.has_finalizer && !volume.deletes => Step::SetFinalizer(false),
         Origin::Unreadable(why) if volume.is_due() => {
             warn(Reason::VolumeFailedDelete, format!("Nothing is erased, because {why}"))
@@ -50,6 +82,36 @@ pub fn decide(world: &World, volume: &Volume, claim: Option<&Claim>, waited: Dur
             finalizer_change(volume, claim).map_or_else(|| tend(world, volume, home, waited), Step::SetFinalizer)
         }
     }
+}
+
+/// For a guest whose provisioner's name is not Holdfast's to act under now.
+fn stand_aside(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
+    let (name, stance) = (home.provisioner(), world.stance(home.provisioner()));
+    let why = match stance {
+        // Some of its releases would never take the finalizer off.
+        Stance::Yielded(_) | Stance::NotServed if volume.has_finalizer && home.replacement.is_none() => {
+            return Step::SetFinalizer(false);
+        }
+        Stance::Yielded(pod) => format!("pod {pod} serves {name}"),
+        Stance::NotServed => format!("Holdfast does not serve {name}; set the chart value localPath.enabled"),
+        _ => format!("the settings for {name} cannot be read; check the chart value localPath.namespace"),
+    };
+    let notice = Notice::warning(volume, Reason::CleanupWaiting, format!("Holdfast erases nothing, because {why}"));
+    let is_stuck = volume.is_due() && !matches!(stance, Stance::Yielded(_));
+    wait(is_stuck.then_some(notice).into_iter().collect(), waited, None)
+}
+
+/// Where else to look for a shared volume that its node does not show.
+fn other_stewards(world: &World, home: &Home) -> Option<Vec<Place>> {
+    let is_unreported = world.agents.contains(&home.place.node) && !world.reports.contains_key(&home.place);
+    let nodes = (home.is_shared() && !world.shows(home) && !is_unreported).then(|| world.stewards(&home.place.path))?;
+    let others = nodes.into_iter().filter(|node| node.name != home.place.node).take(MAX_STEWARDS);
+    Some(others.map(|node| Place { node: node.name.clone(), path: home.place.path.clone() }).collect())
+}
+
+fn unpinned(world: &World, volume: &Volume) -> Vec<Notice> {
+    let subjects = [Some(Subject::from(volume)), world.claim_of(volume).map(Subject::from)].into_iter().flatten();
+    subjects.filter_map(|it| Some(Notice::warning(it, Reason::NotPinned, explain_unpinned(volume)?))).collect()
 }
 
 /// Warns, once the wait is no longer a short one.
@@ -95,6 +157,11 @@ fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
     {
         annotations.insert(keys::USED, Some("true".to_owned()));
     }
+    if let Some((guest, scripts)) = home.guest.as_ref().zip(world.scripts())
+        && guest.is_scripted != scripts.has(Stage::Teardown)
+    {
+        annotations.insert(keys::SCRIPTED, (!guest.is_scripted).then(|| "true".to_owned()));
+    }
     if !annotations.is_empty() {
         return Step::Annotate(annotations, notice);
     }
@@ -103,7 +170,7 @@ fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
     let trouble =
         trouble.filter(|_| claim.is_some()).map(|(reason, message)| Notice::warning(subject, reason, message));
     let slip = home.slip.clone().map(|slip| Notice::warning(volume, Reason::InvalidAnnotation, slip));
-    wait(trouble.into_iter().chain(slip).collect(), waited, None)
+    wait(trouble.into_iter().chain(slip).chain(unpinned(world, volume)).collect(), waited, None)
 }
 
 fn reclaim(world: &World, volume: &Volume, home: &Home, waited: Duration, now: Instant) -> Step {
@@ -118,7 +185,7 @@ fn reclaim(world: &World, volume: &Volume, home: &Home, waited: Duration, now: I
     }
     let is_elsewhere = condition.is_absence() || matches!(condition, Condition::DiskMoved(_));
     if world.agents.contains(&place.node) && !is_elsewhere {
-        return Step::Release(home.clone());
+        return release(world, volume, home, waited);
     }
     let mut message = match explain(&condition, volume, home).filter(|_| is_elsewhere) {
         Some((_, message)) => message,
@@ -131,6 +198,25 @@ fn reclaim(world: &World, volume: &Volume, home: &Home, waited: Duration, now: I
         message = format!("{message}, and after {} the PV is removed", home.policy.grace_text());
     }
     wait(vec![Notice::warning(volume, Reason::CleanupWaiting, message)], waited, time_left)
+}
+
+fn release(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
+    let hold =
+        |message| wait(vec![Notice::warning(volume, Reason::CleanupWaiting, message)], waited, Some(RECHECK_OTHERS));
+    if let Some(other) = world.foreign_user(&home.place, &home.place.path.join(&home.directory)) {
+        return hold(format!(
+            "Nothing is erased while PV {} names the same files; delete that, or set this one to Retain",
+            other.name
+        ));
+    }
+    let by_script = match (&home.guest, world.scripts()) {
+        (Some(_), Some(scripts)) => scripts.has(Stage::Teardown),
+        (Some(guest), None) if guest.is_scripted => {
+            return hold("Its teardown script is in a ConfigMap that is missing or invalid; put that back".to_owned());
+        }
+        _ => false,
+    };
+    Step::Release { home: home.clone(), by_script }
 }
 
 /// The finalizer is there so that a PV which is deleted before its claim is still cleaned up, and so that a

@@ -72,7 +72,7 @@ pub fn explain_size(world: &World, volume: &Volume, home: &Home) -> Option<(Reas
     if let Some(fault) = report.volume_faults.get(&volume.name) {
         return Some((Reason::VolumeFaulty, format!("On node {}, {fault}", home.place.node)));
     }
-    let usage = report.excess.get(&volume.name).filter(|usage| usage.bytes > volume.bytes)?;
+    let usage = report.usage.get(&volume.name).filter(|usage| home.limit.is_none() && usage.bytes > volume.bytes)?;
     let message = format!(
         "The volume holds {} in {} files and folders, and {} was requested. Nothing stops it from filling the disk at {}; \
          remove data, or raise the request",
@@ -92,4 +92,13 @@ fn outlook(volume: &Volume, home: &Home) -> String {
         }
         OnNodeLoss::Recreate => format!("After {} the claim is made again, empty", home.policy.grace_text()),
     }
+}
+
+/// For a PV whose affinity is in `matchFields`.
+pub fn explain_unpinned(volume: &Volume) -> Option<String> {
+    let (node, name) = (volume.field_node.as_ref()?, &volume.name);
+    Some(format!(
+        "PV {name} names node {node} in matchFields, which pins nothing: a pod can start on any node, with an empty \
+         directory. Run `kubectl holdfast repair {name}`, which leaves running pods alone"
+    ))
 }

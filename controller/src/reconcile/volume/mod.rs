@@ -1,19 +1,19 @@
 //! Looks after a PV. It is reclaimed in this order: the data, the object, the finalizer.
 
+mod adopt;
 mod decide;
 mod health;
+mod release;
 
 use std::time::Duration;
 
-use holdfast_proto::{
-    VolumeName,
-    wire::{self, call::Request, reply::Outcome},
-};
+use holdfast_proto::VolumeName;
 use tokio::time::Instant;
 
 use self::decide::{Step, decide};
-use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, loss};
-use crate::model::{Change, Condition, Home, Task, Volume, World};
+use super::{ApiError, Error, Next, Notice, Ports, Reason, State, Write, loss};
+use crate::keys;
+use crate::model::{Change, Condition, Home, Place, Task, Volume, World};
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, waited: Duration) -> Result<Next, Error> {
     let Some(mut volume) = state.world().volumes.get(name).cloned() else { return Ok(Next::Never) };
@@ -27,7 +27,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, wai
         }
         decide(&world, &volume, world.claim_of(&volume), waited, Instant::now())
     };
-    if matches!(step, Step::Release(_) | Step::Abandon(..)) {
+    if matches!(step, Step::Release { .. } | Step::Abandon(..)) {
         // The cache can say when to look, but never that data may be erased. The PV is read last, as it has the last word.
         let claim = match &volume.claim {
             Some(key) => ports.live_claim(key).await?,
@@ -47,7 +47,13 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, wai
             notices.into_iter().for_each(|notice| ports.notify(notice));
             return Ok(next);
         }
-        Step::Release(home) => return release(ports, volume, &home).await,
+        Step::Release { home, by_script } => return release::perform(state, ports, &volume, &home, by_script).await,
+        Step::Adopt(adoption) => return adopt::perform(ports, &volume, *adoption).await,
+        Step::Rehome(home, places) => {
+            let node = find_steward(ports, &volume, &home, places).await?.node.to_string();
+            let annotations = [(keys::NODE, Some(node)), (keys::NODE_UID, None)].into();
+            (Write::AnnotateVolume { volume: name, version, annotations, retain: false }, None)
+        }
         Step::SetFinalizer(present) => (Write::SetFinalizer { volume: name, version, present }, None),
         Step::Annotate(annotations, notice) => {
             (Write::AnnotateVolume { volume: name, version, annotations, retain: false }, notice)
@@ -70,27 +76,15 @@ fn absent_since(world: &World, volume: &Volume) -> Option<Instant> {
     }
 }
 
-async fn release(ports: &impl Ports, volume: Volume, home: &Home) -> Result<Next, Error> {
-    let call = wire::Release {
-        disk: Some(home.disk_ref()),
-        volume: volume.name.to_string(),
-        directory: home.directory.to_string(),
-    };
-    let error = match ports.call(&home.place.node, Request::Release(call)).await {
-        // The disk's task wakes this one when the data is gone.
-        Ok(Outcome::Released(wire::Released { gone: false })) => return Ok(Next::After(REMINDER)),
-        Ok(Outcome::Released(wire::Released { gone: true })) => {
-            ports.write(Write::RemoveVolume { volume: volume.name.clone(), version: volume.version }).await?;
-            let claim = volume.claim.map(|claim| claim.to_string());
-            tracing::info!(volume = %volume.name, claim, node = %home.place.node, "erased a volume and removed its PV");
-            return Ok(Next::Never);
+/// The first of these places that shows a shared volume's disk.
+async fn find_steward(ports: &impl Ports, volume: &Volume, home: &Home, places: Vec<Place>) -> Result<Place, Error> {
+    for place in places {
+        if loss::look(ports, &place).await.is_ok_and(|report| report.disk.as_ref() == Some(&home.disk)) {
+            return Ok(place);
         }
-        Ok(_) => CallError::Nonsense,
-        Err(error) => error,
-    };
-    if error != CallError::Detached {
-        let message = format!("Cannot erase the volume on node {}: {error}", home.place.node);
-        ports.notify(Notice::warning(&volume, Reason::VolumeFailedDelete, message));
     }
-    Err(error.into())
+    let message =
+        format!("No agent that was asked sees disk {} at the shared path {}; mount it", home.disk, home.place.path);
+    ports.notify(Notice::warning(volume, Reason::DiskMissing, message));
+    Err(ApiError::Stale.into())
 }

@@ -4,6 +4,7 @@ mod capacity_off;
 mod config;
 mod controllers;
 mod crashes;
+mod local_path;
 mod maintenance;
 mod recreate_bounds;
 

@@ -1,0 +1,80 @@
+//! Applies the other provisioner's ConfigMap and classes as they change.
+
+use std::{collections::BTreeMap, convert::Infallible, pin::pin};
+
+use futures::StreamExt;
+use k8s_openapi::api::{core::v1::ConfigMap, storage::v1::StorageClass};
+use kube::{Api, Client, ResourceExt, runtime::watcher};
+use tokio::sync::watch;
+
+use super::{Events, config_map::subject, states};
+use crate::{
+    local_path::{Setup, Takeover},
+    model::Change,
+    reconcile::{Notice, REMINDER, Reason, State},
+    settings::LocalPath,
+};
+
+pub async fn follow(
+    client: &Client,
+    state: &State,
+    events: &Events,
+    mut settings: watch::Receiver<Option<LocalPath>>,
+) -> Infallible {
+    loop {
+        let current = settings.borrow_and_update().clone();
+        state.observe(Change::Takeover(None));
+        let work = async {
+            match &current {
+                Some(current) => translate(client, state, events, current).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            Ok(()) = settings.changed() => {}
+            never = work => match never {},
+        }
+    }
+}
+
+async fn translate(client: &Client, state: &State, events: &Events, settings: &LocalPath) -> Infallible {
+    let mut maps = states(Api::namespaced(client.clone(), settings.namespace.as_str()), settings.config_map.as_str());
+    let mut changes = pin!(super::events(Api::<StorageClass>::all(client.clone()), watcher::Config::default()).fuse());
+    let (mut classes, mut is_listed, mut last_good) = (BTreeMap::new(), false, None);
+    let mut map: Option<ConfigMap> = maps.select_next_some().await;
+    loop {
+        last_good = map.as_ref().and_then(|map| read(settings, map, events)).or(last_good);
+        if is_listed {
+            state.observe(Change::Takeover(Some(Box::new(Takeover::new(
+                settings,
+                last_good.as_ref(),
+                classes.values(),
+            )))));
+        }
+        tokio::select! {
+            next = maps.select_next_some() => map = next,
+            change = changes.select_next_some() => match change {
+                watcher::Event::Init => (classes, is_listed) = (BTreeMap::new(), false),
+                watcher::Event::Apply(class) | watcher::Event::InitApply(class) => drop(classes.insert(class.name_any(), class)),
+                watcher::Event::Delete(class) => drop(classes.remove(&class.name_any())),
+                watcher::Event::InitDone => is_listed = true,
+            },
+            () = tokio::time::sleep(REMINDER) => {}
+        }
+    }
+}
+
+fn read(settings: &LocalPath, map: &ConfigMap, events: &Events) -> Option<Setup> {
+    let setup = Setup::parse(settings, &map.data.clone().unwrap_or_default()).inspect_err(|problem| {
+        let message = format!("It is refused, and the last good one, if any, stays in effect: {problem}");
+        events.notify(Notice::warning(subject(map), Reason::ConfigRejected, message));
+    });
+    let setup = setup.ok()?;
+    if !setup.ignored().is_empty() {
+        let message = format!("These keys of config.json have no effect: {}", setup.ignored().join(", "));
+        events.notify(Notice::warning(subject(map), Reason::ConfigKeyIgnored, message));
+    }
+    let message = format!("Holdfast has applied resourceVersion {}", map.resource_version().unwrap_or_default());
+    events.notify(Notice::normal(subject(map), Reason::ConfigApplied, message));
+    Some(setup)
+}

@@ -1,0 +1,115 @@
+//! The questions about volumes and classes that stand under another provisioner's name.
+
+use std::collections::BTreeSet;
+
+use holdfast_proto::{PoolPath, VolumeName};
+
+use super::{World, wake};
+use crate::{
+    keys,
+    local_path::{self, Scripts, Takeover},
+    model::{Home, Node, ObjectKey, Place, Pod, Task, Volume},
+};
+
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+/// Whether Holdfast acts under a provisioner's name.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stance<'a> {
+    Served,
+    /// This pod still does.
+    Yielded(&'a ObjectKey),
+    NotServed,
+    /// The settings have not been read yet.
+    Unknown,
+}
+
+impl World {
+    pub(super) fn apply_takeover(&mut self, new: Option<Box<Takeover>>, tasks: &mut BTreeSet<Task>) {
+        if self.takeover == new {
+            return;
+        }
+        self.classes.retain(|_, class| class.is_own());
+        for (name, class) in new.iter().flat_map(|takeover| &takeover.classes) {
+            self.classes.entry(name.clone()).or_insert_with(|| class.clone());
+        }
+        self.takeover = new;
+        wake::config(self, tasks);
+    }
+
+    pub fn stance(&self, provisioner: &str) -> Stance<'_> {
+        if provisioner == keys::PROVISIONER {
+            return Stance::Served;
+        }
+        let Some(config) = &self.config else { return Stance::Unknown };
+        if !config.local_path.iter().flat_map(|it| &it.provisioners).any(|name| name == provisioner) {
+            return Stance::NotServed;
+        }
+        match self.pods_by_provisioner.get(&provisioner.to_owned()).find(|pod| self.may_provision(pod)) {
+            Some(pod) => Stance::Yielded(pod),
+            None if self.takeover.is_some() => Stance::Served,
+            None => Stance::Unknown,
+        }
+    }
+
+    /// A tenant's pod must not be able to stop Holdfast by posing as the other provisioner.
+    pub fn may_provision(&self, pod: &ObjectKey) -> bool {
+        self.is_for_scripts(pod) || [local_path::NAMESPACE, "kube-system"].contains(&pod.namespace.as_str())
+    }
+
+    pub fn is_for_scripts(&self, pod: &ObjectKey) -> bool {
+        self.config.iter().flat_map(|config| &config.local_path).any(|it| it.namespace == pod.namespace)
+    }
+
+    pub fn scripts(&self) -> Option<&Scripts> {
+        self.takeover.as_ref()?.scripts.as_ref()
+    }
+
+    pub fn scripts_for<'a>(&'a self, volume: &VolumeName) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.scripts_by_volume.get(volume).filter(|key| self.is_for_scripts(key)).filter_map(|key| self.pods.get(key))
+    }
+
+    /// The PVs on a node's path that are not Holdfast's.
+    pub fn foreign_volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.foreign.iter().filter_map(|name| self.volumes.get(name))
+    }
+
+    pub fn unpinned_volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.unpinned.iter().filter_map(|name| self.volumes.get(name))
+    }
+
+    pub fn shared_volumes(&self) -> impl Iterator<Item = (&Volume, &Home)> {
+        self.shared_by_path.keys().flat_map(|path| self.shared_at(path))
+    }
+
+    pub fn shared_at<'a>(&'a self, path: &PoolPath) -> impl Iterator<Item = (&'a Volume, &'a Home)> + use<'a> {
+        self.homes(self.shared_by_path.get(path))
+    }
+
+    /// The nodes whose agents could work on a shared path: one that is known to show it, or else all, best first.
+    ///
+    /// All callers get the same order, since a lock on a shared file system may hold on one node only.
+    pub fn stewards(&self, path: &PoolPath) -> Vec<&Node> {
+        let proven = self.shared_at(path).map(|(_, home)| home).filter(|home| self.shows(home));
+        if let Some(node) = proven.map(|home| &home.place.node).min() {
+            return self.nodes.get(node).into_iter().collect();
+        }
+        let mut nodes: Vec<_> = self.agents.iter().filter_map(|name| self.nodes.get(name)).collect();
+        nodes.sort_by_key(|node| (!node.ready, node.labels.contains_key(CONTROL_PLANE)));
+        nodes
+    }
+
+    /// A PV that is not Holdfast's, and with which a pod on this node would get all or part of `path`.
+    pub fn foreign_user(&self, place: &Place, path: &str) -> Option<&Volume> {
+        let labels = self.nodes.get(&place.node).map(|node| &node.labels);
+        let is_here = |volume: &&Volume| {
+            volume.pin.as_ref().zip(labels).is_none_or(|(pin, labels)| labels.get(&pin.key) == Some(&pin.value))
+        };
+        // One for the whole pool path, such as a backup tool's, holds no volume back.
+        let directory = place.path.directory_of(path)?;
+        let overlaps = |it: &&Volume| {
+            it.evidence().and_then(|it| place.path.directory_of(&it.path)).is_some_and(|it| it.overlaps(&directory))
+        };
+        self.foreign_volumes().filter(is_here).find(overlaps)
+    }
+}

@@ -1,0 +1,101 @@
+//! Finds the old install, and the settings in its flags.
+
+use std::collections::BTreeMap;
+
+use holdfast_proto::ObjectName;
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{Client, ResourceExt};
+
+use crate::{
+    local_path::{self, CONFIG_KEY, Install},
+    plugin::{PluginError, snapshot},
+    settings::LocalPath,
+};
+
+pub struct Found {
+    pub settings: LocalPath,
+    /// Its ConfigMap, with a config that a flag gives inline put in.
+    pub data: BTreeMap<String, String>,
+    /// What runs it, if anything does.
+    pub description: Option<String>,
+    pub removal: Vec<String>,
+    pub caveats: Vec<String>,
+}
+
+pub async fn find(client: &Client, configured: Option<&LocalPath>) -> Result<Found, PluginError> {
+    let deployments = snapshot::all::<Deployment>(client).await?;
+    let mut installs: Vec<_> = deployments
+        .iter()
+        .filter_map(|it| Some((it, Install::within(it.spec.as_ref()?.template.spec.as_ref()?)?)))
+        .collect();
+    // Anyone can make a Deployment that looks like one, and its ConfigMap would choose what runs as root.
+    let usual = configured.iter().map(|it| it.namespace.as_str()).chain([local_path::NAMESPACE, "kube-system"]);
+    installs.sort_by_key(|(it, _)| usual.clone().position(|name| it.namespace().as_deref() == Some(name)).unwrap_or(9));
+    let mut found = match (installs.first(), configured) {
+        (Some((deployment, install)), _) => of_deployment(deployment, *install)?,
+        (None, Some(settings)) => Found {
+            settings: settings.clone(),
+            data: BTreeMap::new(),
+            description: None,
+            removal: Vec::new(),
+            caveats: Vec::new(),
+        },
+        (None, None) => {
+            return Err(PluginError::Refused(
+                "no Deployment runs local-path-provisioner, so there is nothing to switch from".into(),
+            ));
+        }
+    };
+    found.caveats.extend(installs.iter().skip(1).map(|(other, install)| {
+        let (namespace, name) = (other.namespace().unwrap_or_default(), other.name_any());
+        format!("Deployment {namespace}/{name} is another install, of {}. Holdfast reads one ConfigMap: merge theirs with storageClassConfigs, and list both names", install.provisioner())
+    }));
+    let stored = snapshot::local_path_map(client, &found.settings).await?.and_then(|map| map.data);
+    found.data = stored.into_iter().flatten().chain(found.data).collect();
+    Ok(found)
+}
+
+fn of_deployment(deployment: &Deployment, install: Install<'_>) -> Result<Found, PluginError> {
+    let (namespace, name) = (deployment.namespace().unwrap_or_default(), deployment.name_any());
+    let named = |flag, variable, default: &str| {
+        let text = install.setting(flag, variable).unwrap_or(default);
+        text.parse::<ObjectName>()
+            .map_err(|error| PluginError::Refused(format!("in --{flag} of Deployment {name}, {error}")))
+    };
+    let allows_unsafe = install.setting("allow-unsafe-helper-pod-template", "ALLOW_UNSAFE_HELPER_POD_TEMPLATE");
+    let settings = LocalPath {
+        provisioners: vec![install.provisioner().to_owned()],
+        namespace: named("namespace", "POD_NAMESPACE", &namespace)?,
+        config_map: named("configmap-name", "", local_path::CONFIG_MAP)?,
+        service_account: named("service-account-name", "SERVICE_ACCOUNT_NAME", local_path::SERVICE_ACCOUNT)?,
+        allow_unsafe_helper_pod_template: allows_unsafe.is_some_and(|text| matches!(text, "true" | "1" | "True")),
+    };
+    let inline = install.setting("config", "").filter(|text| !text.is_empty() && !text.ends_with(".json"));
+    let template = install
+        .setting("helper-pod-file", "")
+        .map(|_| "--helper-pod-file is not read: put that file into localPath.data as helperPod.yaml".to_owned());
+    let image = install.0.image.as_deref().unwrap_or_default();
+    let release =
+        deployment.annotations().get("meta.helm.sh/release-name").and_then(|it| it.parse::<ObjectName>().ok());
+    let removal = match release {
+        Some(release) => vec![format!("helm uninstall --namespace {namespace} {release}")],
+        None if deployment
+            .annotations()
+            .get("objectset.rio.cattle.io/owner-name")
+            .is_some_and(|it| it == "local-storage") =>
+        {
+            vec!["# On each k3s server, add --disable=local-storage to the service, and restart it.".to_owned()]
+        }
+        None => vec![
+            format!("kubectl --namespace {namespace} delete deployment/{name} configmap/{}", settings.config_map),
+            "kubectl delete storageclass NAME...    # those under Found".to_owned(),
+        ],
+    };
+    Ok(Found {
+        settings,
+        data: inline.map(|text| (CONFIG_KEY.to_owned(), text.to_owned())).into_iter().collect(),
+        description: Some(format!("Deployment {namespace}/{name}, with image {image}")),
+        removal,
+        caveats: template.into_iter().collect(),
+    })
+}

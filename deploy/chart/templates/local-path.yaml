@@ -1,0 +1,70 @@
+{{- define "holdfast.localPathMetadata" -}}
+metadata:
+  name: {{ index . 1 | quote }}
+  namespace: {{ (index . 0).namespace | quote }}
+  labels:
+    {{- include "holdfast.labels" "local-path" | nindent 4 }}
+{{- end }}
+
+{{- with .Values.localPath }}
+{{- if .enabled }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "holdfast.localPathMetadata" (list . "holdfast-local-path") }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ .configMap | quote }}]
+    verbs: [list, watch]
+  {{- if .scripts }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "holdfast.localPathMetadata" (list . "holdfast-local-path") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: holdfast-local-path}
+subjects:
+  - {kind: ServiceAccount, name: holdfast-controller, namespace: {{ $.Values.namespace.name | quote }}}
+{{- if .data }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "holdfast.localPathMetadata" (list . .configMap) }}
+data:
+  {{- toYaml .data | nindent 2 }}
+{{- if ne .namespace $.Values.namespace.name }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "holdfast.localPathMetadata" (list . "holdfast-helper") }}
+automountServiceAccountToken: false
+{{- end }}
+{{- end }}
+{{- range .classes }}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: {{ required "each entry of localPath.classes needs a name" .name | quote }}
+  labels:
+    {{- include "holdfast.labels" "local-path" | nindent 4 }}
+  {{- $default := ternary (dict "storageclass.kubernetes.io/is-default-class" "true") (dict) (not (empty .default)) }}
+  {{- with merge $default (.annotations | default dict) }}
+  annotations:
+    {{- range $name, $value := . }}
+    {{ $name | quote }}: {{ $value | quote }}
+    {{- end }}
+  {{- end }}
+provisioner: {{ .provisioner | default (first $.Values.localPath.provisioners) | quote }}
+volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" }}
+{{- include "holdfast.classSettings" . }}
+{{- with .allowedTopologies }}
+allowedTopologies:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,18 @@
+//! Keeps a call from an agent that would ignore one of its fields, and so do something else.
+
+use crate::wire::{self, call::Request};
+
+/// The level of this release's agent.
+pub const LEVEL: u32 = 1;
+
+impl Request {
+    /// The lowest level of an agent that may be sent this. One that does not know a whole call refuses it by itself.
+    pub fn level(&self) -> u32 {
+        let is_guest = |rules: &Option<wire::PoolRules>| rules.is_some_and(|rules| rules.guest);
+        u32::from(match self {
+            Self::Create(call) => [call].into_iter().chain(&call.companions).any(|it| is_guest(&it.rules)),
+            Self::Release(call) => call.teardown != 0,
+            _ => false,
+        })
+    }
+}
