@@ -25,10 +25,10 @@ pub struct Turns {
     freed: Notify,
 }
 
-struct Turn<'a>(&'a Turns, BTreeSet<VolumeName>);
+pub struct Turn<'a>(&'a Turns, BTreeSet<VolumeName>);
 
 impl Turns {
-    async fn take(&self, names: BTreeSet<VolumeName>) -> Turn<'_> {
+    pub async fn take(&self, names: BTreeSet<VolumeName>) -> Turn<'_> {
         loop {
             let freed = self.freed.notified();
             if let mut taken = lock(&self.taken)
@@ -87,14 +87,19 @@ impl Agent {
         Ok(())
     }
 
-    async fn make(&self, new: Arc<NewVolume>, candidates: Vec<Candidate>) -> Result<Made, Error> {
+    pub(crate) async fn make(&self, new: Arc<NewVolume>, candidates: Vec<Candidate>) -> Result<Made, Error> {
         let mut refusals = Vec::new();
         // Another call can take the room that a path has just offered, and some faults show only in the making.
         for candidate in self.rank(&new, candidates, &mut refusals).await {
             let (agent, new, lane) = (self.clone(), Arc::clone(&new), self.lane(&candidate.path));
             let step = move |index: &mut _| {
                 // The caller may be gone by now, and someone must settle the volume.
-                disk::create(&agent.host, index, &candidate, &new).inspect(|_| agent.note_change(&candidate.path))
+                let made = disk::create(&agent.host, index, &candidate, &new)?;
+                // A transfer asks for its copy again every second.
+                if made.is_new || new.copy.is_none() {
+                    agent.note_change(&candidate.path);
+                }
+                Ok(made)
             };
             match lane.run(step).await {
                 Err(refusal) if matches!(refusal.kind(), wire::FailureKind::NoRoom | wire::FailureKind::DiskUnfit) => {

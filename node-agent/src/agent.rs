@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     path::Path,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use holdfast_proto::{
-    PoolPath, RelativePath, VolumeName,
+    PoolPath, VolumeName,
     process::lock,
     wire::{self, call::Request, reply::Outcome},
 };
@@ -16,13 +17,14 @@ use tokio::sync::Notify;
 
 use crate::{
     admission::Turns,
-    disk::{self, Disk, Released},
+    disk::{self, Disk, Release, Released},
     error::Error,
     fs::{Folder, FsError},
     host::Host,
     inspect::{Impression, inspect},
     lane::Lane,
     request,
+    transfer::Transfers,
 };
 
 /// A release rests on a live read of the PV. After a disk has hung for longer, an admin may have set Retain.
@@ -33,6 +35,8 @@ const RELEASE_VALID_FOR: Duration = Duration::from_secs(30);
 pub struct Agent {
     pub(crate) host: Arc<Host>,
     pub(crate) turns: Arc<Turns>,
+    pub(crate) transfers: Arc<Transfers>,
+    pub(crate) pod_ip: Option<IpAddr>,
     lanes: Arc<Mutex<BTreeMap<PoolPath, Arc<Lane>>>>,
     changed: Arc<(Mutex<BTreeSet<PoolPath>>, Notify)>,
 }
@@ -42,7 +46,19 @@ impl Agent {
     pub fn new(host_root: &Path, has_limits: bool) -> Result<Self, FsError> {
         Folder::at(host_root)?;
         let host = Arc::new(Host::new(host_root.to_owned(), has_limits));
-        Ok(Self { host, turns: Arc::default(), lanes: Arc::default(), changed: Arc::default() })
+        Ok(Self {
+            host,
+            turns: Arc::default(),
+            transfers: Arc::default(),
+            pod_ip: None,
+            lanes: Arc::default(),
+            changed: Arc::default(),
+        })
+    }
+
+    /// Lets it receive volumes from other nodes, on this address of its own.
+    pub fn with_pod_ip(self, pod_ip: Option<IpAddr>) -> Self {
+        Self { pod_ip, ..self }
     }
 
     /// Performs one call.
@@ -58,6 +74,13 @@ impl Agent {
             Some(Request::Expand(call)) => self.expand(call).await.map(done),
             Some(Request::Adopt(call)) => self.adopt(call).await.map(Outcome::Created),
             Some(Request::FindStrays(call)) => self.find_strays(call).await.map(Outcome::Strays),
+            Some(Request::Depart(call)) => self.depart(call).await.map(Outcome::Departure),
+            Some(Request::Arrive(call)) => self.arrive(call).await.map(Outcome::Arrival),
+            Some(Request::Send(call)) => self.send(call).await.map(Outcome::Progress),
+            Some(Request::Admit(call)) => self.admit(call).await.map(Outcome::Created),
+            Some(Request::Abort(call)) => self.abort(call).await.map(done),
+            Some(Request::Restore(call)) => self.restore(call).await.map(done),
+            Some(Request::Purge(call)) => self.purge(call).await.map(done),
             None => Err(Error::UnknownCall),
         };
         result.unwrap_or_else(|error| Outcome::Failure(error.into()))
@@ -127,14 +150,31 @@ impl Agent {
     }
 
     async fn release(&self, call: wire::Release) -> Result<wire::Released, Error> {
-        let (volume, directory): (VolumeName, RelativePath) = (call.volume.parse()?, call.directory.parse()?);
-        let deadline = Instant::now() + RELEASE_VALID_FOR;
-        let teardown = call.teardown.try_into().or(Err(Error::UnknownCall))?;
+        let release = Release {
+            volume: call.volume.parse()?,
+            directory: call.directory.parse()?,
+            teardown: call.teardown.try_into().or(Err(Error::UnknownCall))?,
+            ticket: (!call.ticket.is_empty()).then(|| call.ticket.parse()).transpose()?,
+            keep: call.keep,
+            deadline: Instant::now() + RELEASE_VALID_FOR,
+        };
+        let _turn = match &release.ticket {
+            Some(ticket) => Some(self.transfers.end_departure(ticket).await?),
+            None => None,
+        };
         self.on_disk(call.disk, move |agent, lane, mut disk| {
+            let Release { volume, directory, ticket, .. } = release.clone();
             if lane.is_erasing(&volume) {
                 return Ok(wire::Released::default());
             }
-            match disk.release(&volume, &directory, teardown, deadline)? {
+            if ticket.is_none() && agent.transfers.is_cloning(&lane.path, &volume) {
+                return Err(Error::BeingCloned(volume));
+            }
+            let released = disk.release(&release)?;
+            if release.keep.is_some() || ticket.is_some() {
+                agent.note_change(&lane.path);
+            }
+            match released {
                 Released::Gone => return Ok(wire::Released { gone: true, kept: false }),
                 Released::Kept => return Ok(wire::Released { gone: true, kept: true }),
                 Released::LeftToScript => return Ok(wire::Released::default()),
@@ -145,6 +185,26 @@ impl Agent {
             }
             agent.note_change(&lane.path);
             Ok(wire::Released::default())
+        })
+        .await
+    }
+
+    async fn restore(&self, call: wire::Restore) -> Result<(), Error> {
+        let (id, volume) = (call.id.parse()?, call.volume.parse()?);
+        self.on_disk(call.disk, move |agent, lane, mut disk| {
+            agent.note_change(&lane.path);
+            disk.restore(&id, &volume)
+        })
+        .await
+    }
+
+    async fn purge(&self, call: wire::Purge) -> Result<(), Error> {
+        let (id, deadline) = (call.id.parse()?, Instant::now() + RELEASE_VALID_FOR);
+        self.on_disk(call.disk, move |agent, lane, mut disk| {
+            if Instant::now() >= deadline {
+                return Err(Error::Expired);
+            }
+            disk.purge(&id).map(|()| agent.note_change(&lane.path))
         })
         .await
     }
@@ -182,7 +242,7 @@ impl Agent {
     async fn describe(&self, call: wire::Describe) -> Result<wire::Described, Error> {
         let names: BTreeSet<String> = call.volumes.into_iter().collect();
         self.on_disk(call.disk, move |_, _, disk| {
-            let records = disk.records.readable().filter(|(record, _)| names.contains(record.name.as_str()));
+            let records = disk.records.at_home().filter(|(record, _)| names.contains(record.name.as_str()));
             Ok(wire::Described { volumes: records.map(|(record, _)| record.clone().into()).collect() })
         })
         .await

@@ -7,7 +7,7 @@ use holdfast_proto::{
     wire::{Failure, FailureKind},
 };
 
-use crate::{disk::Unreadable, fs::FsError};
+use crate::{disk::Unreadable, fs::FsError, transfer::Fault};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -71,6 +71,47 @@ pub enum Error {
     Unrecorded(VolumeName),
     #[error("the PV names the directory {}, but the volume's record names {}, so nothing is erased; set the PV to Retain and check the data", quoted(.named.as_str()), quoted(.recorded.as_str()))]
     WrongDirectory { named: RelativePath, recorded: RelativePath },
+
+    #[error(transparent)]
+    Transfer(#[from] Fault),
+    /// From another thread, or from the other end of a transfer.
+    #[error("{}", .0.message)]
+    Relayed(Failure),
+    #[error("volume {volume} is part of the move or clone {ticket}; wait for that to end, or cancel it")]
+    InTransit { volume: VolumeName, ticket: VolumeName },
+    #[error("volume {0} is being cloned; wait for the clone to be bound, or delete its claim")]
+    BeingCloned(VolumeName),
+    #[error("volume {0} is still being provisioned; wait for that to end")]
+    Unsettled(VolumeName),
+    #[error("process {process} on the node has volume {volume} mounted; stop the pod that uses it")]
+    Mounted { volume: VolumeName, process: u32 },
+    #[error("the node {0} as many volumes at once as it may; wait, or raise the limit on transfers")]
+    Busy(&'static str),
+    #[error("the directory is shared or nested with that of volume {0}; remove that volume first")]
+    Shared(VolumeName),
+    #[error("{} is in the volume's way, and Holdfast overwrites nothing; check what it holds, and move it away", quoted(.0))]
+    InTheWay(String),
+    #[error("the disk has another volume named {0}; remove that one, or choose another name or node")]
+    NameTaken(VolumeName),
+    #[error("the agent has no transfer {0} at this stage; it was aborted or has lapsed, and must be begun again")]
+    UnknownTicket(VolumeName),
+    #[error("the transfer {0} is of another volume; give each move and clone a name of its own")]
+    TicketReused(VolumeName),
+    #[error("the copy of volume {0} is not whole; wait for its transfer to end")]
+    NotWhole(VolumeName),
+    #[error("earlier data of volume {0} is still being erased; wait for that to end")]
+    StillErasing(VolumeName),
+
+    #[error(transparent)]
+    TooFullToMove(FsError),
+    #[error(
+        "the disk at {0} is too full to put the volume into the trash, so it stays; free some space, or set its keepDeletedFor to 0s"
+    )]
+    TooFullToKeep(PoolPath),
+    #[error("the trash has no entry {0}; it was purged or restored, so list the trash again")]
+    NotInTrash(VolumeName),
+    #[error("the trash's entry {id} is being restored as volume {volume}; use that volume")]
+    BeingRestored { id: VolumeName, volume: VolumeName },
 }
 
 impl Error {
@@ -82,6 +123,19 @@ impl Error {
             Self::Fs(_) | Self::Stalled(_) | Self::Expired | Self::System(_) | Self::Tool(..) | Self::InUse(_) => {
                 FailureKind::Transient
             }
+            Self::InTransit { .. }
+            | Self::BeingCloned(_)
+            | Self::Unsettled(_)
+            | Self::UnknownTicket(_)
+            | Self::NotWhole(_)
+            | Self::StillErasing(_)
+            | Self::TooFullToMove(_)
+            | Self::TooFullToKeep(_) => FailureKind::Transient,
+            Self::Transfer(fault) => fault.kind(),
+            Self::Relayed(failure) => failure.kind(),
+            Self::Mounted { .. } => FailureKind::InUse,
+            Self::Busy(_) => FailureKind::Busy,
+            Self::TicketReused(_) => FailureKind::Invalid,
             Self::InCompany(_, _, error) => error.kind(),
             Self::NoPathFits(errors) if any(errors, FailureKind::Transient) => FailureKind::Transient,
             Self::NoPathFits(errors) if any(errors, FailureKind::NoRoom) => FailureKind::NoRoom,
@@ -101,6 +155,11 @@ impl Error {
             | Self::NotFound(_)
             | Self::HoldsAnother(_)
             | Self::Unrecorded(_)
+            | Self::Shared(_)
+            | Self::InTheWay(_)
+            | Self::NameTaken(_)
+            | Self::NotInTrash(_)
+            | Self::BeingRestored { .. }
             | Self::WrongDirectory { .. } => FailureKind::Conflict,
         }
     }

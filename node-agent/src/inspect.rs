@@ -11,6 +11,7 @@ use holdfast_proto::{
     process::lock,
     wire::{self, DiskReport},
 };
+use prost::Message;
 
 use crate::{
     account::Share,
@@ -46,33 +47,60 @@ pub async fn inspect(host: &Arc<Host>, lane: &Arc<Lane>) -> Result<DiskReport, E
             obstacles: Backend::ALL.into_iter().filter_map(obstacle).collect(),
             ..DiskReport::default()
         };
-        let Some(disk) = Disk::open(&host, &lane.path, &site, index)? else {
+        let Some(mut disk) = Disk::open(&host, &lane.path, &site, index)? else {
             lock(&lane.upkeep.volumes).clear();
             report.space = Some(host.accounts.post(&lane.path, &site.nearest, Share::default())?);
             return Ok(report);
         };
         if report.unwritable.is_empty() {
             disk.sweep_staging()?;
+            if let Err(error) = disk.sweep_trash() {
+                tracing::warn!("{error}");
+            }
         }
+        disk.forget_readings();
+        add_usage(&disk, lane, &mut report);
         report.disk_id = disk.id.to_string();
         report.space = Some(disk.post_share()?);
         report.pending = disk.records.pending().take(MAX_LISTED).cloned().map(Into::into).collect();
-        report.unreadable_records = disk.records.unreadable().take(MAX_LISTED).map(ToString::to_string).collect();
+        let unreadable = disk.records.unreadable().chain(disk.unreadable_trash());
+        report.unreadable_records = unreadable.take(MAX_LISTED).map(ToString::to_string).collect();
         report.erasures = lane.erasures(disk.condemned()?, |volume| disk.records.has(volume));
         for (volume, is_missing) in disk.handed_out() {
             report.volumes.push(volume.to_string());
             report.missing.extend(is_missing.then(|| volume.to_string()));
         }
-        add_usage(&disk, lane, &mut report);
+        report.transits = transits(&disk);
+        report.trash = trash(&disk);
         Ok(report)
     })
     .await
 }
 
+fn transits(disk: &Disk<'_>) -> Vec<wire::Transit> {
+    let transits = disk.records.readable().filter_map(|(record, _)| {
+        let ticket = record.transit.as_ref()?.ticket().to_string();
+        Some(wire::Transit { volume: Some(record.clone().into()), ticket, sealed: record.is_sealed() })
+    });
+    transits.take(MAX_LISTED).collect()
+}
+
+fn trash(disk: &Disk<'_>) -> Vec<wire::Trashed> {
+    let mut entries: Vec<_> = disk.trashed().collect();
+    entries.sort_by_key(|(_, entry)| entry.until);
+    let listed = entries.into_iter().take(MAX_LISTED).map(|(id, entry)| wire::Trashed {
+        id: id.to_string(),
+        volume: Some(entry.volume.clone().into()),
+        keep: Some(wire::Keep { since: entry.since, until: entry.until }),
+        bytes: entry.bytes,
+    });
+    listed.collect()
+}
+
 /// Also tells the upkeep what each volume needs.
 fn add_usage(disk: &Disk<'_>, lane: &Lane, report: &mut DiskReport) {
     // Before the lock, which a hung disk must not hold.
-    let readings: Vec<_> = disk.records.readable().map(|(record, _)| (record, disk.reading(record))).collect();
+    let readings: Vec<_> = disk.records.at_home().map(|(record, _)| (record, disk.reading(record))).collect();
     let mut volumes = lock(&lane.upkeep.volumes);
     volumes.retain(|name, _| disk.records.has(name));
     for (record, reading) in readings {
@@ -103,15 +131,16 @@ pub struct Impression {
 
 impl Impression {
     pub fn of(report: &Result<DiskReport, Error>) -> Self {
-        let Ok(mut report) = report.as_ref().cloned() else {
-            return Self { facts: hash(report), figures: 0, room: 0, at: Instant::now() };
+        let mut report = match report {
+            Ok(report) => report.clone(),
+            Err(error) => return Self { facts: hash(&error.to_string()), figures: 0, room: 0, at: Instant::now() },
         };
         let rough = |it: &wire::Usage| (roughly(it.bytes), roughly(it.inodes));
         let figures = hash(&Vec::from_iter(report.usage.iter().map(rough)));
         let space = report.space.take().unwrap_or_default();
         report.usage.retain(|usage| usage.exceeds_request);
         report.usage.iter_mut().for_each(|usage| (usage.bytes, usage.inodes) = (0, 0));
-        let facts = hash(&(report, space.file_system, space.promised));
+        let facts = hash(&(report.encode_to_vec(), space.file_system, space.promised));
         Self { facts, figures, room: space.free.saturating_sub(space.held), at: Instant::now() }
     }
 
@@ -128,8 +157,8 @@ fn roughly(number: u64) -> u64 {
     number >> spare_bits << spare_bits
 }
 
-fn hash(value: &impl std::fmt::Debug) -> u64 {
+fn hash(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
-    format!("{value:?}").hash(&mut hasher);
+    value.hash(&mut hasher);
     hasher.finish()
 }

@@ -63,13 +63,7 @@ impl Lane {
         let lane = Arc::clone(self);
         let mut work = std::pin::pin!(async move {
             let mut index = Arc::clone(&lane.index).lock_owned().await;
-            spawn_blocking(move || {
-                *lock(&lane.busy_since) = Some(Instant::now());
-                let result = step(&mut index);
-                *lock(&lane.busy_since) = None;
-                result
-            })
-            .await
+            spawn_blocking(move || lane.timed(|| step(&mut index))).await
         });
         while !lock(&self.busy_since).is_some_and(|since| since.elapsed() > STALLED_AFTER) {
             if let Ok(result) = timeout(Duration::from_secs(1), &mut work).await {
@@ -77,6 +71,19 @@ impl Lane {
             }
         }
         Err(Error::Stalled(self.path.clone()))
+    }
+
+    /// As [`Self::run`], for a thread that may wait.
+    pub fn run_blocking<T>(&self, step: impl FnOnce(&mut Index) -> T) -> T {
+        let mut index = self.index.blocking_lock();
+        self.timed(|| step(&mut index))
+    }
+
+    fn timed<T>(&self, step: impl FnOnce() -> T) -> T {
+        *lock(&self.busy_since) = Some(Instant::now());
+        let result = step();
+        *lock(&self.busy_since) = None;
+        result
     }
 
     pub fn is_erasing(&self, volume: &VolumeName) -> bool {

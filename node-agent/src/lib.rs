@@ -1,8 +1,8 @@
 //! Holdfast's node agent: all that touches a disk.
 //!
 //! From the outside in: [`link`] holds the stream to the controller, [`Agent`] parses each call and queues it
-//! for its pool path, `disk` knows what Holdfast keeps in a pool path, `limit` holds volumes to their size, and
-//! `fs` makes the system calls.
+//! for its pool path, `disk` knows what Holdfast keeps in a pool path, `limit` holds volumes to their size,
+//! `transfer` copies them, and `fs` makes the system calls.
 
 mod account;
 mod admission;
@@ -16,8 +16,12 @@ mod inspect;
 mod lane;
 mod limit;
 pub mod link;
+pub mod probe;
 mod request;
 mod strays;
+#[cfg(test)]
+mod tests;
+mod transfer;
 mod upkeep;
 
 pub use agent::Agent;

@@ -1,10 +1,10 @@
 //! The command line of the agent and of helper pods.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{net::IpAddr, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, bail};
 use clap::Parser;
-use holdfast_agent::{Agent, helper, link::Link};
+use holdfast_agent::{Agent, helper, link::Link, probe::probe};
 use holdfast_proto::{
     NodeName,
     process::{LogOptions, Readiness, told_to_stop},
@@ -30,6 +30,13 @@ enum Command {
         /// The folder, which must be named "erasing".
         folder: PathBuf,
     },
+    /// Do nothing until told to stop. This is what a placeholder pod runs.
+    Hold,
+    /// Write a file, sync it and read it back, to show that a volume works. The file stays.
+    Probe {
+        /// Where the volume is mounted.
+        folder: PathBuf,
+    },
 }
 
 #[derive(clap::Args)]
@@ -46,6 +53,9 @@ struct Serve {
     /// Serve hard limits and block volumes, which needs a privileged container whose mounts reach the node.
     #[arg(long)]
     limits: bool,
+    /// This pod's IP address, on which it receives volumes from other nodes.
+    #[arg(long, env = "HOLDFAST_POD_IP")]
+    pod_ip: Option<IpAddr>,
     /// The port of /healthz and /readyz.
     #[arg(long, default_value_t = 8080)]
     health_port: u16,
@@ -68,6 +78,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     let result = match command {
         Command::Serve(options) => runtime.block_on(serve(options)),
         Command::Erase { folder } => runtime.block_on(erase(folder)),
+        Command::Hold => runtime.block_on(told_to_stop()).map_err(Into::into),
+        Command::Probe { folder } => probe(&folder).map_err(Into::into),
     };
     // Disk work is safe to cut off anywhere, and a hung disk must not hold up the exit.
     runtime.shutdown_background();
@@ -75,8 +87,9 @@ fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn serve(options: Serve) -> anyhow::Result<()> {
-    let agent =
-        Agent::new(&options.host_root, options.limits).context("cannot reach the node's files through --host-root")?;
+    let agent = Agent::new(&options.host_root, options.limits)
+        .context("cannot reach the node's files through --host-root")?
+        .with_pod_ip(options.pod_ip);
     let client = kube::Client::try_from(kube::Config::incluster().context("the agent must run in a pod")?)?;
     let readiness = Readiness::default();
     let link = Link { node: options.node, token_file: options.token_file, agent, readiness: readiness.clone() };

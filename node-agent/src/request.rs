@@ -1,6 +1,6 @@
 //! Parses the controller's messages into values that are safe to act on.
 
-use holdfast_proto::{Backend, DiskId, PoolPath, wire};
+use holdfast_proto::{Backend, DiskId, PoolPath, VolumeName, wire};
 
 use crate::{
     disk::{Claim, Guest, Maker, Record},
@@ -17,6 +17,16 @@ pub struct NewVolume {
     pub parent_mode: Option<u32>,
     /// The record gets the limit that is chosen for this wish.
     pub limit: wire::Limit,
+    /// Set if a transfer will fill it.
+    pub copy: Option<NewCopy>,
+}
+
+#[derive(Debug)]
+pub struct NewCopy {
+    pub ticket: VolumeName,
+    pub reserved: u64,
+    /// The node may receive it now. Otherwise only a copy that is whole already is of use.
+    pub has_slot: bool,
 }
 
 /// A pool path that may take it.
@@ -37,7 +47,7 @@ pub fn create(call: wire::Create) -> Result<(NewVolume, Vec<Candidate>), Error> 
     }
     let access = Access { owner: call.owner, group: call.group, mode: call.mode };
     let record = Record::try_from(volume)?.made_by(if call.by_script { Maker::Script } else { Maker::Agent });
-    Ok((NewVolume { record, rules, access, parent_mode: call.parent_mode, limit }, candidates))
+    Ok((NewVolume { record, rules, access, parent_mode: call.parent_mode, limit, copy: None }, candidates))
 }
 
 pub fn candidate(candidate: wire::Candidate) -> Result<Candidate, Error> {
@@ -63,6 +73,10 @@ impl TryFrom<wire::Volume> for Record {
             access_modes: volume.access_modes,
             mount_options: volume.mount_options,
             limit: None,
+            transit: None,
+            admitted: None,
+            trashed_as: None,
+            restored_from: None,
             guest: (!volume.provisioner.is_empty())
                 .then_some(Guest { provisioner: volume.provisioner, maker: Maker::Agent }),
         })

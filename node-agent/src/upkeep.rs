@@ -30,6 +30,7 @@ pub struct Upkeep {
     /// One for each job, so that a slow round is not joined by the next.
     enforcing: Semaphore,
     walking: Semaphore,
+    measuring: Semaphore,
 }
 
 /// What is known of one volume. An inspection adds it, and says what it needs.
@@ -45,7 +46,12 @@ pub struct Tended {
 
 impl Default for Upkeep {
     fn default() -> Self {
-        Self { volumes: Mutex::default(), enforcing: Semaphore::new(1), walking: Semaphore::new(1) }
+        Self {
+            volumes: Mutex::default(),
+            enforcing: Semaphore::new(1),
+            walking: Semaphore::new(1),
+            measuring: Semaphore::new(1),
+        }
     }
 }
 
@@ -81,7 +87,7 @@ impl Agent {
                         *reported = Some(seen);
                         agent.note_change(&lane.path);
                     }
-                    tokio::join!(agent.enforce_limits(&lane), agent.walk_volumes(&lane));
+                    tokio::join!(agent.enforce_limits(&lane), agent.walk_volumes(&lane), agent.measure_trash(&lane));
                 });
             }
         }
@@ -127,8 +133,19 @@ impl Agent {
         }
     }
 
+    /// Nothing changes in the trash, so each entry is walked once.
+    pub(crate) async fn measure_trash(&self, lane: &Arc<Lane>) {
+        let Ok(_only) = lane.upkeep.measuring.try_acquire() else { return };
+        while let Ok(Some(Some((id, folder)))) = self.on_any_disk(lane, |disk| Ok(disk.unmeasured_entry())).await {
+            let Ok(usage) = spawn_blocking(move || measure(folder)).await else { return };
+            if self.on_any_disk(lane, move |mut disk| disk.note_entry_size(&id, usage.bytes)).await.is_err() {
+                return;
+            }
+        }
+    }
+
     /// Runs `step` on whichever disk the lane's path shows, if any.
-    async fn on_any_disk<T: Send + 'static>(
+    pub(crate) async fn on_any_disk<T: Send + 'static>(
         &self,
         lane: &Arc<Lane>,
         step: impl FnOnce(Disk<'_>) -> Result<T, Error> + Send + 'static,

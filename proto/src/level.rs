@@ -11,8 +11,21 @@ impl Request {
         let is_guest = |rules: &Option<wire::PoolRules>| rules.is_some_and(|rules| rules.guest);
         u32::from(match self {
             Self::Create(call) => [call].into_iter().chain(&call.companions).any(|it| is_guest(&it.rules)),
-            Self::Release(call) => call.teardown != 0,
+            Self::Release(call) => call.teardown != 0 || !call.ticket.is_empty() || call.keep.is_some(),
             _ => false,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agent_that_would_erase_regardless_gets_no_release_with_a_ticket_or_a_keep() {
+        let level = |call| Request::Release(call).level();
+        assert_eq!(level(wire::Release::default()), 0);
+        assert_eq!(level(wire::Release { ticket: "move".into(), ..Default::default() }), 1);
+        assert_eq!(level(wire::Release { keep: Some(wire::Keep::default()), ..Default::default() }), 1);
     }
 }

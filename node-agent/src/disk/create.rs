@@ -3,7 +3,11 @@
 //! The directory is made in `staging`, then recorded, then moved into place. So a pod never sees it with the
 //! wrong owner, and while it is still in `staging`, whatever is in its place is known to be someone else's.
 
-use holdfast_proto::{Backend, PoolPath, STATE_FOLDER, VolumeName, fitness::Room, wire};
+use holdfast_proto::{
+    Backend, PoolPath, STATE_FOLDER, VolumeName,
+    fitness::{Misfit, Room},
+    wire,
+};
 
 use super::{Disk, Index, Maker, PRIVATE, Record, fitness, records::State};
 use crate::{
@@ -32,6 +36,8 @@ pub struct Made {
     pub created: wire::Created,
     /// No earlier call can have told of it.
     pub is_new: bool,
+    /// It is a copy, and nothing is left to receive.
+    pub is_whole: bool,
 }
 
 /// Finds out what the path offers, and changes nothing.
@@ -42,19 +48,24 @@ pub fn offer(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVol
     if disk.as_mut().map(|disk| disk.records.get(&new.record.name)).transpose()?.flatten().is_some() {
         return Ok(Offer::HoldsIt);
     }
-    if new.rules.guest && disk.as_ref().is_some_and(|disk| disk.has_retained(&new.record)) {
+    if new.rules.guest && new.copy.is_none() && disk.as_ref().is_some_and(|disk| disk.has_retained(&new.record)) {
         return Ok(Offer::HoldsItsData);
     }
-    let space =
-        disk.map_or_else(|| host.accounts.post(path, &site.nearest, Share::default()), |disk| disk.post_share());
-    let (room, backend) = (Room::new(&new.rules, space?), fitness::backend(host, &site, path, new)?);
-    admit(&room, path, backend, new)?;
-    Ok(Offer::Room(room.largest(backend)))
+    let backend = fitness::backend(host, &site, path, new)?;
+    let offer = |room: &Room| admit(room, path, backend, new).map(|()| Offer::Room(room.largest(backend)));
+    match disk {
+        Some(disk) => disk.check_room(&new.rules, offer),
+        None => Ok(offer(&Room::new(&new.rules, host.accounts.post(path, &site.nearest, Share::default())?))?),
+    }
 }
 
-/// A guest's volume is admitted whatever its size.
-fn admit(room: &Room, path: &PoolPath, backend: Option<Backend>, new: &NewVolume) -> Result<(), Error> {
-    if new.rules.guest { Ok(()) } else { Ok(room.admit(path, backend, None, new.record.bytes)?) }
+/// A guest's volume is admitted whatever its size, unless it is a copy.
+fn admit(room: &Room, path: &PoolPath, backend: Option<Backend>, new: &NewVolume) -> Result<(), Misfit> {
+    match &new.copy {
+        Some(copy) => room.admit(path, backend, None, copy.reserved),
+        None if new.rules.guest => Ok(()),
+        None => room.admit(path, backend, None, new.record.bytes),
+    }
 }
 
 /// Makes the volume, or finishes or finds the one that an earlier call made.
@@ -69,6 +80,17 @@ pub fn create(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVo
     if !new.rules.guest {
         disk.root.make_private()?;
     }
+    if let Some(copy) = &new.copy {
+        let earlier = disk.find_copy(new, copy)?;
+        let (is_new, is_whole) = (earlier.is_none(), earlier.as_ref().is_some_and(|(_, is_whole)| *is_whole));
+        let make = || disk.make_copy(new, copy, fitness::backend(host, &site, path, new)?);
+        let record = match earlier {
+            _ if !is_whole && !copy.has_slot => return Err(Error::Busy("receives")),
+            Some((record, _)) => record,
+            None => host.accounts.alone(&site.nearest, make)??,
+        };
+        return Ok(Made { created: disk.describe(&site, &record), is_new, is_whole });
+    }
     let earlier = disk.find_earlier(&new.record.name)?;
     let is_new = earlier.is_none();
     let record = match earlier {
@@ -80,7 +102,7 @@ pub fn create(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVo
         let misfit = Room::new(&new.rules, disk.post_share()?).admit(path, None, None, record.bytes).err();
         created.shortfall = misfit.map(|misfit| misfit.to_string()).unwrap_or_default();
     }
-    Ok(Made { created, is_new })
+    Ok(Made { created, is_new, is_whole: false })
 }
 
 impl Disk<'_> {
@@ -97,7 +119,9 @@ impl Disk<'_> {
 
     /// The volume that an earlier call has finished. One that it left half made is rolled back.
     fn find_earlier(&mut self, volume: &VolumeName) -> Result<Option<Record>, Error> {
-        match self.records.get(volume)? {
+        let earlier = self.records.get(volume)?;
+        earlier.iter().try_for_each(|(record, _)| record.check_at_rest())?;
+        match earlier {
             Some((record, _)) if record.maker() == Maker::Script || self.placed(&record)?.is_some() => Ok(Some(record)),
             Some((record, State::HandedOut)) => Err(Error::DirectoryMissing(record.name)),
             Some((record, State::Pending)) => self.roll_back(&record).map(|()| None),
@@ -106,7 +130,7 @@ impl Disk<'_> {
     }
 
     fn make(&mut self, new: &NewVolume, backend: Option<Backend>) -> Result<Record, Error> {
-        admit(&Room::new(&new.rules, self.post_share()?), self.path, backend, new)?;
+        self.check_room(&new.rules, |room| admit(room, self.path, backend, new))?;
         if new.rules.guest
             && let Some(record) = self.record_as_guest(&new.record)?
         {
@@ -126,7 +150,7 @@ impl Disk<'_> {
     }
 
     /// Makes the directory in `staging`. It stays empty until it has a record.
-    fn prepare(&self, new: &NewVolume, backend: Option<Backend>) -> Result<Option<Limit>, Error> {
+    pub(super) fn prepare(&self, new: &NewVolume, backend: Option<Backend>) -> Result<Option<Limit>, Error> {
         let name = &new.record.name;
         let Some(backend) = backend else {
             self.staging.ensure(name.as_str(), PRIVATE)?.set_access(new.access)?;
@@ -176,6 +200,7 @@ impl Disk<'_> {
     /// Ends a volume's pending state. One that no PV will name is removed only if it is empty.
     pub fn settle(&mut self, volume: &VolumeName, handed_out: bool) -> Result<(), Error> {
         match self.records.get(volume)? {
+            Some((record, _)) if record.is_arriving() => {}
             Some((record, State::Pending)) if !handed_out => self.roll_back(&record)?,
             _ => self.records.hand_out(volume)?,
         }

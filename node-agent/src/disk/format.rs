@@ -8,6 +8,7 @@ use holdfast_proto::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use super::Transit;
 use crate::{error::Error, limit::Limit};
 
 /// Raised only for a change that an older agent must not act on. Unknown fields are ignored.
@@ -25,7 +26,7 @@ impl Stored for Marker {}
 impl Stored for Record {
     fn version(&self) -> u32 {
         match self {
-            Self { guest: Some(_), .. } => 3,
+            Self { guest: Some(_), .. } | Self { transit: Some(_), .. } => 3,
             Self { limit: Some(_), .. } => 2,
             _ => 1,
         }
@@ -54,6 +55,17 @@ pub struct Record {
     pub limit: Option<Limit>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guest: Option<Guest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transit: Option<Box<Transit>>,
+    /// The ticket under which it came here, so that a late call of that transfer is known as one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admitted: Option<VolumeName>,
+    /// The entry of the trash that it is about to become.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trashed_as: Option<VolumeName>,
+    /// The entry of the trash that it has been.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_from: Option<VolumeName>,
 }
 
 /// Of a volume in another provisioner's base path. Only such records may name the same directory.
@@ -182,6 +194,19 @@ mod tests {
         let stored = RECORD_V1.replace("\"version\": 1", "\"version\": 3").replace("[]\n", guest);
         let record: Record = decode(stored.as_bytes(), String::new()).unwrap();
         assert_eq!((record.maker(), encode(&record).unwrap()), (Maker::Found, stored.into_bytes()));
+    }
+
+    #[test]
+    fn format_3_adds_the_transit() {
+        for transit in [
+            r#"{"role":"sealed","ticket":"move"}"#,
+            r#"{"role":"arriving","ticket":"move","reserved":7,"parentMode":511,"stage":"whole"}"#,
+            r#"{"role":"arriving","ticket":"move","reserved":7,"stage":"filling","checkpoint":{"steps":1,"hash":18446744073709551615,"offset":3,"bytes":4}}"#,
+        ] {
+            let stored = RECORD_V1.replace("[]\n", &format!("[], \"transit\": {transit}"));
+            let record: Record = decode(stored.as_bytes(), String::new()).unwrap();
+            assert_eq!((record.version(), serde_json::to_string(&record.transit).unwrap().as_str()), (3, transit));
+        }
     }
 
     #[test]

@@ -16,6 +16,11 @@ pub fn adopt(host: &Host, index: &mut Index, candidate: &Candidate, record: &Rec
     let disk = Disk::open(host, path, &site, index)?;
     check_identity(path, &candidate.known_disks, disk.as_ref().map(|disk| &disk.id), &site.mount_point)?;
     check_place(&site, path)?;
+    if let Some(disk) = &disk {
+        let mut concerned = disk.records.readable().map(|(other, _)| other);
+        let is_concerned = |other: &Record| other.name == record.name || other.directory.overlaps(&record.directory);
+        concerned.try_for_each(|other| if is_concerned(other) { other.check_at_rest() } else { Ok(()) })?;
+    }
     if !has_directory(&site, record)? {
         return Err(Error::NotFound(path.join(&record.directory)));
     }
@@ -63,6 +68,10 @@ impl Disk<'_> {
         let is_there = self.is_taken(&record.directory)?;
         let mut predecessors = Vec::new();
         for (old, state) in self.records.overlapping(record) {
+            old.check_at_rest()?;
+            if self.is_away(old)? {
+                return Err(Error::Overlap { directory: record.directory.clone(), other: old.name.clone() });
+            }
             // The other provisioner may have removed the directory since.
             let is_void = !is_there && old.directory == record.directory && state == State::HandedOut;
             if !(is_heir(record, (old, state)) || (is_void && old.guest.is_some())) {

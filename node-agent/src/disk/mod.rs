@@ -6,20 +6,27 @@
 //!                       records/<pv>.pending    a volume that no PV is known to name yet
 //!                       records/<pv>.json       a volume that was handed out
 //!                       staging/<pv>            a directory that is not in its place yet
+//!                       leaving/<pv>            the sealed source of a move
+//!                       trash/<id>, <id>.json   a deleted volume that is kept, and its record
 //!                       erasing/<pv>            condemned data
 //! ```
 //!
 //! Every step is durable before the next, and a repeat of any call finishes what a crash interrupted.
 
+mod arrive;
 mod create;
 mod fitness;
 mod format;
 mod guest;
+mod lazy;
 mod records;
 mod release;
+mod seal;
 mod size;
 #[cfg(test)]
 mod tests;
+mod transit;
+mod trash;
 
 use std::{fs::File, io::Read, os::fd::OwnedFd};
 
@@ -30,9 +37,10 @@ pub use guest::adopt;
 use holdfast_proto::{DiskId, ERASING_FOLDER, PoolPath, RelativePath, STATE_FOLDER, VolumeName, fitness::Misfit};
 use nix::fcntl::Flock;
 pub use records::Index;
-pub use release::Released;
+pub use release::{Release, Released};
+pub use transit::{Checkpoint, Stage, Transit};
 
-use self::{format::Marker, records::Records};
+use self::{format::Marker, lazy::LazyFolder, records::Records};
 use crate::{
     error::Error,
     fs::{Folder, FsError, Site},
@@ -40,6 +48,7 @@ use crate::{
 };
 
 const MARKER: &str = "disk.json";
+const LEAVING: &str = "leaving";
 const PRIVATE: u32 = 0o700;
 
 /// A pool path that shows a disk ID, locked against other agents and other paths to the same folder.
@@ -51,6 +60,8 @@ pub struct Disk<'a> {
     path: &'a PoolPath,
     root: Folder,
     staging: Folder,
+    leaving: LazyFolder,
+    trash: LazyFolder,
     _lock: Flock<OwnedFd>,
 }
 
@@ -62,8 +73,11 @@ impl<'a> Disk<'a> {
         let lock = state.lock()?;
         let Some(bytes) = state.read(MARKER)? else { return Ok(None) };
         let Marker { id } = format::decode(&bytes, state.path_of(MARKER))?;
+        let trash = LazyFolder::new(&state, "trash")?;
         Ok(Some(Self {
-            records: Records::load(state.ensure("records", PRIVATE)?, index, &id)?,
+            records: Records::load(state.ensure("records", PRIVATE)?, trash.existing(), index, &id)?,
+            leaving: LazyFolder::new(&state, LEAVING)?,
+            trash,
             erasing: state.ensure(ERASING_FOLDER, PRIVATE)?,
             staging: state.ensure("staging", PRIVATE)?,
             id,
@@ -107,8 +121,23 @@ impl<'a> Disk<'a> {
 
     /// The volumes that were handed out, and for each whether its directory is gone.
     pub fn handed_out(&self) -> impl Iterator<Item = (&VolumeName, bool)> {
-        let records = self.records.readable().filter(|(_, state)| *state == records::State::HandedOut);
-        records.map(|(record, _)| (&record.name, matches!(self.holder(&record.directory), Ok(None))))
+        let records = self.records.at_home().filter(|(_, state)| *state == records::State::HandedOut);
+        records.map(|(record, _)| {
+            let is_absent = matches!(self.holder(&record.directory), Ok(None));
+            (&record.name, is_absent && matches!(self.is_away(record), Ok(false)))
+        })
+    }
+
+    /// A record that must exist.
+    fn recorded(&mut self, volume: &VolumeName) -> Result<(Record, records::State), Error> {
+        self.records.get(volume)?.ok_or_else(|| Error::Unrecorded(volume.clone()))
+    }
+
+    /// Whether the directory is in `leaving` or in the trash. Whatever is in its place is then someone else's.
+    fn is_away(&self, record: &Record) -> Result<bool, FsError> {
+        Ok((record.is_sealed() && self.leaving.has(record.name.as_str())?)
+            || self.is_in_trash(record.trashed_as.as_ref())?
+            || self.is_in_trash(record.restored_from.as_ref())?)
     }
 
     /// The folders above `directory` that exist, from the pool path inwards.
@@ -138,9 +167,10 @@ impl<'a> Disk<'a> {
         self.parents(directory)?.get(names.len()).map_or(Ok(false), |parent| parent.has(leaf))
     }
 
-    /// The folder that holds a volume's directory, if that has left `staging` and still exists.
+    /// The folder that holds a volume's directory, if that is in its place.
     fn placed(&self, record: &Record) -> Result<Option<Folder>, FsError> {
-        if self.staging.has(record.name.as_str())? { Ok(None) } else { self.holder(&record.directory) }
+        let is_elsewhere = self.staging.has(record.name.as_str())? || self.is_away(record)?;
+        if is_elsewhere { Ok(None) } else { self.holder(&record.directory) }
     }
 
     /// Removes what is left once a volume's directory is gone: empty folders made for it, then its record.

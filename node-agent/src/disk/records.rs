@@ -1,10 +1,17 @@
 //! A disk's records. A record's state is its file extension, so a change of state is one rename.
 
-use std::collections::BTreeMap;
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use holdfast_proto::{DiskId, VolumeName};
 
-use super::format::{self, Record, Unreadable};
+use super::{
+    format::{self, Record, Unreadable},
+    trash,
+};
 use crate::{
     error::Error,
     fs::{Folder, FsError},
@@ -34,11 +41,31 @@ impl State {
     }
 }
 
-/// What was read before. The folder is listed for every call, and only files that are new to it are read.
+/// A folder's time of change is too coarse to tell apart changes that are closer than this.
+const CLOCK_GRAIN: Duration = Duration::from_secs(2);
+
+/// What was read before. A folder is listed again if it may have changed, and only files that are new to it are read.
 #[derive(Debug, Default)]
 pub struct Index {
     disk: Option<DiskId>,
     entries: BTreeMap<VolumeName, (State, Result<Record, Unreadable>)>,
+    listed: Option<Stamp>,
+    trash: trash::Entries,
+    trash_listed: Option<Stamp>,
+    /// What each limited volume took of the disk when it was last read.
+    taken: RefCell<BTreeMap<VolumeName, u64>>,
+}
+
+/// A folder's device, inode and time of change.
+type Stamp = (u64, u64, Duration);
+
+/// Gives nothing while a further change might leave the stamp as it is.
+fn stamp(folder: &Folder) -> Result<Option<Stamp>, FsError> {
+    let stat = folder.stat()?;
+    let changed =
+        Duration::from_secs(stat.st_ctime.unsigned_abs()) + Duration::from_nanos(stat.st_ctime_nsec.unsigned_abs());
+    let is_old = SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now.saturating_sub(changed) > CLOCK_GRAIN);
+    Ok(is_old.then_some((stat.st_dev, stat.st_ino, changed)))
 }
 
 /// The `records` folder of a locked disk.
@@ -48,20 +75,54 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn load(folder: Folder, index: &'a mut Index, disk: &DiskId) -> Result<Self, FsError> {
-        let mut before = std::mem::take(&mut index.entries);
-        if index.disk.replace(disk.clone()).as_ref() != Some(disk) {
-            before.clear();
+    pub(super) fn load(
+        folder: Folder,
+        trash: Option<&Folder>,
+        index: &'a mut Index,
+        disk: &DiskId,
+    ) -> Result<Self, FsError> {
+        if index.disk.as_ref() != Some(disk) {
+            *index = Index { disk: Some(disk.clone()), ..Index::default() };
         }
-        let records = Self { folder, index };
-        for (volume, state) in records.folder.names()?.iter().filter_map(|name| State::of_file(name)) {
-            let record = match before.remove(&volume) {
-                Some((_, Ok(record))) => Ok(record),
-                _ => records.read(&volume, state),
-            };
-            records.index.entries.insert(volume, (state, record));
+        if let Some(trash) = trash {
+            let now = stamp(trash)?;
+            if now.is_none() || now != index.trash_listed || index.trash.values().any(Result::is_err) {
+                trash::refresh(trash, &mut index.trash)?;
+                index.trash_listed = now;
+            }
+        } else {
+            (index.trash, index.trash_listed) = Default::default();
+        }
+        let (now, mut records) = (stamp(&folder)?, Self { folder, index });
+        if now.is_none() || now != records.index.listed || records.unreadable().next().is_some() {
+            records.list()?;
+            records.index.listed = now;
         }
         Ok(records)
+    }
+
+    fn list(&mut self) -> Result<(), FsError> {
+        let files: BTreeMap<_, _> = self.folder.names()?.iter().filter_map(|name| State::of_file(name)).collect();
+        self.index.entries.retain(|volume, (state, record)| record.is_ok() && files.get(volume) == Some(state));
+        for (volume, state) in files {
+            if !self.has(&volume) {
+                let record = self.read(&volume, state);
+                self.index.entries.insert(volume, (state, record));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn trash(&self) -> &trash::Entries {
+        &self.index.trash
+    }
+
+    pub(super) fn trash_mut(&mut self) -> &mut trash::Entries {
+        &mut self.index.trash
+    }
+
+    pub(super) fn taken(&self) -> &RefCell<BTreeMap<VolumeName, u64>> {
+        &self.index.taken
     }
 
     fn read(&self, volume: &VolumeName, state: State) -> Result<Record, Unreadable> {
@@ -88,13 +149,18 @@ impl<'a> Records<'a> {
         self.index.entries.values().filter_map(|(state, record)| Some((record.as_ref().ok()?, *state)))
     }
 
+    /// All but the copies that have not been admitted.
+    pub fn at_home(&self) -> impl Iterator<Item = (&Record, State)> {
+        self.readable().filter(|(record, _)| !record.is_arriving())
+    }
+
     /// The other records whose directory is the same as this one's, or nested with it.
     pub fn overlapping<'r>(&'r self, record: &'r Record) -> impl Iterator<Item = (&'r Record, State)> {
         self.readable().filter(|(other, _)| other.name != record.name && other.directory.overlaps(&record.directory))
     }
 
     pub fn pending(&self) -> impl Iterator<Item = &Record> {
-        self.readable().filter(|(_, state)| *state == State::Pending).map(|(record, _)| record)
+        self.at_home().filter(|(_, state)| *state == State::Pending).map(|(record, _)| record)
     }
 
     pub fn unreadable(&self) -> impl Iterator<Item = &Unreadable> {
@@ -122,6 +188,8 @@ impl<'a> Records<'a> {
     }
 
     pub(super) fn remove(&mut self, volume: &VolumeName) -> Result<(), FsError> {
+        // If the file stays, the next call must find it again.
+        self.index.listed = None;
         match self.index.entries.remove(volume) {
             Some((state, _)) => self.folder.remove_file(&state.file_name(volume)),
             None => Ok(()),

@@ -1,16 +1,31 @@
-//! Condemns a volume's data. This is the only way into the `erasing` folder.
+//! Condemns a volume's data, or hands it to the trash.
 
 use std::time::Instant;
 
-use holdfast_proto::{RelativePath, VolumeName, wire::Teardown};
+use holdfast_proto::{
+    RelativePath, VolumeName,
+    wire::{Keep, Teardown},
+};
 
-use super::Disk;
+use super::{Disk, Record};
 use crate::{error::Error, fs::Folder};
+
+/// A call to release a volume.
+#[derive(Clone, Debug)]
+pub struct Release {
+    pub volume: VolumeName,
+    pub directory: RelativePath,
+    pub teardown: Teardown,
+    /// For the old copy of a move.
+    pub ticket: Option<VolumeName>,
+    pub keep: Option<Keep>,
+    pub deadline: Instant,
+}
 
 /// How far a release has come.
 #[derive(Debug)]
 pub enum Released {
-    /// No byte is left.
+    /// No byte is left, except in the trash.
     Gone,
     /// The directory stays, under another volume's record or as an orphan.
     Kept,
@@ -24,62 +39,110 @@ pub enum Released {
 }
 
 impl Disk<'_> {
-    /// Sets the volume aside if its record agrees with the PV about its directory, and `deadline` has not passed.
-    pub fn release(
-        &mut self,
-        volume: &VolumeName,
-        directory: &RelativePath,
-        teardown: Teardown,
-        deadline: Instant,
-    ) -> Result<Released, Error> {
+    /// Sets the volume aside if its record agrees with the PV about its directory, and the deadline has not passed.
+    pub fn release(&mut self, call: &Release) -> Result<Released, Error> {
+        let Release { volume, directory, .. } = call;
         if self.erasing.has(volume.as_str())? && !self.records.has(volume) {
             return Ok(Released::SetAside);
         }
         let Some((record, _)) = self.records.get(volume)? else {
             let reused = self.records.readable().any(|(other, _)| other.directory.overlaps(directory));
-            if !reused && self.holder(directory)?.is_some() {
+            if call.ticket.is_none() && !reused && self.holder(directory)?.is_some() {
                 return Err(Error::NoRecord(self.root.path_of(directory.as_str())));
             }
             // The PV is about to go, so no power cut may bring the data back.
             self.erasing.sync()?;
             return Ok(Released::Gone);
         };
+        match &call.ticket {
+            Some(ticket) if !record.is_sealed_under(ticket) => return Ok(Released::Gone),
+            Some(_) => {}
+            None => record.check_at_rest()?,
+        }
         if record.directory != *directory {
             return Err(Error::WrongDirectory { named: directory.clone(), recorded: record.directory });
         }
-        if self.records.overlapping(&record).any(|(other, _)| !directory.contains(&other.directory)) {
+        if self.is_in_trash(record.trashed_as.as_ref())? {
+            return self.finish_release(&record);
+        }
+        if call.ticket.is_some() { self.release_sealed(&record, call) } else { self.release_placed(&record, call) }
+    }
+
+    /// Only what is in `leaving` is the old copy. Whatever is in the volume's place may have been written since.
+    fn release_sealed(&mut self, record: &Record, call: &Release) -> Result<Released, Error> {
+        let name = record.name.as_str();
+        if !self.leaving.has(name)? {
+            return if self.is_taken(&record.directory)? { Ok(Released::Gone) } else { self.finish_release(record) };
+        }
+        if self.records.overlapping(record).next().is_none()
+            && let Ok(Some(parent)) = self.holder(&record.directory)
+        {
+            let _a_stand_in_with_data_stays = parent.remove_if_empty(record.directory.split().1);
+        }
+        // It is never erased where it is, for an abort could then put half of it back.
+        if self.set_aside(record, &self.leaving.made()?.duplicate()?, name, call)? {
+            self.finish_release(record)
+        } else {
+            Ok(Released::SetAside)
+        }
+    }
+
+    fn release_placed(&mut self, record: &Record, call: &Release) -> Result<Released, Error> {
+        let Release { volume, directory, .. } = call;
+        self.finish_restoring(record)?;
+        if self.records.overlapping(record).any(|(other, _)| !directory.contains(&other.directory)) {
             self.records.remove(volume)?;
             return Ok(Released::Kept);
         }
-        if let Some((inner, _)) = self.records.overlapping(&record).next() {
+        if let Some((inner, _)) = self.records.overlapping(record).next() {
             return Err(Error::HoldsAnother(inner.name.clone()));
         }
-        if let Some(unreadable) = self.records.unreadable().next().filter(|_| record.guest.is_some()) {
-            // It may name the same directory.
-            return Err(unreadable.clone().into());
-        }
-        match teardown {
+        self.check_none_unreadable(record)?;
+        match call.teardown {
             Teardown::Before if !self.erasing.has(volume.as_str())? => return Ok(Released::LeftToScript),
             Teardown::After if self.is_taken(directory)? => return Ok(Released::Kept),
             _ => {}
         }
-        if let Some(parent) = self.placed(&record)? {
-            if self.erasing.has(volume.as_str())? {
-                // An earlier volume of this name is in the way, and will be gone soon.
-                return Ok(Released::SetAside);
-            }
-            if Instant::now() >= deadline {
-                return Err(Error::Expired);
-            }
-            tracing::info!(%volume, claim = format!("{}/{}", record.claim.namespace, record.claim.name), "condemning a volume");
-            self.limit(&record, parent.open(directory.split().1)?, |limiter, volume| limiter.retire(volume))?;
-            match parent.rename(directory.split().1, &self.erasing, volume.as_str()) {
-                Err(error) if error.is_full() => return Ok(Released::TooFullToMove(parent)),
-                other => other?,
+        if let Some(parent) = self.placed(record)? {
+            match self.set_aside(record, &parent, directory.split().1, call) {
+                Ok(true) => {}
+                Ok(false) => return Ok(Released::SetAside),
+                Err(Error::TooFullToMove(_)) => return Ok(Released::TooFullToMove(parent)),
+                Err(error) => return Err(error),
             }
         }
-        self.clear_staged(&record)?;
-        self.forget(&record)?;
-        Ok(if self.erasing.has(volume.as_str())? { Released::SetAside } else { Released::Gone })
+        self.clear_staged(record)?;
+        self.finish_release(record)
+    }
+
+    /// Moves the directory `name` out of `parent`. False if an earlier volume of its name must be erased first.
+    fn set_aside(&mut self, record: &Record, parent: &Folder, name: &str, call: &Release) -> Result<bool, Error> {
+        let (volume, keep) = (&record.name, call.keep.filter(|_| call.teardown == Teardown::None));
+        if keep.is_none() && self.erasing.has(volume.as_str())? {
+            return Ok(false);
+        }
+        if Instant::now() >= call.deadline {
+            return Err(Error::Expired);
+        }
+        if let Some(keep) = keep {
+            return self.keep(record, parent, name, keep).map(|()| true);
+        }
+        tracing::info!(%volume, claim = format!("{}/{}", record.claim.namespace, record.claim.name), "condemning a volume");
+        self.limit(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;
+        match parent.rename(name, &self.erasing, volume.as_str()) {
+            Err(error) if error.is_full() => Err(Error::TooFullToMove(error)),
+            other => Ok(other.map(|()| true)?),
+        }
+    }
+
+    fn finish_release(&mut self, record: &Record) -> Result<Released, Error> {
+        self.forget(record)?;
+        Ok(if self.erasing.has(record.name.as_str())? { Released::SetAside } else { Released::Gone })
+    }
+
+    /// A record that cannot be read may name the same directory as a guest's.
+    pub(super) fn check_none_unreadable(&self, record: &Record) -> Result<(), Error> {
+        let unreadable = self.records.unreadable().next().filter(|_| record.guest.is_some());
+        unreadable.map_or(Ok(()), |unreadable| Err(unreadable.clone().into()))
     }
 }

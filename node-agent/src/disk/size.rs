@@ -1,8 +1,12 @@
 //! What a disk's volumes lay claim to, and the steps that keep each at its size.
 
-use holdfast_proto::{VolumeName, fitness::Room, wire};
+use holdfast_proto::{
+    VolumeName,
+    fitness::{Misfit, Room},
+    wire,
+};
 
-use super::{Disk, Record, records::State};
+use super::{Disk, Record, Transit, records::State};
 use crate::{
     account::Share,
     error::Error,
@@ -10,9 +14,21 @@ use crate::{
     limit::{Limited, Limiter, Reading},
 };
 
+fn promise(record: &Record) -> u64 {
+    if record.guest.is_some() { 0 } else { record.bytes }
+}
+
 impl Disk<'_> {
-    /// A volume's directory, if it is in its place.
+    /// A volume's directory, if it is in its place or where its transit has put it.
     pub fn folder_of(&self, record: &Record) -> Result<Option<Folder>, FsError> {
+        let moved = match record.transit.as_deref() {
+            Some(Transit::Sealed { .. }) => self.leaving.open(record.name.as_str())?,
+            Some(Transit::Arriving { .. }) => return self.staging.open(record.name.as_str()),
+            None => None,
+        };
+        if moved.is_some() {
+            return Ok(moved);
+        }
         Ok(self.placed(record)?.map(|parent| parent.open(record.directory.split().1)).transpose()?.flatten())
     }
 
@@ -23,6 +39,7 @@ impl Disk<'_> {
         folder: Option<Folder>,
         step: impl FnOnce(&dyn Limiter, &Limited<'_>) -> Result<T, Error>,
     ) -> Result<Option<T>, Error> {
+        self.records.taken().borrow_mut().remove(&record.name);
         let limited = |folder| Limited { host: self.host, folder, name: &record.name, bytes: record.bytes };
         record.limit.zip(folder).map(|(limit, folder)| step(&*limit.limiter(), &limited(folder))).transpose()
     }
@@ -30,29 +47,59 @@ impl Disk<'_> {
     /// Gives nothing for a volume that has no limit, or no directory.
     pub fn reading(&self, record: &Record) -> Option<Reading> {
         let folder = record.limit.and_then(|_| self.folder_of(record).ok()?);
-        self.limit(record, folder, |limiter, volume| limiter.read(volume)).unwrap_or(Some(Reading::default()))
+        let reading = self.limit(record, folder, |limiter, volume| limiter.read(volume));
+        let reading = reading.unwrap_or(Some(Reading::default()))?;
+        self.records.taken().borrow_mut().insert(record.name.clone(), reading.taken);
+        Some(reading)
+    }
+
+    /// Has the next account read each limited volume again. Every inspection does this.
+    pub fn forget_readings(&self) {
+        self.records.taken().borrow_mut().clear();
+    }
+
+    fn share_of(&self, record: &Record, state: State) -> Share {
+        let held = match (record.backend(), record.transit.as_deref()) {
+            (None, Some(Transit::Arriving { reserved, .. })) => *reserved,
+            // Its size was never checked, and is often far more than any disk has.
+            _ if record.guest.is_some() => 0,
+            (Some(backend), _) => {
+                let known = self.records.taken().borrow().get(&record.name).copied();
+                let taken = known.unwrap_or_else(|| self.reading(record).unwrap_or_default().taken);
+                backend.footprint(record.bytes).saturating_sub(taken)
+            }
+            // It is in flight, and its pod has had no time to write.
+            (None, _) if state == State::Pending => record.bytes,
+            (None, _) => 0,
+        };
+        Share { promised: promise(record), held }
     }
 
     /// Brings the account of this disk's file system up to date.
     pub fn post_share(&self) -> Result<wire::Space, FsError> {
-        let share = |(record, state): (&Record, State)| {
-            let held = match record.backend() {
-                // Its size was never checked, and is often far more than any disk has.
-                _ if record.guest.is_some() => return Share::default(),
-                Some(backend) => {
-                    backend.footprint(record.bytes).saturating_sub(self.reading(record).unwrap_or_default().taken)
-                }
-                // It is in flight, and its pod has had no time to write.
-                None if state == State::Pending => record.bytes,
-                None => 0,
-            };
-            Share { promised: record.bytes, held }
-        };
-        self.host.accounts.post(
-            self.path,
-            &self.root,
-            self.records.readable().map(share).fold(Share::default(), Share::plus),
-        )
+        let volumes = self.records.readable().map(|(record, state)| self.share_of(record, state));
+        let trash = self.trashed().map(|(_, entry)| Share { promised: promise(&entry.volume), held: 0 });
+        self.host.accounts.post(self.path, &self.root, volumes.chain(trash).fold(Share::default(), Share::plus))
+    }
+
+    /// Nothing is refused on old readings, by which what a volume has written since would count twice.
+    pub(super) fn check_room<T>(
+        &self,
+        rules: &wire::PoolRules,
+        check: impl Fn(&Room) -> Result<T, Misfit>,
+    ) -> Result<T, Error> {
+        check(&Room::new(rules, self.post_share()?)).or_else(|_| {
+            self.forget_readings();
+            Ok(check(&Room::new(rules, self.post_share()?))?)
+        })
+    }
+
+    pub(super) fn enforce_if_lapsed(&mut self, record: &Record) -> Result<(), Error> {
+        if self.reading(record).is_some_and(|reading| !reading.is_enforced) {
+            self.enforce(&record.name)
+        } else {
+            Ok(())
+        }
     }
 
     /// Puts a limited volume into service at its recorded size.
@@ -64,7 +111,8 @@ impl Disk<'_> {
 
     /// The record comes first: it reserves the room, and tells the next agent what size to bring about.
     pub fn expand(&mut self, volume: &VolumeName, bytes: u64, rules: &wire::PoolRules) -> Result<(), Error> {
-        let (record, state) = self.records.get(volume)?.ok_or_else(|| Error::Unrecorded(volume.clone()))?;
+        let (record, state) = self.recorded(volume)?;
+        record.check_at_rest()?;
         if record.guest.is_some() {
             return self.records.replace(&Record { bytes: bytes.max(record.bytes), ..record }, state);
         }
@@ -74,7 +122,7 @@ impl Disk<'_> {
             return Ok(());
         }
         self.host.accounts.alone(&self.root.duplicate()?, || {
-            Room::new(rules, self.post_share()?).admit(self.path, record.backend(), Some(record.bytes), bytes)?;
+            self.check_room(rules, |room| room.admit(self.path, record.backend(), Some(record.bytes), bytes))?;
             self.records.replace(&Record { bytes, ..record.clone() }, state)?;
             let grown = self.enforce(volume);
             if grown.is_err() {

@@ -51,6 +51,7 @@ impl Node {
             access: Access { owner: Uid::effective().as_raw(), group: Gid::effective().as_raw(), mode: 0o2777 },
             limit: wire::Limit::None,
             parent_mode: None,
+            copy: None,
         };
         create(&self.agent, &mut self.index, &self.candidate, &new).map(|made| made.created)
     }
@@ -65,13 +66,13 @@ impl Node {
     }
 
     fn release(&mut self, name: &str, directory: &str) -> Result<Released, Error> {
-        self.disk().release(
-            &name.parse().unwrap(),
-            &directory.parse().unwrap(),
-            wire::Teardown::None,
-            Instant::now() + Duration::from_secs(600),
-        )
+        self.disk().release(&release(name, directory, Instant::now() + Duration::from_secs(600)))
     }
+}
+
+fn release(name: &str, directory: &str, deadline: Instant) -> Release {
+    let (volume, directory) = (name.parse().unwrap(), directory.parse().unwrap());
+    Release { volume, directory, teardown: wire::Teardown::None, ticket: None, keep: None, deadline }
 }
 
 #[test]
@@ -231,7 +232,6 @@ fn a_symlink_cannot_lead_a_pool_into_a_system_folder() {
 fn a_release_that_was_held_up_too_long_condemns_nothing() {
     let mut node = Node::new();
     node.create("a", "a").unwrap();
-    let outcome =
-        node.disk().release(&"a".parse().unwrap(), &"a".parse().unwrap(), wire::Teardown::None, Instant::now());
+    let outcome = node.disk().release(&release("a", "a", Instant::now()));
     assert!(matches!(outcome, Err(Error::Expired)) && node.path("a").exists());
 }

@@ -11,7 +11,6 @@ use std::{
 };
 
 use nix::{
-    dir::{Dir, OwningIter},
     errno::Errno,
     fcntl::renameat,
     unistd::{UnlinkatFlags, unlinkat},
@@ -19,11 +18,12 @@ use nix::{
 
 use super::{
     Folder, FsError,
+    entries::{Listed, Listing},
     folder::{DIRECTORY, open_beneath, unless_absent},
     kernel,
 };
 
-/// Each open level costs two descriptors and a read buffer.
+/// Each open level costs a descriptor and a batch of names.
 const MAX_OPEN_LEVELS: usize = 32;
 
 /// A pass can find nothing to do because another eraser, or a writer, got there first. This many in a row
@@ -32,14 +32,22 @@ const MAX_IDLE_PASSES: u32 = 3;
 
 /// Erases the entry `name` of `parent`. It erases all that it can before it reports the first thing it cannot.
 pub fn erase(parent: &Folder, name: &str) -> Result<(), FsError> {
-    let failed = parent.failed("erase", name);
+    erase_entry(parent, &CString::new(name).map_err(|_| parent.failed("erase", name)(Errno::EINVAL))?)
+}
+
+/// As [`erase`], for a name in any encoding.
+pub fn erase_entry(parent: &Folder, name: &CStr) -> Result<(), FsError> {
+    let failed = parent.failed_on("erase", name);
     let mut idle_passes = 0;
     loop {
         match unless_absent(unlinkat(parent, name, UnlinkatFlags::NoRemoveDir)) {
             Err(Errno::EISDIR) => {}
             other => return other.map(drop).map_err(failed),
         }
-        let Some(top) = parent.open(name)? else { return Ok(()) };
+        let top = match parent.enter(name) {
+            Err(error) if error.errno == Errno::ENOENT => return Ok(()),
+            other => other?,
+        };
         let mut pass = Pass { top: &top, levels: VecDeque::new(), progressed: false, obstacle: None };
         pass.run();
         let errno = match unless_absent(unlinkat(parent, name, UnlinkatFlags::RemoveDir)) {
@@ -64,14 +72,12 @@ struct Pass<'a> {
 struct Level {
     name: CString,
     fd: OwnedFd,
-    entries: OwningIter,
+    entries: Listing,
 }
 
 impl Level {
-    fn open(parent: impl AsFd, name: &CStr) -> nix::Result<Self> {
-        let fd = open_beneath(parent, name, DIRECTORY)?;
-        let entries = Dir::from_fd(nix::unistd::dup(&fd)?)?.into_iter();
-        Ok(Self { name: name.to_owned(), fd, entries })
+    fn open(parent: impl AsFd, name: &CStr, outer: Option<&Listing>) -> nix::Result<Self> {
+        Ok(Self { name: name.to_owned(), fd: open_beneath(parent, name, DIRECTORY)?, entries: Listing::within(outer) })
     }
 
     fn unlink(&self, name: &CStr, kind: UnlinkatFlags) -> nix::Result<()> {
@@ -84,30 +90,31 @@ impl Level {
 
 impl Pass<'_> {
     fn run(&mut self) {
-        match Level::open(self.top, c".") {
+        match Level::open(self.top, c".", None) {
             Ok(level) => self.levels.push_back(level),
             Err(errno) => self.note(Err(errno), c"."),
         }
         while let Some(level) = self.levels.back_mut() {
-            match level.entries.next() {
-                Some(Ok(entry)) if matches!(entry.file_name().to_bytes(), b"." | b"..") => {}
-                Some(Ok(entry)) => self.visit(entry.file_name()),
-                Some(Err(errno)) => {
+            match level.entries.next(&level.fd) {
+                Ok(Some(Listed { name, is_folder })) => self.visit(&name, is_folder),
+                Ok(None) => self.leave(),
+                Err(errno) => {
                     self.note(Err(errno), c".");
                     self.leave();
                 }
-                None => self.leave(),
             }
         }
     }
 
-    fn visit(&mut self, name: &CStr) {
+    fn visit(&mut self, name: &CStr, is_folder: bool) {
         let Some(level) = self.levels.back() else { return };
-        match level.unlink(name, UnlinkatFlags::NoRemoveDir) {
-            Err(Errno::EISDIR) => {}
-            other => return self.note(other, name),
+        if !is_folder {
+            match level.unlink(name, UnlinkatFlags::NoRemoveDir) {
+                Err(Errno::EISDIR) => {}
+                other => return self.note(other, name),
+            }
         }
-        let inner = match Level::open(&level.fd, name) {
+        let inner = match Level::open(&level.fd, name, Some(&level.entries)) {
             Ok(inner) => inner,
             Err(errno) => return self.note(Err(errno), name),
         };

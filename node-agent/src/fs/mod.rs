@@ -1,15 +1,19 @@
 //! File system access by descriptor. Beneath a pool path nothing here follows a symlink or enters a mount.
 
+mod entries;
 mod erase;
 mod file_system;
 mod folder;
 pub mod kernel;
+mod mounts;
 mod site;
 mod walk;
 
-pub use erase::erase;
+pub use entries::Listing;
+pub use erase::{erase, erase_entry};
 pub use folder::{Access, Folder, path_through};
 use holdfast_proto::text::quoted;
+pub use mounts::{Reach, find_user};
 use nix::errno::Errno;
 pub use site::Site;
 pub use walk::{Usage, measure, sample};
@@ -24,6 +28,10 @@ pub struct FsError {
 }
 
 impl FsError {
+    pub(crate) fn errno(&self) -> Errno {
+        self.errno
+    }
+
     /// Whether the disk, or a quota on it, is full.
     pub(crate) fn is_full(&self) -> bool {
         matches!(self.errno, Errno::ENOSPC | Errno::EDQUOT)

@@ -48,6 +48,10 @@ pub fn prepare(parent: &Folder, name: &VolumeName) -> Result<(), Error> {
     Ok(parent.ensure(name.as_str(), 0o700).map(drop)?)
 }
 
+pub fn loop_file_name(volume: &VolumeName) -> String {
+    format!("{volume}.img")
+}
+
 /// A volume's open file.
 struct Backing<'a> {
     volume: &'a Limited<'a>,
@@ -56,12 +60,8 @@ struct Backing<'a> {
 }
 
 impl<'a> Backing<'a> {
-    fn name_of(volume: &Limited<'_>) -> String {
-        format!("{}.img", volume.name)
-    }
-
     fn open(volume: &'a Limited<'a>) -> Result<Option<Self>, Error> {
-        let name = Self::name_of(volume);
+        let name = loop_file_name(volume.name);
         Ok(volume.folder.open_file(&name)?.map(|file| Self { volume, name, file }))
     }
 
@@ -172,7 +172,7 @@ impl LoopVolume {
 
 impl Limiter for LoopVolume {
     fn build(&self, volume: &Limited<'_>, access: Access) -> Result<(), Error> {
-        let name = Backing::name_of(volume);
+        let name = loop_file_name(volume.name);
         let backing = Backing { volume, file: volume.folder.create_file(&name)?, name };
         if volume.folder.is_btrfs() {
             // A copy needs new blocks, which no preallocation covers.
@@ -200,7 +200,7 @@ impl Limiter for LoopVolume {
     }
 
     fn read(&self, volume: &Limited<'_>) -> Result<Reading, Error> {
-        let (name, mounted) = (Backing::name_of(volume), volume.folder.open_mount(MOUNT)?);
+        let (name, mounted) = (loop_file_name(volume.name), volume.folder.open_mount(MOUNT)?);
         let shown = mounted.as_ref().and_then(|mounted| self.shown_device(mounted));
         let is_own = shown.map(|number| LoopDevice::has_file(number, &name)).transpose();
         let is_own = is_own.map_err(volume.folder.failed_io("find the loop device of", &name))?;

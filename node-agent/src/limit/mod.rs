@@ -7,6 +7,7 @@ mod project;
 mod xfs;
 
 use holdfast_proto::{Backend, VolumeName};
+pub use loop_volume::loop_file_name;
 use serde::{Deserialize, Serialize};
 
 use crate::{

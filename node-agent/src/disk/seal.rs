@@ -1,0 +1,117 @@
+//! The source of a move or a clone.
+//!
+//! A seal is the ticket in the record, then the directory in `leaving`. It is lifted in the opposite order.
+
+use std::ffi::CString;
+
+use holdfast_proto::{Backend, STATE_FOLDER, VolumeName};
+
+use super::{Disk, LEAVING, Record, Transit, records::State};
+use crate::{
+    error::Error,
+    fs::{Folder, Reach, find_user},
+    limit::loop_file_name,
+    transfer::Content,
+};
+
+impl Disk<'_> {
+    /// Takes a volume out of its place. Says whether this call did, so that its users have yet to be looked for.
+    pub fn seal(&mut self, volume: &VolumeName, ticket: &VolumeName, is_being_cloned: bool) -> Result<bool, Error> {
+        let (mut record, state) = self.recorded(volume)?;
+        if record.is_sealed_under(ticket) && self.leaving.has(volume.as_str())? {
+            return Ok(false);
+        }
+        let is_begun = record.is_sealed_under(ticket);
+        if !is_begun {
+            record.check_at_rest()?;
+        }
+        if state == State::Pending {
+            return Err(Error::Unsettled(record.name));
+        }
+        if is_being_cloned {
+            return Err(Error::BeingCloned(record.name));
+        }
+        if let Some((other, _)) = self.records.overlapping(&record).next() {
+            return Err(Error::Shared(other.name.clone()));
+        }
+        self.check_none_unreadable(&record)?;
+        let parent = self.placed(&record)?.ok_or_else(|| Error::DirectoryMissing(volume.clone()))?;
+        if !is_begun {
+            if self.leaving.has(volume.as_str())? {
+                return Err(Error::InTheWay(self.leaving.made()?.path_of(volume.as_str())));
+            }
+            record.transit = Some(Box::new(Transit::Sealed { ticket: ticket.clone() }));
+            self.records.replace(&record, state)?;
+        }
+        parent.rename(record.directory.split().1, self.leaving.made()?, volume.as_str())?;
+        tracing::info!(%volume, %ticket, "sealed a volume");
+        Ok(true)
+    }
+
+    /// Checks that the seal holds, and that nothing on the node has the volume mounted.
+    pub fn check_unused(&mut self, volume: &VolumeName, ticket: &VolumeName) -> Result<(), Error> {
+        let (record, folder) = self.departing(volume, Some(ticket))?;
+        let is_loop = record.backend().is_some_and(Backend::is_loop);
+        let mounted = if is_loop { folder.open_mount(Backend::MOUNT_FOLDER)? } else { None };
+        let device = mounted.map(|mounted| mounted.stat()).transpose()?.map(|stat| stat.st_dev);
+        let reach = Reach { path_end: format!("/{STATE_FOLDER}/{LEAVING}/{volume}"), device };
+        match find_user(&self.host.root, &reach)? {
+            Some(process) => Err(Error::Mounted { volume: record.name, process }),
+            None => Ok(()),
+        }
+    }
+
+    /// Puts a volume back, if it is sealed under this ticket.
+    pub fn unseal(&mut self, volume: &VolumeName, ticket: &VolumeName) -> Result<(), Error> {
+        let Some((record, state)) = self.records.get(volume)?.filter(|it| it.0.is_sealed_under(ticket)) else {
+            return Ok(());
+        };
+        if self.leaving.has(volume.as_str())? {
+            let (parent, leaf) = (self.make_parents(&record)?, record.directory.split().1);
+            // The kubelet makes an empty one for a hostPath of type DirectoryOrCreate.
+            if self.records.overlapping(&record).next().is_some() || !parent.remove_if_empty(leaf)? {
+                return Err(Error::InTheWay(parent.path_of(leaf)));
+            }
+            self.leaving.made()?.rename(volume.as_str(), &parent, leaf)?;
+        }
+        self.records.replace(&Record { transit: None, ..record }, state)?;
+        tracing::info!(%volume, %ticket, "lifted a seal");
+        Ok(())
+    }
+
+    /// A volume that may be read: for a move it is sealed under `seal`, and for a clone it is in its place.
+    pub fn departing(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<(Record, Folder), Error> {
+        let (record, _) = self.recorded(volume)?;
+        match seal {
+            Some(ticket) if record.is_sealed_under(ticket) && self.leaving.has(volume.as_str())? => {}
+            Some(ticket) => return Err(Error::UnknownTicket(ticket.clone())),
+            None => record.check_at_rest()?,
+        }
+        if let Some((inner, _)) =
+            self.records.overlapping(&record).find(|it| record.directory.contains(&it.0.directory))
+        {
+            return Err(Error::Shared(inner.name.clone()));
+        }
+        let folder = self.folder_of(&record)?.ok_or_else(|| Error::DirectoryMissing(volume.clone()))?;
+        Ok((record, folder))
+    }
+
+    /// What a pod sees of the volume whose directory is `folder`.
+    pub fn content(&mut self, record: &Record, folder: Folder) -> Result<Content, Error> {
+        match record.backend() {
+            Some(Backend::Block) => {
+                let name = CString::new(loop_file_name(&record.name)).or(Err(Error::System("name a loop file")))?;
+                Ok(Content::Device(folder, name))
+            }
+            Some(Backend::Image) => {
+                self.enforce_if_lapsed(record)?;
+                let data = folder.open_mount(Backend::MOUNT_FOLDER)?.map(|mounted| mounted.open(Backend::PAYLOAD));
+                data.transpose()?
+                    .flatten()
+                    .map(Content::Tree)
+                    .ok_or_else(|| Error::DirectoryMissing(record.name.clone()))
+            }
+            None | Some(Backend::Project | Backend::Btrfs) => Ok(Content::Tree(folder)),
+        }
+    }
+}

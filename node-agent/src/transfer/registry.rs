@@ -1,0 +1,129 @@
+//! The transfers that the agent has in mind. What must outlast the process is in the records.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use holdfast_proto::{DiskId, PoolPath, VolumeName, process::lock};
+
+use super::{
+    Fault,
+    arrival::Inbound,
+    control::{Control, Throttle},
+    departure::Outbound,
+};
+use crate::{
+    admission::{Turn, Turns},
+    disk::Disk,
+    error::Error,
+    host::Host,
+    lane::Lane,
+};
+
+#[derive(Default)]
+pub struct Transfers {
+    pub(super) outbound: Registry<Outbound>,
+    pub(super) inbound: Registry<Inbound>,
+    pub(super) throttle: Throttle,
+    turns: Turns,
+}
+
+impl fmt::Debug for Transfers {
+    /// They hold keys.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transfers").finish_non_exhaustive()
+    }
+}
+
+impl Transfers {
+    /// The calls of one ticket take turns, so that none starts a thread while another counts on there being none.
+    pub(super) async fn turn(&self, ticket: &VolumeName) -> Turn<'_> {
+        self.turns.take([ticket.clone()].into()).await
+    }
+
+    /// No other departure begins under this ticket while the result lasts.
+    pub async fn end_departure(&self, ticket: &VolumeName) -> Result<Turn<'_>, Fault> {
+        let turn = self.turn(ticket).await;
+        self.outbound.end(ticket).await.map(|()| turn)
+    }
+
+    pub fn is_cloning(&self, path: &PoolPath, volume: &VolumeName) -> bool {
+        lock(&self.outbound.0).values().any(|slot| {
+            let Outbound { place, is_sealed, .. } = &slot.state;
+            slot.is_present() && !is_sealed && place.lane.path == *path && place.volume == *volume
+        })
+    }
+}
+
+/// One end of a transfer.
+pub struct Slot<T> {
+    pub control: Arc<Control>,
+    /// It no longer counts against the node's limit.
+    pub is_done: AtomicBool,
+    pub state: T,
+}
+
+impl<T> Slot<T> {
+    fn is_present(&self) -> bool {
+        self.control.is_alive() || self.control.is_running()
+    }
+}
+
+pub struct Registry<T>(Mutex<BTreeMap<VolumeName, Arc<Slot<T>>>>);
+
+impl<T> Default for Registry<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Registry<T> {
+    /// Renews the lease of the ticket's transfer, if that is alive.
+    pub fn renew(&self, ticket: &VolumeName) -> Option<Arc<Slot<T>>> {
+        lock(&self.0).get(ticket).filter(|slot| slot.control.renew()).cloned()
+    }
+
+    /// Ends the ticket's transfer, and begins another unless `most` are under way. Zero is no limit.
+    pub async fn begin(&self, ticket: &VolumeName, most: u32, state: T) -> Result<Option<Arc<Slot<T>>>, Fault> {
+        self.end(ticket).await?;
+        let mut slots = lock(&self.0);
+        slots.retain(|_, slot| slot.is_present());
+        let busy = slots.values().filter(|slot| !slot.is_done.load(Ordering::Relaxed)).count();
+        if most != 0 && busy >= most as usize {
+            return Ok(None);
+        }
+        let slot = Arc::new(Slot { control: Arc::default(), is_done: false.into(), state });
+        slots.insert(ticket.clone(), Arc::clone(&slot));
+        Ok(Some(slot))
+    }
+
+    /// Returns once its threads have ended.
+    pub async fn end(&self, ticket: &VolumeName) -> Result<(), Fault> {
+        let Some(slot) = lock(&self.0).get(ticket).cloned() else { return Ok(()) };
+        slot.control.halt().await?;
+        lock(&self.0).remove(ticket);
+        Ok(())
+    }
+}
+
+/// Where a transfer's volume is. Each attempt opens it afresh, so a transfer that is idle keeps no disk busy.
+#[derive(Clone)]
+pub struct Place {
+    pub host: Arc<Host>,
+    pub lane: Arc<Lane>,
+    pub disk: DiskId,
+    pub volume: VolumeName,
+    pub ticket: VolumeName,
+}
+
+impl Place {
+    /// For a transfer's own threads.
+    pub fn on_disk<T>(&self, step: impl FnOnce(&mut Disk<'_>) -> Result<T, Error>) -> Result<T, Error> {
+        self.lane.run_blocking(|index| step(&mut Disk::expect(&self.host, &self.lane.path, &self.disk, index)?))
+    }
+}
