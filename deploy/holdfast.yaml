@@ -1,4 +1,18 @@
 ---
+# Source: holdfast/templates/priority.yaml
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: holdfast-placeholder
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: placeholder
+description: For the pods with which Holdfast asks the scheduler where a volume should move.
+# Below any ordinary pod, and above the -10 at which Cluster Autoscaler stops adding nodes.
+value: -1
+preemptionPolicy: Never
+
+---
 # Source: holdfast/templates/namespace.yaml
 apiVersion: v1
 kind: Namespace
@@ -216,6 +230,74 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
               # Or the object would list each volume a second time, among its managed fields.
               x-kubernetes-map-type: atomic
+---
+# Source: holdfast/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumemoves.holdfast.storage
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: api
+spec:
+  group: holdfast.storage
+  scope: Cluster
+  names: {kind: VolumeMove, plural: volumemoves, singular: volumemove}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Namespace, type: string, jsonPath: .spec.claim.namespace}
+        - {name: Claim, type: string, jsonPath: .spec.claim.name}
+        - {name: To, type: string, jsonPath: .status.to}
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Bytes, type: integer, jsonPath: .status.bytes}
+        - {name: Total, type: integer, jsonPath: .status.totalBytes}
+        - {name: Reason, type: string, jsonPath: .status.reason}
+      schema:
+        openAPIV3Schema:
+          description: Moves a claim's volume to another node. Deleting it before the switch cancels it.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [claim]
+              x-kubernetes-validations:
+                - {rule: self == oldSelf, message: A move cannot be edited. Delete it and create another.}
+              properties:
+                claim:
+                  type: object
+                  required: [namespace, name]
+                  properties:
+                    namespace: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                # Without it, the scheduler chooses.
+                to: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                together:
+                  description: All the claims of that namespace which must end on one node. Each needs a move of its own.
+                  type: array
+                  maxItems: 100
+                  items: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                follows:
+                  description: Set by Holdfast on a move that followPod has made.
+                  type: object
+                  required: [pod, maxBytes]
+                  properties:
+                    pod: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    maxBytes: {type: integer, format: int64, minimum: 0}
+            status:
+              description: The journal. Whoever can write it can have any PV made.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                phase: {type: string}
+                reason: {type: string}
+                bytes: {type: integer, format: int64}
+                totalBytes: {type: integer, format: int64}
+                to: {type: string}
 
 ---
 # Source: holdfast/templates/rbac.yaml
@@ -251,6 +333,12 @@ rules:
   - apiGroups: [holdfast.storage]
     resources: [disks, surveys]
     verbs: [list, watch, create, patch, delete]
+  - apiGroups: [holdfast.storage]
+    resources: [volumemoves]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [holdfast.storage]
+    resources: [volumemoves/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims, pods]
     verbs: [delete]
@@ -400,13 +488,14 @@ spec:
             - {name: HOLDFAST_LOG_FORMAT, value: "text"}
             - {name: HOLDFAST_LOG_LEVEL, value: "info"}
             - {name: HOLDFAST_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: HOLDFAST_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: health, containerPort: 8080}
           securityContext:
             runAsUser: 0
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER]}
+            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID, MKNOD, SETFCAP]}
             seccompProfile: {type: RuntimeDefault}
             seLinuxOptions:
               type: spc_t

@@ -40,8 +40,20 @@ pub const USED: &str = "holdfast.storage/used";
 pub const FORGOTTEN: &str = "holdfast.storage/forgotten";
 pub const REPLACEMENT: &str = "holdfast.storage/replacement";
 pub const SCRIPTED: &str = "holdfast.storage/scripted";
+pub const MOVED_FROM: &str = "holdfast.storage/moved-from";
+pub const FOLLOW_POD: &str = "holdfast.storage/follow-pod";
+pub const FOLLOW_AFTER: &str = "holdfast.storage/follow-after";
+pub const FOLLOW_MAX_SIZE: &str = "holdfast.storage/follow-max-size";
+
+// Finalizers: of a VolumeMove under way, and of a claim that is being cloned.
+pub const MOVING: &str = "holdfast.storage/moving";
+pub const CLONING: &str = "holdfast.storage/cloning";
+
+// On claims.
+pub const REBOUND: &str = "holdfast.storage/rebound";
 
 // On pods.
+pub const PLACEHOLDER: &str = "holdfast.storage/placeholder";
 pub const SCRIPT: &str = "holdfast.storage/script";
 
 // On Nodes.

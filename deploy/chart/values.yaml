@@ -25,6 +25,10 @@ nodeLoss:
   # Besides StatefulSets, the owners that make a deleted claim again, such as Cluster.postgresql.cnpg.io.
   ownerKinds: []
 
+# The bounds of moves and clones, which go into holdfast-config too. maxPerNode (2) is how many volumes a node sends at
+# once, and how many it receives. bandwidth, such as 100Mi, caps what a node sends each second.
+moves: {}
+
 capacity:
   # Tells the scheduler how much room each node has. Turn it off for Karpenter, and for Cluster Autoscaler before
   # 1.33.5, 1.34.4 and 1.35.1: they add no node for a pod that lacks only storage.
@@ -53,7 +57,8 @@ localPath:
   classes: []
 
 rbac:
-  # Lets the controller delete claims and pods in every namespace. Only onNodeLoss: recreate needs that.
+  # Lets the controller delete claims and pods in every namespace. onNodeLoss: recreate needs that, and so does a pod
+  # that is scheduled onto a node just as its volume leaves.
   recreate: true
 
 # StorageClasses. Each needs only a name; mountOptions are passed on too. Unless one has allowedTopologies, it gets

@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow};
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, PersistentVolume, ServiceAccount};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, PersistentVolume, PersistentVolumeClaim, ServiceAccount};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -16,6 +16,7 @@ use crate::node::{HOSTNAME, Node};
 use crate::product::deploy_path;
 use crate::test::Test;
 use crate::volume::Volume;
+use crate::wait::wait_until;
 
 /// The name that it provisions under.
 pub const PROVISIONER: &str = "rancher.io/local-path";
@@ -133,7 +134,14 @@ impl Test {
             pv["metadata"]["annotations"]["local.path.provisioner/selected-node"] = json!(node.0);
         }
         merge(&mut pv, changes);
-        Ok((claim, OldVolume(Objects::all().create(pv)?)))
+        let pv = Objects::all().create(pv)?;
+        // A claim that names its PV is otherwise bound at Kubernetes's next round.
+        wait_until("the claim is Bound", || {
+            let nudge = json!({"metadata": {"annotations": {"e2e/nudge": fastrand::u32(..).to_string()}}});
+            Ok(json!(Objects::<PersistentVolumeClaim>::within(self.namespace()).patch(name, nudge)?.status)["phase"]
+                == "Bound")
+        })?;
+        Ok((claim, OldVolume(pv)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Builds helper pods. There is no free-form template, so no ConfigMap can lead to a privileged pod.
+//! Builds helper pods and placeholders. There is no free-form template, so no ConfigMap can lead to a privileged pod.
 
 use holdfast_proto::{ERASING_FOLDER, STATE_FOLDER};
 use k8s_openapi::{
@@ -11,10 +11,12 @@ use k8s_openapi::{
 
 use crate::{
     keys,
-    model::{Helper, Place},
+    model::{Helper, Place, Placeholder, short_hash},
 };
 
 const CONTROLLER_CONTAINER: &str = "controller";
+/// It never preempts.
+const PLACEHOLDER_PRIORITY: &str = "holdfast-placeholder";
 const SERVICE_ACCOUNT: &str = "holdfast-helper";
 
 const NO_SIDECAR_LABELS: &[(&str, &str)] = &[
@@ -45,9 +47,6 @@ impl HelperTemplate {
     }
 
     pub fn render(&self, place: &Place) -> Pod {
-        let map = |fixed: &[(&str, &str)], own: &[(&str, &str)]| {
-            Some(fixed.iter().chain(own).map(|(key, value)| (key.to_string(), value.to_string())).collect())
-        };
         let erasing = HostPathVolumeSource {
             path: format!("{}/{STATE_FOLDER}/{ERASING_FOLDER}", place.path),
             type_: Some("Directory".to_owned()),
@@ -68,24 +67,56 @@ impl HelperTemplate {
                 node_name: Some(place.node.to_string()),
                 tolerations: Some(vec![Toleration { operator: Some("Exists".to_owned()), ..Toleration::default() }]),
                 restart_policy: Some("Never".to_owned()),
-                service_account_name: Some(SERVICE_ACCOUNT.to_owned()),
-                automount_service_account_token: Some(false),
-                enable_service_links: Some(false),
-                image_pull_secrets: self.pull_secrets.clone(),
                 containers: vec![self.container()],
                 volumes: Some(vec![Volume {
                     name: ERASING_FOLDER.to_owned(),
                     host_path: Some(erasing),
                     ..Volume::default()
                 }]),
-                ..PodSpec::default()
+                ..self.without_access(PodSpec::default())
             }),
             status: None,
         }
     }
 
+    /// Completes a spec that has only scheduling fields. The pod does nothing, and could do nothing.
+    pub fn placeholder(&self, placeholder: &Placeholder, mut spec: PodSpec) -> Pod {
+        let init = spec.init_containers.iter_mut().flatten().map(|it| (it.restart_policy.is_some(), it));
+        for (stays, container) in spec.containers.iter_mut().map(|it| (true, it)).chain(init) {
+            container.image = Some(self.image.clone());
+            container.image_pull_policy = Some("IfNotPresent".to_owned());
+            container.command = strings(&["holdfast-agent", if stays { "hold" } else { "--version" }]);
+            container.security_context =
+                Some(SecurityContext { run_as_user: Some(65532), run_as_non_root: Some(true), ..confined(&[]) });
+        }
+        let text = serde_json::to_string(placeholder).unwrap_or_default();
+        let name = short_hash(&format!("{:?} {}", placeholder.holder, placeholder.is_strict));
+        Pod {
+            metadata: ObjectMeta {
+                name: Some(format!("holdfast-placeholder-{name}")),
+                labels: map(NO_SIDECAR_LABELS, &[(keys::APP_NAME, "holdfast"), (keys::APP_COMPONENT, "placeholder")]),
+                annotations: map(NO_SIDECAR_ANNOTATIONS, &[(keys::PLACEHOLDER, &text)]),
+                ..ObjectMeta::default()
+            },
+            spec: Some(PodSpec {
+                priority_class_name: Some(PLACEHOLDER_PRIORITY.to_owned()),
+                ..self.without_access(spec)
+            }),
+            status: None,
+        }
+    }
+
+    fn without_access(&self, spec: PodSpec) -> PodSpec {
+        PodSpec {
+            service_account_name: Some(SERVICE_ACCOUNT.to_owned()),
+            automount_service_account_token: Some(false),
+            enable_service_links: Some(false),
+            image_pull_secrets: self.pull_secrets.clone(),
+            ..spec
+        }
+    }
+
     fn container(&self) -> Container {
-        let strings = |items: &[&str]| Some(items.iter().map(ToString::to_string).collect());
         let mount_path = format!("/{ERASING_FOLDER}");
         Container {
             name: Helper::CONTAINER.to_owned(),
@@ -101,14 +132,28 @@ impl HelperTemplate {
             }]),
             security_context: Some(SecurityContext {
                 run_as_user: Some(0),
-                allow_privilege_escalation: Some(false),
-                read_only_root_filesystem: Some(true),
-                capabilities: Some(Capabilities { drop: strings(&["ALL"]), add: strings(&["DAC_OVERRIDE", "FOWNER"]) }),
-                seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".to_owned(), localhost_profile: None }),
                 se_linux_options: self.selinux.clone(),
-                ..SecurityContext::default()
+                ..confined(&["DAC_OVERRIDE", "FOWNER"])
             }),
             ..Container::default()
         }
     }
+}
+
+fn confined(capabilities: &[&str]) -> SecurityContext {
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        read_only_root_filesystem: Some(true),
+        capabilities: Some(Capabilities { drop: strings(&["ALL"]), add: strings(capabilities) }),
+        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".to_owned(), localhost_profile: None }),
+        ..SecurityContext::default()
+    }
+}
+
+fn map(fixed: &[(&str, &str)], own: &[(&str, &str)]) -> Option<std::collections::BTreeMap<String, String>> {
+    Some(fixed.iter().chain(own).map(|(key, value)| (key.to_string(), value.to_string())).collect())
+}
+
+fn strings(items: &[&str]) -> Option<Vec<String>> {
+    Some(items.iter().map(ToString::to_string).collect())
 }

@@ -29,6 +29,9 @@ use crate::reconcile::ApiError;
 
 const API_DEADLINE: Duration = Duration::from_secs(15);
 
+/// The objects in one answer to a list. Few, since each page is in memory whole.
+const PAGE: u32 = 250;
+
 /// The name under which the controller owns fields and reports Events.
 const MANAGER: &str = "holdfast-controller";
 

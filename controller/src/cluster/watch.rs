@@ -11,13 +11,13 @@ use super::Watchable;
 use crate::{
     keys::PROVISIONER,
     model::{
-        Capacity, CapacityKey, Change, Claim, Class, DiskObject, Node, ObjectKey, Pod, StatefulSet, SurveyObject,
-        Volume,
+        Capacity, CapacityKey, Change, Claim, Class, DiskObject, MoveObject, Node, ObjectKey, Pod, StatefulSet,
+        SurveyObject, Volume,
     },
     reconcile::State,
 };
 
-const KINDS: u32 = 10;
+const KINDS: u32 = 11;
 
 /// The watches of one term.
 pub struct Watches<'a> {
@@ -55,6 +55,7 @@ impl<'a> Watches<'a> {
             self.mirror(self.all(), ObjectKey::of, StatefulSet::digest, Change::StatefulSet),
             self.mirror(self.all(), DiskObject::place_of, DiskObject::digest, Change::Inventory),
             self.mirror(self.all(), DiskObject::place_of, SurveyObject::digest, Change::Survey),
+            self.mirror(self.all(), name, |it: MoveObject| it.digest().map(Box::new), Change::Move),
             self.mirror(
                 Api::default_namespaced(self.client.clone()),
                 CapacityKey::of,
@@ -82,7 +83,7 @@ impl<'a> Watches<'a> {
         digest: impl Fn(K) -> Option<Digest>,
         change: impl Fn(Key, Option<Digest>) -> Change,
     ) -> Infallible {
-        let mut events = pin!(super::events(api, watcher::Config::default()).fuse());
+        let mut events = pin!(super::events(api, watcher::Config::default().page_size(super::PAGE)).fuse());
         // `unlisted` holds what a new list has not shown yet: at its end, that is what went while the watch was down.
         let (mut known, mut unlisted, mut synced) = (BTreeSet::new(), BTreeSet::new(), false);
         loop {

@@ -16,7 +16,6 @@ pub struct Evidence {
     /// Empty for one that an admin has made.
     pub provisioner: String,
     pub path: String,
-    pub class: String,
     pub access_modes: Vec<String>,
     /// The annotations of Holdfast's policies that it has.
     pub policies: Vec<&'static str>,
@@ -30,7 +29,6 @@ impl Evidence {
         Self {
             provisioner: annotation(meta, keys::PROVISIONED_BY).unwrap_or_default().to_owned(),
             path: format!("/{}", crate::settings::clean(path)),
-            class: spec.storage_class_name.clone().unwrap_or_default(),
             access_modes: spec.access_modes.clone().unwrap_or_default(),
             policies: policies.filter(|key| annotation(meta, key).is_some()).collect(),
             has_affinity: spec.node_affinity.is_some(),

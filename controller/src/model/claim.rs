@@ -16,6 +16,10 @@ pub struct Claim {
     pub key: ObjectKey,
     pub version: Version,
     pub terminating: bool,
+    /// It has a volume's name, and no PV at present.
+    pub is_lost: bool,
+    /// It has the finalizer of a clone's source.
+    pub is_held: bool,
     /// In seconds, by the API server's clock.
     pub created: i64,
     pub owners: Vec<Owner>,
@@ -79,7 +83,9 @@ pub struct Request {
 /// What the volume should be filled from, with that object's kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// The provisioner itself is expected to copy it.
+    /// Another claim, and its namespace if one is named.
+    Claim(String, Option<String>),
+    /// The provisioner itself is expected to copy it, and Holdfast cannot.
     Copy(String),
     Populator(String),
 }
@@ -87,6 +93,7 @@ pub enum Source {
 impl Claim {
     pub fn digest(claim: PersistentVolumeClaim) -> Option<Self> {
         let (meta, spec) = (claim.metadata, claim.spec.unwrap_or_default());
+        let is_lost = claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Lost"));
         let growth = claim.status.and_then(|status| growth(&spec, &status));
         let volume = spec.volume_name.clone().filter(|name| !name.is_empty());
         let request = volume.is_none().then(|| {
@@ -118,6 +125,8 @@ impl Claim {
         Some(Self {
             key: ObjectKey::of(&meta)?,
             version: Version::of(&meta),
+            is_lost,
+            is_held: meta.finalizers.iter().flatten().any(|finalizer| finalizer == keys::CLONING),
             terminating: meta.deletion_timestamp.is_some(),
             created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
             owners: meta.owner_references.iter().flatten().map(owner).collect(),
@@ -125,6 +134,13 @@ impl Claim {
             request,
             growth,
         })
+    }
+
+    /// The claim of its own namespace that it is to be a clone of.
+    pub fn original(&self) -> Option<ObjectKey> {
+        let Source::Claim(name, namespace) = self.request.as_ref()?.source.as_ref()? else { return None };
+        let own = self.key.namespace.as_str();
+        ObjectKey::new(namespace.as_ref().is_none_or(|it| it == own).then_some(own)?, name)
     }
 
     /// The name of the PV that is made for this claim.
@@ -146,9 +162,12 @@ fn growth(spec: &PersistentVolumeClaimSpec, status: &PersistentVolumeClaimStatus
 }
 
 fn source(spec: &PersistentVolumeClaimSpec) -> Option<Source> {
-    let by_reference = spec.data_source_ref.as_ref().map(|source| (&source.api_group, &source.kind));
-    let (group, kind) = by_reference.or(spec.data_source.as_ref().map(|source| (&source.api_group, &source.kind)))?;
+    let by_reference =
+        spec.data_source_ref.as_ref().map(|it| (&it.api_group, &it.kind, &it.name, it.namespace.clone()));
+    let (group, kind, name, namespace) =
+        by_reference.or(spec.data_source.as_ref().map(|it| (&it.api_group, &it.kind, &it.name, None)))?;
     Some(match (group.as_deref().unwrap_or_default(), kind.as_str()) {
+        ("", "PersistentVolumeClaim") => Source::Claim(name.clone(), namespace),
         ("", _) | ("snapshot.storage.k8s.io", "VolumeSnapshot") => Source::Copy(kind.clone()),
         _ => Source::Populator(kind.clone()),
     })

@@ -1,6 +1,6 @@
 //! Where a volume's data is, as the annotations of its PV say.
 
-use holdfast_proto::{Backend, DiskId, PoolPath, RelativePath, text::quoted, wire};
+use holdfast_proto::{Backend, DiskId, NodeName, PoolPath, RelativePath, text::quoted, wire};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::{Node, Place, Replacement, annotation};
@@ -25,6 +25,9 @@ pub struct Home {
     pub forgotten: bool,
     pub replacement: Option<Box<Replacement>>,
     pub guest: Option<Box<Guest>>,
+    /// The pool that it was made in, if its PV says.
+    pub pool: Option<String>,
+    pub moved_from: Option<NodeName>,
 }
 
 /// Of a volume whose PV stands under another provisioner's name.
@@ -61,6 +64,8 @@ impl Home {
             forgotten: false,
             replacement: None,
             guest: None,
+            pool: None,
+            moved_from: None,
         }
     }
 
@@ -75,7 +80,8 @@ impl Home {
             (keys::POOL_PATH, self.place.path.to_string()),
             (keys::MOUNT_POINT, self.mount_point.clone()),
         ];
-        always.into_iter().chain(self.limit.map(|limit| (keys::LIMIT, limit.to_string())))
+        let moved_from = self.moved_from.as_ref().map(|node| (keys::MOVED_FROM, node.to_string()));
+        always.into_iter().chain(moved_from).chain(self.limit.map(|limit| (keys::LIMIT, limit.to_string())))
     }
 
     /// All that a PV with this home is annotated with.
@@ -158,6 +164,8 @@ pub(super) fn read(meta: &ObjectMeta, path: Option<&str>, has_affinity: bool) ->
         policy,
         slip,
         guest,
+        pool: annotation(meta, keys::POOL).map(str::to_owned),
+        moved_from: annotation(meta, keys::MOVED_FROM).and_then(|name| name.parse().ok()),
         used: annotation(meta, keys::USED) == Some("true"),
         forgotten: annotation(meta, keys::FORGOTTEN) == Some("true"),
         replacement: replacement.map_err(|_| format!("its annotation {} is damaged; remove it", keys::REPLACEMENT))?,

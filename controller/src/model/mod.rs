@@ -6,6 +6,8 @@ mod class;
 mod condition;
 mod home;
 mod inventory;
+mod movement;
+mod needs;
 mod node;
 mod pod;
 mod replacement;
@@ -29,10 +31,12 @@ use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 pub use home::{Guest, Home};
 pub use inventory::{DiskObject, Inventory, Orphan};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+pub use movement::{End, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveStatus, Switch};
+pub use needs::{Needs, Taint};
 pub use node::{LabelFlaw, Node};
-pub use pod::{Helper, HelperState, Pod};
+pub use pod::{Helper, HelperState, Holder, Placeholder, Pod};
 pub use replacement::{Member, Replacement};
-pub use report::{Erasure, Pending, Report, Usage, figure};
+pub use report::{Erasure, Pending, Report, Transit, Usage, figure};
 pub use script::{ScriptRun, Stage};
 pub use stateful_set::StatefulSet;
 pub use survey::{Stray, Survey, SurveyObject};
@@ -88,7 +92,8 @@ impl fmt::Display for Place {
 }
 
 /// One state of one object. A write that carries it fails if the object was changed or made again since.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Version {
     pub uid: String,
     pub resource_version: String,
@@ -117,6 +122,7 @@ pub enum Task {
     Capacity(Option<NodeName>),
     Survey(Place),
     Pod(ObjectKey),
+    Move(ObjectName),
 }
 
 impl fmt::Display for Task {
@@ -129,6 +135,7 @@ impl fmt::Display for Task {
             Self::Recovery(namespace) => write!(f, "recovery in {namespace}"),
             Self::Expansion(name) => write!(f, "expansion of {name}"),
             Self::Survey(place) => write!(f, "survey of {place}"),
+            Self::Move(name) => write!(f, "move {name}"),
             Self::Pod(key) => write!(f, "pod {key}"),
             Self::Capacity(node) => write!(f, "capacity of {}", node.as_ref().map_or("new nodes", NodeName::as_str)),
         }

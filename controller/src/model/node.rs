@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use holdfast_proto::NodeName;
 use k8s_openapi::api::core::v1 as core;
 
-use super::Pin;
+use super::{Pin, Taint};
 use crate::{keys, settings::quantity};
 
 /// Labels, with the value if one is needed, of nodes that go away whatever their annotations say.
@@ -33,6 +33,7 @@ pub struct Node {
     /// A condition under which the kubelet admits no ordinary pod.
     pub pressure: Option<&'static str>,
     pub max_pods: u64,
+    pub taints: Vec<Taint>,
 }
 
 impl Node {
@@ -42,7 +43,15 @@ impl Node {
         let max_pods = status.allocatable.as_ref().and_then(|limits| quantity::bytes(&limits.get("pods")?.0).ok());
         let mut annotations = node.metadata.annotations.unwrap_or_default();
         annotations.retain(|key, _| key == keys::PROTECTED_WITH || keys::DO_NOT_REMOVE.contains(&key.as_str()));
+        let spec = node.spec.unwrap_or_default();
+        let cordon =
+            (spec.unschedulable == Some(true)).then(|| (Taint::CORDON.to_owned(), None, "NoSchedule".to_owned()));
+        let taints = spec.taints.into_iter().flatten().filter(|it| it.effect != "PreferNoSchedule");
+        let taints = cordon.into_iter().chain(taints.map(|it| (it.key, it.value, it.effect)));
         Some(Self {
+            taints: taints
+                .map(|(key, value, effect)| Taint { key, value: value.unwrap_or_default(), effect })
+                .collect(),
             annotations,
             name: node.metadata.name?.parse().ok()?,
             uid: node.metadata.uid.unwrap_or_default(),

@@ -1,21 +1,24 @@
 //! A Pod: a user of claims, a taker of a node's pod slots, or one of Holdfast's helpers.
 
-use holdfast_proto::{NodeName, text::printable};
+use holdfast_proto::{NodeName, ObjectName, text::printable};
 use k8s_openapi::api::core::v1::{self as core, PodStatus};
+use serde::{Deserialize, Serialize};
 
-use super::{ObjectKey, Place, ScriptRun, annotation};
+use super::{Needs, ObjectKey, Place, ScriptRun, annotation};
 use crate::{keys, local_path::Install};
 
 /// Reasons for waiting that need no one's help to end.
 const STARTING: &[&str] = &["", "ContainerCreating", "PodInitializing"];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub key: ObjectKey,
     pub uid: String,
     pub node: Option<NodeName>,
     pub ready: bool,
     pub finished: bool,
+    /// When it was made, in seconds by the API server's clock, while it has not started.
+    pub pending_since: Option<i64>,
     /// The UID of what will make it again if it is deleted.
     pub controller: Option<String>,
     pub terminating: bool,
@@ -25,11 +28,33 @@ pub struct Pod {
 }
 
 /// What a pod says that it is. Anyone can say so, and it counts only in the right namespace.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Role {
     Script(ScriptRun, HelperState),
     /// It runs local-path-provisioner under this name.
     Provisioner(String),
+    Placeholder(Placeholder),
+    /// It has claims, and the scheduler has found no node for it.
+    Unschedulable(Box<Needs>),
+}
+
+/// A pod of Holdfast's for which the scheduler chooses the node that volumes will move to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Placeholder {
+    pub holder: Holder,
+    /// It requires what the first attempt only preferred.
+    pub is_strict: bool,
+    /// Of its spec, which goes out of date.
+    pub hash: String,
+}
+
+/// Whose task a placeholder serves.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Holder {
+    Move(ObjectName),
+    Pod(ObjectKey),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,10 +109,23 @@ impl Pod {
             Some(Role::Script(run, helper_state(&status, &spec.containers.first()?.name)))
         };
         let provisioner = || Some(Role::Provisioner(Install::within(&spec)?.provisioner().to_owned()));
+        let placeholder = || {
+            let text = annotation(&meta, keys::PLACEHOLDER).filter(|_| key.namespace.as_str() == own_namespace)?;
+            serde_json::from_str(text).ok().map(Role::Placeholder)
+        };
+        let claims: Vec<_> = spec.volumes.iter().flatten().filter_map(claim).collect();
+        let unschedulable = || {
+            let is_refused = status.conditions.iter().flatten().any(|it| it.reason.as_deref() == Some("Unschedulable"));
+            let waits = is_refused && node.is_none() && !claims.is_empty() && meta.deletion_timestamp.is_none();
+            waits.then(|| Role::Unschedulable(Box::new(Needs::of(&spec, meta.labels.as_ref()))))
+        };
+        let role = unschedulable().or_else(script).or_else(provisioner).or_else(placeholder).map(Box::new);
+        let is_pending = status.phase.as_deref() == Some("Pending");
         Some(Self {
-            claims: spec.volumes.iter().flatten().filter_map(claim).collect(),
+            claims,
+            pending_since: meta.creation_timestamp.as_ref().filter(|_| is_pending).map(|time| time.0.as_second()),
             helper: helper(),
-            role: script().or_else(provisioner).map(Box::new),
+            role,
             ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
             controller: meta
                 .owner_references
@@ -105,6 +143,19 @@ impl Pod {
 
     pub fn script(&self) -> Option<(&ScriptRun, &HelperState)> {
         if let Role::Script(run, state) = self.role.as_deref()? { Some((run, state)) } else { None }
+    }
+
+    pub fn placeholder(&self) -> Option<&Placeholder> {
+        if let Role::Placeholder(placeholder) = self.role.as_deref()? { Some(placeholder) } else { None }
+    }
+
+    pub fn needs(&self) -> Option<&Needs> {
+        if let Role::Unschedulable(needs) = self.role.as_deref()? { Some(needs) } else { None }
+    }
+
+    /// Whether it has, or may yet get, its volumes mounted.
+    pub fn holds_volumes(&self) -> bool {
+        self.node.is_some() && !self.finished
     }
 
     /// The name under which it provisions, while it may.

@@ -21,6 +21,7 @@ pub struct Report {
     pub volumes: BTreeSet<VolumeName>,
     pub missing: BTreeSet<VolumeName>,
     pub pending: BTreeMap<VolumeName, Pending>,
+    pub transits: BTreeMap<VolumeName, Transit>,
     pub erasures: BTreeMap<VolumeName, Erasure>,
     pub unreadable_records: Vec<String>,
     pub space: Option<wire::Space>,
@@ -45,6 +46,13 @@ pub struct Usage {
 pub struct Pending {
     pub claim: ObjectKey,
     pub claim_uid: String,
+}
+
+/// A volume that is sealed for a move, or a copy that is arriving.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transit {
+    pub ticket: VolumeName,
+    pub made_for: Pending,
 }
 
 /// The state of condemned data.
@@ -80,6 +88,10 @@ impl From<wire::DiskReport> for Report {
             let claim = ObjectKey::new(&volume.claim_namespace, &volume.claim_name)?;
             Some((volume.name.parse().ok()?, Pending { claim, claim_uid: volume.claim_uid }))
         };
+        let transit = |it: &wire::Transit| {
+            let (name, made_for) = pending(it.volume.clone()?)?;
+            Some((name, Transit { ticket: it.ticket.parse().ok()?, made_for }))
+        };
         let erasure = |erasure: wire::Erasure| {
             let idle = text(&erasure.failure).map_or(Erasure::Waiting, Erasure::Failed);
             Some((erasure.volume.parse().ok()?, if erasure.running { Erasure::Running } else { idle }))
@@ -90,6 +102,7 @@ impl From<wire::DiskReport> for Report {
         let obstacle = |it: &wire::Obstacle| Some((Backend::named(it.limit())?, text(&it.reason)?));
         Self {
             space: report.space,
+            transits: report.transits.iter().take(MAX_PENDING).filter_map(transit).collect(),
             volatile_type: printable(&report.volatile_type, 40),
             misplaced: text(&report.misplaced),
             obstacles: report.obstacles.iter().filter_map(obstacle).collect(),

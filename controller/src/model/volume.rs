@@ -17,6 +17,7 @@ pub struct Volume {
     /// Its reclaim policy is Delete.
     pub deletes: bool,
     pub has_finalizer: bool,
+    pub class: String,
     pub claim: Option<ObjectKey>,
     pub claim_uid: Option<String>,
     pub pin: Option<Pin>,
@@ -73,6 +74,7 @@ impl Volume {
                 Some("Failed") => Phase::Failed,
                 _ => Phase::Unbound,
             },
+            class: spec.storage_class_name.clone().unwrap_or_default(),
             terminating: meta.deletion_timestamp.is_some(),
             bytes: spec.capacity.as_ref().and_then(|it| quantity::bytes(&it.get("storage")?.0).ok()).unwrap_or(0),
             deletes: spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"),

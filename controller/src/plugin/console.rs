@@ -17,6 +17,10 @@ pub struct Consent {
 }
 
 impl Consent {
+    pub fn is_dry_run(self) -> bool {
+        self.dry_run
+    }
+
     /// Whether to carry out the plan that was just shown.
     pub fn ask(self) -> Result<bool, PluginError> {
         if self.dry_run || self.yes {
@@ -36,4 +40,29 @@ pub fn say(line: impl std::fmt::Display) {
     let line = line.to_string();
     let indent = &line[..line.len() - line.trim_start_matches(' ').len()];
     let _closed = writeln!(io::stdout(), "{indent}{}", printable(&line, 1 << 20));
+}
+
+/// A line that is drawn again and again at a terminal, and not at all elsewhere.
+#[derive(Default)]
+pub struct Gauge {
+    is_shown: bool,
+}
+
+impl Gauge {
+    pub fn show(&mut self, line: &str) {
+        if io::stderr().is_terminal() {
+            self.is_shown = write!(io::stderr(), "\r{line}\x1b[K").is_ok();
+        }
+    }
+
+    pub fn clear(&mut self) {
+        if std::mem::take(&mut self.is_shown) {
+            let _closed = write!(io::stderr(), "\r\x1b[K");
+        }
+    }
+}
+
+pub fn bar(part: u64, whole: u64, width: usize) -> String {
+    let filled = ((part as f64 / whole.max(1) as f64).min(1.0) * width as f64).round() as usize;
+    format!("[{}{}]", "#".repeat(filled), "-".repeat(width - filled))
 }

@@ -3,6 +3,7 @@
 mod console;
 mod forget;
 mod migrate;
+mod movement;
 mod plan;
 mod repair;
 mod replace;
@@ -14,7 +15,10 @@ use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use self::console::Consent;
-use crate::reconcile::ApiError;
+use crate::{
+    model::{Claim, ObjectKey},
+    reconcile::ApiError,
+};
 
 /// Mends Holdfast's volumes after a change of nodes, or the loss of the cluster's state.
 #[derive(Debug, clap::Parser)]
@@ -28,6 +32,9 @@ pub struct Plugin {
     /// The kubeconfig context to use.
     #[arg(long, global = true)]
     context: Option<String>,
+    /// The namespace of the claims. By default, that of the context.
+    #[arg(long, short, global = true)]
+    namespace: Option<ObjectName>,
     /// The namespace that Holdfast is installed in.
     #[arg(long, global = true, default_value = "holdfast-system")]
     holdfast_namespace: ObjectName,
@@ -37,6 +44,18 @@ pub struct Plugin {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// Move a claim's volume to another node, once no pod uses it.
+    Move {
+        claim: ObjectName,
+        #[command(flatten)]
+        options: movement::Options,
+    },
+    /// Move every idle volume off a node, and say what keeps the rest there.
+    Drain {
+        node: NodeName,
+        #[command(flatten)]
+        options: movement::Options,
+    },
     /// Pin PVs to where their data is now, and make PVs again from the records on the disks.
     Repair {
         /// Only these volumes.
@@ -109,11 +128,20 @@ async fn attempt<T>(
     })
 }
 
+async fn claim_named(client: &kube::Client, key: &ObjectKey) -> Result<Claim, PluginError> {
+    let api = kube::Api::namespaced(client.clone(), key.namespace.as_str());
+    let claim = attempt("read the claim", api.get_opt(key.name.as_str())).await?.and_then(Claim::digest);
+    claim.ok_or_else(|| PluginError::Refused(format!("there is no claim {key}; check the name, and --namespace")))
+}
+
 impl Plugin {
     /// Runs the command.
     pub async fn run(self) -> Result<(), PluginError> {
-        let client = self.connect().await.map_err(PluginError::Kubeconfig)?;
+        let (client, namespace) = self.connect().await.map_err(PluginError::Kubeconfig)?;
+        let claim = |name| ObjectKey { namespace: namespace.clone(), name };
         match self.command {
+            Command::Move { claim: name, options } => movement::one(&client, claim(name), &options, self.consent).await,
+            Command::Drain { node, options } => movement::drain(&client, &node, &options, self.consent).await,
             Command::Repair { volumes, node, to_local } => {
                 repair::run(&client, &plan::Scope { volumes, node, to_local }, self.consent).await
             }
@@ -122,14 +150,15 @@ impl Plugin {
         }
     }
 
-    async fn connect(&self) -> Result<kube::Client, Box<dyn std::error::Error + Send + Sync>> {
+    /// The client's default namespace is Holdfast's. The one beside it is the user's.
+    async fn connect(&self) -> Result<(kube::Client, ObjectName), Box<dyn std::error::Error + Send + Sync>> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let mut config = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
             (None, Some(_)) => kube::Config::from_kubeconfig(&options).await?,
             (None, None) => kube::Config::infer().await?,
         };
-        config.default_namespace = self.holdfast_namespace.to_string();
-        Ok(config.try_into()?)
+        let own = std::mem::replace(&mut config.default_namespace, self.holdfast_namespace.to_string());
+        Ok((config.try_into()?, self.namespace.clone().map_or_else(|| own.parse(), Ok)?))
     }
 }

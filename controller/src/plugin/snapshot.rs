@@ -12,7 +12,7 @@ use crate::{
     cluster::{Watchable, config_map},
     keys::{CONFIG_MAP, LAST_GOOD_CONFIG_MAP},
     local_path::{Setup, Takeover},
-    model::{Change, Claim, Class, DiskObject, Node, Pod, Survey, SurveyObject, Volume, World},
+    model::{Change, Claim, Class, DiskObject, MoveObject, Node, Pod, Survey, SurveyObject, Volume, World},
     settings::{Config, LocalPath},
 };
 
@@ -23,13 +23,14 @@ pub async fn read(client: &Client) -> Result<World, PluginError> {
 
 pub async fn read_with(client: &Client, config: Config) -> Result<World, PluginError> {
     let mut world = World::default();
-    let (nodes, volumes, claims, classes, disks, surveys) = tokio::try_join!(
+    let (nodes, volumes, claims, classes, disks, surveys, moves) = tokio::try_join!(
         all::<core::Node>(client),
         all::<core::PersistentVolume>(client),
         all::<core::PersistentVolumeClaim>(client),
         all::<StorageClass>(client),
         all::<DiskObject>(client),
         all::<SurveyObject>(client),
+        all::<MoveObject>(client),
     )?;
     let takeover = match &config.local_path {
         Some(settings) => {
@@ -45,6 +46,9 @@ pub async fn read_with(client: &Client, config: Config) -> Result<World, PluginE
     changes.extend(claims.into_iter().filter_map(Claim::digest).map(|it| Change::Claim(it.key.clone(), Some(it))));
     changes.extend(
         disks.into_iter().filter_map(|it| Some(Change::Inventory(DiskObject::place_of(it.meta())?, it.digest()))),
+    );
+    changes.extend(
+        moves.into_iter().filter_map(MoveObject::digest).map(|it| Change::Move(it.name.clone(), Some(Box::new(it)))),
     );
     let surveys: Vec<_> =
         surveys.into_iter().filter_map(|it| Some((DiskObject::place_of(it.meta())?, it.digest()?))).collect();

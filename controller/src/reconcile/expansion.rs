@@ -29,7 +29,7 @@ enum Step {
 fn decide(world: &World, volume: &Volume, claim: &Claim) -> Option<Step> {
     let is_bound = volume.phase == Phase::Bound && claim.volume.as_deref() == Some(volume.name.as_str());
     let (home, growth) = (volume.home()?, claim.growth.as_ref().filter(|_| is_bound && !claim.terminating)?);
-    if world.stance(home.provisioner()) != Stance::Served {
+    if world.stance(home.provisioner()) != Stance::Served || world.move_under_way(&volume.name).is_some() {
         return None;
     }
     if volume.bytes >= growth.wanted {

@@ -10,21 +10,26 @@
 //! | `capacity` | Tells the scheduler how much room each node has |
 //! | `expansion` | Grows a volume whose claim asks for more |
 //! | `survey` | Publishes a pool path's figures |
-//! | `script` | Sees the pod of a user's script to its end |
+//! | `movement` | Moves a volume to another node |
+//! | `pod` | Has volumes follow a pod that cannot reach them, and sees a user's script to its end |
 
 mod capacity;
 mod claim;
 mod disk;
 mod expansion;
 mod loss;
+mod movement;
 mod node;
 mod notice;
 mod offer;
+mod placement;
+mod pod;
 mod ports;
 mod queue;
 mod recovery;
 mod script;
 mod survey;
+mod transfer;
 mod volume;
 
 use std::{
@@ -36,6 +41,7 @@ use std::{
 
 pub use claim::{NewVolume, Terms};
 use holdfast_proto::process::lock;
+pub use movement::obstacle as obstacle_to_moving;
 pub use notice::{Notice, Reason, Subject};
 pub use ports::{ApiError, CallError, Ports, Write};
 
@@ -106,7 +112,8 @@ impl State {
             Task::Recovery(namespace) => recovery::reconcile(self, ports, namespace, waited).await,
             Task::Expansion(name) => expansion::reconcile(self, ports, name).await,
             Task::Survey(place) => survey::reconcile(self, ports, place, waited).await,
-            Task::Pod(key) => script::reconcile(self, ports, key, waited).await,
+            Task::Pod(key) => pod::reconcile(self, ports, key, waited).await,
+            Task::Move(name) => movement::reconcile(self, ports, name, waited).await,
             Task::Capacity(node) => capacity::reconcile(self, ports, node.as_ref(), waited).await,
         };
         self.queue.run(&run).await

@@ -6,7 +6,7 @@ use holdfast_proto::NodeName;
 use super::{Error, Next, Ports, State, Write};
 use crate::{
     keys::{DO_NOT_REMOVE, PROTECTED_WITH},
-    model::{Annotations, Condition, Home, Node, Origin, Volume, World},
+    model::{Annotations, Condition, Home, Move, MovePhase, Node, Origin, Volume, World},
     settings::ProtectNode,
 };
 
@@ -36,7 +36,11 @@ fn decide(world: &World, node: &Node) -> Annotations {
                 .filter_map(|volume| volume.pin.as_ref())
                 .any(|pin| node.labels.get(&pin.key) == Some(&pin.value))
     };
-    changes(node, volumes.any(|(volume, home)| needs_node(world, volume, home)) || is_in_doubt())
+    // While its PV is being replaced, only the journal says where a volume is.
+    let is_awaited = |it: &Move| it.status.to.as_ref() == Some(&node.name) && it.status.phase <= MovePhase::Switching;
+    let is_needed =
+        volumes.any(|(volume, home)| needs_node(world, volume, home)) || world.unfinished_moves().any(is_awaited);
+    changes(node, is_needed || is_in_doubt())
 }
 
 fn needs_node(world: &World, volume: &Volume, home: &Home) -> bool {

@@ -49,6 +49,15 @@ pub enum Reason {
     NotPinned,
     MayNotFit,
     DirectoryKept,
+    Cloning,
+    Moving,
+    Moved,
+    MoveWaiting,
+    MoveCancelled,
+    MoveFailed,
+    VolumeStranded,
+    FollowWaiting,
+    VolumeMovedAway,
 }
 
 /// The object that an Event is about. All are of the core API group.

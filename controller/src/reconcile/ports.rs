@@ -1,7 +1,7 @@
 //! All the I/O that a reconciler can do.
 
 use holdfast_proto::{
-    NodeName, VolumeName,
+    NodeName, ObjectName, VolumeName,
     wire::{FailureKind, call::Request, reply::Outcome},
 };
 
@@ -9,7 +9,8 @@ use k8s_openapi::api::core::v1 as core;
 
 use super::{NewVolume, Notice};
 use crate::model::{
-    Annotations, Capacity, CapacityKey, Claim, Inventory, Node, ObjectKey, Place, Resize, Survey, Version, Volume,
+    Annotations, Capacity, CapacityKey, Claim, Inventory, Move, MoveSpec, MoveStatus, Node, ObjectKey, Place,
+    Placeholder, Pod, Resize, Survey, Version, Volume,
 };
 
 /// The API server and the agents. Every method has a deadline, and after an error the effect is unknown.
@@ -18,6 +19,12 @@ pub trait Ports {
     async fn live_claim(&self, key: &ObjectKey) -> Result<Option<Claim>, ApiError>;
     async fn live_volume(&self, name: &VolumeName) -> Result<Option<Volume>, ApiError>;
     async fn live_node(&self, name: &NodeName) -> Result<Option<(Node, Version)>, ApiError>;
+    /// The whole PV, for making its successor.
+    async fn live_object(&self, name: &VolumeName) -> Result<Option<core::PersistentVolume>, ApiError>;
+    /// The pods that name a claim.
+    async fn live_users(&self, claim: &ObjectKey) -> Result<Vec<Pod>, ApiError>;
+    async fn live_move(&self, name: &ObjectName) -> Result<Option<Move>, ApiError>;
+    async fn live_moves(&self) -> Result<Vec<Move>, ApiError>;
     async fn write(&self, write: Write) -> Result<(), ApiError>;
     /// A reply of failure comes back as an error.
     async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError>;
@@ -34,6 +41,12 @@ pub enum Write {
         version: Version,
         node: Option<NodeName>,
     },
+    /// Any change of a Lost claim has Kubernetes find its new PV, of this UID, at once and not at its next round.
+    NudgeClaim {
+        claim: ObjectKey,
+        version: Version,
+        volume_uid: String,
+    },
     RemoveClaim {
         claim: ObjectKey,
         uid: String,
@@ -44,7 +57,41 @@ pub enum Write {
         version: Version,
         state: Resize,
     },
+    /// Sets or clears the finalizer of a clone's source.
+    HoldClaim {
+        claim: ObjectKey,
+        version: Version,
+        present: bool,
+    },
     CreateVolume(Box<NewVolume>),
+    /// The three steps of a replacement. The second takes every finalizer off a PV that is being deleted.
+    DeleteVolume {
+        volume: VolumeName,
+        version: Version,
+    },
+    FreeVolume {
+        volume: VolumeName,
+        uid: String,
+    },
+    PutVolume(Box<core::PersistentVolume>),
+    CreateMove(ObjectName, MoveSpec),
+    MarkMove {
+        name: ObjectName,
+        version: Version,
+        status: Box<MoveStatus>,
+    },
+    /// Sets or clears a move's finalizer.
+    HoldMove {
+        name: ObjectName,
+        version: Version,
+        present: bool,
+    },
+    RemoveMove {
+        name: ObjectName,
+        uid: String,
+    },
+    /// The spec lacks only what the install decides, such as the image.
+    StartPlaceholder(Placeholder, Box<core::PodSpec>),
     /// Raises a PV's capacity.
     GrowVolume {
         volume: VolumeName,

@@ -10,7 +10,7 @@ use holdfast_proto::{
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::{LocalPath, Nodes, Pool, is_label_key, is_label_name, node_loss::NodeLoss, quantity, share};
+use super::{LocalPath, Moves, Nodes, Pool, is_label_key, is_label_name, node_loss::NodeLoss, quantity, share};
 
 const DEFAULT_NEW_NODE_ROOM: u64 = 1 << 40;
 
@@ -19,6 +19,7 @@ pub struct Config {
     pub pools: Vec<Pool>,
     pub node_loss: NodeLoss,
     pub local_path: Option<LocalPath>,
+    pub moves: Moves,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,6 +37,8 @@ struct WrittenConfig {
     #[serde(default)]
     node_loss: NodeLoss,
     local_path: Option<LocalPath>,
+    #[serde(default)]
+    moves: Moves,
 }
 
 #[derive(Deserialize)]
@@ -56,8 +59,8 @@ struct WrittenPool {
 
 impl Config {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let WrittenConfig { pools, node_loss, local_path } = read(text)?;
-        let mut config = Self { pools: Vec::new(), node_loss, local_path };
+        let WrittenConfig { pools, node_loss, local_path, moves } = read(text)?;
+        let mut config = Self { pools: Vec::new(), node_loss, local_path, moves };
         for (index, written) in pools.iter().enumerate() {
             let pool = config.check_pool(index, written)?;
             config.pools.push(pool);

@@ -3,6 +3,7 @@
 mod choice;
 mod config;
 mod local_path;
+mod moves;
 mod node_loss;
 mod parameters;
 mod pattern;
@@ -13,9 +14,10 @@ mod template;
 
 pub use config::Config;
 pub use local_path::LocalPath;
+pub use moves::Moves;
 pub use parameters::{GuestTerms, ParameterError, Parameters, VolumeType};
 pub use pattern::{PathPattern, clean};
-pub use policy::{Cleanup, OnNodeLoss, Policy, ProtectNode, Setting};
+pub use policy::{Cleanup, OnNodeLoss, Policy, ProtectNode, Setting, duration_text};
 pub use pool::{Nodes, Pool};
 pub use template::{Absent, PatternError, PatternInput, render};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use holdfast_proto::text::quoted;
 use k8s_openapi::jiff::SignedDuration;
 
-use super::choice::choice;
+use super::{choice::choice, quantity};
 use crate::keys;
 
 choice!(
@@ -34,6 +34,9 @@ pub struct Policy {
     pub node_loss_grace: Duration,
     /// Its default depends on `on_node_loss`.
     protect_node: Option<ProtectNode>,
+    pub follow_pod: bool,
+    pub follow_after: Duration,
+    pub follow_max_size: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,10 +45,21 @@ pub enum Setting {
     OnNodeLoss,
     NodeLossGrace,
     ProtectNode,
+    FollowPod,
+    FollowAfter,
+    FollowMaxSize,
 }
 
 impl Setting {
-    pub const ALL: [Self; 4] = [Self::Cleanup, Self::OnNodeLoss, Self::NodeLossGrace, Self::ProtectNode];
+    pub const ALL: [Self; 7] = [
+        Self::Cleanup,
+        Self::OnNodeLoss,
+        Self::NodeLossGrace,
+        Self::ProtectNode,
+        Self::FollowPod,
+        Self::FollowAfter,
+        Self::FollowMaxSize,
+    ];
 
     pub fn parameter(self) -> &'static str {
         self.names().0
@@ -61,14 +75,24 @@ impl Setting {
             Self::OnNodeLoss => ("onNodeLoss", keys::ON_NODE_LOSS),
             Self::NodeLossGrace => ("nodeLossGrace", keys::NODE_LOSS_GRACE),
             Self::ProtectNode => ("protectNode", keys::PROTECT_NODE),
+            Self::FollowPod => ("followPod", keys::FOLLOW_POD),
+            Self::FollowAfter => ("followAfter", keys::FOLLOW_AFTER),
+            Self::FollowMaxSize => ("followMaxSize", keys::FOLLOW_MAX_SIZE),
         }
     }
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        let node_loss_grace = Duration::from_secs(5 * 60);
-        Self { cleanup: Cleanup::default(), on_node_loss: OnNodeLoss::default(), node_loss_grace, protect_node: None }
+        Self {
+            cleanup: Cleanup::default(),
+            on_node_loss: OnNodeLoss::default(),
+            node_loss_grace: Duration::from_mins(5),
+            protect_node: None,
+            follow_pod: false,
+            follow_after: Duration::from_mins(1),
+            follow_max_size: 20 << 30,
+        }
     }
 }
 
@@ -80,6 +104,9 @@ impl Policy {
             Setting::OnNodeLoss => self.on_node_loss = text.parse()?,
             Setting::NodeLossGrace => self.node_loss_grace = duration(text)?,
             Setting::ProtectNode => self.protect_node = Some(text.parse()?),
+            Setting::FollowPod => self.follow_pod = text.parse().or(Err("true or false"))?,
+            Setting::FollowAfter => self.follow_after = duration(text)?,
+            Setting::FollowMaxSize => self.follow_max_size = quantity::bytes(text).or(Err("a size, such as 20Gi"))?,
         }
         Ok(())
     }
@@ -97,20 +124,24 @@ impl Policy {
                 match setting {
                     Setting::NodeLossGrace => policy.node_loss_grace = ENDLESS,
                     Setting::ProtectNode => policy.protect_node = Some(ProtectNode::Always),
-                    Setting::Cleanup | Setting::OnNodeLoss => {}
+                    Setting::FollowAfter | Setting::FollowMaxSize => policy.follow_pod = false,
+                    Setting::Cleanup | Setting::OnNodeLoss | Setting::FollowPod => {}
                 }
             }
         }
         (policy, slip)
     }
 
-    pub fn annotations(&self) -> [(&'static str, String); 4] {
+    pub fn annotations(&self) -> [(&'static str, String); Setting::ALL.len()] {
         Setting::ALL.map(|setting| {
             let text = match setting {
                 Setting::Cleanup => self.cleanup.to_string(),
                 Setting::OnNodeLoss => self.on_node_loss.to_string(),
                 Setting::NodeLossGrace => self.grace_text(),
                 Setting::ProtectNode => self.protect_node().to_string(),
+                Setting::FollowPod => self.follow_pod.to_string(),
+                Setting::FollowAfter => duration_text(self.follow_after),
+                Setting::FollowMaxSize => quantity::text(self.follow_max_size),
             };
             (setting.annotation(), text)
         })
@@ -124,8 +155,12 @@ impl Policy {
     }
 
     pub fn grace_text(&self) -> String {
-        format!("{:#}", SignedDuration::try_from(self.node_loss_grace).unwrap_or(SignedDuration::MAX)).replace(' ', "")
+        duration_text(self.node_loss_grace)
     }
+}
+
+pub fn duration_text(duration: Duration) -> String {
+    format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX)).replace(' ', "")
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

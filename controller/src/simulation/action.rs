@@ -13,7 +13,7 @@ use super::{
     mishap::{Mishap, NODES, build_machine, register},
     truth::{Sim, Truth},
 };
-use crate::model::{Growth, StatefulSet};
+use crate::model::{Growth, MoveSpec, StatefulSet};
 
 /// Few, so that they are reused.
 const CLAIMS: [&str; 3] = ["x", "y", "z"];
@@ -38,6 +38,11 @@ pub enum Action {
     /// As `DeleteClaim`, and the pod goes without waiting for its kubelet.
     ForceOut(&'static str),
     RestartPods,
+    /// A pod leaves this claim, and it is asked to move to this node.
+    Move(&'static str, &'static str),
+    /// A pod comes for this claim, if none has it.
+    Return(&'static str),
+    CancelMoves,
     /// The claim of the PV at this position asks for this many Gi more.
     Expand(usize, u64),
     /// A tenant rewrites `selected-node`.
@@ -58,7 +63,7 @@ impl History {
     pub fn any() -> impl Strategy<Value = Self> {
         let pause = select(&[0, 3, 15, 50, 200, 1_000, 10_000, 60_000, 120_010, 200_000][..]);
         let single = (pause.prop_map(Duration::from_millis), Action::any()).prop_map(|step| vec![step]);
-        let actions = vec(prop_oneof![30 => single, 1 => plot()], 1..24).prop_map(|steps| steps.concat());
+        let actions = vec(prop_oneof![15 => single, 1 => plot()], 1..24).prop_map(|steps| steps.concat());
         (any::<u64>().no_shrink(), 0..=3i64, 1..=2usize, any::<(bool, bool)>(), actions).prop_map(
             |(seed, replicas, templates, (is_ordered, publishes_capacity), actions)| Self {
                 seed,
@@ -87,7 +92,13 @@ impl History {
 fn plot() -> impl Strategy<Value = Vec<(Duration, Action)>> {
     use Action::{Claim, DeleteClaim, FlakyNetwork, FreezeWatch, NewLeader, OnNode, Retain};
     let seconds = Duration::from_secs;
-    (select(&NODES[..2]), select(&CLAIMS[..]), 0..4).prop_map(move |(node, claim, which)| {
+    (select(&NODES[..2]), select(&CLAIMS[..]), 0..8, 0..3000_u64).prop_map(move |(node, claim, which, moment)| {
+        // Something happens at some moment of a move.
+        let during_a_move = |then| {
+            let (start, end) =
+                ([Claim(claim, "agent"), Action::Move(claim, node)], (seconds(20), Action::Return(claim)));
+            start.map(|it| (seconds(3), it)).into_iter().chain([(Duration::from_millis(moment), then), end]).collect()
+        };
         let steps = match which {
             // An admin saves data that is due, and the leader does not hear of it.
             0 => [(0, Claim(claim, "agent")), (5, OnNode(node, Mishap::PowerOff)), (0, Action::ForceOut(claim))]
@@ -112,6 +123,9 @@ fn plot() -> impl Strategy<Value = Vec<(Duration, Action)>> {
                 (1, FreezeWatch(NODE_WATCH, seconds(300))),
                 (1, OnNode(node, Mishap::Boot)),
             ],
+            4 | 5 => return during_a_move(Action::Return(claim)),
+            6 => return during_a_move(NewLeader(seconds(moment % 2 * 10))),
+            7 => return during_a_move(if moment % 2 == 0 { Action::CancelMoves } else { DeleteClaim(claim) }),
             // A disk returns just as it is given up.
             _ => vec![
                 (0, OnNode(node, Mishap::Unmount)),
@@ -137,6 +151,9 @@ impl Action {
             8 => (claim(), select(&CLASSES[..])).prop_map(|(name, class)| Self::Claim(name, class)),
             6 => claim().prop_map(Self::DeleteClaim),
             1 => Just(Self::RestartPods),
+            3 => (claim(), select(&NODES[..])).prop_map(|(name, node)| Self::Move(name, node)),
+            2 => claim().prop_map(Self::Return),
+            1 => Just(Self::CancelMoves),
             3 => (0..8usize, 1..4u64).prop_map(|(position, more)| Self::Expand(position, more)),
             1 => (claim(), select(&NODES[..])).prop_map(|(name, node)| Self::Retarget(name, node)),
             1 => (0..8usize).prop_map(Self::Covet),
@@ -174,6 +191,23 @@ impl Action {
                 api.delete_pod(&key(name), matches!(self, Self::ForceOut(_)));
                 api.edit_claim(&key(name), |claim| claim.terminating = true);
             }
+            Self::Move(name, node) => {
+                api.delete_pod(&key(name), false);
+                api.create_move(MoveSpec {
+                    claim: key(name),
+                    to: node.parse().ok(),
+                    together: Vec::new(),
+                    follows: None,
+                });
+            }
+            Self::Return(name) => {
+                if api.claims.get(&key(name)).is_some_and(|it| !it.terminating) && !api.pods.contains_key(&key(name)) {
+                    api.create_pod(&key(name), vec![key(name)], false);
+                }
+            }
+            Self::CancelMoves => Vec::from_iter(api.moves.keys().cloned())
+                .iter()
+                .for_each(|name| api.edit_move(name, |it| it.terminating = true)),
             Self::RestartPods => {
                 let running: Vec<_> = api.pods.values().filter(|pod| pod.ready).map(|pod| pod.key.clone()).collect();
                 running.iter().for_each(|key| api.edit_pod(key, |pod| pod.ready = false));

@@ -2,21 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_proto::{NodeName, VolumeName};
+use holdfast_proto::{NodeName, ObjectName, VolumeName};
 use k8s_openapi::{
     api::core::v1::{PersistentVolume, PersistentVolumeStatus},
-    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Time},
+    apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
 };
 
 use crate::{
-    cluster::pv,
     keys,
     model::{
-        Annotations, Capacity, CapacityKey, Change, Claim, Growth, Helper, HelperState, Inventory, Node, ObjectKey,
-        Place, Pod, Request, Resize, StatefulSet, Version, Volume,
+        Annotations, Capacity, CapacityKey, Change, Claim, Inventory, Move, MoveSpec, Node, ObjectKey, Place, Pod,
+        Request, StatefulSet, Version, Volume,
     },
-    reconcile::{ApiError, Write},
 };
 
 #[derive(Default)]
@@ -27,12 +25,13 @@ pub struct Api {
     pub pods: BTreeMap<ObjectKey, Pod>,
     pub inventories: BTreeMap<Place, Inventory>,
     pub capacities: BTreeMap<CapacityKey, Capacity>,
+    pub moves: BTreeMap<ObjectName, Move>,
     pub publishes_capacity: bool,
     pub stateful_set: Option<StatefulSet>,
     /// Those that no watch has been sent yet.
     pub changes: Vec<Change>,
     /// PVs are stored whole, so that what the controller writes and reads of them is under test too.
-    objects: BTreeMap<VolumeName, PersistentVolume>,
+    pub objects: BTreeMap<VolumeName, PersistentVolume>,
     counter: u64,
 }
 
@@ -57,7 +56,8 @@ impl Api {
         let sets = self.stateful_set.iter().map(|it| Change::StatefulSet(it.key.clone(), Some(it.clone())));
         let capacities = self.capacities.iter().map(|(key, it)| Change::Capacity(key.clone(), Some(it.clone())));
         let others = disks.chain(sets).chain(capacities).chain([Change::PublishesCapacity(self.publishes_capacity)]);
-        claims.chain(volumes).chain(nodes).chain(pods).chain(others).collect()
+        let moves = self.moves.values().map(|it| Change::Move(it.name.clone(), Some(Box::new(it.clone()))));
+        claims.chain(moves).chain(volumes).chain(nodes).chain(pods).chain(others).collect()
     }
 
     pub fn create_claim(&mut self, key: &ObjectKey, class: &str) {
@@ -72,6 +72,8 @@ impl Api {
             key: key.clone(),
             version: Version { uid: self.fresh(), resource_version: String::new() },
             terminating: false,
+            is_lost: false,
+            is_held: false,
             created: 0,
             owners: Vec::new(),
             volume: None,
@@ -116,6 +118,7 @@ impl Api {
             claims,
             helper: None,
             role: None,
+            pending_since: Some(0),
         };
         self.pods.insert(key.clone(), pod);
         self.edit_pod(&key, |_| {});
@@ -136,6 +139,38 @@ impl Api {
         self.edit_pod(key, |pod| pod.terminating = true);
     }
 
+    pub fn create_move(&mut self, spec: MoveSpec) {
+        let uid = self.fresh();
+        let (name, created): (ObjectName, _) = (format!("move-{uid}").parse().unwrap(), uid.parse().unwrap());
+        let version = Version { uid, resource_version: String::new() };
+        let it = Move {
+            name: name.clone(),
+            version,
+            created,
+            terminating: false,
+            has_finalizer: false,
+            spec,
+            status: Default::default(),
+        };
+        self.moves.insert(name.clone(), it);
+        self.edit_move(&name, |_| {});
+    }
+
+    pub fn edit_move(&mut self, name: &ObjectName, edit: impl FnOnce(&mut Move)) {
+        let Some(mut it) = self.moves.remove(name) else { return };
+        edit(&mut it);
+        it.version.resource_version = self.fresh();
+        let it = (it.has_finalizer || !it.terminating).then_some(it);
+        self.changes.push(Change::Move(name.clone(), it.clone().map(Box::new)));
+        self.moves.extend(it.map(|it| (name.clone(), it)));
+    }
+
+    pub fn add_volume(&mut self, object: PersistentVolume) {
+        let (name, uid): (VolumeName, _) = (object.metadata.name.as_ref().unwrap().parse().unwrap(), self.fresh());
+        self.objects.insert(name.clone(), object);
+        self.edit_volume(&name, |object| object.metadata.uid = Some(uid));
+    }
+
     pub fn put_node(&mut self, node: Node) {
         let version = Version { uid: node.uid.clone(), resource_version: self.fresh() };
         self.changes.push(Change::Node(node.name.clone(), Some(node.clone())));
@@ -153,7 +188,7 @@ impl Api {
         self.changes.push(Change::Node(name.clone(), None));
     }
 
-    fn edit_volume(&mut self, name: &VolumeName, edit: impl FnOnce(&mut PersistentVolume)) {
+    pub fn edit_volume(&mut self, name: &VolumeName, edit: impl FnOnce(&mut PersistentVolume)) {
         let resource_version = self.fresh();
         let Some(object) = self.objects.get_mut(name) else { return };
         edit(object);
@@ -187,100 +222,12 @@ impl Api {
         self.changes.push(Change::Volume(name.clone(), None));
     }
 
-    fn set_finalizer(&mut self, name: &VolumeName, present: bool) {
+    pub fn set_finalizer(&mut self, name: &VolumeName, present: bool) {
         self.edit_volume(name, |object| object.metadata.finalizers = present.then(|| vec![keys::FINALIZER.to_owned()]));
     }
-
-    /// Whether the write would be accepted and change an object. One that names an absent object does nothing.
-    pub fn admits(&self, write: &Write) -> Result<bool, ApiError> {
-        fn same<T: PartialEq>(present: Option<&T>, expected: &T) -> Result<bool, ApiError> {
-            present.map_or(Ok(false), |present| if present == expected { Ok(true) } else { Err(ApiError::Stale) })
-        }
-        let vacant = |is_taken| if is_taken { Err(ApiError::Exists) } else { Ok(true) };
-        match write {
-            Write::SelectNode { claim, version, .. } | Write::MarkClaim { claim, version, .. } => {
-                same(self.claims.get(claim).map(|it| &it.version), version)
-            }
-            Write::RemoveClaim { claim, uid } => same(self.claims.get(claim).map(|it| &it.version.uid), uid),
-            Write::CreateVolume(new) => vacant(self.volumes.contains_key(&new.terms.name)),
-            Write::AnnotateVolume { volume, version, .. }
-            | Write::GrowVolume { volume, version, .. }
-            | Write::SetFinalizer { volume, version, .. }
-            | Write::RemoveVolume { volume, version } => same(self.volumes.get(volume).map(|it| &it.version), version),
-            Write::AnnotateNode { node, version, .. } => same(self.nodes.get(node).map(|it| &it.1), version),
-            Write::StartHelper(place) => vacant(self.pods.contains_key(&helper_key(place))),
-            Write::RemovePod { pod, uid, .. } => same(self.pods.get(pod).map(|it| &it.uid), uid),
-            Write::Inventory(..) | Write::Capacity(..) | Write::Survey(..) => Ok(true),
-            Write::StartPod(_) => unreachable!("no history has a script"),
-        }
-    }
-
-    /// Performs a write that it [`admits`](Self::admits). With `is_cut_short`, only its first request arrives.
-    pub fn perform(&mut self, write: Write, is_cut_short: bool) {
-        match write {
-            Write::SelectNode { claim, node, .. } => self.select_node(&claim, node.as_ref()),
-            Write::RemoveClaim { claim, .. } => self.edit_claim(&claim, |claim| claim.terminating = true),
-            Write::MarkClaim { claim, state, .. } => self.edit_claim(&claim, |claim| {
-                let Some(growth) = &mut claim.growth else { return };
-                match state {
-                    Resize::Begun => growth.is_marked = true,
-                    Resize::Failed(_) => growth.has_failed = true,
-                    Resize::Done(bytes) if bytes >= growth.wanted => claim.growth = None,
-                    Resize::Done(has) => **growth = Growth { wanted: growth.wanted, has, ..Growth::default() },
-                }
-            }),
-            Write::GrowVolume { volume, bytes, .. } => self.edit_volume(&volume, |object| {
-                object.spec.get_or_insert_default().capacity =
-                    Some([("storage".into(), Quantity(bytes.to_string()))].into());
-            }),
-            Write::Capacity(key, capacity) => {
-                self.capacities.remove(&key);
-                self.capacities.extend(capacity.clone().map(|capacity| (key.clone(), capacity)));
-                self.changes.push(Change::Capacity(key, capacity));
-            }
-            Write::CreateVolume(new) => {
-                let (name, uid) = (new.terms.name.clone(), self.fresh());
-                self.objects.insert(name.clone(), pv::render(*new));
-                self.edit_volume(&name, |object| object.metadata.uid = Some(uid));
-            }
-            Write::AnnotateVolume { volume, annotations, retain, .. } => {
-                self.annotate_volume(&volume, annotations, retain);
-            }
-            Write::SetFinalizer { volume, present, .. } => self.set_finalizer(&volume, present),
-            Write::RemoveVolume { volume, .. } => {
-                self.delete_volume(&volume);
-                if !is_cut_short {
-                    self.set_finalizer(&volume, false);
-                }
-            }
-            Write::AnnotateNode { node, annotations, .. } => {
-                self.edit_node(&node, |node| annotate(&mut node.annotations, annotations));
-            }
-            Write::StartHelper(place) => {
-                let key = helper_key(&place);
-                self.create_pod(&key, Vec::new(), false);
-                self.edit_pod(&key, |pod| {
-                    pod.node = Some(place.node.clone());
-                    pod.helper = Some(Box::new(Helper { place, state: HelperState::Starting }));
-                });
-            }
-            Write::RemovePod { pod, at_once, .. } => self.delete_pod(&pod, at_once),
-            Write::StartPod(_) => {}
-            Write::Survey(place, survey) => self.changes.push(Change::Survey(place, survey.map(|it| *it))),
-            Write::Inventory(place, inventory) => {
-                self.inventories.remove(&place);
-                self.inventories.extend(inventory.clone().map(|inventory| (place.clone(), inventory)));
-                self.changes.push(Change::Inventory(place, inventory));
-            }
-        }
-    }
 }
 
-fn helper_key(place: &Place) -> ObjectKey {
-    ObjectKey::new("holdfast-system", &Helper::pod_name(place)).unwrap()
-}
-
-fn annotate(annotations: &mut BTreeMap<String, String>, changes: Annotations) {
+pub fn annotate(annotations: &mut BTreeMap<String, String>, changes: Annotations) {
     for (key, value) in changes {
         annotations.remove(key);
         annotations.extend(value.map(|value| (key.to_owned(), value)));

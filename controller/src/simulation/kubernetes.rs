@@ -163,7 +163,10 @@ fn run_pod(truth: &Truth, pod: &Pod, node: &NodeName) -> Option<Move> {
         None if pod.ready => None,
         None => {
             let directories = &truth.disks[machine.shown()].directories;
-            let exists = |it: &&Volume| it.home().is_some_and(|it| directories.contains_key(it.directory.as_str()));
+            // The kubelet checks the PV's affinity.
+            let exists = |it: &&Volume| {
+                it.home().is_some_and(|it| it.place.node == *node && directories.contains_key(it.directory.as_str()))
+            };
             mounts(&truth.api, pod)?.iter().all(exists).then_some(Move::StartPod(key))
         }
     }
@@ -205,10 +208,11 @@ fn start_pod(truth: &mut Truth, key: &ObjectKey) {
     for volume in mounts(&truth.api, pod).unwrap().into_iter().cloned().collect::<Vec<_>>() {
         let directories = &mut truth.disk_of(&node).directories;
         let directory = directories.get_mut(volume.home().unwrap().directory.as_str()).unwrap();
-        let (found, had_data) = (directory.volume.clone(), std::mem::replace(&mut directory.has_data, true));
-        promises::check_mount(truth, &volume.name, &found, had_data);
+        let found = directory.clone();
+        directory.writes += 1;
+        promises::check_mount(truth, &volume.name, &found);
     }
-    truth.api.edit_pod(key, |pod| pod.ready = true);
+    truth.api.edit_pod(key, |pod| (pod.ready, pod.pending_since) = (true, None));
 }
 
 fn advance_helper(truth: &mut Truth, key: &ObjectKey) {

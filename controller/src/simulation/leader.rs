@@ -4,9 +4,10 @@ use std::{collections::BTreeSet, rc::Rc, sync::LazyLock, time::Duration};
 
 use futures::future::join_all;
 use holdfast_proto::{
-    NodeName, VolumeName,
+    NodeName, ObjectName, VolumeName,
     wire::{call::Request, reply::Outcome},
 };
+use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
 use tokio::{
     sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     keys,
-    model::{Change, Claim, Class, Node, ObjectKey, Version, Volume},
+    model::{Change, Claim, Class, Move, Node, ObjectKey, Pod, Version, Volume},
     reconcile::{ApiError, CallError, Notice, Ports, State, Write},
     settings::Config,
 };
@@ -213,6 +214,26 @@ impl Ports for Link {
         self.read(move |truth| truth.api.nodes.get(&name).cloned()).await
     }
 
+    async fn live_object(&self, name: &VolumeName) -> Result<Option<PersistentVolume>, ApiError> {
+        let name = name.clone();
+        self.read(move |truth| truth.api.objects.get(&name).cloned()).await
+    }
+
+    async fn live_users(&self, claim: &ObjectKey) -> Result<Vec<Pod>, ApiError> {
+        let claim = claim.clone();
+        self.read(move |truth| truth.api.pods.values().filter(|pod| pod.claims.contains(&claim)).cloned().collect())
+            .await
+    }
+
+    async fn live_move(&self, name: &ObjectName) -> Result<Option<Move>, ApiError> {
+        let name = name.clone();
+        self.read(move |truth| truth.api.moves.get(&name).cloned()).await
+    }
+
+    async fn live_moves(&self) -> Result<Vec<Move>, ApiError> {
+        self.read(|truth| truth.api.moves.values().cloned().collect()).await
+    }
+
     async fn write(&self, write: Write) -> Result<(), ApiError> {
         let id = self.id;
         let serve = move |truth: &mut Truth, is_reply_lost| {
@@ -234,6 +255,9 @@ impl Ports for Link {
             if is_attached { Ok(()) } else { Err(CallError::Detached) }
         };
         check_stream()?;
+        if matches!(request, Request::Send(_)) {
+            sleep(Duration::from_secs(1)).await;
+        }
         let changes_nothing = matches!(request, Request::Inspect(_) | Request::Describe(_));
         let serve = move |truth: &mut Truth| {
             truth.trace(format_args!("leader {id} to {own_node}: {request:?}"));

@@ -8,7 +8,7 @@ use holdfast_proto::{
 };
 use tokio::time::Instant;
 
-use super::{promises, truth::Truth};
+use super::{promises, transit::Arriving, truth::Truth};
 use crate::{
     model::{Place, Task},
     reconcile::CallError,
@@ -41,18 +41,24 @@ pub struct Disk {
     pub records: BTreeMap<VolumeName, (wire::Volume, bool)>,
     pub directories: BTreeMap<String, Directory>,
     pub erasing: BTreeSet<VolumeName>,
+    /// Each with its ticket. A sealed volume keeps its record.
+    pub sealed: BTreeMap<VolumeName, (String, Directory)>,
+    pub arriving: BTreeMap<VolumeName, Arriving>,
+    pub admitted: BTreeMap<VolumeName, String>,
 }
 
+#[derive(Clone)]
 pub struct Directory {
     pub volume: VolumeName,
-    pub has_data: bool,
+    /// Each start of a pod makes one.
+    pub writes: u32,
 }
 
 pub fn place(node: &NodeName) -> Place {
     Place { node: node.clone(), path: POOL_PATH.parse().unwrap() }
 }
 
-fn failure(kind: FailureKind, message: &str) -> CallError {
+pub fn failure(kind: FailureKind, message: &str) -> CallError {
     CallError::Failed { kind, message: message.to_owned() }
 }
 
@@ -107,6 +113,7 @@ impl Truth {
             Request::Expand(call) => {
                 let (name, disk) = (call.volume.parse().unwrap(), self.expect(node, call.disk)?);
                 let old = disk.records.get(&name).ok_or_else(|| failure(FailureKind::Conflict, "no record"))?.0.bytes;
+                disk.check_unsealed(&name)?;
                 disk.admit(call.bytes.saturating_sub(old))?;
                 disk.records.entry(name).and_modify(|(record, _)| record.bytes = old.max(call.bytes));
                 done
@@ -115,9 +122,11 @@ impl Truth {
                 self.expect(node, call.disk)?.settle(&call.volume.parse().unwrap(), call.handed_out);
                 done
             }
+            Request::Release(call) if !call.ticket.is_empty() => self.release_old_copy(node, call)?,
             Request::Release(call) => {
                 let name = call.volume.parse().unwrap();
                 let disk = self.expect(node, call.disk)?;
+                disk.check_unsealed(&name)?;
                 let (is_condemned_now, gone) = (disk.condemn(&name), !disk.erasing.contains(&name));
                 if is_condemned_now {
                     promises::check_condemned(self, &name);
@@ -126,7 +135,14 @@ impl Truth {
                 }
                 Outcome::Released(wire::Released { gone, kept: false })
             }
-            Request::Adopt(_) | Request::FindStrays(_) => unreachable!("no history has another provisioner"),
+            Request::Adopt(_) | Request::FindStrays(_) | Request::Restore(_) | Request::Purge(_) => {
+                unreachable!("no history leads to it")
+            }
+            Request::Depart(call) => self.depart(node, call)?,
+            Request::Arrive(call) => self.arrive(node, call)?,
+            Request::Send(call) => return self.send(node, &call),
+            Request::Admit(call) => self.admit(node, call)?,
+            Request::Abort(call) => self.abort(node, call)?,
             Request::Erase(call) => {
                 self.expect(node, call.disk)?.erasing.retain(|name| !call.volumes.contains(&name.to_string()));
                 done
@@ -136,7 +152,7 @@ impl Truth {
         Ok(outcome)
     }
 
-    fn expect(&mut self, node: &NodeName, named: Option<wire::DiskRef>) -> Result<&mut Disk, CallError> {
+    pub fn expect(&mut self, node: &NodeName, named: Option<wire::DiskRef>) -> Result<&mut Disk, CallError> {
         let disk = self.disk_of(node);
         let is_shown = disk.id.as_ref().map(DiskId::to_string) == named.map(|it| it.id);
         is_shown.then_some(disk).ok_or_else(|| failure(FailureKind::DiskUnfit, "the disk is missing"))
@@ -158,12 +174,14 @@ impl Truth {
             }),
             pending: records(false).cloned().collect(),
             volumes: records(true).map(|record| record.name.clone()).collect(),
+            transits: disk.transits(),
             erasures: disk.erasing.iter().map(erasure).collect(),
             ..wire::DiskReport::default()
         }
     }
 
-    fn create(&mut self, node: &NodeName, call: wire::Create) -> Result<wire::Created, CallError> {
+    /// Where a volume would go, if the path shows a disk that may take it.
+    pub fn site(&mut self, node: &NodeName, call: &wire::Create) -> Result<wire::Created, CallError> {
         let (position, mount_point) = (self.machines[node].shown(), self.machines[node].mount_point());
         let (disk, known) = (&mut self.disks[position], &call.candidates[0].known_disks);
         let is_known = known.iter().any(|it| disk.id.as_ref().is_some_and(|id| id.as_str() == it.id));
@@ -171,15 +189,7 @@ impl Truth {
             return Err(failure(FailureKind::DiskUnfit, "the disk is missing"));
         }
         let disk_id = disk.id.get_or_insert_with(|| DiskId::from_bits(position as u128)).to_string();
-        let record = call.volume.unwrap();
-        let (volume, directory): (VolumeName, _) = (record.name.parse().unwrap(), record.directory.clone());
-        if !disk.records.contains_key(&volume) {
-            if disk.directories.contains_key(&directory) {
-                return Err(failure(FailureKind::Conflict, "the directory is taken"));
-            }
-            disk.directories.insert(directory.clone(), Directory { volume: volume.clone(), has_data: false });
-            disk.records.insert(volume, (record, false));
-        }
+        let directory = call.volume.as_ref().unwrap().directory.clone();
         Ok(wire::Created {
             pool_path: POOL_PATH.to_owned(),
             disk_id,
@@ -188,6 +198,19 @@ impl Truth {
             ..wire::Created::default()
         })
     }
+
+    fn create(&mut self, node: &NodeName, call: wire::Create) -> Result<wire::Created, CallError> {
+        let (created, record, disk) = (self.site(node, &call)?, call.volume.unwrap(), self.disk_of(node));
+        let (volume, directory): (VolumeName, _) = (record.name.parse().unwrap(), record.directory.clone());
+        if !disk.records.contains_key(&volume) {
+            if disk.is_taken(&directory) || disk.arriving.contains_key(&volume) {
+                return Err(failure(FailureKind::Conflict, "the directory is taken"));
+            }
+            disk.directories.insert(directory.clone(), Directory { volume: volume.clone(), writes: 0 });
+            disk.records.insert(volume, (record, false));
+        }
+        Ok(created)
+    }
 }
 
 impl Disk {
@@ -195,17 +218,25 @@ impl Disk {
         self.records.contains_key(volume) || self.erasing.contains(volume)
     }
 
-    pub fn room(&self) -> u64 {
-        self.size - self.records.values().map(|(record, _)| record.bytes).sum::<u64>()
+    fn all_records(&self) -> impl Iterator<Item = &wire::Volume> {
+        self.records.values().map(|(record, _)| record).chain(self.arriving.values().map(|it| &it.record))
     }
 
-    fn admit(&self, bytes: u64) -> Result<(), CallError> {
+    pub fn is_taken(&self, directory: &str) -> bool {
+        self.all_records().any(|record| record.directory == directory)
+    }
+
+    pub fn room(&self) -> u64 {
+        self.size - self.all_records().map(|record| record.bytes).sum::<u64>()
+    }
+
+    pub fn admit(&self, bytes: u64) -> Result<(), CallError> {
         if bytes <= self.room() { Ok(()) } else { Err(failure(FailureKind::NoRoom, "the disk is full")) }
     }
 
     fn settle(&mut self, volume: &VolumeName, is_named: bool) {
         let Some((record, handed_out @ false)) = self.records.get_mut(volume) else { return };
-        if is_named || self.directories[&record.directory].has_data {
+        if is_named || self.directories[&record.directory].writes > 0 {
             *handed_out = true;
         } else {
             self.directories.remove(&record.directory);

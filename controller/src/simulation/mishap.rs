@@ -120,6 +120,7 @@ pub fn register(truth: &mut Truth, name: &NodeName) {
         ready: true,
         pressure: None,
         max_pods: 110,
+        taints: Vec::new(),
     };
     truth.api.put_node(node);
 }

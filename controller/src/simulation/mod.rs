@@ -9,8 +9,11 @@ mod kubernetes;
 mod leader;
 mod machine;
 mod mishap;
+mod outcome;
 mod promises;
+mod transit;
 mod truth;
+mod writes;
 
 use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
@@ -27,7 +30,11 @@ const HISTORIES_PER_HALF: u32 = 5_000;
 const TIME_TO_SETTLE: Duration = Duration::from_mins(15);
 
 /// A run that never got this far would prove little.
-const MUST_OCCUR: [Reason; 12] = [
+const MUST_OCCUR: [Reason; 16] = [
+    Reason::Moved,
+    Reason::MoveCancelled,
+    Reason::MoveFailed,
+    Reason::VolumeMovedAway,
     Reason::VolumeResizeSuccessful,
     Reason::VolumeResizeFailed,
     Reason::Erasing,
@@ -53,7 +60,7 @@ async fn play(history: &History, sim: &Sim) {
     sleep(TIME_TO_SETTLE).await;
     let settled_at = tokio::time::Instant::now();
     sleep(REMINDER + Duration::from_secs(1)).await;
-    sim.step(|truth| promises::check_outcome(truth, settled_at));
+    sim.step(|truth| outcome::check_outcome(truth, settled_at));
 }
 
 fn run(history: &History, is_traced: bool) -> Sim {

@@ -9,14 +9,14 @@ use holdfast_proto::{NodeName, VolumeName};
 use tokio::time::Instant;
 
 use super::{
-    leader::{CLASSES, GRACE, LONGEST_TRANSIT},
-    machine::{Disk, GI, place},
+    leader::{GRACE, LONGEST_TRANSIT},
+    machine::{Directory, Disk, GI},
     truth::Truth,
 };
 use crate::{
     keys,
     model::{Home, ObjectKey, Phase, Pod, Resize, Volume},
-    reconcile::{REMINDER, Reason, Write},
+    reconcile::{Reason, Write},
     settings::OnNodeLoss,
 };
 
@@ -39,11 +39,11 @@ pub struct Ledger {
     due_at: BTreeMap<VolumeName, Instant>,
     /// When each PV's node or disk was first gone, and when last.
     absent: BTreeMap<VolumeName, (Instant, Instant)>,
-    /// The volumes that a pod has written to.
-    written: BTreeSet<VolumeName>,
+    /// How often pods have written to each volume.
+    writes: BTreeMap<VolumeName, u32>,
     /// Those whose claim Holdfast has deleted.
     recreated: BTreeSet<VolumeName>,
-    last_write: Option<Instant>,
+    pub last_write: Option<Instant>,
 }
 
 impl Truth {
@@ -52,20 +52,20 @@ impl Truth {
             || self.shown_on(&home.place.node).id.as_ref() != Some(&home.disk)
     }
 
-    fn shown_on(&self, node: &NodeName) -> &Disk {
+    pub fn shown_on(&self, node: &NodeName) -> &Disk {
         &self.disks[self.machines[node].shown()]
     }
 
-    fn disk_with(&self, home: &Home) -> &Disk {
+    pub fn disk_with(&self, home: &Home) -> &Disk {
         self.disks.iter().find(|disk| disk.id.as_ref() == Some(&home.disk)).unwrap()
     }
 
-    fn homes(&self) -> impl Iterator<Item = (&Volume, &Home)> {
+    pub fn homes(&self) -> impl Iterator<Item = (&Volume, &Home)> {
         self.api.volumes.values().map(|volume| (volume, volume.home().unwrap()))
     }
 
     /// Whether Holdfast and a pod can both use the volume.
-    fn is_usable(&self, volume: &Volume, home: &Home) -> bool {
+    pub fn is_usable(&self, volume: &Volume, home: &Home) -> bool {
         let node = &home.place.node;
         !self.is_absent(home)
             && self.machines[node].is_on
@@ -78,7 +78,7 @@ impl Truth {
             || self.ledger.absent.get(name).is_some_and(|(first, last)| now - *first >= GRACE && now - *last <= LIVE)
     }
 
-    fn report(&mut self, outcome: Result<(), String>) {
+    pub fn report(&mut self, outcome: Result<(), String>) {
         if let (Err(promise), None) = (outcome, &self.ledger.broken) {
             self.trace(format_args!("!!! {promise}"));
             self.ledger.broken = Some(promise);
@@ -94,7 +94,9 @@ macro_rules! promise {
     };
 }
 
-fn is_due(volume: &Volume) -> bool {
+pub(super) use promise;
+
+pub fn is_due(volume: &Volume) -> bool {
     volume.phase == Phase::Released && volume.deletes
 }
 
@@ -141,11 +143,27 @@ pub fn check_condemned(truth: &mut Truth, name: &VolumeName) {
     truth.report(check());
 }
 
-pub fn check_mount(truth: &mut Truth, wanted: &VolumeName, found: &VolumeName, had_data: bool) {
-    let is_first_use = truth.ledger.written.insert(wanted.clone());
+pub fn check_mount(truth: &mut Truth, wanted: &VolumeName, found: &Directory) {
+    let writes = truth.ledger.writes.entry(wanted.clone()).or_default();
+    let before = std::mem::replace(writes, *writes + 1);
     let check = || {
-        promise!(found == wanted, "promise 3: the pod of {wanted} gets the files of {found}");
-        promise!(had_data || is_first_use, "promise 3: the pod of {wanted} gets an empty stand-in");
+        promise!(found.volume == *wanted, "promise 3: the pod of {wanted} gets the files of {}", found.volume);
+        promise!(found.writes == before, "promise 3: the pod of {wanted} finds {} of {before} writes", found.writes);
+        Ok(())
+    };
+    truth.report(check());
+}
+
+pub fn check_old_copy_condemned(truth: &mut Truth, name: &VolumeName) {
+    let check = || {
+        let Some((_, home)) = truth.homes().find(|(volume, _)| volume.name == *name) else { return Ok(()) };
+        let (disk, writes) = (truth.disk_with(home), truth.ledger.writes.get(name).copied().unwrap_or(0));
+        let copy = disk.directories.get(home.directory.as_str()).or(disk.sealed.get(name).map(|it| &it.1));
+        let is_whole = copy.is_some_and(|copy| copy.volume == *name && copy.writes == writes);
+        promise!(
+            is_whole || truth.ledger.due_at.contains_key(name),
+            "promise 1: the old copy of {name} is erased, and its PV names no whole one"
+        );
         Ok(())
     };
     truth.report(check());
@@ -197,104 +215,4 @@ fn check_pod_removal(truth: &Truth, pod: &Pod) -> Result<(), String> {
     let is_harmless = pod.helper.is_some() || (pod.controller.is_some() && (has_lost_a_claim || !pod.ready));
     promise!(is_harmless, "pod {} is deleted, and is not stuck", pod.key);
     Ok(())
-}
-
-/// Long after the last action. Nodes stay as broken as they were left.
-pub fn check_outcome(truth: &mut Truth, settled_at: Instant) {
-    let is_told = |uid: &String| truth.ledger.told_at.get(uid).is_some_and(|at| *at >= settled_at);
-    let check = || {
-        promise!(truth.ledger.last_write.is_none_or(|at| at < settled_at), "a settled system writes");
-        truth.api.nodes.keys().filter(|node| truth.machines[*node].is_on).try_for_each(|node| audit(truth, node))?;
-        for (volume, home) in truth.homes().filter(|(volume, _)| is_due(volume)) {
-            let can_be_erased = !truth.is_absent(home) && truth.machines[&home.place.node].is_on;
-            let is_lost = !truth.api.nodes.contains_key(&home.place.node);
-            promise!(!can_be_erased && !is_lost, "promise 5: PV {} is never reclaimed", volume.name);
-            promise!(is_told(&volume.version.uid), "promise 6: PV {} waits with no Event", volume.name);
-        }
-        for (volume, home) in truth.homes().filter(|(volume, _)| volume.phase == Phase::Bound) {
-            let claim = truth.api.claims.get(volume.claim.as_ref().unwrap()).filter(|claim| !claim.terminating);
-            let Some((claim, growth)) = claim.and_then(|claim| Some((claim, claim.growth.as_ref()?))) else { continue };
-            let fits = growth.wanted.saturating_sub(volume.bytes) <= truth.disk_with(home).room();
-            promise!(!fits || !truth.is_usable(volume, home), "promise 5: claim {} never grows", claim.key);
-            promise!(is_told(&claim.version.uid), "promise 6: claim {} waits to grow with no Event", claim.key);
-        }
-        check_capacities(truth)?;
-        let waiting = truth.api.pods.values().filter(|pod| pod.helper.is_none() && !pod.ready && !pod.terminating);
-        for pod in waiting {
-            let claims = pod.claims.iter().filter_map(|key| truth.api.claims.get(key));
-            let uids: Vec<_> = claims.map(|claim| &claim.version.uid).collect();
-            promise!(uids.len() == pod.claims.len(), "promise 5: pod {} waits for a claim that is gone", pod.key);
-            promise!(uids.iter().any(|uid| is_told(uid)), "promise 6: pod {} waits with no Event", pod.key);
-            check_wait(truth, pod, &uids)?;
-        }
-        Ok(())
-    };
-    truth.report(check());
-}
-
-/// The scheduler hears of no room that is not there, and of all the room on a node to which nothing has happened.
-fn check_capacities(truth: &Truth) -> Result<(), String> {
-    let is_quiet = truth.api.claims.values().all(|claim| claim.request.is_none());
-    for (node, capacity) in truth.api.capacities.iter().filter_map(|(key, it)| Some((key.node.as_ref()?, it))) {
-        promise!(truth.api.nodes.contains_key(node), "the capacity of {node} outlasts its Node");
-        let room = if truth.machines[node].is_on { truth.shown_on(node).room() } else { 0 };
-        let is_true = capacity.largest.abs_diff(room) <= room / 20 || (capacity.largest == 0 && node.as_str() != "c");
-        promise!(is_true || !is_quiet, "{node} has room for {room}, and offers {}", capacity.largest);
-    }
-    let on_c =
-        truth.api.capacities.keys().filter(|key| key.node.as_ref().is_some_and(|node| node.as_str() == "c")).count();
-    promise!(on_c == if truth.api.publishes_capacity { CLASSES.len() } else { 0 }, "c has {on_c} capacity objects");
-    Ok(())
-}
-
-fn audit(truth: &Truth, node: &NodeName) -> Result<(), String> {
-    let disk = truth.shown_on(node);
-    promise!(disk.erasing.is_empty(), "promise 5: {:?} is never erased on {node}", disk.erasing);
-    let orphans = truth.api.inventories.get(&place(node)).filter(|it| disk.id.as_ref() == Some(&it.disk_id));
-    // Those beneath a disk that is not mounted have an Event, while the Disk object remembers that disk.
-    let told_at = truth.ledger.told_at.get(&truth.api.nodes[node].0.uid);
-    let is_told_of = truth.machines[node].mounted.is_none() && told_at.is_some_and(|at| at.elapsed() <= REMINDER);
-    for (name, (record, handed_out)) in &disk.records {
-        let has_pv = truth.homes().any(|(volume, home)| volume.name == *name && disk.id.as_ref() == Some(&home.disk));
-        let is_listed =
-            orphans.map_or(!has_pv && is_told_of, |it| it.orphans.iter().any(|orphan| orphan.name == *name));
-        let is_awaited = truth.api.claims.values().any(|it| it.version.uid == record.claim_uid && it.volume.is_none());
-        promise!(*handed_out || is_awaited, "promise 5: {name} stays pending on {node}");
-        promise!(
-            !handed_out || has_pv != is_listed,
-            "promise 2: {name} on {node} has a PV: {has_pv}, is listed: {is_listed}"
-        );
-    }
-    Ok(())
-}
-
-/// A pod may wait only for a node that is broken, and a replica not even then if that is the one loss.
-fn check_wait(truth: &Truth, pod: &Pod, claim_uids: &[&String]) -> Result<(), String> {
-    let own: Vec<_> =
-        truth.homes().filter(|it| it.0.claim_uid.as_ref().is_some_and(|it| claim_uids.contains(&it))).collect();
-    let is_blocked = own.iter().any(|(volume, home)| !truth.is_usable(volume, home));
-    // Its one claim may be held up by a directory of the same name, and the second of two by the node of the first.
-    let has_all = own.len() == claim_uids.len();
-    promise!(is_blocked || !has_all, "promise 7: pod {} waits, and its volumes are fine", pod.key);
-
-    let bound = truth.homes().filter(|(volume, home)| volume.phase == Phase::Bound && !truth.is_usable(volume, home));
-    let troubled: BTreeSet<_> = bound.map(|(_, home)| &home.place.node).collect();
-    let is_loss = |(_, home): &(&Volume, &Home)| {
-        let node = &home.place.node;
-        truth.is_absent(home) && (truth.machines[node].is_on || !truth.api.nodes.contains_key(node))
-    };
-    // One of three is within the default share, and one of two is not.
-    let is_one_of_three = truth.ledger.deleted_nodes.iter().all(|node| troubled.contains(node));
-    let is_alone = troubled.len() == 1 && is_one_of_three && truth.homes().all(|(_, home)| home.replacement.is_none());
-    let is_owed = pod.controller.is_some() && is_alone && own.iter().any(is_loss) && !has_earlier_loss(truth, pod);
-    // One with a volume left on that node, or with a PV that an admin has deleted, is left to a person.
-    let is_owed = is_owed && own.iter().all(|(volume, home)| truth.is_absent(home) && !volume.terminating);
-    promise!(!is_owed, "replica {} is never recreated", pod.key);
-    Ok(())
-}
-
-/// Whether a replica that comes before this one is lost too.
-fn has_earlier_loss(truth: &Truth, pod: &Pod) -> bool {
-    let is_waiting = |other: &&Pod| other.controller.is_some() && !other.ready && other.key < pod.key;
-    truth.api.pods.values().any(|other| is_waiting(&other))
 }

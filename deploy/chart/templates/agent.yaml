@@ -21,6 +21,7 @@ spec:
           command: [holdfast-agent, serve{{ if .Values.limits.enabled }}, --limits{{ end }}]
           {{- include "holdfast.container" (list . .Values.agent) | nindent 10 }}
             - {name: HOLDFAST_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: HOLDFAST_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: health, containerPort: 8080}
           securityContext:
@@ -30,7 +31,7 @@ spec:
             privileged: true
             {{- else }}
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER]}
+            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID, MKNOD, SETFCAP]}
             seccompProfile: {type: RuntimeDefault}
             {{- end }}
             {{- with .Values.seLinuxOptions }}

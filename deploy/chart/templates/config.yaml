@@ -1,4 +1,7 @@
 {{- $config := dict "pools" .Values.pools "nodeLoss" .Values.nodeLoss }}
+{{- with .Values.moves }}
+{{- $_ := set $config "moves" . }}
+{{- end }}
 {{- with .Values.localPath }}
 {{- if .enabled }}
 {{- $section := pick . "provisioners" "namespace" "configMap" "allowUnsafeHelperPodTemplate" }}

@@ -110,3 +110,70 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
               # Or the object would list each volume a second time, among its managed fields.
               x-kubernetes-map-type: atomic
+---
+{{- $name := "{type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}" }}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumemoves.holdfast.storage
+  labels:
+    {{- include "holdfast.labels" "api" | nindent 4 }}
+spec:
+  group: holdfast.storage
+  scope: Cluster
+  names: {kind: VolumeMove, plural: volumemoves, singular: volumemove}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Namespace, type: string, jsonPath: .spec.claim.namespace}
+        - {name: Claim, type: string, jsonPath: .spec.claim.name}
+        - {name: To, type: string, jsonPath: .status.to}
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Bytes, type: integer, jsonPath: .status.bytes}
+        - {name: Total, type: integer, jsonPath: .status.totalBytes}
+        - {name: Reason, type: string, jsonPath: .status.reason}
+      schema:
+        openAPIV3Schema:
+          description: Moves a claim's volume to another node. Deleting it before the switch cancels it.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [claim]
+              x-kubernetes-validations:
+                - {rule: self == oldSelf, message: A move cannot be edited. Delete it and create another.}
+              properties:
+                claim:
+                  type: object
+                  required: [namespace, name]
+                  properties:
+                    namespace: {{ $name }}
+                    name: {{ $name }}
+                # Without it, the scheduler chooses.
+                to: {{ $name }}
+                together:
+                  description: All the claims of that namespace which must end on one node. Each needs a move of its own.
+                  type: array
+                  maxItems: 100
+                  items: {{ $name }}
+                follows:
+                  description: Set by Holdfast on a move that followPod has made.
+                  type: object
+                  required: [pod, maxBytes]
+                  properties:
+                    pod: {{ $name }}
+                    maxBytes: {type: integer, format: int64, minimum: 0}
+            status:
+              description: The journal. Whoever can write it can have any PV made.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                phase: {type: string}
+                reason: {type: string}
+                bytes: {type: integer, format: int64}
+                totalBytes: {type: integer, format: int64}
+                to: {type: string}

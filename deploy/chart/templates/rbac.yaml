@@ -37,6 +37,12 @@ rules:
   - apiGroups: [holdfast.storage]
     resources: [disks, surveys]
     verbs: [list, watch, create, patch, delete]
+  - apiGroups: [holdfast.storage]
+    resources: [volumemoves]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [holdfast.storage]
+    resources: [volumemoves/status]
+    verbs: [patch]
   {{- if .Values.rbac.recreate }}
   - apiGroups: [""]
     resources: [persistentvolumeclaims, pods]

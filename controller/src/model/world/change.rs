@@ -1,12 +1,12 @@
 //! What the world is told.
 
-use holdfast_proto::{NodeName, VolumeName};
+use holdfast_proto::{NodeName, ObjectName, VolumeName};
 use tokio::time::Instant;
 
 use crate::{
     local_path::Takeover,
     model::{
-        Capacity, CapacityKey, Claim, Class, Inventory, Node, ObjectKey, Place, Pod, Report, StatefulSet, Survey,
+        Capacity, CapacityKey, Claim, Class, Inventory, Move, Node, ObjectKey, Place, Pod, Report, StatefulSet, Survey,
         Volume,
     },
     settings::Config,
@@ -23,6 +23,7 @@ pub enum Change {
     StatefulSet(ObjectKey, Option<StatefulSet>),
     Inventory(Place, Option<Inventory>),
     Survey(Place, Option<Survey>),
+    Move(ObjectName, Option<Box<Move>>),
     Config(Config),
     Takeover(Option<Box<Takeover>>),
     /// The node's agent has a new stream.

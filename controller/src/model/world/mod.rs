@@ -2,6 +2,7 @@
 
 mod change;
 mod index;
+mod moves;
 mod pools;
 mod query;
 mod takeover;
@@ -21,8 +22,8 @@ pub use self::{
     takeover::Stance,
 };
 use super::{
-    Capacity, CapacityKey, Claim, Class, Home, Inventory, Node, ObjectKey, Pin, Place, Pod, Report, StatefulSet,
-    Survey, Task, Volume,
+    Capacity, CapacityKey, Claim, Class, Holder, Home, Inventory, Move, Node, ObjectKey, Pin, Place, Pod, Report,
+    StatefulSet, Survey, Task, Volume,
 };
 use crate::{local_path::Takeover, settings::Config};
 
@@ -46,6 +47,7 @@ pub struct World {
     /// Absent until the other provisioner's ConfigMap and classes have been read.
     pub takeover: Option<Box<Takeover>>,
     pub surveys: BTreeMap<Place, Survey>,
+    pub moves: BTreeMap<ObjectName, Box<Move>>,
     pub agents: BTreeSet<NodeName>,
     /// When each node's last stream ended.
     pub detached_at: BTreeMap<NodeName, Instant>,
@@ -72,6 +74,9 @@ pub struct World {
     shared_by_path: Index<PoolPath, VolumeName>,
     pods_by_provisioner: Index<String, ObjectKey>,
     scripts_by_volume: Index<VolumeName, ObjectKey>,
+    placeholders: Index<Holder, ObjectKey>,
+    moves_by_claim: Index<ObjectKey, ObjectName>,
+    unfinished_moves: BTreeSet<ObjectName>,
 }
 
 impl World {
@@ -105,6 +110,7 @@ impl World {
                     wake::all_capacities(self, &mut tasks);
                 }
             }
+            Change::Move(name, new) => self.apply_move(&name, new, &mut tasks),
             Change::Takeover(new) => self.apply_takeover(new, &mut tasks),
             Change::Survey(place, new) => {
                 if replace(&mut self.surveys, &place, new).is_some() {
@@ -185,6 +191,8 @@ impl World {
         self.pods_by_provisioner.update(key, provisioner(old), provisioner(new));
         let script = |pod: Option<&Pod>| Some(pod?.script()?.0.volume.clone());
         self.scripts_by_volume.update(key, script(old), script(new));
+        let holder = |pod: Option<&Pod>| Some(pod?.placeholder()?.holder.clone());
+        self.placeholders.update(key, holder(old), holder(new));
         old.into_iter().chain(new).for_each(|pod| wake::pod(self, pod, tasks));
     }
 
@@ -215,6 +223,15 @@ impl World {
             // One of the two may have gained an orphan, and the other lost one.
             tasks.extend(old_home.into_iter().chain(new_home).map(|home| Task::Disk(home.place.clone())));
         }
+        if self.takeover.is_some()
+            && old.and_then(Volume::evidence).is_some()
+            && new.and_then(Volume::evidence).is_none()
+        {
+            // A record of it counted as no orphan while it might be adopted.
+            tasks.extend(
+                self.reports.iter().filter(|(_, it)| it.holds(name)).map(|(place, _)| Task::Disk(place.clone())),
+            );
+        }
         if was_troubled_in.is_some() {
             wake::all_recoveries(self, tasks);
         }
@@ -226,8 +243,9 @@ impl World {
         let Some(old) = replace(&mut self.reports, place, new) else { return };
         let new = self.reports.get(place);
         tasks.extend([Task::Capacity(Some(place.node.clone())), Task::Survey(place.clone())]);
-        let pending =
-            |report: Option<&Report>| report.iter().flat_map(|it| it.pending.keys().cloned()).collect::<Vec<_>>();
+        let pending = |report: Option<&Report>| {
+            report.iter().flat_map(|it| it.pending.keys().chain(it.transits.keys())).cloned().collect::<Vec<_>>()
+        };
         self.pending_places.update(place, pending(old.as_ref()), pending(new));
         if old.as_ref().map(Report::outline) != new.map(Report::outline) {
             let on_disks =
@@ -236,6 +254,7 @@ impl World {
             tasks.extend(on_disks.chain(here).cloned().map(Task::Volume));
             tasks.insert(Task::Node(place.node.clone()));
             wake::all_recoveries(self, tasks);
+            wake::all_moves(self, tasks);
         }
     }
 

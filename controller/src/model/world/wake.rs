@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use holdfast_proto::{NodeName, ObjectName, VolumeName};
 
-use crate::model::{Claim, Home, Origin, Pod, Request, Task, Volume, World};
+use crate::model::{Claim, Holder, Home, Move, ObjectKey, Origin, Pod, Request, Task, Volume, World};
 
 type Tasks = BTreeSet<Task>;
 
 pub fn claim(world: &World, claim: &Claim, tasks: &mut Tasks) {
-    if claim.request.is_some() {
+    if claim.request.is_some() || claim.is_held {
         tasks.insert(Task::Claim(claim.key.clone()));
     }
+    tasks.extend(claim.original().map(Task::Claim));
+    movers(world, &claim.key, tasks);
     if let Some(name) = claim.own_volume() {
         tasks.extend(world.pending_at(&name).cloned().map(Task::Disk));
         scripts(world, &name, tasks);
@@ -37,6 +39,9 @@ pub fn volume(world: &World, volume: &Volume, tasks: &mut Tasks) {
     tasks.extend(world.pending_at(&volume.name).cloned().map(Task::Disk));
     if let Some(key) = &volume.claim {
         tasks.insert(Task::Claim(key.clone()));
+        movers(world, key, tasks);
+        let is_moved = volume.home().is_some_and(|home| home.moved_from.is_some());
+        tasks.extend(world.users(key).filter(|_| is_moved).map(|pod| Task::Pod(pod.key.clone())));
         recovery(world, &key.namespace, tasks);
     }
 }
@@ -53,7 +58,12 @@ pub fn pod(world: &World, pod: &Pod, tasks: &mut Tasks) {
     for claim in pod.claims.iter().filter_map(|key| world.claims.get(key)) {
         tasks.extend(claim.request.as_ref().map(|_| Task::Claim(claim.key.clone())));
         bound_volume(world, claim, tasks);
+        movers(world, &claim.key, tasks);
     }
+    if !pod.claims.is_empty() && (pod.pending_since.is_some() || pod.role.is_some()) {
+        tasks.insert(Task::Pod(pod.key.clone()));
+    }
+    tasks.extend(pod.placeholder().map(|it| holder(&it.holder)));
     if !pod.claims.is_empty() {
         recovery(world, &pod.key.namespace, tasks);
     }
@@ -73,12 +83,48 @@ pub fn node(world: &World, node: &NodeName, tasks: &mut Tasks) {
     for (volume, _) in world.volumes_on(node) {
         tasks.insert(Task::Volume(volume.name.clone()));
         expansion(world, volume, tasks);
-        volume.claim.iter().for_each(|claim| recovery(world, &claim.namespace, tasks));
+        if let Some(claim) = &volume.claim {
+            recovery(world, &claim.namespace, tasks);
+            movers(world, claim, tasks);
+        }
+    }
+    all_moves(world, tasks);
+}
+
+/// For a change of a move's phase.
+pub fn movement(world: &World, it: &Move, tasks: &mut Tasks) {
+    it.spec.claims().for_each(|claim| movers(world, &claim, tasks));
+    let ends = || it.status.source.iter().chain(&it.status.target);
+    tasks.extend(ends().map(|end| Task::Disk(end.place())).chain(it.status.to.clone().map(Task::Node)));
+    if let Some(volume) = &it.status.volume {
+        tasks.extend(world.pending_at(volume).cloned().map(Task::Disk).chain([Task::Volume(volume.clone())]));
+        world.volumes.get(volume).into_iter().for_each(|volume| expansion(world, volume, tasks));
+    }
+    recovery(world, &it.spec.claim.namespace, tasks);
+}
+
+pub fn all_moves(world: &World, tasks: &mut Tasks) {
+    tasks.extend(world.unfinished_moves().map(|it| Task::Move(it.name.clone())).chain(world.holders().map(holder)));
+}
+
+/// The moves of a claim, and the pods that might want one.
+fn movers(world: &World, claim: &ObjectKey, tasks: &mut Tasks) {
+    let unfinished = world.moves_of(claim).filter(|it| !it.status.phase.has_ended());
+    let fellows = unfinished.flat_map(|it| it.spec.claims()).flat_map(|claim| world.moves_of(&claim));
+    tasks.extend(world.moves_of(claim).chain(fellows).map(|it| Task::Move(it.name.clone())));
+    tasks.extend(world.waiting_users(claim).map(|(pod, _)| Task::Pod(pod.key.clone())));
+}
+
+fn holder(holder: &Holder) -> Task {
+    match holder {
+        Holder::Move(name) => Task::Move(name.clone()),
+        Holder::Pod(key) => Task::Pod(key.clone()),
     }
 }
 
 pub fn config(world: &World, tasks: &mut Tasks) {
     guests(world, tasks);
+    all_moves(world, tasks);
     tasks.extend(world.surveys.keys().cloned().map(Task::Survey));
     tasks.extend(world.agents.iter().flat_map(|node| world.places_on(node)).map(Task::Disk));
     tasks.extend(world.inventories.keys().cloned().map(Task::Disk));

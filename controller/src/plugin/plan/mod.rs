@@ -104,6 +104,7 @@ pub fn plan(world: &World, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
     for (name, seen) in sightings {
         fixes.insert(name.clone(), only(&seen).and_then(|seen| rebuild(world, seen)).unwrap_or_else(Fix::Leave));
     }
+    fixes.retain(|name, _| world.move_under_way(name).is_none());
     for (name, why) in clashes(&fixes) {
         fixes.insert(name, Fix::Leave(why));
     }

@@ -99,6 +99,10 @@ pub fn decide(world: &World, claim: &Claim, companions: &[Claim], waited: Durati
     }
     let servable = match screen(world, claim, request, name) {
         Ok(servable) => servable,
+        // The original wakes no clone.
+        Err(refusal @ Refusal::Clone(..)) => {
+            return refuse(claim, refusal.to_string(), QUIET_WAIT.max(waited / 4).min(RECHECK_UNWATCHED));
+        }
         Err(refusal) => return refuse(claim, refusal.to_string(), REMINDER),
     };
     if servable.parameters.is_shared() {
@@ -182,7 +186,9 @@ fn on_node(
     }
     let mut order = Order::new(world, servable, node, pool, Some(pin), now);
     order.call.neighbours = world.paths_on(&node.name);
-    for other in companions.iter().filter_map(|other| bound_for(world, other, node)) {
+    for other in
+        companions.iter().filter(|_| request.source.is_none()).filter_map(|other| bound_for(world, other, node))
+    {
         let in_company = |unfit| Unfit::Companion(other.claim.key.name.clone(), Box::new(unfit));
         let (pin, pool) = seat(world, &other.request.class, other.class, other.parameters, node).map_err(in_company)?;
         if collision(world, &other, node, pool, Some(&pin)).is_none() {

@@ -1,5 +1,6 @@
 //! Provisions a claim.
 
+mod clone;
 mod decide;
 mod order;
 mod refusal;
@@ -8,6 +9,7 @@ mod unplaced;
 
 use std::time::Duration;
 
+pub use clone::ticket as clone_ticket;
 use futures::future::{try_join, try_join_all};
 use holdfast_proto::wire::{FailureKind, call::Request, reply::Outcome};
 pub use order::{NewVolume, Terms};
@@ -26,6 +28,10 @@ const CROWDED_FOR: Duration = Duration::from_secs(120);
 
 pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waited: Duration) -> Result<Next, Error> {
     let Some(mut claim) = state.world().claims.get(key).cloned() else { return Ok(Next::Never) };
+    let release = clone::release(&state.world(), &claim);
+    if let Some(write) = release {
+        ports.write(write).await?;
+    }
     let others: Vec<Claim> = companions(&state.world(), &claim).cloned().collect();
     let mut step = decide(&state.world(), &claim, &others, waited, Instant::now());
     if matches!(step, Step::Provision(_)) {
@@ -56,7 +62,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
                 None => turn_away(&state.world(), &claim, node.as_str(), &Unfit::Gone),
             },
             Step::Provision(order) => match provision(state, ports, &claim, &order).await {
-                Ok(()) => return Ok(Next::Never),
+                Ok(next) => return Ok(next),
                 Err(Error::Call(CallError::Failed {
                     kind: kind @ (FailureKind::DiskUnfit | FailureKind::NoRoom),
                     message,
@@ -89,10 +95,15 @@ fn correct_capacity(state: &State, order: &Order, kind: FailureKind) {
     state.wake(places.map(Task::Disk).chain([Task::Capacity(Some(node.clone()))]));
 }
 
-async fn provision(state: &State, ports: &impl Ports, claim: &Claim, order: &Order) -> Result<(), Error> {
-    let Outcome::Created(created) = ports.call(&order.node.name, Request::Create(order.call.clone())).await? else {
-        return Err(CallError::Nonsense.into());
+async fn provision(state: &State, ports: &impl Ports, claim: &Claim, order: &Order) -> Result<Next, Error> {
+    let created = match claim.original() {
+        Some(original) => clone::advance(state, ports, claim, &original, order).await?,
+        None => match ports.call(&order.node.name, Request::Create(order.call.clone())).await? {
+            Outcome::Created(created) => Some(created),
+            _ => return Err(CallError::Nonsense.into()),
+        },
     };
+    let Some(created) = created else { return Ok(Next::After(Duration::ZERO)) };
     if !created.shortfall.is_empty() {
         let message = format!("The volume is made, but on node {}, {}", order.node.name, created.shortfall);
         ports.notify(Notice::warning(claim, Reason::MayNotFit, message));
@@ -101,7 +112,7 @@ async fn provision(state: &State, ports: &impl Ports, claim: &Claim, order: &Ord
     if let Some(setup) = order.setup(&volume.home)
         && !script::has_run(state, ports, &setup).await?
     {
-        return Ok(());
+        return Ok(Next::Never);
     }
     let path = volume.home.path();
     let message = format!("Made volume {} at {path} on node {}", volume.terms.name, order.node.name);
@@ -116,5 +127,5 @@ async fn provision(state: &State, ports: &impl Ports, claim: &Claim, order: &Ord
         Err(ApiError::Exists) => {}
         Err(error) => return Err(error.into()),
     }
-    Ok(())
+    Ok(Next::Never)
 }

@@ -55,6 +55,8 @@ pub enum Refusal {
     HostPathBlock(String),
     #[error("A dataSource of kind {} is not supported, and the volume would be empty; create the claim without one and copy the data in", quoted(.0))]
     Source(String),
+    #[error("Claim {name} cannot be cloned, because {1}", name = quoted(.0))]
+    Clone(String, String),
     #[error("volumeAttributesClassName {} is not supported; create the claim without it", quoted(.0))]
     AttributesClass(String),
     #[error("The requested storage {0}; create the claim with another size")]
@@ -64,6 +66,8 @@ pub enum Refusal {
 /// The selected node cannot serve the claim. Each text follows the node's name.
 #[derive(Debug, thiserror::Error)]
 pub enum Unfit {
+    #[error("is where the volume is now")]
+    Source,
     #[error("is gone")]
     Gone,
     #[error("has the label {NO_NEW_VOLUMES}; remove it to allow volumes there")]

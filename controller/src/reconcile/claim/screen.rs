@@ -89,5 +89,9 @@ pub fn screen<'a>(
         }
     }
     let bytes = quantity::bytes(&request.size)?;
+    if let Some(Source::Claim(original, _)) = &request.source {
+        super::clone::screen(world, claim, request, parameters, bytes)
+            .map_err(|why| Refusal::Clone(original.clone(), why))?;
+    }
     Ok(Servable { claim, request, class, parameters, name, directory, bytes, volume_type, access })
 }

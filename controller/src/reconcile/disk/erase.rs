@@ -97,7 +97,7 @@ impl Planner<'_> {
         let (node, mut for_helper) = (&self.place.node, BTreeSet::new());
         for (name, erasure) in erasures {
             let volume = self.world.volumes.get(name);
-            if volume.is_some_and(|volume| !volume.deletes) {
+            if volume.is_some_and(|it| !it.deletes && it.home().is_none_or(|home| home.place == *self.place)) {
                 let message =
                     "The data was condemned while the reclaim policy was Delete, and Retain cannot bring it back";
                 self.warn(name, Reason::Erasing, message.to_owned());

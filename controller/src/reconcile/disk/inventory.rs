@@ -34,7 +34,10 @@ pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
         let kept = old.filter(|old| old.orphan_count > 0 || is_named());
         return write(kept.map(|old| Inventory { present: false, ..old.clone() }));
     };
-    let is_empty = report.volumes.is_empty() && report.pending.is_empty() && report.erasures.is_empty();
+    let is_empty = report.volumes.is_empty()
+        && report.pending.is_empty()
+        && report.transits.is_empty()
+        && report.erasures.is_empty();
     if is_empty && report.unreadable_records.is_empty() && !is_named() {
         return write(None);
     }
@@ -43,7 +46,9 @@ pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
         let volume = world.volumes.get(*name);
         let is_being_adopted =
             volume.and_then(Volume::evidence).is_some_and(|it| world.stance(&it.provisioner) == Stance::Served);
-        !is_being_adopted && volume.and_then(Volume::home).is_none_or(|home| !home.is_at(place, disk))
+        !is_being_adopted
+            && world.move_under_way(name).is_none()
+            && volume.and_then(Volume::home).is_none_or(|home| !home.is_at(place, disk))
     };
     let names: Vec<VolumeName> = report.volumes.iter().filter(is_orphan).take(MAX_LISTED_ORPHANS).cloned().collect();
     let mut new = Inventory {

@@ -3,6 +3,7 @@
 mod erase;
 mod inventory;
 mod settle;
+mod transit;
 
 use futures::future::join_all;
 use holdfast_proto::{
@@ -43,7 +44,8 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     troubles.into_iter().for_each(|notice| ports.notify(notice));
     let finished = finished_releases(&state.world(), place, &report);
     state.wake(finished);
-    let outcome = settle(state, ports, place, &report).await.and(erased).and(listed);
+    let swept = transit::sweep(state, ports, place, &report).await;
+    let outcome = settle(state, ports, place, &report).await.and(swept).and(erased).and(listed);
     if let Err(Error::Call(error @ CallError::Failed { .. })) = &outcome {
         complain(state, ports, place, error);
     }

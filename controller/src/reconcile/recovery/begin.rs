@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     Check, Plan,
-    replica::{Maker, Replica, bound_volume, owned_by},
+    replica::{Maker, Replica, owned_by},
     resume::UnderWay,
 };
 use crate::{
@@ -30,7 +30,7 @@ struct Gone<'a> {
 
 impl<'a> Gone<'a> {
     fn of(world: &'a World, claim: &'a Claim, now: Instant) -> Option<Self> {
-        let (volume, home) = bound_volume(world, claim).filter(|_| !claim.terminating)?;
+        let (volume, home) = world.bound_volume(claim).filter(|_| !claim.terminating)?;
         Some(Self { claim, volume, home, time_left: loss::time_left(world, volume, home, now)? })
     }
 }
@@ -43,6 +43,7 @@ pub fn all(world: &World, namespace: &ObjectName, under_way: &[UnderWay<'_>], no
     for (volume, home) in world.troubled(namespace) {
         let wanted = home.policy.on_node_loss == OnNodeLoss::Recreate
             && home.replacement.is_none()
+            && world.move_under_way(&volume.name).is_none()
             && !enrolled.contains(&volume.name);
         let Some(first) = world.claim_of(volume).and_then(|claim| Gone::of(world, claim, now)).filter(|_| wanted)
         else {
@@ -108,7 +109,7 @@ fn assess<'a>(world: &'a World, first: &Gone<'a>, now: Instant) -> Result<(Repli
     }
     let is_closed = |it: &&Gone<'_>| loss::time_until_written_off(world, it.volume, it.home, now).is_none();
     let ties_to_closed_path = |key: &&ObjectKey| {
-        let node = world.claims.get(key).and_then(|claim| bound_volume(world, claim)).map(|it| &it.1.place.node);
+        let node = world.claims.get(key).and_then(|claim| world.bound_volume(claim)).map(|it| &it.1.place.node);
         gone.iter().all(|it| it.claim.key != **key)
             && gone.iter().filter(is_closed).any(|it| node == Some(&it.home.place.node))
     };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_proto::ObjectName;
 
-use crate::model::{Claim, Home, ObjectKey, Phase, Pod, StatefulSet, Volume, World};
+use crate::model::{Claim, ObjectKey, Pod, StatefulSet, World};
 
 /// What makes a claim again.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl<'a> Replica<'a> {
             claims.extend(stateful_set(world, namespace, maker.uid).into_iter().flat_map(|set| set.claims(ordinal)));
         } else if world.users(&claim.key).next().is_none() {
             // No pod says which of an operator's claims belong together, but their node does.
-            let node = |claim| bound_volume(world, claim).map(|(_, home)| &home.place.node);
+            let node = |claim| world.bound_volume(claim).map(|(_, home)| &home.place.node);
             let idle = owned_by(world, namespace, maker.uid).filter(|other| world.users(&other.key).next().is_none());
             claims.extend(idle.filter(|other| node(other) == node(claim)).map(|other| other.key.clone()));
         }
@@ -54,12 +54,6 @@ impl<'a> Replica<'a> {
         claims.extend(pods.iter().filter(|pod| !pod.finished).flat_map(|pod| pod.claims.iter().cloned()));
         Some(Self { maker, claims, pods })
     }
-}
-
-/// A claim leads to a PV only if that is Bound, and to this very claim.
-pub fn bound_volume<'a>(world: &'a World, claim: &Claim) -> Option<(&'a Volume, &'a Home)> {
-    let volume = world.volume_of(claim).filter(|volume| volume.phase == Phase::Bound)?;
-    Some((volume, volume.home()?))
 }
 
 pub fn stateful_set<'a>(world: &'a World, namespace: &ObjectName, uid: &str) -> Option<&'a StatefulSet> {

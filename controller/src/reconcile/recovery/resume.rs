@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     Check, Plan,
-    replica::{bound_volume, owned_by, stateful_set},
+    replica::{owned_by, stateful_set},
 };
 use crate::{
     keys,
@@ -215,14 +215,14 @@ impl<'a> Job<'a> {
             self.world.users(&claim.key).any(|pod| pod.ready && pod.is_live()) && self.world.volume_of(claim).is_some()
         };
         let is_lost_too = |claim: &&Claim| {
-            bound_volume(self.world, claim).is_some_and(|(volume, home)| {
+            self.world.bound_volume(claim).is_some_and(|(volume, home)| {
                 loss::time_left(self.world, volume, home, self.now) == Some(Duration::ZERO)
             })
         };
         let successors = self.successors();
         if successors.as_ref().is_some_and(|claims| !claims.iter().any(|claim| is_ready(claim) || is_lost_too(claim))) {
             // Nothing else tells when a successor's grace ends.
-            let volumes = successors.iter().flatten().filter_map(|claim| bound_volume(self.world, claim));
+            let volumes = successors.iter().flatten().filter_map(|claim| self.world.bound_volume(claim));
             let time_left = volumes.filter_map(|(volume, home)| loss::time_left(self.world, volume, home, self.now));
             plan.recheck = time_left.chain(plan.recheck).min();
             return;

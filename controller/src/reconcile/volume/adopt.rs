@@ -42,7 +42,7 @@ pub fn plan(world: &World, volume: &Volume, evidence: &Evidence, now: Instant) -
     }
 
     let class =
-        world.classes.get(&evidence.class).filter(|it| !it.is_own() && it.parameters.is_ok() && evidence.has_affinity);
+        world.classes.get(&volume.class).filter(|it| !it.is_own() && it.parameters.is_ok() && evidence.has_affinity);
     let mut written =
         class.map_or_else(|| [("protectNode".into(), "never".into())].into(), |it| it.written_parameters.clone());
     let volume_type = if volume.is_host_path { VolumeType::HostPath } else { VolumeType::Local };
@@ -59,7 +59,7 @@ pub fn plan(world: &World, volume: &Volume, evidence: &Evidence, now: Instant) -
         claim_namespace: volume.claim.as_ref().map_or_else(unknown, |key| key.namespace.to_string()),
         claim_name: volume.claim.as_ref().map_or_else(unknown, |key| key.name.to_string()),
         claim_uid: volume.claim_uid.clone().unwrap_or_default(),
-        class: Some(evidence.class.clone()).filter(|name| !name.is_empty()).unwrap_or_else(unknown),
+        class: Some(volume.class.clone()).filter(|name| !name.is_empty()).unwrap_or_else(unknown),
         parameters: written,
         access_modes: evidence.access_modes.clone(),
         provisioner: evidence.provisioner.clone(),

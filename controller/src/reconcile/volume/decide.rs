@@ -11,7 +11,7 @@ use super::{
 use crate::{
     keys,
     model::{Annotations, Claim, Condition, Home, Origin, Phase, Place, Stage, Stance, Volume, World},
-    reconcile::{Next, Notice, QUIET_WAIT, REMINDER, Reason, Subject, loss},
+    reconcile::{Next, Notice, QUIET_WAIT, REMINDER, Reason, Subject, Write, loss},
     settings::ProtectNode,
 };
 
@@ -32,6 +32,7 @@ pub enum Step {
         home: Home,
         by_script: bool,
     },
+    Nudge(Box<Write>),
     Adopt(Box<Adoption>),
     /// Finds another agent to look after a volume on a shared file system.
     Rehome(Home, Vec<Place>),
@@ -127,6 +128,11 @@ fn wait(notices: Vec<Notice>, waited: Duration, recheck: Option<Duration>) -> St
 /// Keeps a PV's annotations true, and its claim's owner informed.
 fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
     let claim = world.claim_of(volume).filter(|_| volume.phase == Phase::Bound);
+    if let Some(Claim { key, version, .. }) = claim.filter(|claim| claim.is_lost) {
+        let write =
+            Write::NudgeClaim { claim: key.clone(), version: version.clone(), volume_uid: volume.version.uid.clone() };
+        return Step::Nudge(Box::new(write));
+    }
     let subject = claim.map_or_else(|| Subject::from(volume), Subject::from);
     let (mut annotations, mut notice) = (Annotations::new(), None);
     if let Some((node, report)) =
@@ -176,7 +182,7 @@ fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
 fn reclaim(world: &World, volume: &Volume, home: &Home, waited: Duration, now: Instant) -> Step {
     let (place, condition) = (&home.place, Condition::of(world, volume, home));
     let time_left = loss::time_until_written_off(world, volume, home, now);
-    if time_left == Some(Duration::ZERO) {
+    if time_left == Some(Duration::ZERO) && world.move_under_way(&volume.name).is_none() {
         let message = format!(
             "The disk at {place} is lost, so the PV is removed and nothing is erased. If the disk returns, its data is \
              listed as an orphan"
@@ -197,12 +203,19 @@ fn reclaim(world: &World, volume: &Volume, home: &Home, waited: Duration, now: I
     if time_left.is_some() {
         message = format!("{message}, and after {} the PV is removed", home.policy.grace_text());
     }
-    wait(vec![Notice::warning(volume, Reason::CleanupWaiting, message)], waited, time_left)
+    wait(
+        vec![Notice::warning(volume, Reason::CleanupWaiting, message)],
+        waited,
+        time_left.filter(|left| !left.is_zero()),
+    )
 }
 
 fn release(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
     let hold =
         |message| wait(vec![Notice::warning(volume, Reason::CleanupWaiting, message)], waited, Some(RECHECK_OTHERS));
+    if let Some(it) = world.move_under_way(&volume.name) {
+        return hold(format!("Nothing is erased until VolumeMove {} has ended", it.name));
+    }
     if let Some(other) = world.foreign_user(&home.place, &home.place.path.join(&home.directory)) {
         return hold(format!(
             "Nothing is erased while PV {} names the same files; delete that, or set this one to Retain",

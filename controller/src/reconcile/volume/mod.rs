@@ -54,6 +54,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, wai
             let annotations = [(keys::NODE, Some(node)), (keys::NODE_UID, None)].into();
             (Write::AnnotateVolume { volume: name, version, annotations, retain: false }, None)
         }
+        Step::Nudge(write) => (*write, None),
         Step::SetFinalizer(present) => (Write::SetFinalizer { volume: name, version, present }, None),
         Step::Annotate(annotations, notice) => {
             (Write::AnnotateVolume { volume: name, version, annotations, retain: false }, notice)

@@ -51,6 +51,7 @@ async fn remove_data(
             volume: volume.name.to_string(),
             directory: home.directory.to_string(),
             teardown: teardown.into(),
+            ..wire::Release::default()
         };
         match ports.call(&home.place.node, Request::Release(call)).await? {
             Outcome::Released(released) => Ok::<_, Error>(released),

@@ -1,0 +1,107 @@
+//! The reconcilers' [`Ports`] on a real cluster.
+
+mod write;
+
+use holdfast_proto::{
+    NodeName, ObjectName, VolumeName,
+    wire::{call::Request, reply::Outcome},
+};
+use k8s_openapi::api::core::v1 as core;
+use kube::{Api, Client, api::ListParams};
+use tokio::sync::Semaphore;
+pub use write::only;
+
+use super::{Events, HelperTemplate, PAGE, Watchable};
+use crate::{
+    agents::Sessions,
+    model::{Claim, Move, MoveObject, Node, ObjectKey, Pod, Version, Volume},
+    reconcile::{ApiError, CallError, Notice, Ports, Write},
+};
+
+/// Enough to keep an API server busy, and few enough that a burst opens no flood of connections.
+const MAX_REQUESTS: usize = 32;
+
+pub struct Cluster<'a> {
+    client: &'a Client,
+    helper: &'a HelperTemplate,
+    sessions: &'a Sessions,
+    events: &'a Events,
+    turns: Semaphore,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(client: &'a Client, helper: &'a HelperTemplate, sessions: &'a Sessions, events: &'a Events) -> Self {
+        Self { client, helper, sessions, events, turns: Semaphore::new(MAX_REQUESTS) }
+    }
+
+    fn all<K: Watchable>(&self) -> Api<K> {
+        Api::all(self.client.clone())
+    }
+
+    fn beside<K: Watchable<Scope = k8s_openapi::NamespaceResourceScope>>(&self, key: &ObjectKey) -> Api<K> {
+        Api::namespaced(self.client.clone(), key.namespace.as_str())
+    }
+
+    /// The request is boxed only once it has its turn, so that a task which waits stays small.
+    async fn send<T>(&self, request: impl AsyncFnOnce() -> kube::Result<T>) -> Result<T, ApiError> {
+        let _turn = self.turns.acquire().await;
+        Box::pin(super::request(request())).await
+    }
+}
+
+impl Ports for Cluster<'_> {
+    async fn live_claim(&self, key: &ObjectKey) -> Result<Option<Claim>, ApiError> {
+        self.send(async || Ok(self.beside(key).get_opt(key.name.as_str()).await?.and_then(Claim::digest))).await
+    }
+
+    async fn live_volume(&self, name: &VolumeName) -> Result<Option<Volume>, ApiError> {
+        self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(Volume::digest))).await
+    }
+
+    async fn live_node(&self, name: &NodeName) -> Result<Option<(Node, Version)>, ApiError> {
+        let digest = |node: core::Node| {
+            let version = Version::of(&node.metadata);
+            Some((Node::digest(node)?, version))
+        };
+        self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(digest))).await
+    }
+
+    async fn live_object(&self, name: &VolumeName) -> Result<Option<core::PersistentVolume>, ApiError> {
+        self.send(async || self.all().get_opt(name.as_str()).await).await
+    }
+
+    async fn live_users(&self, claim: &ObjectKey) -> Result<Vec<Pod>, ApiError> {
+        let mut params = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed").limit(PAGE);
+        let mut users = Vec::new();
+        loop {
+            let page = self.send(async || self.beside::<core::Pod>(claim).list(&params).await).await?;
+            let pods = page.items.into_iter().filter_map(|pod| Pod::digest(pod, self.client.default_namespace()));
+            users.extend(pods.filter(|pod| pod.claims.contains(claim)));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(users);
+            }
+        }
+    }
+
+    async fn live_move(&self, name: &ObjectName) -> Result<Option<Move>, ApiError> {
+        self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(MoveObject::digest))).await
+    }
+
+    async fn live_moves(&self) -> Result<Vec<Move>, ApiError> {
+        let moves = self.send(async || self.all().list(&ListParams::default()).await).await?;
+        Ok(moves.items.into_iter().filter_map(MoveObject::digest).collect())
+    }
+
+    async fn write(&self, write: Write) -> Result<(), ApiError> {
+        self.perform(write).await
+    }
+
+    async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
+        self.sessions.call(node, request).await
+    }
+
+    fn notify(&self, notice: Notice) {
+        self.events.notify(notice);
+    }
+}

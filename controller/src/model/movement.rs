@@ -1,0 +1,199 @@
+//! A VolumeMove: the request to move a volume to another node, and the journal of that.
+
+use holdfast_proto::{Backend, DiskId, NodeName, ObjectName, PoolPath, RelativePath, VolumeName, wire};
+use k8s_openapi::{
+    ClusterResourceScope, api::core::v1::PersistentVolume, apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Home, ObjectKey, Place, Version};
+use crate::keys;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Move {
+    pub name: ObjectName,
+    pub version: Version,
+    /// In seconds, by the API server's clock.
+    pub created: i64,
+    /// It is being deleted, which cancels it.
+    pub terminating: bool,
+    pub has_finalizer: bool,
+    pub spec: MoveSpec,
+    pub status: MoveStatus,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MoveSpec {
+    pub claim: ObjectKey,
+    /// Without it, the scheduler chooses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<NodeName>,
+    /// All the claims of that namespace which must end on one node. None is switched until each is copied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub together: Vec<ObjectName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<Follows>,
+}
+
+/// Of a move that `followPod` has made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Follows {
+    pub pod: ObjectName,
+    pub max_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MoveStatus {
+    pub phase: MovePhase,
+    pub reason: String,
+    pub bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<VolumeName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<End>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<NodeName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<End>,
+    /// Always written, since a merge patch would otherwise keep the last one.
+    pub switch: Option<Box<Switch>>,
+    /// While it is Cancelling: it will end as Failed.
+    pub failed: bool,
+}
+
+/// Switching and Cancelling exclude each other, since each is entered by a compare-and-swap and neither is left for
+/// the other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum MovePhase {
+    #[default]
+    Waiting,
+    Copying,
+    Copied,
+    Switching,
+    Cleaning,
+    Succeeded,
+    Cancelling,
+    Cancelled,
+    Failed,
+    /// Its status is a later release's, or is damaged. It is left alone, and so are its copies.
+    Unreadable,
+}
+
+/// Where one of the two copies is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct End {
+    pub node: NodeName,
+    pub pool_path: PoolPath,
+    pub disk_id: DiskId,
+    pub mount_point: String,
+    pub directory: RelativePath,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Backend>,
+}
+
+/// A replacement of the PV that is under way. The successor is stored before the old one is deleted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Switch {
+    pub old: Version,
+    #[serde(with = "as_text")]
+    pub successor: PersistentVolume,
+}
+
+/// As JSON in a string, so that a merge patch replaces it whole.
+mod as_text {
+    use k8s_openapi::api::core::v1::PersistentVolume;
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(volume: &PersistentVolume, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&serde_json::json!(volume).to_string())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PersistentVolume, D::Error> {
+        serde_json::from_str(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+impl MovePhase {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Cancelled | Self::Failed)
+    }
+
+    /// Whether it is past the point at which it could be cancelled.
+    pub fn is_committed(self) -> bool {
+        matches!(self, Self::Switching | Self::Cleaning | Self::Succeeded)
+    }
+}
+
+impl Move {
+    /// What the agents know it by.
+    pub fn ticket(&self) -> String {
+        format!("move-{}", self.version.uid)
+    }
+}
+
+impl MoveSpec {
+    /// Its own claim, and those that go with it.
+    pub fn claims(&self) -> impl Iterator<Item = ObjectKey> {
+        let others = self.together.iter().filter(|name| **name != self.claim.name);
+        let names = [&self.claim.name].into_iter().chain(others);
+        names.map(|name| ObjectKey { namespace: self.claim.namespace.clone(), name: name.clone() })
+    }
+}
+
+impl End {
+    pub fn of(home: &Home) -> Self {
+        Self {
+            node: home.place.node.clone(),
+            pool_path: home.place.path.clone(),
+            disk_id: home.disk.clone(),
+            mount_point: home.mount_point.clone(),
+            directory: home.directory.clone(),
+            limit: home.limit,
+        }
+    }
+
+    pub fn place(&self) -> Place {
+        Place { node: self.node.clone(), path: self.pool_path.clone() }
+    }
+
+    pub fn is(&self, home: &Home) -> bool {
+        home.is_at(&self.place(), &self.disk_id) && home.directory == self.directory
+    }
+
+    pub fn disk_ref(&self) -> Option<wire::DiskRef> {
+        Some(wire::DiskRef { pool_path: self.pool_path.to_string(), id: self.disk_id.to_string() })
+    }
+}
+
+/// Spec and status stay raw here, so that one spoilt object cannot stop the watch.
+#[derive(Clone, Debug, Deserialize)]
+pub struct MoveObject {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+    status: Option<Value>,
+}
+
+impl MoveObject {
+    pub fn digest(self) -> Option<Move> {
+        let (meta, unreadable) = (self.metadata, MoveStatus { phase: MovePhase::Unreadable, ..MoveStatus::default() });
+        Some(Move {
+            name: meta.name.as_ref()?.parse().ok()?,
+            version: Version::of(&meta),
+            created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
+            terminating: meta.deletion_timestamp.is_some(),
+            has_finalizer: meta.finalizers.iter().flatten().any(|finalizer| finalizer == keys::MOVING),
+            spec: serde_json::from_value(self.spec).ok()?,
+            status: self.status.map(|status| serde_json::from_value(status).unwrap_or(unreadable)).unwrap_or_default(),
+        })
+    }
+}
+
+holdfast_proto::custom_resource!(MoveObject, "VolumeMove", "volumemoves", ClusterResourceScope);

@@ -1,0 +1,56 @@
+//! The questions about moves, and the pods that wait for them.
+
+use std::collections::BTreeSet;
+
+use holdfast_proto::ObjectName;
+
+use super::{World, set, wake};
+use crate::model::{Claim, Holder, Home, Move, Needs, ObjectKey, Phase, Pod, Task, Volume};
+
+impl World {
+    pub(super) fn apply_move(&mut self, name: &ObjectName, new: Option<Box<Move>>, tasks: &mut BTreeSet<Task>) {
+        let Some(old) = super::replace(&mut self.moves, name, new) else { return };
+        let (old, new) = (old.as_deref(), self.moves.get(name).map(AsRef::as_ref));
+        let claim = |it: Option<&Move>| Some(it?.spec.claim.clone());
+        self.moves_by_claim.update(name, claim(old), claim(new));
+        set(&mut self.unfinished_moves, name, new.is_some_and(|it| !it.status.phase.has_ended()));
+        tasks.insert(Task::Move(name.clone()));
+        let outline = |it: Option<&Move>| it.map(|it| (it.status.phase, it.status.to.clone()));
+        if outline(old) != outline(new) {
+            old.into_iter().chain(new).for_each(|it| wake::movement(self, it, tasks));
+        }
+    }
+
+    pub fn unfinished_moves(&self) -> impl Iterator<Item = &Move> {
+        self.unfinished_moves.iter().filter_map(|name| self.moves.get(name)).map(AsRef::as_ref)
+    }
+
+    /// Those that have ended too.
+    pub fn moves_of<'a>(&'a self, claim: &ObjectKey) -> impl Iterator<Item = &'a Move> + use<'a> {
+        self.moves_by_claim.get(claim).filter_map(|name| self.moves.get(name)).map(AsRef::as_ref)
+    }
+
+    /// The move that may have two copies of a volume, or no PV for it.
+    pub fn move_under_way(&self, volume: &holdfast_proto::VolumeName) -> Option<&Move> {
+        self.unfinished_moves().find(|it| it.status.volume.as_ref() == Some(volume))
+    }
+
+    pub fn placeholders_of<'a>(&'a self, holder: &Holder) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.placeholders.get(holder).filter_map(|key| self.pods.get(key))
+    }
+
+    pub fn holders(&self) -> impl Iterator<Item = &Holder> {
+        self.placeholders.keys()
+    }
+
+    /// A claim leads to a PV only if that is Bound, and to this very claim.
+    pub fn bound_volume(&self, claim: &Claim) -> Option<(&Volume, &Home)> {
+        let volume = self.volume_of(claim).filter(|volume| volume.phase == Phase::Bound)?;
+        Some((volume, volume.home()?))
+    }
+
+    /// The pods with this claim for which the scheduler has found no node.
+    pub fn waiting_users<'a>(&'a self, claim: &ObjectKey) -> impl Iterator<Item = (&'a Pod, &'a Needs)> + use<'a> {
+        self.users(claim).filter_map(|pod| Some((pod, pod.needs()?)))
+    }
+}

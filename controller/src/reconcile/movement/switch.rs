@@ -1,0 +1,192 @@
+//! Replaces the PV under the claim, since neither its affinity nor its path can be edited, and then releases the source.
+
+use std::time::Duration;
+
+use holdfast_proto::{
+    VolumeName,
+    wire::{self, call::Request, reply::Outcome},
+};
+use k8s_openapi::api::core::v1::PersistentVolume;
+
+use super::{Progress, copy::check_idle, decide::obstacle};
+use crate::{
+    cluster::pv::{self, Succession},
+    model::{Home, Move, MovePhase, MoveStatus, Phase, Switch, Version, Volume},
+    reconcile::{ApiError, Ports, State, Write, transfer},
+};
+
+/// The watches usually tell sooner.
+const RECHECK: Duration = Duration::from_secs(1);
+const RECHECK_ERASURE: Duration = Duration::from_millis(250);
+
+fn journal(old: PersistentVolume, change: &Succession) -> Option<Box<Switch>> {
+    Some(Box::new(Switch { old: Version::of(&old.metadata), successor: pv::successor(old, change) }))
+}
+
+pub async fn convert(ports: &impl Ports, it: &Move, volume: &VolumeName) -> Progress {
+    let old = ports.live_object(volume).await?;
+    let is_due =
+        |old: &PersistentVolume| Volume::digest(old.clone()).is_some_and(|it| it.makes_stand_in && !it.terminating);
+    let switch = journal(old.filter(is_due).ok_or(ApiError::Stale)?, &Succession::default());
+    let reason = "Replacing the PV by one for which the kubelet makes no empty directory".to_owned();
+    Ok((MoveStatus { volume: Some(volume.clone()), switch, ..it.status.enter(MovePhase::Waiting, reason) }, RECHECK))
+}
+
+/// Passes the point of no return, if the volume is still idle and its PV still names the source.
+pub async fn commit(state: &State, ports: &impl Ports, it: &Move) -> Progress {
+    let cancel = |why: String| Ok((it.status.give_up(false, why), RECHECK));
+    let (Some(name), Some(source), Some(target)) = (&it.status.volume, &it.status.source, &it.status.target) else {
+        return cancel("The journal is damaged".to_owned());
+    };
+    if let Some(cancelled) = check_idle(ports, it).await? {
+        return Ok((cancelled, RECHECK));
+    }
+    let old = ports.live_object(name).await?;
+    let volume = old.clone().and_then(Volume::digest).filter(|it| it.phase == Phase::Bound && !it.makes_stand_in);
+    let (Some(old), Some((volume, home))) =
+        (old, volume.as_ref().and_then(|it| Some((it, it.home().filter(|home| source.is(home))?))))
+    else {
+        return cancel("The PV has changed".to_owned());
+    };
+    let world = state.world();
+    if let Some(why) = obstacle(&world, volume, home) {
+        return cancel(format!("The volume cannot be moved, because {why}"));
+    }
+    if world.reports.get(&target.place()).is_none_or(|report| report.disk.as_ref() != Some(&target.disk_id)) {
+        return Ok((
+            it.status
+                .enter(MovePhase::Copied, format!("Waiting for the agent on node {} to show the copy", target.node)),
+            RECHECK,
+        ));
+    }
+    let (node, key) =
+        (world.nodes.get(&target.node).ok_or(ApiError::Stale)?, &volume.pin.as_ref().ok_or(ApiError::Stale)?.key);
+    let pin = match world.pin_to(node, key) {
+        Ok(pin) => pin,
+        Err(flaw) => return cancel(format!("Node {} {flaw}", node.name)),
+    };
+    let moved = Home::new(
+        node,
+        target.pool_path.clone(),
+        target.directory.clone(),
+        target.disk_id.clone(),
+        target.mount_point.clone(),
+        home.policy,
+    );
+    let moved = Home { limit: target.limit, moved_from: Some(source.node.clone()), ..moved };
+    let switch = journal(old, &Succession { home: Some(moved), pin: Some(pin), ..Succession::default() });
+    Ok((MoveStatus { switch, ..it.status.enter(MovePhase::Switching, "Replacing the PV".to_owned()) }, RECHECK))
+}
+
+/// Goes on from wherever the replacement in the journal stands.
+pub async fn replace(state: &State, ports: &impl Ports, it: &Move) -> Progress {
+    let (status, switch) = (&it.status, it.status.switch.as_deref().ok_or(ApiError::Stale)?);
+    let (name, is_move) = (status.volume.clone().ok_or(ApiError::Stale)?, status.phase == MovePhase::Switching);
+    let current = ports.live_object(&name).await?;
+    if current.as_ref().is_none_or(|it| Version::of(&it.metadata).uid == switch.old.uid) {
+        if let Some(target) = status.target.as_ref().filter(|_| is_move) {
+            let admit = wire::Admit {
+                disk: target.disk_ref(),
+                volume: name.to_string(),
+                ticket: it.ticket(),
+                handed_out: true,
+            };
+            transfer::admit(ports, &target.node, admit).await?;
+        }
+        if let Some(old) = current {
+            let (version, is_deleted) = (Version::of(&old.metadata), old.metadata.deletion_timestamp.is_some());
+            let switch = renewed(switch, old).ok_or(ApiError::Stale)?;
+            // What an admin has changed meanwhile, such as the reclaim policy, must be in the journal first.
+            if Some(&switch.successor) != status.switch.as_ref().map(|it| &it.successor) {
+                return Ok((MoveStatus { switch: Some(switch), ..status.clone() }, Duration::ZERO));
+            }
+            if !is_deleted {
+                ports.write(Write::DeleteVolume { volume: name.clone(), version: version.clone() }).await?;
+            }
+            ports.write(Write::FreeVolume { volume: name.clone(), uid: version.uid }).await?;
+        }
+        let mut successor = Box::new(switch.successor.clone());
+        let claim = ports.live_claim(&it.spec.claim).await?.filter(|claim| !claim.terminating);
+        let spec = successor.spec.get_or_insert_default();
+        // Someone who found the claim Lost may have deleted it, without meaning to give up the data.
+        if claim.map(|claim| claim.version.uid) != spec.claim_ref.as_ref().and_then(|it| it.uid.clone()) {
+            spec.persistent_volume_reclaim_policy = Some("Retain".to_owned());
+        }
+        ports.write(Write::PutVolume(successor)).await?;
+    }
+    state.wake(status.to.clone().map(crate::model::Task::Node));
+    let phase = if is_move { MovePhase::Cleaning } else { MovePhase::Waiting };
+    Ok((
+        MoveStatus { switch: None, ..status.enter(phase, "Waiting for the claim to be Bound again".to_owned()) },
+        RECHECK,
+    ))
+}
+
+/// The same replacement, of the PV as it is now.
+fn renewed(switch: &Switch, old: PersistentVolume) -> Option<Box<Switch>> {
+    let planned = Volume::digest(switch.successor.clone())?;
+    let mut renewed =
+        journal(old, &Succession { home: planned.home().cloned(), pin: planned.pin, ..Succession::default() })?;
+    // Controllers take their finalizers off a PV that is being deleted.
+    renewed.successor.metadata.finalizers.clone_from(&switch.successor.metadata.finalizers);
+    Some(renewed)
+}
+
+pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
+    let status = &it.status;
+    let (Some(name), Some(source), Some(target)) = (&status.volume, &status.source, &status.target) else {
+        return Err(ApiError::Stale.into());
+    };
+    let (claim, volume) = (ports.live_claim(&it.spec.claim).await?, ports.live_volume(name).await?);
+    let keep_source = async |why: &str| {
+        let _left_to_the_disk = transfer::abort(ports, &source.node, source.disk_ref(), &it.ticket()).await;
+        let reason = format!(
+            "Moved to node {}. The old copy on node {} is kept as an orphan, because {why}",
+            target.node, source.node
+        );
+        Ok((status.enter(MovePhase::Succeeded, reason), RECHECK))
+    };
+    match (&volume, claim.filter(|claim| claim.volume.as_deref() == Some(name.as_str()))) {
+        (Some(volume), _) if volume.home().is_none_or(|home| !target.is(home)) => {
+            return keep_source("the PV names another place").await;
+        }
+        (None, Some(_)) => return keep_source("the PV was deleted").await,
+        (Some(volume), Some(claim)) if volume.phase != Phase::Bound || claim.is_lost => {
+            return Ok((status.clone(), RECHECK));
+        }
+        _ => {}
+    }
+    let home = volume.as_ref().and_then(Volume::home);
+    if home.is_some_and(|home| !state.world().shows(home)) {
+        let reason = format!("The old copy is kept until the agent on node {} shows the new one", target.node);
+        return if it.terminating {
+            keep_source("the new one cannot be seen").await
+        } else {
+            Ok((status.enter(MovePhase::Cleaning, reason), 10 * RECHECK))
+        };
+    }
+    let release = wire::Release {
+        disk: source.disk_ref(),
+        volume: name.to_string(),
+        directory: source.directory.to_string(),
+        ticket: it.ticket(),
+        ..wire::Release::default()
+    };
+    match transfer::call(ports, &source.node, Request::Release(release)).await {
+        Ok(Outcome::Released(wire::Released { gone: true, .. })) => Ok((
+            status.enter(MovePhase::Succeeded, format!("Moved from node {} to node {}", source.node, target.node)),
+            RECHECK,
+        )),
+        Ok(_) => Ok((
+            status.enter(
+                MovePhase::Cleaning,
+                format!("The volume is in service. Erasing the old copy on node {}", source.node),
+            ),
+            RECHECK_ERASURE,
+        )),
+        Err(_) if it.terminating || !state.world().nodes.contains_key(&source.node) => {
+            keep_source("that node cannot be reached").await
+        }
+        Err(setback) => Err(setback.into()),
+    }
+}

@@ -1,0 +1,89 @@
+//! Looks after the few pods that need it.
+
+mod follow;
+mod script;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{ApiError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, placement};
+use crate::model::{Holder, ObjectKey, Pod, Stance, World};
+
+/// A pod that is made this soon after a PV was replaced may have been scheduled by the old one.
+const SCHEDULER_LAG_SECONDS: i64 = 5;
+
+#[derive(Debug, Default)]
+struct Plan {
+    notice: Option<Notice>,
+    writes: Vec<Write>,
+    recheck: Option<Duration>,
+    keeps_placeholder: bool,
+}
+
+impl Plan {
+    fn telling(notice: Notice) -> Self {
+        Self { notice: Some(notice), recheck: Some(REMINDER), ..Self::default() }
+    }
+}
+
+pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waited: Duration) -> Result<Next, Error> {
+    let plan = {
+        let world = state.world();
+        let mut plan = world.pods.get(key).map(|pod| decide(&world, pod, waited)).unwrap_or_default();
+        if !plan.keeps_placeholder {
+            plan.writes.extend(placement::dismissal(&world, &Holder::Pod(key.clone())));
+        }
+        plan
+    };
+    plan.notice.into_iter().for_each(|notice| ports.notify(notice));
+    for write in plan.writes {
+        match ports.write(write).await {
+            Ok(()) | Err(ApiError::Exists) => {}
+            Err(error) => {
+                if let (ApiError::Refused(_), Some(pod)) =
+                    (&error, state.world().pods.get(key).filter(|it| it.needs().is_some()))
+                {
+                    ports.notify(Notice::warning(
+                        pod,
+                        Reason::FollowWaiting,
+                        format!("Its volumes cannot follow it, because {error}"),
+                    ));
+                }
+                return Err(error.into());
+            }
+        }
+    }
+    Ok(Next::Never.or_sooner(plan.recheck))
+}
+
+fn decide(world: &World, pod: &Pod, waited: Duration) -> Plan {
+    if let Some(name) = pod.provisioner().filter(|name| world.stance(name) == Stance::Yielded(&pod.key)) {
+        let message = format!("Holdfast leaves the claims and PVs of {name} alone while this pod runs");
+        return Plan::telling(Notice::normal(pod, Reason::OldProvisionerRunning, message));
+    }
+    match (pod.script().filter(|_| world.is_for_scripts(&pod.key)), pod.needs()) {
+        _ if pod.terminating => Plan::default(),
+        (Some((run, state)), _) => script::decide(world, pod, run, state, waited),
+        (_, Some(needs)) => follow::decide(world, pod, needs, waited, Instant::now()),
+        _ => left_behind(world, pod).unwrap_or_default(),
+    }
+}
+
+/// For a pod that was scheduled onto the node which its volume has just left. It cannot start there.
+fn left_behind(world: &World, pod: &Pod) -> Option<Plan> {
+    let (since, node) = (pod.pending_since?, pod.node.as_ref()?);
+    let mut volumes = pod.claims.iter().filter_map(|key| world.bound_volume(world.claims.get(key)?));
+    let (volume, home) =
+        volumes.find(|(_, home)| home.moved_from.as_ref() == Some(node) && home.place.node != *node)?;
+    // A later one names the node itself, and so would each that took its place.
+    let is_replaced = pod.controller.is_some() && since <= volume.created + SCHEDULER_LAG_SECONDS;
+    let fix =
+        if is_replaced { "It is deleted, so that its owner makes another" } else { "Delete it, and create it again" };
+    let message = format!(
+        "Volume {} has moved to node {}, so this pod cannot start on {node}. {fix}",
+        volume.name, home.place.node
+    );
+    let writes = Vec::from_iter(is_replaced.then(|| super::script::removal(pod)));
+    Some(Plan { writes, ..Plan::telling(Notice::warning(pod, Reason::VolumeMovedAway, message)) })
+}

@@ -1,0 +1,117 @@
+//! One round of a copy from agent to agent, for a move or a clone. No data passes through the controller, which only
+//! tells each end the other's certificate.
+
+use holdfast_proto::{
+    NodeName, VolumeName,
+    wire::{self, FailureKind, call::Request, reply::Outcome},
+};
+
+use super::{CallError, Ports};
+use crate::{model::End, settings::Moves};
+
+#[derive(Debug)]
+pub struct Transfer<'a> {
+    pub ticket: String,
+    pub volume: &'a VolumeName,
+    pub source: &'a End,
+    pub to: &'a NodeName,
+    pub limits: Moves,
+}
+
+#[derive(Debug)]
+pub enum Round {
+    /// With the bytes so far.
+    Copying(u64),
+    Whole(wire::Created),
+}
+
+/// A failed call, and where.
+#[derive(Debug, thiserror::Error)]
+#[error("on node {node}, {error}")]
+pub struct Setback {
+    pub node: NodeName,
+    pub error: CallError,
+}
+
+impl Setback {
+    pub fn kind(&self) -> Option<FailureKind> {
+        if let CallError::Failed { kind, .. } = self.error { Some(kind) } else { None }
+    }
+}
+
+pub async fn call(ports: &impl Ports, node: &NodeName, request: Request) -> Result<Outcome, Setback> {
+    ports.call(node, request).await.map_err(|error| Setback { node: node.clone(), error })
+}
+
+fn nonsense(node: &NodeName) -> Setback {
+    Setback { node: node.clone(), error: CallError::Nonsense }
+}
+
+/// Ends all that a ticket has on a node.
+pub async fn abort(
+    ports: &impl Ports,
+    node: &NodeName,
+    disk: Option<wire::DiskRef>,
+    ticket: &str,
+) -> Result<(), Setback> {
+    call(ports, node, Request::Abort(wire::Abort { disk, ticket: ticket.to_owned() })).await.map(drop)
+}
+
+/// Puts a whole copy into its place.
+pub async fn admit(ports: &impl Ports, node: &NodeName, admit: wire::Admit) -> Result<wire::Created, Setback> {
+    let Outcome::Created(created) = call(ports, node, Request::Admit(admit)).await? else { return Err(nonsense(node)) };
+    Ok(created)
+}
+
+impl Transfer<'_> {
+    pub async fn depart(&self, ports: &impl Ports, seal: bool) -> Result<wire::Departure, Setback> {
+        let depart = wire::Depart {
+            disk: self.source.disk_ref(),
+            volume: self.volume.to_string(),
+            ticket: self.ticket.clone(),
+            seal,
+            max_transfers: self.limits.max_per_node.get(),
+        };
+        match call(ports, &self.source.node, Request::Depart(depart)).await? {
+            Outcome::Departure(departure) => Ok(departure),
+            _ => Err(nonsense(&self.source.node)),
+        }
+    }
+
+    /// Takes about a second, unless the copy ends sooner.
+    pub async fn advance(
+        &self,
+        ports: &impl Ports,
+        departure: wire::Departure,
+        create: wire::Create,
+    ) -> Result<Round, Setback> {
+        let Some(totals) = departure.totals else { return Ok(Round::Copying(0)) };
+        let arrive = Request::Arrive(wire::Arrive {
+            create: Some(create),
+            ticket: self.ticket.clone(),
+            totals: Some(totals),
+            sender_certificate: if *self.to == self.source.node { Vec::new() } else { departure.certificate },
+            max_transfers: self.limits.max_per_node.get(),
+        });
+        let mut is_done = false;
+        loop {
+            let Outcome::Arrival(arrival) = call(ports, self.to, arrive.clone()).await? else {
+                return Err(nonsense(self.to));
+            };
+            // Only the receiver's word counts.
+            if arrival.whole {
+                return arrival.created.map(Round::Whole).ok_or_else(|| nonsense(self.to));
+            } else if is_done {
+                return Err(nonsense(&self.source.node));
+            }
+            let (ticket, bytes_per_second) = (self.ticket.clone(), self.limits.bandwidth.0);
+            let send =
+                wire::Send { ticket, address: arrival.address, certificate: arrival.certificate, bytes_per_second };
+            match call(ports, &self.source.node, Request::Send(send)).await? {
+                Outcome::Progress(wire::Progress { done: true, .. }) => is_done = true,
+                Outcome::Progress(progress) => return Ok(Round::Copying(progress.bytes.min(totals.bytes))),
+                _ => return Err(nonsense(&self.source.node)),
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What the API server makes of each of the controller's writes.
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::api::{Api, annotate};
+use crate::{
+    cluster::pv,
+    model::{Change, Growth, Helper, HelperState, ObjectKey, Place, Resize},
+    reconcile::{ApiError, Write},
+};
+
+impl Api {
+    /// Whether the write would be accepted and change an object. One that names an absent object does nothing.
+    pub fn admits(&self, write: &Write) -> Result<bool, ApiError> {
+        fn same<T: PartialEq>(present: Option<&T>, expected: &T) -> Result<bool, ApiError> {
+            present.map_or(Ok(false), |present| if present == expected { Ok(true) } else { Err(ApiError::Stale) })
+        }
+        let vacant = |is_taken| if is_taken { Err(ApiError::Exists) } else { Ok(true) };
+        match write {
+            Write::SelectNode { claim, version, .. } | Write::MarkClaim { claim, version, .. } => {
+                same(self.claims.get(claim).map(|it| &it.version), version)
+            }
+            Write::RemoveClaim { claim, uid } => same(self.claims.get(claim).map(|it| &it.version.uid), uid),
+            Write::CreateVolume(new) => vacant(self.volumes.contains_key(&new.terms.name)),
+            Write::AnnotateVolume { volume, version, .. }
+            | Write::GrowVolume { volume, version, .. }
+            | Write::DeleteVolume { volume, version }
+            | Write::SetFinalizer { volume, version, .. }
+            | Write::RemoveVolume { volume, version } => same(self.volumes.get(volume).map(|it| &it.version), version),
+            Write::AnnotateNode { node, version, .. } => same(self.nodes.get(node).map(|it| &it.1), version),
+            Write::StartHelper(place) => vacant(self.pods.contains_key(&helper_key(place))),
+            Write::RemovePod { pod, uid, .. } => same(self.pods.get(pod).map(|it| &it.uid), uid),
+            Write::Inventory(..) | Write::Capacity(..) | Write::Survey(..) => Ok(true),
+            Write::PutVolume(object) => {
+                vacant(self.volumes.contains_key(&object.metadata.name.as_ref().unwrap().parse().unwrap()))
+            }
+            Write::FreeVolume { volume, uid } => same(self.volumes.get(volume).map(|it| &it.version.uid), uid),
+            Write::MarkMove { name, version, .. } | Write::HoldMove { name, version, .. } => {
+                same(self.moves.get(name).map(|it| &it.version), version)
+            }
+            Write::RemoveMove { name, uid } => same(self.moves.get(name).map(|it| &it.version.uid), uid),
+            Write::StartPod(_)
+            | Write::StartPlaceholder(..)
+            | Write::CreateMove(..)
+            | Write::HoldClaim { .. }
+            | Write::NudgeClaim { .. } => {
+                unreachable!("no history leads to {write:?}")
+            }
+        }
+    }
+
+    /// Performs a write that it [`admits`](Self::admits). With `is_cut_short`, only its first request arrives.
+    pub fn perform(&mut self, write: Write, is_cut_short: bool) {
+        match write {
+            Write::SelectNode { claim, node, .. } => self.select_node(&claim, node.as_ref()),
+            Write::RemoveClaim { claim, .. } => self.edit_claim(&claim, |claim| claim.terminating = true),
+            Write::MarkClaim { claim, state, .. } => self.edit_claim(&claim, |claim| {
+                let Some(growth) = &mut claim.growth else { return };
+                match state {
+                    Resize::Begun => growth.is_marked = true,
+                    Resize::Failed(_) => growth.has_failed = true,
+                    Resize::Done(bytes) if bytes >= growth.wanted => claim.growth = None,
+                    Resize::Done(has) => **growth = Growth { wanted: growth.wanted, has, ..Growth::default() },
+                }
+            }),
+            Write::GrowVolume { volume, bytes, .. } => self.edit_volume(&volume, |object| {
+                object.spec.get_or_insert_default().capacity =
+                    Some([("storage".into(), Quantity(bytes.to_string()))].into());
+            }),
+            Write::Capacity(key, capacity) => {
+                self.capacities.remove(&key);
+                self.capacities.extend(capacity.clone().map(|capacity| (key.clone(), capacity)));
+                self.changes.push(Change::Capacity(key, capacity));
+            }
+            Write::CreateVolume(new) => self.add_volume(pv::render(*new)),
+            Write::PutVolume(object) => self.add_volume(*object),
+            Write::DeleteVolume { volume, .. } => self.delete_volume(&volume),
+            Write::FreeVolume { volume, .. } => self.drop_volume(&volume),
+            Write::MarkMove { name, status, .. } => self.edit_move(&name, |it| it.status = *status),
+            Write::HoldMove { name, present, .. } => self.edit_move(&name, |it| it.has_finalizer = present),
+            Write::RemoveMove { name, .. } => self.edit_move(&name, |it| it.terminating = true),
+            Write::AnnotateVolume { volume, annotations, retain, .. } => {
+                self.annotate_volume(&volume, annotations, retain);
+            }
+            Write::SetFinalizer { volume, present, .. } => self.set_finalizer(&volume, present),
+            Write::RemoveVolume { volume, .. } => {
+                self.delete_volume(&volume);
+                if !is_cut_short {
+                    self.set_finalizer(&volume, false);
+                }
+            }
+            Write::AnnotateNode { node, annotations, .. } => {
+                self.edit_node(&node, |node| annotate(&mut node.annotations, annotations));
+            }
+            Write::StartHelper(place) => {
+                let key = helper_key(&place);
+                self.create_pod(&key, Vec::new(), false);
+                self.edit_pod(&key, |pod| {
+                    pod.node = Some(place.node.clone());
+                    pod.helper = Some(Box::new(Helper { place, state: HelperState::Starting }));
+                });
+            }
+            Write::RemovePod { pod, at_once, .. } => self.delete_pod(&pod, at_once),
+            Write::StartPod(_)
+            | Write::StartPlaceholder(..)
+            | Write::CreateMove(..)
+            | Write::HoldClaim { .. }
+            | Write::NudgeClaim { .. } => {}
+            Write::Survey(place, survey) => self.changes.push(Change::Survey(place, survey.map(|it| *it))),
+            Write::Inventory(place, inventory) => {
+                self.inventories.remove(&place);
+                self.inventories.extend(inventory.clone().map(|inventory| (place.clone(), inventory)));
+                self.changes.push(Change::Inventory(place, inventory));
+            }
+        }
+    }
+}
+
+fn helper_key(place: &Place) -> ObjectKey {
+    ObjectKey::new("holdfast-system", &Helper::pod_name(place)).unwrap()
+}
