@@ -52,7 +52,7 @@ find_rust() {
   rust_is_recent
 }
 
-# Installs what is missing, and puts cargo and helm on the PATH.
+# Installs what is missing, and puts cargo and the lab's tools on the PATH.
 set_up() {
   "$REPO/integration/setup"
   find_rust || die "Rust $RUST_VERSION is missing even after integration/setup: install it with rustup"
