@@ -80,3 +80,38 @@ log:
   format: text
   # error, warn, info, debug or trace
   level: info
+
+monitoring:
+  # Has the Prometheus Operator scrape the controllers. It needs that operator's CRDs, as rules does.
+  podMonitor:
+    enabled: false
+    # What your Prometheus selects monitors by, such as {release: kube-prometheus-stack}.
+    labels: {}
+    interval: 30s
+  # A PrometheusRule with the alerts of files/alerts.yaml.
+  rules:
+    enabled: false
+    labels: {}
+    # Names of alerts to leave out.
+    disabled: []
+  # A ConfigMap with files/dashboard.json, for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    # Holdfast's namespace if empty.
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
+
+networkPolicy:
+  # Lets only agents reach the controller and each other. Outgoing traffic is not restricted.
+  enabled: false
+  # Who may reach port 8080, which has the metrics and the probes. An empty list admits only the pod's own node.
+  httpFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+podDisruptionBudget:
+  # Has drains evict one controller at a time.
+  enabled: false
+  maxUnavailable: 1
