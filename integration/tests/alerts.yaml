@@ -5,8 +5,8 @@ tests:
   - name: HoldfastNoLeader
     interval: 1m
     input_series:
-      - {series: 'holdfast_leader{pod="a"}', values: 0x90}
-      - {series: 'holdfast_leader{pod="b"}', values: 0x90}
+      - {series: 'holdfast_leader{pod="a"}', values: '0x90'}
+      - {series: 'holdfast_leader{pod="b"}', values: '0x90'}
     alert_rule_test:
       - {alertname: HoldfastNoLeader, eval_time: 4m, exp_alerts: []}
       - alertname: HoldfastNoLeader
@@ -21,7 +21,7 @@ tests:
   - name: HoldfastConfigRejected
     interval: 1m
     input_series:
-      - {series: 'holdfast_config_valid', values: 0x90}
+      - {series: 'holdfast_config_valid', values: '0x90'}
     alert_rule_test:
       - {alertname: HoldfastConfigRejected, eval_time: 4m, exp_alerts: []}
       - alertname: HoldfastConfigRejected
@@ -36,8 +36,8 @@ tests:
   - name: HoldfastAgentDisconnected
     interval: 1m
     input_series:
-      - {series: 'holdfast_agent_connected{node="a"}', values: 0x90}
-      - {series: 'holdfast_agent_connected{node="b"}', values: 1x90}
+      - {series: 'holdfast_agent_connected{node="a"}', values: '0x90'}
+      - {series: 'holdfast_agent_connected{node="b"}', values: '1x90'}
     alert_rule_test:
       - {alertname: HoldfastAgentDisconnected, eval_time: 9m, exp_alerts: []}
       - alertname: HoldfastAgentDisconnected
@@ -53,12 +53,12 @@ tests:
   - name: HoldfastDiskNotReady
     interval: 1m
     input_series:
-      - {series: 'holdfast_disk_state{node="a", pool_path="/mnt/a", state="missing"}', values: 1x90}
-      - {series: 'holdfast_disk_state{node="b", pool_path="/mnt/a", state="ready"}', values: 1x90}
-      - {series: 'holdfast_disk_state{node="c", pool_path="/mnt/a", state="unknown"}', values: 1x90}
-      - {series: 'holdfast_agent_connected{node="a"}', values: 1x90}
-      - {series: 'holdfast_agent_connected{node="b"}', values: 1x90}
-      - {series: 'holdfast_agent_connected{node="c"}', values: 0x90}
+      - {series: 'holdfast_disk_state{node="a", pool_path="/mnt/a", state="missing"}', values: '1x90'}
+      - {series: 'holdfast_disk_state{node="b", pool_path="/mnt/a", state="ready"}', values: '1x90'}
+      - {series: 'holdfast_disk_state{node="c", pool_path="/mnt/a", state="unknown"}', values: '1x90'}
+      - {series: 'holdfast_agent_connected{node="a"}', values: '1x90'}
+      - {series: 'holdfast_agent_connected{node="b"}', values: '1x90'}
+      - {series: 'holdfast_agent_connected{node="c"}', values: '0x90'}
     alert_rule_test:
       - {alertname: HoldfastDiskNotReady, eval_time: 4m, exp_alerts: []}
       - alertname: HoldfastDiskNotReady
@@ -74,12 +74,12 @@ tests:
   - name: HoldfastDiskNearlyFull
     interval: 1m
     input_series:
-      - {series: 'holdfast_disk_free_bytes{node="a", pool_path="/mnt/a"}', values: 4x90}
-      - {series: 'holdfast_disk_size_bytes{node="a", pool_path="/mnt/a"}', values: 100x90}
-      - {series: 'holdfast_disk_free_bytes{node="b", pool_path="/mnt/a"}', values: 11x90}
-      - {series: 'holdfast_disk_size_bytes{node="b", pool_path="/mnt/a"}', values: 100x90}
-      - {series: 'holdfast_disk_free_bytes{node="c", pool_path="/mnt/a"}', values: 0x90}
-      - {series: 'holdfast_disk_size_bytes{node="c", pool_path="/mnt/a"}', values: 0x90}
+      - {series: 'holdfast_disk_free_bytes{node="a", pool_path="/mnt/a"}', values: '4x90'}
+      - {series: 'holdfast_disk_size_bytes{node="a", pool_path="/mnt/a"}', values: '100x90'}
+      - {series: 'holdfast_disk_free_bytes{node="b", pool_path="/mnt/a"}', values: '11x90'}
+      - {series: 'holdfast_disk_size_bytes{node="b", pool_path="/mnt/a"}', values: '100x90'}
+      - {series: 'holdfast_disk_free_bytes{node="c", pool_path="/mnt/a"}', values: '0x90'}
+      - {series: 'holdfast_disk_size_bytes{node="c", pool_path="/mnt/a"}', values: '0x90'}
     alert_rule_test:
       - {alertname: HoldfastDiskNearlyFull, eval_time: 9m, exp_alerts: []}
       - alertname: HoldfastDiskNearlyFull
@@ -96,9 +96,9 @@ tests:
     interval: 1m
     input_series:
       - series: 'holdfast_volume_healthy{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 0x90
+        values: '0x90'
       - series: 'holdfast_volume_healthy{namespace="shop", persistentvolumeclaim="fine", persistentvolume="pv-fine", node="a"}'
-        values: 1x90
+        values: '1x90'
     alert_rule_test:
       - {alertname: HoldfastVolumeUnhealthy, eval_time: 9m, exp_alerts: []}
       - alertname: HoldfastVolumeUnhealthy
@@ -115,23 +115,37 @@ tests:
     interval: 1m
     input_series:
       - series: 'holdfast_volume_used_bytes{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 95x90
+        values: '95x90'
       - series: 'holdfast_volume_requested_bytes{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 100x90
+        values: '100x90'
       - series: 'holdfast_volume_limited{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 1x90
+        values: '1x90'
+      - series: 'holdfast_volume_used_inodes{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
+        values: '9x90'
       - series: 'holdfast_volume_used_bytes{namespace="shop", persistentvolumeclaim="roomy", persistentvolume="pv-roomy", node="a"}'
-        values: 85x90
+        values: '85x90'
       - series: 'holdfast_volume_requested_bytes{namespace="shop", persistentvolumeclaim="roomy", persistentvolume="pv-roomy", node="a"}'
-        values: 100x90
+        values: '100x90'
       - series: 'holdfast_volume_limited{namespace="shop", persistentvolumeclaim="roomy", persistentvolume="pv-roomy", node="a"}'
-        values: 1x90
+        values: '1x90'
+      - series: 'holdfast_volume_used_inodes{namespace="shop", persistentvolumeclaim="roomy", persistentvolume="pv-roomy", node="a"}'
+        values: '9x90'
       - series: 'holdfast_volume_used_bytes{namespace="shop", persistentvolumeclaim="unlimited", persistentvolume="pv-unlimited", node="a"}'
-        values: 95x90
+        values: '95x90'
       - series: 'holdfast_volume_requested_bytes{namespace="shop", persistentvolumeclaim="unlimited", persistentvolume="pv-unlimited", node="a"}'
-        values: 100x90
+        values: '100x90'
       - series: 'holdfast_volume_limited{namespace="shop", persistentvolumeclaim="unlimited", persistentvolume="pv-unlimited", node="a"}'
-        values: 0x90
+        values: '0x90'
+      - series: 'holdfast_volume_used_inodes{namespace="shop", persistentvolumeclaim="unlimited", persistentvolume="pv-unlimited", node="a"}'
+        values: '9x90'
+      - series: 'holdfast_volume_used_bytes{namespace="shop", persistentvolumeclaim="block", persistentvolume="pv-block", node="a"}'
+        values: '100x90'
+      - series: 'holdfast_volume_requested_bytes{namespace="shop", persistentvolumeclaim="block", persistentvolume="pv-block", node="a"}'
+        values: '100x90'
+      - series: 'holdfast_volume_limited{namespace="shop", persistentvolumeclaim="block", persistentvolume="pv-block", node="a"}'
+        values: '1x90'
+      - series: 'holdfast_volume_used_inodes{namespace="shop", persistentvolumeclaim="block", persistentvolume="pv-block", node="a"}'
+        values: '0x90'
     alert_rule_test:
       - {alertname: HoldfastVolumeNearlyFull, eval_time: 9m, exp_alerts: []}
       - alertname: HoldfastVolumeNearlyFull
@@ -148,23 +162,37 @@ tests:
     interval: 1m
     input_series:
       - series: 'holdfast_volume_used_bytes{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 150x90
+        values: '150x90'
       - series: 'holdfast_volume_requested_bytes{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 100x90
+        values: '100x90'
       - series: 'holdfast_volume_limited{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 0x90
+        values: '0x90'
+      - series: 'holdfast_volume_used_inodes{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
+        values: '9x90'
       - series: 'holdfast_volume_used_bytes{namespace="shop", persistentvolumeclaim="roomy", persistentvolume="pv-roomy", node="a"}'
-        values: 95x90
+        values: '95x90'
       - series: 'holdfast_volume_requested_bytes{namespace="shop", persistentvolumeclaim="roomy", persistentvolume="pv-roomy", node="a"}'
-        values: 100x90
+        values: '100x90'
       - series: 'holdfast_volume_limited{namespace="shop", persistentvolumeclaim="roomy", persistentvolume="pv-roomy", node="a"}'
-        values: 0x90
+        values: '0x90'
+      - series: 'holdfast_volume_used_inodes{namespace="shop", persistentvolumeclaim="roomy", persistentvolume="pv-roomy", node="a"}'
+        values: '9x90'
       - series: 'holdfast_volume_used_bytes{namespace="shop", persistentvolumeclaim="limited", persistentvolume="pv-limited", node="a"}'
-        values: 102x90
+        values: '102x90'
       - series: 'holdfast_volume_requested_bytes{namespace="shop", persistentvolumeclaim="limited", persistentvolume="pv-limited", node="a"}'
-        values: 100x90
+        values: '100x90'
       - series: 'holdfast_volume_limited{namespace="shop", persistentvolumeclaim="limited", persistentvolume="pv-limited", node="a"}'
-        values: 1x90
+        values: '1x90'
+      - series: 'holdfast_volume_used_inodes{namespace="shop", persistentvolumeclaim="limited", persistentvolume="pv-limited", node="a"}'
+        values: '9x90'
+      - series: 'holdfast_volume_used_bytes{namespace="shop", persistentvolumeclaim="block", persistentvolume="pv-block", node="a"}'
+        values: '101x90'
+      - series: 'holdfast_volume_requested_bytes{namespace="shop", persistentvolumeclaim="block", persistentvolume="pv-block", node="a"}'
+        values: '100x90'
+      - series: 'holdfast_volume_limited{namespace="shop", persistentvolumeclaim="block", persistentvolume="pv-block", node="a"}'
+        values: '0x90'
+      - series: 'holdfast_volume_used_inodes{namespace="shop", persistentvolumeclaim="block", persistentvolume="pv-block", node="a"}'
+        values: '0x90'
     alert_rule_test:
       - {alertname: HoldfastVolumeOverRequest, eval_time: 59m, exp_alerts: []}
       - alertname: HoldfastVolumeOverRequest
@@ -180,7 +208,7 @@ tests:
   - name: HoldfastClaimsPending
     interval: 1m
     input_series:
-      - {series: 'holdfast_claims_pending', values: 2x90}
+      - {series: 'holdfast_claims_pending', values: '2x90'}
     alert_rule_test:
       - {alertname: HoldfastClaimsPending, eval_time: 14m, exp_alerts: []}
       - alertname: HoldfastClaimsPending
@@ -196,7 +224,7 @@ tests:
   - name: HoldfastCleanupStuck
     interval: 1m
     input_series:
-      - {series: 'holdfast_volumes_awaiting_cleanup', values: 1x90}
+      - {series: 'holdfast_volumes_awaiting_cleanup', values: '1x90'}
     alert_rule_test:
       - {alertname: HoldfastCleanupStuck, eval_time: 59m, exp_alerts: []}
       - alertname: HoldfastCleanupStuck
@@ -212,9 +240,9 @@ tests:
   - name: HoldfastOperationsFailing
     interval: 1m
     input_series:
-      - {series: 'holdfast_failures_total{operation="provision", reason="no_room"}', values: 0+1x90}
-      - {series: 'holdfast_failures_total{operation="expand", reason="api"}', values: 0 1x90}
-      - {series: 'holdfast_failures_total{operation="reclaim", reason="api"}', values: 7x90}
+      - {series: 'holdfast_failures_total{operation="provision", reason="no_room"}', values: '0+1x90'}
+      - {series: 'holdfast_failures_total{operation="expand", reason="api"}', values: '0 1x90'}
+      - {series: 'holdfast_failures_total{operation="reclaim", reason="api"}', values: '7x90'}
     alert_rule_test:
       - {alertname: HoldfastOperationsFailing, eval_time: 19m, exp_alerts: []}
       - alertname: HoldfastOperationsFailing
@@ -230,7 +258,7 @@ tests:
   - name: HoldfastMoveFailed
     interval: 1m
     input_series:
-      - {series: 'holdfast_moves{phase="Failed"}', values: 1x90}
+      - {series: 'holdfast_moves{phase="Failed"}', values: '1x90'}
     alert_rule_test:
       - {alertname: HoldfastMoveFailed, eval_time: 4m, exp_alerts: []}
       - alertname: HoldfastMoveFailed
@@ -246,8 +274,8 @@ tests:
   - name: HoldfastOrphansFound
     interval: 1m
     input_series:
-      - {series: 'holdfast_disk_orphans{node="a", pool_path="/mnt/a"}', values: 2x90}
-      - {series: 'holdfast_disk_orphans{node="b", pool_path="/mnt/a"}', values: 0x90}
+      - {series: 'holdfast_disk_orphans{node="a", pool_path="/mnt/a"}', values: '2x90'}
+      - {series: 'holdfast_disk_orphans{node="b", pool_path="/mnt/a"}', values: '0x90'}
     alert_rule_test:
       - {alertname: HoldfastOrphansFound, eval_time: 59m, exp_alerts: []}
       - alertname: HoldfastOrphansFound
@@ -261,10 +289,10 @@ tests:
   - name: HoldfastTrashLarge
     interval: 1m
     input_series:
-      - {series: 'holdfast_disk_trash_bytes{node="a", pool_path="/mnt/a"}', values: 30x90}
-      - {series: 'holdfast_disk_size_bytes{node="a", pool_path="/mnt/a"}', values: 100x90}
-      - {series: 'holdfast_disk_trash_bytes{node="b", pool_path="/mnt/a"}', values: 20x90}
-      - {series: 'holdfast_disk_size_bytes{node="b", pool_path="/mnt/a"}', values: 100x90}
+      - {series: 'holdfast_disk_trash_bytes{node="a", pool_path="/mnt/a"}', values: '30x90'}
+      - {series: 'holdfast_disk_size_bytes{node="a", pool_path="/mnt/a"}', values: '100x90'}
+      - {series: 'holdfast_disk_trash_bytes{node="b", pool_path="/mnt/a"}', values: '20x90'}
+      - {series: 'holdfast_disk_size_bytes{node="b", pool_path="/mnt/a"}', values: '100x90'}
     alert_rule_test:
       - {alertname: HoldfastTrashLarge, eval_time: 59m, exp_alerts: []}
       - alertname: HoldfastTrashLarge
@@ -288,28 +316,30 @@ tests:
   - name: a healthy cluster raises no alert, also when its leader changes
     interval: 1m
     input_series:
-      - {series: 'holdfast_leader{pod="a"}', values: 1x30 0x59}
-      - {series: 'holdfast_leader{pod="b"}', values: 0x32 1x57}
-      - {series: 'holdfast_config_valid', values: 1x90}
-      - {series: 'holdfast_agent_connected{node="a"}', values: 1x90}
-      - {series: 'holdfast_claims_pending', values: 0x20 3x5 0x63}
-      - {series: 'holdfast_volumes_awaiting_cleanup', values: 0x20 3x5 0x63}
-      - {series: 'holdfast_failures_total{operation="provision", reason="api"}', values: 0x90}
-      - {series: 'holdfast_moves{phase="Failed"}', values: 0x90}
-      - {series: 'holdfast_moves{phase="Succeeded"}', values: 3x90}
-      - {series: 'holdfast_disk_state{node="a", pool_path="/mnt/a", state="ready"}', values: 1x90}
-      - {series: 'holdfast_disk_size_bytes{node="a", pool_path="/mnt/a"}', values: 1000x90}
-      - {series: 'holdfast_disk_free_bytes{node="a", pool_path="/mnt/a"}', values: 500x90}
-      - {series: 'holdfast_disk_orphans{node="a", pool_path="/mnt/a"}', values: 0x90}
-      - {series: 'holdfast_disk_trash_bytes{node="a", pool_path="/mnt/a"}', values: 10x90}
+      - {series: 'holdfast_leader{pod="a"}', values: '1x30 0x59'}
+      - {series: 'holdfast_leader{pod="b"}', values: '0x32 1x57'}
+      - {series: 'holdfast_config_valid', values: '1x90'}
+      - {series: 'holdfast_agent_connected{node="a"}', values: '1x90'}
+      - {series: 'holdfast_claims_pending', values: '0x20 3x5 0x63'}
+      - {series: 'holdfast_volumes_awaiting_cleanup', values: '0x20 3x5 0x63'}
+      - {series: 'holdfast_failures_total{operation="provision", reason="api"}', values: '0x90'}
+      - {series: 'holdfast_moves{phase="Failed"}', values: '0x90'}
+      - {series: 'holdfast_moves{phase="Succeeded"}', values: '3x90'}
+      - {series: 'holdfast_disk_state{node="a", pool_path="/mnt/a", state="ready"}', values: '1x90'}
+      - {series: 'holdfast_disk_size_bytes{node="a", pool_path="/mnt/a"}', values: '1000x90'}
+      - {series: 'holdfast_disk_free_bytes{node="a", pool_path="/mnt/a"}', values: '500x90'}
+      - {series: 'holdfast_disk_orphans{node="a", pool_path="/mnt/a"}', values: '0x90'}
+      - {series: 'holdfast_disk_trash_bytes{node="a", pool_path="/mnt/a"}', values: '10x90'}
       - series: 'holdfast_volume_used_bytes{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 50x90
+        values: '50x90'
       - series: 'holdfast_volume_requested_bytes{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 100x90
+        values: '100x90'
       - series: 'holdfast_volume_limited{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 1x90
+        values: '1x90'
+      - series: 'holdfast_volume_used_inodes{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
+        values: '9x90'
       - series: 'holdfast_volume_healthy{namespace="shop", persistentvolumeclaim="db", persistentvolume="pv-db", node="a"}'
-        values: 1x90
+        values: '1x90'
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[90m])
         eval_time: 85m

@@ -1,5 +1,6 @@
 # A plain Prometheus rule file, which the chart wraps in a PrometheusRule.
 # Each expr is one line, "QUERY COMPARISON NUMBER", whose query has data on a healthy cluster too.
+# A block volume always takes its whole size, and has no inodes: sgn(holdfast_volume_used_inodes) leaves it out.
 groups:
   - name: holdfast
     rules:
@@ -57,7 +58,7 @@ groups:
             Its node, disk or directory is away, or its limit is not in force. Run `kubectl holdfast explain -n
             {{ $labels.namespace }} {{ $labels.persistentvolumeclaim }}`.
       - alert: HoldfastVolumeNearlyFull
-        expr: max by (namespace, persistentvolumeclaim, node) (holdfast_volume_used_bytes / holdfast_volume_requested_bytes * holdfast_volume_limited) > 0.9
+        expr: max by (namespace, persistentvolumeclaim, node) (holdfast_volume_used_bytes / holdfast_volume_requested_bytes * holdfast_volume_limited * sgn(holdfast_volume_used_inodes)) > 0.9
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -68,7 +69,7 @@ groups:
             Writes fail at the limit. Raise the claim's request, or remove data. Run `kubectl holdfast volumes -n
             {{ $labels.namespace }}`.
       - alert: HoldfastVolumeOverRequest
-        expr: max by (namespace, persistentvolumeclaim, node) (holdfast_volume_used_bytes / holdfast_volume_requested_bytes * (1 - holdfast_volume_limited)) > 1
+        expr: max by (namespace, persistentvolumeclaim, node) (holdfast_volume_used_bytes / holdfast_volume_requested_bytes * (1 - holdfast_volume_limited) * sgn(holdfast_volume_used_inodes)) > 1
         for: 1h
         labels: {severity: info}
         annotations:
