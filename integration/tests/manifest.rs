@@ -1,50 +1,9 @@
 //! The chart, and the manifest that is rendered from it. These tests need `helm` and no cluster.
 
-use std::process::Command;
-
-use anyhow::{Context, Result};
-use holdfast_integration::lab::output;
+use anyhow::Result;
+use holdfast_integration::chart::{Rendered, items, template};
 use holdfast_integration::product::deploy_path;
 use serde_json::{Value, json};
-
-/// The output of `helm template`, byte for byte.
-fn template(values: &Value) -> Result<String> {
-    output(Command::new("helm").args(["version", "--short"]))
-        .context("these tests need helm on the PATH: run them with integration/test, which provides it")?;
-    let file = tempfile::NamedTempFile::new()?;
-    std::fs::write(&file, values.to_string())?;
-    let mut helm = Command::new("helm");
-    let rendered = helm.args(["template", "holdfast"]).arg(deploy_path("chart")).arg("-f").arg(file.path()).output()?;
-    anyhow::ensure!(rendered.status.success(), "helm template: {}", String::from_utf8_lossy(&rendered.stderr));
-    Ok(String::from_utf8(rendered.stdout)?)
-}
-
-struct Rendered(Vec<Value>);
-
-impl Rendered {
-    fn with(values: &Value) -> Result<Self> {
-        Ok(Self(serde_saphyr::from_multiple(&template(values)?)?))
-    }
-
-    fn all(&self, kind: &str) -> Vec<&Value> {
-        self.0.iter().filter(|object| object["kind"] == kind).collect()
-    }
-
-    fn get(&self, kind: &str, name: &str) -> Result<&Value> {
-        let found = self.all(kind).into_iter().find(|object| object["metadata"]["name"] == name);
-        found.with_context(|| format!("the chart renders no {kind} {name}"))
-    }
-
-    /// The pod specs of the controller and the agent.
-    fn pods(&self) -> Result<[&Value; 2]> {
-        let workloads = [self.get("Deployment", "holdfast-controller")?, self.get("DaemonSet", "holdfast-agent")?];
-        Ok(workloads.map(|workload| &workload["spec"]["template"]["spec"]))
-    }
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
 
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 
