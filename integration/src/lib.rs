@@ -26,6 +26,7 @@
 mod admission;
 mod api;
 mod attach;
+pub mod bench;
 mod claim;
 mod config;
 pub mod crash;
