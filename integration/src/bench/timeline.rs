@@ -44,6 +44,9 @@ impl Record {
     }
 }
 
+/// Gets a changed object, and whether it still exists.
+type Handler = Box<dyn Fn(&mut Record, Object, bool) + Send + Sync>;
+
 pub struct Timeline {
     record: watch::Receiver<Record>,
     _watches: JoinSet<()>,
@@ -58,7 +61,7 @@ impl Timeline {
     pub async fn open(namespace: &str, sightings: mpsc::UnboundedSender<Sighting>) -> Result<Self> {
         let (writer, record) = watch::channel(Record::default());
         let mut watches = JoinSet::new();
-        let mut start = async |path: String, note: Box<dyn Fn(&mut Record, Object, bool) + Send + Sync>| {
+        let mut start = async |path: String, note: Handler| {
             let (version, writer) = (rest::version(&path).await?, writer.clone());
             watches.spawn(async move {
                 let seen = |object, exists| writer.send_modify(|record| note(record, object, exists));

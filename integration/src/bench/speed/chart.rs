@@ -29,7 +29,8 @@ pub fn svg(classes: &[&str], groups: &[Group]) -> String {
     }
     let (height, body) = (y + LINE, lines.join("\n"));
     format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif" font-size="12">
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}"
+  font-family="sans-serif" font-size="12">
 <title>Median times; shorter is better</title>
 <rect width="100%" height="100%" fill="white"/>
 {body}
