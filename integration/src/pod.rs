@@ -22,6 +22,7 @@ impl Test {
         PodDraft {
             namespace: self.namespace().to_owned(),
             name: name.to_owned(),
+            labels: json!({}),
             spec: json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 1, "automountServiceAccountToken": false}),
             volumes: Vec::new(),
             mounts: Vec::new(),
@@ -37,6 +38,7 @@ impl Test {
 pub struct PodDraft {
     namespace: String,
     name: String,
+    labels: Value,
     spec: Value,
     volumes: Vec<Value>,
     mounts: Vec<Value>,
@@ -92,6 +94,12 @@ impl PodDraft {
         self.spec(json!({"securityContext": {"runAsUser": id, "runAsGroup": id}}))
     }
 
+    /// Sets a label.
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels[key] = json!(value);
+        self
+    }
+
     /// Sets any other fields of the spec.
     pub fn spec(mut self, fields: Value) -> Self {
         merge(&mut self.spec, fields);
@@ -136,6 +144,11 @@ impl PodDraft {
         self.create(|draft| draft.into_spec(script))
     }
 
+    /// Makes a pod that runs `script` and stays, and does not wait.
+    pub fn start_lasting(self, script: &str) -> Result<TestPod> {
+        self.create(|draft| draft.into_lasting_spec(script))
+    }
+
     /// Runs `script` to a successful end, and removes the pod.
     pub fn run(self, script: &str) -> Result<Finished> {
         self.start(script)?.finish()
@@ -143,15 +156,15 @@ impl PodDraft {
 
     /// Runs `script` to a successful end, and keeps the pod running.
     pub fn run_and_stay(self, script: &str) -> Result<TestPod> {
-        let pod = self.create(|draft| draft.into_lasting_spec(script))?;
+        let pod = self.start_lasting(script)?;
         let state = pod.objects().wait(&pod.0.name_any(), "Ready", |pod| is_ready(pod) || has_ended(pod))?;
         ensure!(is_ready(&state), "the pod {} ended: {:?}", state.name_any(), termination(&state, CONTAINER));
         Ok(pod)
     }
 
     fn create(self, spec: impl FnOnce(Self) -> Value) -> Result<TestPod> {
-        let (pods, name) = (Objects::within(&self.namespace), self.name.clone());
-        pods.create(json!({"metadata": {"name": name}, "spec": spec(self)})).map(TestPod)
+        let (pods, name, labels) = (Objects::within(&self.namespace), self.name.clone(), self.labels.clone());
+        pods.create(json!({"metadata": {"name": name, "labels": labels}, "spec": spec(self)})).map(TestPod)
     }
 }
 
@@ -170,6 +183,11 @@ impl TestPod {
     /// The pod as it is now.
     pub fn get(&self) -> Result<Pod> {
         self.objects().get(&self.0.name_any())
+    }
+
+    /// Its Events.
+    pub fn events(&self) -> Events {
+        Events::of(&self.0)
     }
 
     /// Whether it is Ready, and not on its way out.

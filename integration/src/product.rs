@@ -34,6 +34,8 @@ pub enum Component {
     Agent,
     /// A pod that erases.
     Helper,
+    /// A pod for which the scheduler chooses where a volume moves.
+    Placeholder,
 }
 
 impl Component {
@@ -42,6 +44,7 @@ impl Component {
             Self::Controller => "controller",
             Self::Agent => "agent",
             Self::Helper => "helper",
+            Self::Placeholder => "placeholder",
         }
     }
 

@@ -48,6 +48,11 @@ impl Stored {
         Ok(Self { file: directory(pv)?.join(Self::FILE), sha256 })
     }
 
+    /// The same file, after its volume has moved to where `pv` says.
+    pub fn moved(&self, pv: &PersistentVolume) -> Result<Self> {
+        Self::reported(pv, self.sha256.clone())
+    }
+
     /// Fails unless the file is as it was written.
     pub fn verify(&self) -> Result<()> {
         ensure!(sha256(&self.file)? == self.sha256, "{} has another checksum", self.file.display());
@@ -143,7 +148,9 @@ impl Audit {
 fn contents(pool: &Path) -> Result<Vec<PathBuf>> {
     let state = pool.join(STATE);
     let mut paths = Vec::new();
-    for folder in [pool.to_owned(), state.join("records"), state.join("staging"), state.join("erasing")] {
+    for folder in
+        [pool.to_owned(), state.join("records"), state.join("staging"), state.join("leaving"), state.join("erasing")]
+    {
         match std::fs::read_dir(folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             entries => paths.extend(entries?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?),

@@ -63,7 +63,7 @@ impl Stepper {
     /// Halts a process after its `nth` step from now, counted from 1.
     pub fn after(process: &Process, steps: Steps, nth: usize) -> Result<Self> {
         let calls = match steps {
-            Steps::Syncs => "fsync",
+            Steps::Syncs => "fsync,syncfs",
             Steps::SyncsAndRemovals => "fsync,unlinkat",
             Steps::SyncsAndMounts => "fsync,fallocate,mount,umount2",
             Steps::Sends => "writev,sendto,sendmsg",

@@ -11,6 +11,7 @@ mod cleanup;
 mod disks;
 mod install;
 mod local_path;
+mod moves;
 mod node_loss;
 mod nodes;
 mod path_safety;

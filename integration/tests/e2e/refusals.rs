@@ -44,7 +44,7 @@ fn a_selector_or_an_unsupported_mode_or_source_is_refused_by_name() -> Result<()
             (json!({"selector": {"matchLabels": {"tier": "gold"}}}), "selector"),
             (json!({"accessModes": ["ReadWriteMany"]}), "ReadWriteMany"),
             (json!({"accessModes": ["ReadWriteOnce", "ReadOnlyMany"]}), "ReadOnlyMany"),
-            (json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "original"}}), "dataSource"),
+            (json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "original"}}), "cannot be cloned"),
             (json!({"dataSourceRef": snapshot}), "dataSource"),
         ];
         for (spec, word) in cases {

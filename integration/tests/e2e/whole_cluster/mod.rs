@@ -7,5 +7,6 @@ mod crashes;
 mod local_path;
 mod maintenance;
 mod recreate_bounds;
+mod slow_moves;
 
 pub use maintenance::data_outlasts_a_drain;

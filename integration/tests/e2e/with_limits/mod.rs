@@ -3,6 +3,7 @@
 mod enforcement;
 mod kill_points;
 mod loop_files;
+mod moves;
 
 use std::sync::LazyLock;
 

@@ -3,6 +3,7 @@
 mod absence;
 mod failover;
 mod kill_points;
+mod moves;
 mod outages;
 mod quiet;
 mod site;
