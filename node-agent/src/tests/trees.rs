@@ -126,6 +126,8 @@ fn visit(root: &Path, within: &Path, found: &mut Snapshot, first_names: &mut BTr
         String::new()
     } else if it.is_file() {
         let (mut file, mut runs, mut at) = (open(), Vec::new(), 0);
+        // What XFS has allocated ahead would count as data once it was read ahead.
+        sys::fadvise(&file, 0, None, sys::Advice::Random).unwrap();
         while let Ok(start) = sys::seek(&file, SeekFrom::Data(at)) {
             at = sys::seek(&file, SeekFrom::Hole(start)).unwrap();
             let mut data = Vec::new();
@@ -140,6 +142,8 @@ fn visit(root: &Path, within: &Path, found: &mut Snapshot, first_names: &mut BTr
     let (mut names, mut value) = ([0; 4096], [0; 4096]);
     let length = sys::llistxattr(&path, &mut names[..]).unwrap();
     let extended: BTreeMap<_, _> = (names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()))
+        // XFS shows its ACLs twice.
+        .filter(|name| !name.starts_with(b"trusted.SGI_ACL_"))
         .map(|name| {
             let length = sys::lgetxattr(&path, name, &mut value[..]).unwrap();
             (String::from_utf8_lossy(name), value[..length].to_vec())
