@@ -33,6 +33,7 @@ pub const POOL_PATH: &str = "holdfast.storage/pool-path";
 pub const MOUNT_POINT: &str = "holdfast.storage/mount-point";
 pub const LIMIT: &str = "holdfast.storage/limit";
 pub const CLEANUP: &str = "holdfast.storage/cleanup";
+pub const KEEP_DELETED_FOR: &str = "holdfast.storage/keep-deleted-for";
 pub const ON_NODE_LOSS: &str = "holdfast.storage/on-node-loss";
 pub const NODE_LOSS_GRACE: &str = "holdfast.storage/node-loss-grace";
 pub const PROTECT_NODE: &str = "holdfast.storage/protect-node";

@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 
 use crate::{
     admission::Turns,
-    disk::{self, Disk, Release, Released},
+    disk::{Claim, self, Disk, Release, Released},
     error::Error,
     fs::{Folder, FsError},
     host::Host,
@@ -190,10 +190,10 @@ impl Agent {
     }
 
     async fn restore(&self, call: wire::Restore) -> Result<(), Error> {
-        let (id, volume) = (call.id.parse()?, call.volume.parse()?);
+        let (id, claim) = (call.id.parse()?, Claim { namespace: call.claim_namespace, name: call.claim_name, uid: String::new() });
         self.on_disk(call.disk, move |agent, lane, mut disk| {
             agent.note_change(&lane.path);
-            disk.restore(&id, &volume)
+            disk.restore(&id, claim)
         })
         .await
     }

@@ -11,13 +11,13 @@ use super::Watchable;
 use crate::{
     keys::PROVISIONER,
     model::{
-        Capacity, CapacityKey, Change, Claim, Class, DiskObject, MoveObject, Node, ObjectKey, Pod, StatefulSet,
+        Capacity, CapacityKey, Change, Claim, Class, DiskObject, MoveObject, Node, ObjectKey, Pod, RequestObject, StatefulSet,
         SurveyObject, Volume,
     },
     reconcile::State,
 };
 
-const KINDS: u32 = 11;
+const KINDS: u32 = 12;
 
 /// The watches of one term.
 pub struct Watches<'a> {
@@ -56,6 +56,7 @@ impl<'a> Watches<'a> {
             self.mirror(self.all(), DiskObject::place_of, DiskObject::digest, Change::Inventory),
             self.mirror(self.all(), DiskObject::place_of, SurveyObject::digest, Change::Survey),
             self.mirror(self.all(), name, |it: MoveObject| it.digest().map(Box::new), Change::Move),
+            self.mirror(self.all(), name, |it: RequestObject| it.digest().map(Box::new), Change::Request),
             self.mirror(
                 Api::default_namespaced(self.client.clone()),
                 CapacityKey::of,

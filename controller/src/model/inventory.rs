@@ -7,7 +7,7 @@ use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::Objec
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Place, annotation};
+use super::{ObjectKey, Place, Trashed, annotation};
 use crate::keys;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,11 @@ pub struct Inventory {
     pub orphans: Vec<Orphan>,
     /// The listed orphans that have a record and no directory.
     pub missing: BTreeSet<VolumeName>,
+    #[serde(default)]
+    pub trash_count: usize,
+    /// The latest of those.
+    #[serde(default)]
+    pub trash: Vec<Trashed>,
 }
 
 /// The record of a volume that no PV names at this place. It is a node's word.
@@ -42,9 +47,16 @@ pub struct Orphan {
     /// The other provisioner under whose name its PV stood.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provisioner: Option<String>,
+    /// When it was first listed, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<i64>,
 }
 
 impl Orphan {
+    pub fn claim(&self) -> ObjectKey {
+        ObjectKey { namespace: self.claim_namespace.clone(), name: self.claim_name.clone() }
+    }
+
     pub fn from_record(record: wire::Volume) -> Option<Self> {
         Some(Self {
             limit: Backend::named(record.limit.try_into().ok()?),
@@ -58,6 +70,7 @@ impl Orphan {
             parameters: record.parameters,
             access_modes: record.access_modes,
             mount_options: record.mount_options,
+            since: None,
         })
     }
 }

@@ -4,6 +4,7 @@ mod capacity;
 mod claim;
 mod class;
 mod condition;
+mod disk_request;
 mod home;
 mod inventory;
 mod movement;
@@ -15,6 +16,7 @@ mod report;
 mod script;
 mod stateful_set;
 mod survey;
+mod trash;
 mod volume;
 
 mod world;
@@ -27,6 +29,7 @@ pub use claim::Growth;
 pub use claim::{Claim, Request, Resize, Source};
 pub use class::Class;
 pub use condition::Condition;
+pub use disk_request::{Action, Answer, DiskRequest, RequestObject, RequestSpec};
 use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 pub use home::{Guest, Home};
 pub use inventory::{DiskObject, Inventory, Orphan};
@@ -40,6 +43,7 @@ pub use report::{Erasure, Pending, Report, Transit, Usage, figure};
 pub use script::{ScriptRun, Stage};
 pub use stateful_set::StatefulSet;
 pub use survey::{Stray, Survey, SurveyObject};
+pub use trash::Trashed;
 pub use volume::{Origin, Phase, Pin, Volume};
 pub use world::{Change, Crowding, Stance, World};
 
@@ -123,6 +127,7 @@ pub enum Task {
     Survey(Place),
     Pod(ObjectKey),
     Move(ObjectName),
+    Request(ObjectName),
 }
 
 impl fmt::Display for Task {
@@ -136,6 +141,7 @@ impl fmt::Display for Task {
             Self::Expansion(name) => write!(f, "expansion of {name}"),
             Self::Survey(place) => write!(f, "survey of {place}"),
             Self::Move(name) => write!(f, "move {name}"),
+            Self::Request(name) => write!(f, "request {name}"),
             Self::Pod(key) => write!(f, "pod {key}"),
             Self::Capacity(node) => write!(f, "capacity of {}", node.as_ref().map_or("new nodes", NodeName::as_str)),
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_proto::{Backend, DiskId, VolumeName, text::printable, wire};
 
-use super::{ObjectKey, Place};
+use super::{ObjectKey, Place, Trashed};
 
 const MAX_TEXT_BYTES: usize = 700;
 /// Each can cost two API requests.
@@ -23,6 +23,7 @@ pub struct Report {
     pub pending: BTreeMap<VolumeName, Pending>,
     pub transits: BTreeMap<VolumeName, Transit>,
     pub erasures: BTreeMap<VolumeName, Erasure>,
+    pub trash: BTreeMap<VolumeName, Trashed>,
     pub unreadable_records: Vec<String>,
     pub space: Option<wire::Space>,
     pub volatile_type: String,
@@ -127,6 +128,7 @@ impl From<wire::DiskReport> for Report {
             missing: report.missing.iter().filter_map(|name| name.parse().ok()).collect(),
             pending: report.pending.into_iter().take(MAX_PENDING).filter_map(pending).collect(),
             erasures: report.erasures.into_iter().filter_map(erasure).collect(),
+            trash: report.trash.into_iter().filter_map(Trashed::checked).map(|it| (it.id.clone(), it)).collect(),
             unreadable_records: report.unreadable_records.iter().filter_map(text).take(10).collect(),
         }
     }

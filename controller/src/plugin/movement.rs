@@ -138,8 +138,10 @@ fn plan(world: &World, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<O
     });
     for (place, inventory) in world.inventories.iter().filter(|(place, it)| place.node == *node && it.orphan_count > 0)
     {
-        blockers.push(format!("{} orphans stay at {place}; see `kubectl holdfast orphans`", inventory.orphan_count));
+        blockers.push(format!("{} orphans stay at {place}; see `kubectl holdfast orphans -A`", inventory.orphan_count));
     }
+    let kept = world.trash_on(node).count();
+    blockers.extend((kept > 0).then(|| format!("{kept} stay in the trash until their time runs out; see `kubectl holdfast trash -A`")));
     (groups, blockers)
 }
 

@@ -4,13 +4,14 @@
 //! |---|---|
 //! | `claim` | Has a volume made and writes its PV, or says why not |
 //! | `volume` | Reports on the volume's node and disk; has released data condemned, then removes the PV |
-//! | `disk` | Settles pending volumes, lists orphans, and sees to it that condemned data is erased |
+//! | `disk` | Settles pending volumes, lists orphans, expires the trash, and sees to it that condemned data is erased |
 //! | `node` | Keeps autoscalers from removing a node that holds data |
 //! | `recovery` | Lets replicas whose volumes are lost start again elsewhere |
 //! | `capacity` | Tells the scheduler how much room each node has |
 //! | `expansion` | Grows a volume whose claim asks for more |
 //! | `survey` | Publishes a pool path's figures |
 //! | `movement` | Moves a volume to another node |
+//! | `request` | Restores or purges what an operator has named |
 //! | `pod` | Has volumes follow a pod that cannot reach them, and sees a user's script to its end |
 
 mod capacity;
@@ -27,9 +28,11 @@ mod pod;
 mod ports;
 mod queue;
 mod recovery;
+mod request;
 mod script;
 mod survey;
 mod transfer;
+mod trash;
 mod volume;
 
 use std::{
@@ -114,6 +117,7 @@ impl State {
             Task::Survey(place) => survey::reconcile(self, ports, place, waited).await,
             Task::Pod(key) => pod::reconcile(self, ports, key, waited).await,
             Task::Move(name) => movement::reconcile(self, ports, name, waited).await,
+            Task::Request(name) => request::reconcile(self, ports, name, waited).await,
             Task::Capacity(node) => capacity::reconcile(self, ports, node.as_ref(), waited).await,
         };
         self.queue.run(&run).await

@@ -6,7 +6,7 @@ use holdfast_proto::NodeName;
 use super::{Error, Next, Ports, State, Write};
 use crate::{
     keys::{DO_NOT_REMOVE, PROTECTED_WITH},
-    model::{Annotations, Condition, Home, Move, MovePhase, Node, Origin, Volume, World},
+    model::{Annotations, Condition, Home, Move, MovePhase, Node, Origin, Trashed, Volume, World},
     settings::ProtectNode,
 };
 
@@ -39,13 +39,13 @@ fn decide(world: &World, node: &Node) -> Annotations {
     // While its PV is being replaced, only the journal says where a volume is.
     let is_awaited = |it: &Move| it.status.to.as_ref() == Some(&node.name) && it.status.phase <= MovePhase::Switching;
     let is_needed =
-        volumes.any(|(volume, home)| needs_node(world, volume, home)) || world.unfinished_moves().any(is_awaited);
+        volumes.any(|(volume, home)| needs_node(world, volume, home)) || world.unfinished_moves().any(is_awaited) || world.trash_on(&node.name).any(Trashed::keeps_node);
     changes(node, is_needed || is_in_doubt())
 }
 
 fn needs_node(world: &World, volume: &Volume, home: &Home) -> bool {
     // A disk that is only unmounted may come back, if its machine is kept.
-    let is_given_up = volume.is_due()
+    let is_given_up = (volume.is_due() && home.policy.keep_deleted_for.is_zero())
         || home.forgotten
         || home.replacement.is_some()
         || Condition::of(world, volume, home) == Condition::MachineReplaced;

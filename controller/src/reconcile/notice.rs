@@ -10,6 +10,8 @@ pub enum Reason {
     WaitingForAgent,
     LeftToPopulator,
     Erasing,
+    Trashed,
+    TrashExpired,
     HelperUnavailable,
     VolumeFailedDelete,
     CleanupWaiting,

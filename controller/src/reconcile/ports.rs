@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1 as core;
 
 use super::{NewVolume, Notice};
 use crate::model::{
-    Annotations, Capacity, CapacityKey, Claim, Inventory, Move, MoveSpec, MoveStatus, Node, ObjectKey, Place,
+    Annotations, Answer, Capacity, CapacityKey, Claim, Inventory, Move, MoveSpec, MoveStatus, Node, ObjectKey, Place,
     Placeholder, Pod, Resize, Survey, Version, Volume,
 };
 
@@ -87,6 +87,15 @@ pub enum Write {
         present: bool,
     },
     RemoveMove {
+        name: ObjectName,
+        uid: String,
+    },
+    AnswerRequest {
+        name: ObjectName,
+        version: Version,
+        answer: Box<Answer>,
+    },
+    RemoveRequest {
         name: ObjectName,
         uid: String,
     },

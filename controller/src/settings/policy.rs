@@ -30,6 +30,8 @@ const ENDLESS: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub cleanup: Cleanup,
+    /// Zero if a deleted volume is erased at once.
+    pub keep_deleted_for: Duration,
     pub on_node_loss: OnNodeLoss,
     pub node_loss_grace: Duration,
     /// Its default depends on `on_node_loss`.
@@ -42,6 +44,7 @@ pub struct Policy {
 #[derive(Clone, Copy, Debug)]
 pub enum Setting {
     Cleanup,
+    KeepDeletedFor,
     OnNodeLoss,
     NodeLossGrace,
     ProtectNode,
@@ -51,8 +54,9 @@ pub enum Setting {
 }
 
 impl Setting {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Cleanup,
+        Self::KeepDeletedFor,
         Self::OnNodeLoss,
         Self::NodeLossGrace,
         Self::ProtectNode,
@@ -72,6 +76,7 @@ impl Setting {
     fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::Cleanup => ("cleanup", keys::CLEANUP),
+            Self::KeepDeletedFor => ("keepDeletedFor", keys::KEEP_DELETED_FOR),
             Self::OnNodeLoss => ("onNodeLoss", keys::ON_NODE_LOSS),
             Self::NodeLossGrace => ("nodeLossGrace", keys::NODE_LOSS_GRACE),
             Self::ProtectNode => ("protectNode", keys::PROTECT_NODE),
@@ -86,6 +91,7 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             cleanup: Cleanup::default(),
+            keep_deleted_for: Duration::ZERO,
             on_node_loss: OnNodeLoss::default(),
             node_loss_grace: Duration::from_mins(5),
             protect_node: None,
@@ -101,6 +107,7 @@ impl Policy {
     pub fn set(&mut self, setting: Setting, text: &str) -> Result<(), String> {
         match setting {
             Setting::Cleanup => self.cleanup = text.parse()?,
+            Setting::KeepDeletedFor => self.keep_deleted_for = duration(text)?,
             Setting::OnNodeLoss => self.on_node_loss = text.parse()?,
             Setting::NodeLossGrace => self.node_loss_grace = duration(text)?,
             Setting::ProtectNode => self.protect_node = Some(text.parse()?),
@@ -122,6 +129,7 @@ impl Policy {
                     quoted(text)
                 ));
                 match setting {
+                    Setting::KeepDeletedFor => policy.keep_deleted_for = ENDLESS,
                     Setting::NodeLossGrace => policy.node_loss_grace = ENDLESS,
                     Setting::ProtectNode => policy.protect_node = Some(ProtectNode::Always),
                     Setting::FollowAfter | Setting::FollowMaxSize => policy.follow_pod = false,
@@ -136,6 +144,7 @@ impl Policy {
         Setting::ALL.map(|setting| {
             let text = match setting {
                 Setting::Cleanup => self.cleanup.to_string(),
+                Setting::KeepDeletedFor => duration_text(self.keep_deleted_for),
                 Setting::OnNodeLoss => self.on_node_loss.to_string(),
                 Setting::NodeLossGrace => self.grace_text(),
                 Setting::ProtectNode => self.protect_node().to_string(),
@@ -165,7 +174,7 @@ pub fn duration_text(duration: Duration) -> String {
 
 fn duration(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
-    parsed.map(|duration| duration.min(ENDLESS)).ok_or_else(|| "a duration, such as 90s, 5m or 1h30m".to_owned())
+    parsed.map(|duration| duration.min(ENDLESS)).ok_or_else(|| "a duration in hours, minutes and seconds, such as 90s, 1h30m or 168h".to_owned())
 }
 
 #[cfg(test)]
@@ -188,6 +197,7 @@ mod tests {
                 slip.is_some() && policy.node_loss_grace == ENDLESS && policy.on_node_loss == OnNodeLoss::Keep,
                 "{text}"
             );
+            assert_eq!(policy.keep_deleted_for, ENDLESS, "{text}");
         }
     }
 }

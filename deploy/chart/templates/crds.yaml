@@ -1,3 +1,5 @@
+{{- /* A schema would drop each field that a record gains. */ -}}
+{{- $record := "{type: object, x-kubernetes-preserve-unknown-fields: true}" -}}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -46,6 +48,7 @@ spec:
         - {name: Path, type: string, jsonPath: '.metadata.annotations.holdfast\.storage/pool-path'}
         - {name: Present, type: boolean, jsonPath: .status.present}
         - {name: Orphans, type: integer, jsonPath: .status.orphanCount}
+        - {name: Trash, type: integer, jsonPath: .status.trashCount}
         - {name: ID, type: string, jsonPath: .status.diskId, priority: 1}
       schema:
         openAPIV3Schema:
@@ -67,20 +70,19 @@ spec:
                 orphans:
                   description: The records of the first 500 orphans, by name.
                   type: array
+                  items: {{ $record }}
+                trashCount: {type: integer, description: The deleted volumes here that are kept.}
+                trash:
+                  description: The latest 1,000 of them. Times are in seconds since 1970.
+                  type: array
                   items:
                     type: object
                     properties:
-                      name: {type: string}
-                      directory: {type: string}
+                      id: {type: string}
+                      record: {{ $record }}
+                      since: {type: integer, format: int64}
+                      until: {type: integer, format: int64}
                       bytes: {type: integer, format: int64}
-                      claimNamespace: {type: string}
-                      claimName: {type: string}
-                      class: {type: string}
-                      parameters: {type: object, additionalProperties: {type: string}}
-                      accessModes: {type: array, items: {type: string}}
-                      mountOptions: {type: array, items: {type: string}}
-                      limit: {type: string}
-                      provisioner: {type: string}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -177,3 +179,63 @@ spec:
                 bytes: {type: integer, format: int64}
                 totalBytes: {type: integer, format: int64}
                 to: {type: string}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: diskrequests.holdfast.storage
+  labels:
+    {{- include "holdfast.labels" "api" | nindent 4 }}
+spec:
+  group: holdfast.storage
+  scope: Cluster
+  names: {kind: DiskRequest, plural: diskrequests, singular: diskrequest}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Node, type: string, jsonPath: .spec.node}
+        - {name: Done, type: boolean, jsonPath: .status.done}
+        - {name: Reason, type: string, jsonPath: .status.reason}
+      schema:
+        openAPIV3Schema:
+          description: How the plugin restores or purges data that has no PV. Whoever can create one can erase such data.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [node, poolPath, diskId, action]
+              x-kubernetes-validations:
+                - {rule: self == oldSelf, message: A request cannot be edited.}
+              properties:
+                node: {{ $name }}
+                poolPath: {type: string}
+                diskId: {type: string}
+                action:
+                  type: object
+                  minProperties: 1
+                  maxProperties: 1
+                  properties:
+                    restore:
+                      type: object
+                      required: [name, claim]
+                      properties:
+                        name: {{ $name }}
+                        claim:
+                          type: object
+                          required: [namespace, name]
+                          properties:
+                            namespace: {{ $name }}
+                            name: {{ $name }}
+                    purgeTrash: {{ $name }}
+                    purgeOrphan: {{ $name }}
+                    purgeStray: {type: string}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                done: {type: boolean}
+                reason: {type: string}

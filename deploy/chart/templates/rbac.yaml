@@ -41,7 +41,10 @@ rules:
     resources: [volumemoves]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [holdfast.storage]
-    resources: [volumemoves/status]
+    resources: [diskrequests]
+    verbs: [list, watch, delete]
+  - apiGroups: [holdfast.storage]
+    resources: [volumemoves/status, diskrequests/status]
     verbs: [patch]
   {{- if .Values.rbac.recreate }}
   - apiGroups: [""]

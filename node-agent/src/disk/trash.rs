@@ -9,7 +9,7 @@ use holdfast_proto::{Backend, VolumeName, wire};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Disk, Record, Unreadable,
+    Claim, Disk, Record, Unreadable,
     format::{self, Stored},
     records::State,
 };
@@ -123,25 +123,27 @@ impl Disk<'_> {
         Ok(entry)
     }
 
-    /// Makes an entry a volume again.
-    pub fn restore(&mut self, id: &VolumeName, volume: &VolumeName) -> Result<(), Error> {
-        if self.records.get(volume)?.is_none_or(|(record, _)| record.restored_from.as_ref() != Some(id)) {
+    /// Gives a volume to a claim. An entry first becomes a volume, with its ID for a name.
+    pub fn restore(&mut self, id: &VolumeName, claim: Claim) -> Result<(), Error> {
+        if !self.records.has(id) {
             if id.as_str().contains('.') || !self.is_in_trash(Some(id))? {
                 return Err(Error::NotInTrash(id.clone()));
             }
             let entry = self.claim_entry(id)?;
-            if self.records.has(volume) {
-                return Err(Error::NameTaken(volume.clone()));
-            }
-            let mut record = Record { name: volume.clone(), restored_from: Some(id.clone()), ..entry.volume };
+            let mut record = Record { name: id.clone(), restored_from: Some(id.clone()), ..entry.volume };
             if self.check_vacant(&record).is_err() {
-                record.directory = volume.as_str().parse()?;
+                record.directory = id.as_str().parse()?;
                 self.check_vacant(&record)?;
             }
             self.records.add(&record, State::HandedOut)?;
         }
-        let (record, _) = self.recorded(volume)?;
+        let (record, state) = self.recorded(id)?;
+        record.check_at_rest()?;
         self.finish_restoring(&record)?;
+        if state != State::HandedOut || self.is_in_trash(record.trashed_as.as_ref())? {
+            return Err(Error::NotInTrash(id.clone()));
+        }
+        self.records.replace(&Record { claim, ..record.clone() }, state)?;
         self.post_share()?;
         self.enforce_if_lapsed(&record)
     }

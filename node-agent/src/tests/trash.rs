@@ -14,8 +14,9 @@ impl Node {
         self.report().await.trash.into_iter().find(|entry| entry.keep.unwrap().since == since).unwrap().id
     }
 
-    async fn restore(&self, id: &str, name: &str) -> Result<wire::Done, Failure> {
-        call!(self, Restore(wire::Restore { disk: self.disk(), id: id.into(), volume: name.into() }) -> Done)
+    async fn restore(&self, id: &str) -> Result<wire::Done, Failure> {
+        let (claim_namespace, claim_name) = ("other".into(), "heir".into());
+        call!(self, Restore(wire::Restore { disk: self.disk(), id: id.into(), claim_namespace, claim_name }) -> Done)
     }
 
     async fn purge(&self, id: &str) -> Result<wire::Done, Failure> {
@@ -43,7 +44,8 @@ async fn a_name_can_be_in_the_trash_twice_and_each_entry_comes_back() {
     // A late purge of the old entry spares the new one.
     node.release("one", "team/db", keep(4)).await.unwrap();
     node.purge(&first).await.unwrap();
-    assert_eq!(node.report().await.trash.len(), 1);
+    let trash = node.report().await.trash;
+    assert!(trash.len() == 1 && trash[0].volume.as_ref().unwrap().claim_name == "heir");
 }
 
 #[tokio::test]
@@ -108,7 +110,7 @@ async fn a_restoration_that_was_cut_short_is_finished_and_cannot_be_purged() {
         let id = node.trash("pv", "db", 1).await;
         let entry_record = node.path(&format!(".holdfast/trash/{id}.json"));
         let stored = fs::read(&entry_record).unwrap();
-        node.restore(&id, "new").await.unwrap();
+        node.restore(&id).await.unwrap();
         fs::write(entry_record, stored).unwrap();
         if steps == 1 {
             node.rename("db", &format!(".holdfast/trash/{id}"));
@@ -116,9 +118,9 @@ async fn a_restoration_that_was_cut_short_is_finished_and_cannot_be_purged() {
         node.restart();
         assert_eq!(node.purge(&id).await.is_err(), steps == 1);
         if is_repeated {
-            node.restore(&id, "new").await.unwrap();
+            node.restore(&id).await.unwrap();
         }
-        assert_eq!(node.report().await.volumes, ["new"]);
+        assert_eq!(node.report().await.volumes, std::slice::from_ref(&id));
         assert!(node.read("db") == "pv" && node.list(".holdfast/trash").is_empty());
     }
 }

@@ -87,7 +87,8 @@ impl Agent {
                 return Err(Error::TicketReused(ticket));
             }
         }
-        let reserved = new.record.bytes.max(totals.bytes);
+        // The size of a guest is only a wish, and may be more than any disk has.
+        let reserved = if new.rules.guest { totals.bytes } else { new.record.bytes.max(totals.bytes) };
         new.copy = Some(NewCopy { ticket: ticket.clone(), reserved, has_slot: slot.is_some() });
         new.record = new.record.made_by(Maker::Agent);
         let made = self.make(Arc::new(new), candidates).await;

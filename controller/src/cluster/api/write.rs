@@ -1,6 +1,6 @@
 //! Turns each [`Write`] into requests.
 
-use holdfast_proto::VolumeName;
+use holdfast_proto::{ObjectName, VolumeName};
 use k8s_openapi::{
     api::{core::v1 as core, storage::v1::CSIStorageCapacity},
     apimachinery::pkg::apis::meta::v1::Time,
@@ -16,7 +16,7 @@ use super::Cluster;
 use crate::{
     cluster::{MANAGER, Watchable, apply, pv},
     keys,
-    model::{Annotations, DiskObject, MoveObject, Place, Resize, SurveyObject, Version},
+    model::{Annotations, DiskObject, MoveObject, Place, RequestObject, Resize, SurveyObject, Version},
     reconcile::{ApiError, Write},
     settings::quantity,
 };
@@ -73,12 +73,10 @@ impl Cluster<'_> {
                 let fields = json!({"metadata": {"finalizers": [keys::MOVING]}, "spec": spec});
                 self.send(async || apply(&self.all::<MoveObject>(), name.as_str(), fields).await).await
             }
-            Write::MarkMove { name, version, status } => {
-                let (api, patch) = (
-                    self.all::<MoveObject>(),
-                    Patch::Merge(json!({"metadata": unchanged(&version), "status": status})),
-                );
-                self.send(async || or_gone(api.patch_status(name.as_str(), &patch_params(), &patch).await)).await
+            Write::MarkMove { name, version, status } => self.mark::<MoveObject>(&name, &version, status).await,
+            Write::AnswerRequest { name, version, answer } => self.mark::<RequestObject>(&name, &version, answer).await,
+            Write::RemoveRequest { name, uid } => {
+                self.delete(self.all::<RequestObject>(), name.as_str(), only(&uid, None)).await
             }
             Write::HoldMove { name, version, present } => {
                 let finalizers = json!(Vec::from_iter(present.then_some(keys::MOVING)));
@@ -138,6 +136,12 @@ impl Cluster<'_> {
 
     async fn patch<K: Watchable>(&self, api: Api<K>, name: &str, patch: Value) -> Result<(), ApiError> {
         self.send(async || or_gone(api.patch(name, &patch_params(), &Patch::Strategic(patch)).await)).await
+    }
+
+    /// Writes the status of one of Holdfast's own objects.
+    async fn mark<K: Watchable>(&self, name: &ObjectName, version: &Version, status: impl serde::Serialize) -> Result<(), ApiError> {
+        let patch = Patch::Merge(json!({"metadata": unchanged(version), "status": status}));
+        self.send(async || or_gone(self.all::<K>().patch_status(name.as_str(), &patch_params(), &patch).await)).await
     }
 
     async fn delete<K: Watchable>(&self, api: Api<K>, name: &str, params: DeleteParams) -> Result<(), ApiError> {

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use crate::{
     local_path::Takeover,
     model::{
-        Capacity, CapacityKey, Claim, Class, Inventory, Move, Node, ObjectKey, Place, Pod, Report, StatefulSet, Survey,
+        Capacity, CapacityKey, Claim, Class, DiskRequest, Inventory, Move, Node, ObjectKey, Place, Pod, Report, StatefulSet, Survey,
         Volume,
     },
     settings::Config,
@@ -24,6 +24,7 @@ pub enum Change {
     Inventory(Place, Option<Inventory>),
     Survey(Place, Option<Survey>),
     Move(ObjectName, Option<Box<Move>>),
+    Request(ObjectName, Option<Box<DiskRequest>>),
     Config(Config),
     Takeover(Option<Box<Takeover>>),
     /// The node's agent has a new stream.

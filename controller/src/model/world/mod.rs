@@ -22,7 +22,7 @@ pub use self::{
     takeover::Stance,
 };
 use super::{
-    Capacity, CapacityKey, Claim, Class, Holder, Home, Inventory, Move, Node, ObjectKey, Pin, Place, Pod, Report,
+    Capacity, CapacityKey, Claim, Class, DiskRequest, Holder, Home, Inventory, Move, Node, ObjectKey, Pin, Place, Pod, Report,
     StatefulSet, Survey, Task, Volume,
 };
 use crate::{local_path::Takeover, settings::Config};
@@ -48,6 +48,7 @@ pub struct World {
     pub takeover: Option<Box<Takeover>>,
     pub surveys: BTreeMap<Place, Survey>,
     pub moves: BTreeMap<ObjectName, Box<Move>>,
+    pub requests: BTreeMap<ObjectName, Box<DiskRequest>>,
     pub agents: BTreeSet<NodeName>,
     /// When each node's last stream ended.
     pub detached_at: BTreeMap<NodeName, Instant>,
@@ -111,6 +112,11 @@ impl World {
                 }
             }
             Change::Move(name, new) => self.apply_move(&name, new, &mut tasks),
+            Change::Request(name, new) => {
+                if let Some(old) = replace(&mut self.requests, &name, new) {
+                    tasks.extend(old.map(|it| Task::Disk(it.spec.place())).into_iter().chain([Task::Request(name)]));
+                }
+            }
             Change::Takeover(new) => self.apply_takeover(new, &mut tasks),
             Change::Survey(place, new) => {
                 if replace(&mut self.surveys, &place, new).is_some() {
@@ -124,7 +130,8 @@ impl World {
             }
             Change::Inventory(place, new) => {
                 if replace(&mut self.inventories, &place, new).is_some() {
-                    tasks.extend([Task::Capacity(Some(place.node.clone())), Task::Disk(place)]);
+                    let node = place.node.clone();
+ tasks.extend([Task::Capacity(Some(node.clone())), Task::Node(node), Task::Disk(place)]);
                 }
             }
             Change::Capacity(key, new) => {

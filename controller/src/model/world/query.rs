@@ -4,7 +4,7 @@ use holdfast_proto::{NodeName, ObjectName, RelativePath, VolumeName};
 
 use super::{World, on_node};
 use crate::{
-    model::{CapacityKey, Claim, Class, Home, LabelFlaw, Node, ObjectKey, Phase, Pin, Place, Pod, Volume},
+    model::{Action, CapacityKey, Claim, Class, Home, LabelFlaw, Node, ObjectKey, Phase, Pin, Place, Pod, Trashed, Volume},
     settings::Parameters,
 };
 
@@ -75,6 +75,15 @@ impl World {
         let claim = self.claim_of(volume).filter(|_| volume.phase == Phase::Bound);
         let users = claim.into_iter().flat_map(|claim| self.users(&claim.key));
         users.filter(|pod| pod.node.as_ref() == Some(&home.place.node))
+    }
+
+    /// Whether someone has asked for this orphan, or this entry of the trash, to be restored.
+    pub fn is_being_restored(&self, wanted: &VolumeName) -> bool {
+        self.requests.values().any(|it| matches!(&it.spec.action, Action::Restore { name, .. } if name == wanted))
+    }
+
+    pub fn trash_on(&self, node: &NodeName) -> impl Iterator<Item = &Trashed> {
+        on_node(&self.inventories, node).flat_map(|(_, inventory)| &inventory.trash)
     }
 
     /// Whether a volume's disk is known to be where its PV says.

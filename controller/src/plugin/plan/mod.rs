@@ -171,7 +171,7 @@ fn repin(
 
 fn rebuild(world: &World, seen: Sighting<'_>) -> Result<Fix, String> {
     let record = seen.record;
-    let claim = ObjectKey { namespace: record.claim_namespace.clone(), name: record.claim_name.clone() };
+    let claim = record.claim();
     let bound_to =
         world.claims.get(&claim).and_then(|claim| claim.volume.clone()).filter(|name| name != record.name.as_str());
     let waiting = || world.volumes.values().find(|it| it.claim.as_ref() == Some(&claim) && it.claim_uid.is_none());

@@ -6,6 +6,7 @@ use crate::model::{Inventory, Place, Report, Stance, Volume, World};
 
 /// Keeps the object far below the API server's size limit. The rest follows once these are dealt with.
 const MAX_LISTED_ORPHANS: usize = 500;
+const MAX_LISTED_TRASH: usize = 1000;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -31,12 +32,13 @@ pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
 
     let shown = report.filter(|_| has_node).and_then(|report| Some((report, report.disk.as_ref()?)));
     let Some((report, disk)) = shown.filter(|(report, _)| !stands_in(world, place, report)) else {
-        let kept = old.filter(|old| old.orphan_count > 0 || is_named());
+        let kept = old.filter(|old| old.orphan_count + old.trash_count > 0 || is_named());
         return write(kept.map(|old| Inventory { present: false, ..old.clone() }));
     };
     let is_empty = report.volumes.is_empty()
         && report.pending.is_empty()
         && report.transits.is_empty()
+        && report.trash.is_empty()
         && report.erasures.is_empty();
     if is_empty && report.unreadable_records.is_empty() && !is_named() {
         return write(None);
@@ -48,15 +50,20 @@ pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
             volume.and_then(Volume::evidence).is_some_and(|it| world.stance(&it.provisioner) == Stance::Served);
         !is_being_adopted
             && world.move_under_way(name).is_none()
+            && !world.is_being_restored(name)
             && volume.and_then(Volume::home).is_none_or(|home| !home.is_at(place, disk))
     };
     let names: Vec<VolumeName> = report.volumes.iter().filter(is_orphan).take(MAX_LISTED_ORPHANS).cloned().collect();
+    let mut trash: Vec<_> = report.trash.values().collect();
+    trash.sort_by_key(|entry| std::cmp::Reverse(entry.since));
     let mut new = Inventory {
         disk_id: disk.clone(),
         mount_point: report.mount_point.clone(),
         present: true,
         orphan_count: report.volumes.iter().filter(is_orphan).count(),
         orphans: Vec::new(),
+        trash_count: trash.len(),
+        trash: trash.into_iter().take(MAX_LISTED_TRASH).cloned().collect(),
         missing: names.iter().filter(|name| report.missing.contains(*name)).cloned().collect(),
     };
     match old.filter(|old| old.disk_id == *disk && old.orphans.iter().map(|orphan| &orphan.name).eq(&names)) {
@@ -65,6 +72,14 @@ pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
         None => return Step::Describe(new, names),
     }
     write(Some(new))
+}
+
+/// Notes on each orphan since when it has been listed.
+pub fn date(new: &mut Inventory, old: Option<&Inventory>, now: i64) {
+    for orphan in &mut new.orphans {
+        let earlier = old.into_iter().flat_map(|old| &old.orphans).find(|it| it.name == orphan.name);
+        orphan.since = earlier.and_then(|it| it.since).or(Some(now));
+    }
 }
 
 /// Whether the path shows what its disk was mounted on. The Disk object then goes on remembering that disk.

@@ -12,11 +12,12 @@ use holdfast_proto::{
     text::size,
     wire::{self, call::Request, reply::Outcome},
 };
+use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 pub use self::erase::Memory;
 use self::settle::Verdict;
-use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, loss};
+use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, loss, trash};
 use crate::model::{Change, DiskObject, Orphan, Place, Report, Task, World};
 
 pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Result<Next, Error> {
@@ -45,12 +46,12 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     let finished = finished_releases(&state.world(), place, &report);
     state.wake(finished);
     let swept = transit::sweep(state, ports, place, &report).await;
-    let outcome = settle(state, ports, place, &report).await.and(swept).and(erased).and(listed);
+    let expiry = trash::expire(state, ports, place, &report).await;
+    let outcome = settle(state, ports, place, &report).await.and(swept).and(erased).and(listed).and(expiry);
     if let Err(Error::Call(error @ CallError::Failed { .. })) = &outcome {
         complain(state, ports, place, error);
     }
-    outcome?;
-    Ok(Next::Never.or_sooner(recheck).or_sooner(remind))
+    Ok(Next::Never.or_sooner(outcome?).or_sooner(recheck).or_sooner(remind))
 }
 
 /// Brings the world's report up to date. Gives nothing while the node has no agent.
@@ -108,12 +109,10 @@ async fn take_inventory(
         return Err(CallError::Nonsense.into());
     };
     inventory.orphans = described.volumes.into_iter().take(orphans.len()).filter_map(Orphan::from_record).collect();
+    inventory::date(&mut inventory, state.world().inventories.get(place), Timestamp::now().as_second());
     let message = format!(
-        "Pool path {} holds {} volumes that no PV names. They are kept, and `kubectl get disks.holdfast.storage {} -o yaml` \
-         lists them",
-        place.path,
-        inventory.orphan_count,
-        DiskObject::name_of(place)
+        "Pool path {} holds {} volumes that no PV names. They are kept, and `kubectl holdfast orphans -A` lists them",
+        place.path, inventory.orphan_count
     );
     ports.write(Write::Inventory(place.clone(), Some(inventory))).await?;
     if let Some(node) = state.world().nodes.get(&place.node) {

@@ -12,7 +12,7 @@ use super::{Progress, copy::check_idle, decide::obstacle};
 use crate::{
     cluster::pv::{self, Succession},
     model::{Home, Move, MovePhase, MoveStatus, Phase, Switch, Version, Volume},
-    reconcile::{ApiError, Ports, State, Write, transfer},
+    reconcile::{ApiError, Ports, State, Write, transfer, trash},
 };
 
 /// The watches usually tell sooner.
@@ -170,6 +170,7 @@ pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
         volume: name.to_string(),
         directory: source.directory.to_string(),
         ticket: it.ticket(),
+        keep: home.and_then(|home| trash::keep(&home.policy)),
         ..wire::Release::default()
     };
     match transfer::call(ports, &source.node, Request::Release(release)).await {

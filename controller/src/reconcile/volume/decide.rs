@@ -229,6 +229,10 @@ fn release(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Ste
         }
         _ => false,
     };
+    if by_script && !home.policy.keep_deleted_for.is_zero() {
+        let key = keys::KEEP_DELETED_FOR;
+        return hold(format!("The teardown script would not keep the data; to have it run, set {key} to 0s"));
+    }
     Step::Release { home: home.clone(), by_script }
 }
 

@@ -5,7 +5,8 @@ use holdfast_proto::wire::{self, Teardown, call::Request, reply::Outcome};
 use crate::{
     local_path::Invocation,
     model::{Home, ScriptRun, Stage, Volume},
-    reconcile::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, script},
+    reconcile::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, script, trash},
+    settings::duration_text,
 };
 
 /// `volume` must have been read live.
@@ -18,7 +19,7 @@ pub async fn perform(
 ) -> Result<Next, Error> {
     let outcome = remove_data(state, ports, volume, home, by_script).await.inspect_err(|error| {
         if !matches!(error, Error::Call(CallError::Detached) | Error::Api(ApiError::Stale)) {
-            let message = format!("Cannot erase the volume on node {}: {error}", home.place.node);
+            let message = format!("Cannot remove the volume on node {}: {error}", home.place.node);
             ports.notify(Notice::warning(volume, Reason::VolumeFailedDelete, message));
         }
     });
@@ -32,6 +33,12 @@ pub async fn perform(
             home.path()
         );
         ports.notify(Notice::normal(volume, Reason::DirectoryKept, message));
+    } else if let Some(claim) = volume.claim.as_ref().filter(|_| !home.policy.keep_deleted_for.is_zero()) {
+        let message = format!(
+            "The data is kept for {} on node {}. `kubectl holdfast restore {} -n {}` brings it back",
+            duration_text(home.policy.keep_deleted_for), home.place.node, claim.name, claim.namespace
+        );
+        ports.notify(Notice::normal(volume, Reason::Trashed, message));
     }
     let claim = volume.claim.as_ref().map(ToString::to_string);
     tracing::info!(volume = %volume.name, claim, node = %home.place.node, kept, "reclaimed a volume");
@@ -51,7 +58,8 @@ async fn remove_data(
             volume: volume.name.to_string(),
             directory: home.directory.to_string(),
             teardown: teardown.into(),
-            ..wire::Release::default()
+            keep: trash::keep(&home.policy),
+            ticket: String::new(),
         };
         match ports.call(&home.place.node, Request::Release(call)).await? {
             Outcome::Released(released) => Ok::<_, Error>(released),
