@@ -3,8 +3,10 @@
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use crate::product::deploy_path;
+use crate::wait::wait_for;
 
 /// What a run of the plugin has printed, and whether it succeeded.
 pub struct Run {
@@ -39,4 +41,13 @@ pub fn refusal(args: &[&str]) -> Result<String> {
     let Run { text, succeeded } = run_under(&[], args)?;
     ensure!(!succeeded, "kubectl holdfast {args:?} succeeded: {text}");
     Ok(text)
+}
+
+/// Waits until `trash` or `orphans` lists this many for a namespace, and returns the rows.
+pub fn wait_listed(list: &str, namespace: &str, count: usize) -> Result<Vec<Value>> {
+    wait_for(&format!("{list} to list {count}"), || {
+        let text = run(&[list, "-n", namespace, "-o", "json"])?;
+        let printed: Value = serde_json::Deserializer::from_str(&text).into_iter().next().context("no JSON")??;
+        Ok(printed["items"].as_array().cloned().filter(|rows| rows.len() == count))
+    })
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::api::Objects;
 use crate::events::Events;
-use crate::lab::kubectl;
+use crate::lab::{kubectl, lab};
 use crate::node::Node;
 use crate::product::PROVISIONER;
 use crate::wait::{wait_for, wait_until};
@@ -92,6 +92,20 @@ impl Volume {
             let disk = disks["items"].as_array().into_iter().flatten().find(lists_it);
             Ok(disk.and_then(|disk| disk["metadata"]["name"].as_str()).map(str::to_owned))
         })
+    }
+
+    /// Makes a DiskRequest for the volume's disk, and returns why it is refused.
+    pub fn refusal_of(&self, name: &str, action: Value) -> Result<String> {
+        let (path, disk) = (self.annotation("pool-path")?, self.annotation("disk-id")?);
+        let request = json!({
+            "apiVersion": "holdfast.storage/v1alpha1",
+            "kind": "DiskRequest",
+            "metadata": {"name": name},
+            "spec": {"node": self.node.0, "poolPath": path, "diskId": disk, "action": action},
+        });
+        lab(&["run", "sh", "-c", r#"printf %s "$0" | kubectl create -f -"#, &request.to_string()])?;
+        kubectl(&["wait", "diskrequest", name, "--for=jsonpath={.status.done}=false", "--timeout=60s"])?;
+        kubectl(&["get", "diskrequest", name, "-o=jsonpath={.status.reason}"])
     }
 
     /// Whether the PV is still there.

@@ -20,6 +20,7 @@ mod placement;
 mod provisioning;
 mod refusals;
 mod sizes;
+mod trash;
 mod whole_cluster;
 mod with_limits;
 

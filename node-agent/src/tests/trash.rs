@@ -33,16 +33,15 @@ async fn a_name_can_be_in_the_trash_twice_and_each_entry_comes_back() {
     assert_eq!(Vec::from_iter(report.trash.iter().map(|entry| &entry.id)), [&second, &first]);
     assert!(report.volumes.is_empty() && report.erasures.is_empty() && report.space.unwrap().promised == 2000);
 
-    node.restore(&first, "one").await.unwrap();
-    node.restore(&first, "one").await.unwrap();
-    assert_eq!(kind(node.restore(&first, "other").await), FailureKind::Conflict);
-    assert_eq!(kind(node.restore(&second, "one").await), FailureKind::Conflict);
-    node.restore(&second, "two").await.unwrap();
-    assert_eq!((node.read("team/db"), node.read("two")), ("pv.a".into(), "pv.a".into()));
-    assert!(node.report().await.volumes == ["one", "two"] && node.list(".holdfast/trash").is_empty());
+    for id in [&first, &first, &second] {
+        node.restore(id).await.unwrap();
+    }
+    assert_eq!(kind(node.restore("absent").await), FailureKind::Conflict);
+    assert_eq!((node.read("team/db"), node.read(&second)), ("pv.a".into(), "pv.a".into()));
+    assert!(node.report().await.volumes.len() == 2 && node.list(".holdfast/trash").is_empty());
 
     // A late purge of the old entry spares the new one.
-    node.release("one", "team/db", keep(4)).await.unwrap();
+    node.release(&first, "team/db", keep(4)).await.unwrap();
     node.purge(&first).await.unwrap();
     let trash = node.report().await.trash;
     assert!(trash.len() == 1 && trash[0].volume.as_ref().unwrap().claim_name == "heir");

@@ -4,6 +4,7 @@ mod enforcement;
 mod kill_points;
 mod loop_files;
 mod moves;
+mod trash;
 
 use std::sync::LazyLock;
 
