@@ -4,6 +4,7 @@ mod console;
 mod forget;
 mod migrate;
 mod movement;
+mod output;
 mod plan;
 mod repair;
 mod replace;
@@ -35,6 +36,9 @@ pub struct Plugin {
     /// The namespace of the claims. By default, that of the context.
     #[arg(long, short, global = true)]
     namespace: Option<ObjectName>,
+    /// List the claims of every namespace.
+    #[arg(long, short = 'A', global = true)]
+    all_namespaces: bool,
     /// The namespace that Holdfast is installed in.
     #[arg(long, global = true, default_value = "holdfast-system")]
     holdfast_namespace: ObjectName,
@@ -92,6 +96,9 @@ pub enum PluginError {
     /// A request failed.
     #[error("cannot {0}: {1}")]
     Api(String, String),
+    /// The result could not be printed.
+    #[error("cannot write the output")]
+    Output(#[source] std::io::Error),
     /// There is no config to check records against.
     #[error("namespace {0} has no valid ConfigMap holdfast-config; install Holdfast, or pass --holdfast-namespace")]
     NoConfig(String),
