@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 
 use crate::{
     admission::Turns,
-    disk::{Claim, self, Disk, Release, Released},
+    disk::{self, Claim, Disk, Release, Released},
     error::Error,
     fs::{Folder, FsError},
     host::Host,
@@ -190,7 +190,8 @@ impl Agent {
     }
 
     async fn restore(&self, call: wire::Restore) -> Result<(), Error> {
-        let (id, claim) = (call.id.parse()?, Claim { namespace: call.claim_namespace, name: call.claim_name, uid: String::new() });
+        let (id, claim) =
+            (call.id.parse()?, Claim { namespace: call.claim_namespace, name: call.claim_name, uid: String::new() });
         self.on_disk(call.disk, move |agent, lane, mut disk| {
             agent.note_change(&lane.path);
             disk.restore(&id, claim)

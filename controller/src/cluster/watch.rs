@@ -11,8 +11,8 @@ use super::Watchable;
 use crate::{
     keys::PROVISIONER,
     model::{
-        Capacity, CapacityKey, Change, Claim, Class, DiskObject, MoveObject, Node, ObjectKey, Pod, RequestObject, StatefulSet,
-        SurveyObject, Volume,
+        Capacity, CapacityKey, Change, Claim, Class, DiskObject, MoveObject, Node, ObjectKey, Pod, RequestObject,
+        StatefulSet, SurveyObject, Volume,
     },
     reconcile::State,
 };

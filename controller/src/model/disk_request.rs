@@ -28,7 +28,10 @@ pub struct RequestSpec {
 #[serde(rename_all = "camelCase")]
 pub enum Action {
     /// Readies an orphan, or an entry of the trash, for a PV of that name.
-    Restore { name: VolumeName, claim: ObjectKey },
+    Restore {
+        name: VolumeName,
+        claim: ObjectKey,
+    },
     PurgeTrash(VolumeName),
     PurgeOrphan(VolumeName),
     PurgeStray(RelativePath),

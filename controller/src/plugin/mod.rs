@@ -2,6 +2,7 @@
 
 mod console;
 mod forget;
+mod leftovers;
 mod migrate;
 mod movement;
 mod output;
@@ -15,7 +16,13 @@ use std::path::PathBuf;
 use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use self::console::Consent;
+use self::{
+    console::Consent,
+    leftovers::{
+        list::{self, List},
+        purge, restore,
+    },
+};
 use crate::{
     model::{Claim, ObjectKey},
     reconcile::ApiError,
@@ -48,6 +55,14 @@ pub struct Plugin {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// List the deleted volumes that keepDeletedFor keeps.
+    Trash(output::Output),
+    /// List the data on the disks that has no PV and is not in the trash.
+    Orphans(output::Output),
+    /// Bind a deleted volume, or an orphan, to a claim again.
+    Restore(restore::Options),
+    /// Erase deleted volumes or orphans for good.
+    Purge(purge::Options),
     /// Move a claim's volume to another node, once no pod uses it.
     Move {
         claim: ObjectName,
@@ -146,8 +161,13 @@ impl Plugin {
     pub async fn run(self) -> Result<(), PluginError> {
         let (client, namespace) = self.connect().await.map_err(PluginError::Kubeconfig)?;
         let claim = |name| ObjectKey { namespace: namespace.clone(), name };
+        let listed = (!self.all_namespaces).then_some(&namespace);
         match self.command {
             Command::Move { claim: name, options } => movement::one(&client, claim(name), &options, self.consent).await,
+            Command::Trash(output) => list::run(&client, List::Trash, listed, output).await,
+            Command::Orphans(output) => list::run(&client, List::Orphans, listed, output).await,
+            Command::Restore(options) => restore::run(&client, &namespace, options, self.consent).await,
+            Command::Purge(options) => purge::run(&client, options, self.consent).await,
             Command::Drain { node, options } => movement::drain(&client, &node, &options, self.consent).await,
             Command::Repair { volumes, node, to_local } => {
                 repair::run(&client, &plan::Scope { volumes, node, to_local }, self.consent).await

@@ -141,7 +141,10 @@ fn plan(world: &World, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<O
         blockers.push(format!("{} orphans stay at {place}; see `kubectl holdfast orphans -A`", inventory.orphan_count));
     }
     let kept = world.trash_on(node).count();
-    blockers.extend((kept > 0).then(|| format!("{kept} stay in the trash until their time runs out; see `kubectl holdfast trash -A`")));
+    blockers.extend(
+        (kept > 0)
+            .then(|| format!("{kept} stay in the trash until their time runs out; see `kubectl holdfast trash -A`")),
+    );
     (groups, blockers)
 }
 

@@ -38,8 +38,9 @@ fn decide(world: &World, node: &Node) -> Annotations {
     };
     // While its PV is being replaced, only the journal says where a volume is.
     let is_awaited = |it: &Move| it.status.to.as_ref() == Some(&node.name) && it.status.phase <= MovePhase::Switching;
-    let is_needed =
-        volumes.any(|(volume, home)| needs_node(world, volume, home)) || world.unfinished_moves().any(is_awaited) || world.trash_on(&node.name).any(Trashed::keeps_node);
+    let is_needed = volumes.any(|(volume, home)| needs_node(world, volume, home))
+        || world.unfinished_moves().any(is_awaited)
+        || world.trash_on(&node.name).any(Trashed::keeps_node);
     changes(node, is_needed || is_in_doubt())
 }
 

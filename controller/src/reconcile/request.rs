@@ -132,7 +132,11 @@ fn check_unused(world: &World, spec: &RequestSpec, name: &VolumeName, directory:
 }
 
 /// The agent erases nothing that has no record.
-fn record_for_stray(world: &World, spec: &RequestSpec, directory: &RelativePath) -> Result<(VolumeName, wire::Adopt), String> {
+fn record_for_stray(
+    world: &World,
+    spec: &RequestSpec,
+    directory: &RelativePath,
+) -> Result<(VolumeName, wire::Adopt), String> {
     let place = spec.place();
     let names = world.config.iter().flat_map(|config| &config.local_path).flat_map(|it| &it.provisioners);
     let provisioner = names
@@ -141,7 +145,8 @@ fn record_for_stray(world: &World, spec: &RequestSpec, directory: &RelativePath)
         .filter(|_| names.clone().all(|name| world.stance(name) == Stance::Served))
         .filter(|_| world.pool_at(&place).is_some_and(|pool| pool.rules.guest))
         .ok_or("its folder is not Holdfast's to look after; finish the switch from local-path-provisioner first")?;
-    let name: VolumeName = format!("stray-{}", short_hash(directory.as_str())).parse().map_err(|error| format!("{error}"))?;
+    let name: VolumeName =
+        format!("stray-{}", short_hash(directory.as_str())).parse().map_err(|error| format!("{error}"))?;
     check_unused(world, spec, &name, directory)?;
     let unknown = || "unknown".to_owned();
     let volume = wire::Volume {
@@ -157,12 +162,19 @@ fn record_for_stray(world: &World, spec: &RequestSpec, directory: &RelativePath)
     Ok((name, wire::Adopt { volume: Some(volume), candidate: Some(candidate) }))
 }
 
-async fn release(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName, directory: &RelativePath) -> Result<(), Stop> {
+async fn release(
+    ports: &impl Ports,
+    spec: &RequestSpec,
+    name: &VolumeName,
+    directory: &RelativePath,
+) -> Result<(), Stop> {
     let (disk, volume, directory) = (spec.disk_ref(), name.to_string(), directory.to_string());
     let call = wire::Release { disk, volume, directory, ..wire::Release::default() };
     match ports.call(&spec.node, Request::Release(call)).await? {
         Outcome::Released(wire::Released { kept: false, .. }) => Ok(()),
-        Outcome::Released(_) => Err(Stop::Refused("only its record is gone, since another volume has the same files".to_owned())),
+        Outcome::Released(_) => {
+            Err(Stop::Refused("only its record is gone, since another volume has the same files".to_owned()))
+        }
         _ => Err(CallError::Nonsense.into()),
     }
 }

@@ -21,7 +21,12 @@ pub fn keep(policy: &Policy) -> Option<wire::Keep> {
 }
 
 /// Purges the entries whose time has run out, and says when to look again.
-pub async fn expire(state: &State, ports: &impl Ports, place: &Place, report: &Report) -> Result<Option<Duration>, Error> {
+pub async fn expire(
+    state: &State,
+    ports: &impl Ports,
+    place: &Place,
+    report: &Report,
+) -> Result<Option<Duration>, Error> {
     let now = Timestamp::now().as_second();
     let is_due = |entry: &&Trashed| entry.time_left(now).is_none() && !state.world().is_being_restored(&entry.id);
     let mut outcome = Ok(());
@@ -31,7 +36,8 @@ pub async fn expire(state: &State, ports: &impl Ports, place: &Place, report: &R
             outcome = Err(error);
         } else if let Some(node) = state.world().nodes.get(&place.node) {
             let (id, claim) = (&entry.id, entry.record.claim());
-            let message = format!("Erasing {id}, of claim {claim}, from the trash in {}: its time has run out", place.path);
+            let message =
+                format!("Erasing {id}, of claim {claim}, from the trash in {}: its time has run out", place.path);
             ports.notify(Notice::normal(node, Reason::TrashExpired, message));
         }
     }

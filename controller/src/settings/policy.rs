@@ -174,7 +174,9 @@ pub fn duration_text(duration: Duration) -> String {
 
 fn duration(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
-    parsed.map(|duration| duration.min(ENDLESS)).ok_or_else(|| "a duration in hours, minutes and seconds, such as 90s, 1h30m or 168h".to_owned())
+    parsed
+        .map(|duration| duration.min(ENDLESS))
+        .ok_or_else(|| "a duration in hours, minutes and seconds, such as 90s, 1h30m or 168h".to_owned())
 }
 
 #[cfg(test)]

@@ -30,7 +30,11 @@ impl Api {
             Write::AnnotateNode { node, version, .. } => same(self.nodes.get(node).map(|it| &it.1), version),
             Write::StartHelper(place) => vacant(self.pods.contains_key(&helper_key(place))),
             Write::RemovePod { pod, uid, .. } => same(self.pods.get(pod).map(|it| &it.uid), uid),
-            Write::Inventory(..) | Write::Capacity(..) | Write::Survey(..) | Write::AnswerRequest { .. } | Write::RemoveRequest { .. } => Ok(true),
+            Write::Inventory(..)
+            | Write::Capacity(..)
+            | Write::Survey(..)
+            | Write::AnswerRequest { .. }
+            | Write::RemoveRequest { .. } => Ok(true),
             Write::PutVolume(object) => {
                 vacant(self.volumes.contains_key(&object.metadata.name.as_ref().unwrap().parse().unwrap()))
             }
@@ -106,8 +110,8 @@ impl Api {
             | Write::CreateMove(..)
             | Write::HoldClaim { .. }
             | Write::AnswerRequest { .. }
-| Write::RemoveRequest { .. }
-| Write::NudgeClaim { .. } => {}
+            | Write::RemoveRequest { .. }
+            | Write::NudgeClaim { .. } => {}
             Write::Survey(place, survey) => self.changes.push(Change::Survey(place, survey.map(|it| *it))),
             Write::Inventory(place, inventory) => {
                 self.inventories.remove(&place);

@@ -139,7 +139,12 @@ impl Cluster<'_> {
     }
 
     /// Writes the status of one of Holdfast's own objects.
-    async fn mark<K: Watchable>(&self, name: &ObjectName, version: &Version, status: impl serde::Serialize) -> Result<(), ApiError> {
+    async fn mark<K: Watchable>(
+        &self,
+        name: &ObjectName,
+        version: &Version,
+        status: impl serde::Serialize,
+    ) -> Result<(), ApiError> {
         let patch = Patch::Merge(json!({"metadata": unchanged(version), "status": status}));
         self.send(async || or_gone(self.all::<K>().patch_status(name.as_str(), &patch_params(), &patch).await)).await
     }

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 use crate::{
     local_path::Takeover,
     model::{
-        Capacity, CapacityKey, Claim, Class, DiskRequest, Inventory, Move, Node, ObjectKey, Place, Pod, Report, StatefulSet, Survey,
-        Volume,
+        Capacity, CapacityKey, Claim, Class, DiskRequest, Inventory, Move, Node, ObjectKey, Place, Pod, Report,
+        StatefulSet, Survey, Volume,
     },
     settings::Config,
 };

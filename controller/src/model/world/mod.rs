@@ -22,8 +22,8 @@ pub use self::{
     takeover::Stance,
 };
 use super::{
-    Capacity, CapacityKey, Claim, Class, DiskRequest, Holder, Home, Inventory, Move, Node, ObjectKey, Pin, Place, Pod, Report,
-    StatefulSet, Survey, Task, Volume,
+    Capacity, CapacityKey, Claim, Class, DiskRequest, Holder, Home, Inventory, Move, Node, ObjectKey, Pin, Place, Pod,
+    Report, StatefulSet, Survey, Task, Volume,
 };
 use crate::{local_path::Takeover, settings::Config};
 
@@ -131,7 +131,7 @@ impl World {
             Change::Inventory(place, new) => {
                 if replace(&mut self.inventories, &place, new).is_some() {
                     let node = place.node.clone();
- tasks.extend([Task::Capacity(Some(node.clone())), Task::Node(node), Task::Disk(place)]);
+                    tasks.extend([Task::Capacity(Some(node.clone())), Task::Node(node), Task::Disk(place)]);
                 }
             }
             Change::Capacity(key, new) => {

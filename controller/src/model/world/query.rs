@@ -4,7 +4,9 @@ use holdfast_proto::{NodeName, ObjectName, RelativePath, VolumeName};
 
 use super::{World, on_node};
 use crate::{
-    model::{Action, CapacityKey, Claim, Class, Home, LabelFlaw, Node, ObjectKey, Phase, Pin, Place, Pod, Trashed, Volume},
+    model::{
+        Action, CapacityKey, Claim, Class, Home, LabelFlaw, Node, ObjectKey, Phase, Pin, Place, Pod, Trashed, Volume,
+    },
     settings::Parameters,
 };
 

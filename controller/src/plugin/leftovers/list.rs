@@ -59,14 +59,20 @@ impl<'a> From<Leftover<'a>> for Row<'a> {
 }
 
 /// Without a namespace, it lists all.
-pub async fn run(client: &Client, list: List, namespace: Option<&ObjectName>, output: Output) -> Result<(), PluginError> {
+pub async fn run(
+    client: &Client,
+    list: List,
+    namespace: Option<&ObjectName>,
+    output: Output,
+) -> Result<(), PluginError> {
     let (world, is_trash) = (snapshot::read(client).await?, list == List::Trash);
     let all = Leftover::matching(&world, None, |it| matches!(it.kind, Kind::Trashed(_)) == is_trash);
     let (total, mut rows) = (all.len(), Vec::from_iter(all.into_iter().map(Row::from)));
     rows.retain(|row| namespace.is_none() || row.namespace == namespace);
     rows.sort_by_key(|row| (row.namespace, row.claim, row.times));
 
-    let mut columns = Vec::from_iter(namespace.is_none().then(|| Column::new("NAMESPACE", |row: &Row<'_>| or_none(row.namespace))));
+    let mut columns =
+        Vec::from_iter(namespace.is_none().then(|| Column::new("NAMESPACE", |row: &Row<'_>| or_none(row.namespace))));
     columns.extend([
         Column::<Row<'_>>::new("CLAIM", |row| or_none(row.claim)),
         Column::new("NAME", |row| row.name.to_owned()),

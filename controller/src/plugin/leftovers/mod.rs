@@ -57,7 +57,9 @@ impl<'a> Leftover<'a> {
         if found.len() > 1 {
             found.iter().for_each(super::console::say);
             let count = found.len();
-            return Err(PluginError::Refused(format!("{count} match {name}; name one as above, with --node if need be")));
+            return Err(PluginError::Refused(format!(
+                "{count} match {name}; name one as above, with --node if need be"
+            )));
         }
         found.pop().ok_or_else(|| {
             PluginError::Refused(format!(
@@ -102,7 +104,9 @@ impl fmt::Display for Leftover<'_> {
         let (name, place, bytes) = (self.name(), self.place, self.bytes.map_or("not measured yet".to_owned(), size));
         let age = super::output::age(self.time().unwrap_or_default());
         match self.kind {
-            Kind::Trashed(it) => write!(f, "{name} ({bytes}, of claim {}, deleted {age} ago) in {place}", it.record.claim()),
+            Kind::Trashed(it) => {
+                write!(f, "{name} ({bytes}, of claim {}, deleted {age} ago) in {place}", it.record.claim())
+            }
             Kind::Orphan(it) => write!(f, "{name} ({bytes}, an orphan of claim {}) in {place}", it.claim()),
             Kind::Stray(_) => write!(f, "{name} ({bytes} or more, changed {age} ago, with no record) in {place}"),
         }

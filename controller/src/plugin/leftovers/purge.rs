@@ -45,7 +45,11 @@ pub async fn run(client: &Client, mut options: Options, consent: Consent) -> Res
     for (spec, leftover) in plan {
         let outcome = request::ask(client, &spec, async |_| Ok(())).await;
         left += usize::from(outcome.is_err());
-        say(format!("{}: {}", leftover.name(), outcome.map_or_else(|error| error.to_string(), |()| "purged".to_owned())));
+        say(format!(
+            "{}: {}",
+            leftover.name(),
+            outcome.map_or_else(|error| error.to_string(), |()| "purged".to_owned())
+        ));
     }
     if left == 0 { Ok(()) } else { Err(PluginError::Refused(format!("{left} could not be purged; see above"))) }
 }

@@ -22,7 +22,12 @@ pub fn spec(leftover: &Leftover<'_>, action: Action) -> Result<RequestSpec, Plug
     let Some(inventory) = leftover.inventory.filter(|it| it.present) else {
         return Err(PluginError::Refused(format!("{place} shows no disk of Holdfast's; see `kubectl holdfast disks`")));
     };
-    Ok(RequestSpec { node: place.node.clone(), pool_path: place.path.clone(), disk_id: inventory.disk_id.clone(), action })
+    Ok(RequestSpec {
+        node: place.node.clone(),
+        pool_path: place.path.clone(),
+        disk_id: inventory.disk_id.clone(),
+        action,
+    })
 }
 
 /// The request stands until `then` has ended, so that what is being restored is not reported as an orphan.

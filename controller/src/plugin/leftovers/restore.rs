@@ -42,11 +42,17 @@ pub struct Options {
     node: Option<NodeName>,
 }
 
-pub async fn run(client: &Client, namespace: &ObjectName, options: Options, consent: Consent) -> Result<(), PluginError> {
+pub async fn run(
+    client: &Client,
+    namespace: &ObjectName,
+    options: Options,
+    consent: Consent,
+) -> Result<(), PluginError> {
     let world = snapshot::read(client).await?;
     let leftover = find(&world, namespace, &options)?;
     let refuse = |why: String| PluginError::Refused(format!("{} cannot be restored, because {why}", leftover.name()));
-    let record = leftover.record().ok_or_else(|| refuse("it has no record; write a PV for it, to have it adopted".into()))?;
+    let record =
+        leftover.record().ok_or_else(|| refuse("it has no record; write a PV for it, to have it adopted".into()))?;
     let key = options.to.map_or_else(|| record.claim(), |name| ObjectKey { namespace: namespace.clone(), name });
     let name: VolumeName = leftover.name().parse().map_err(|error| refuse(format!("{error}")))?;
     let spec = request::spec(&leftover, Action::Restore { name: name.clone(), claim: key.clone() })?;
@@ -61,8 +67,12 @@ pub async fn run(client: &Client, namespace: &ObjectName, options: Options, cons
     existing.map_or(Ok(()), |claim| check_fit(claim, &expected)).map_err(refuse)?;
 
     say(format!("Restore {leftover}"));
-    let (verb, policy) = (existing.map_or("Create", |_| "Bind"), if planned.terms.deletes { "Delete" } else { "Retain" });
-    say(format!("{verb} claim {key} ({}, class {}), with the reclaim policy {policy}", planned.terms.size, record.class));
+    let (verb, policy) =
+        (existing.map_or("Create", |_| "Bind"), if planned.terms.deletes { "Delete" } else { "Retain" });
+    say(format!(
+        "{verb} claim {key} ({}, class {}), with the reclaim policy {policy}",
+        planned.terms.size, record.class
+    ));
     if !consent.ask()? {
         return Ok(());
     }
@@ -75,9 +85,13 @@ pub async fn run(client: &Client, namespace: &ObjectName, options: Options, cons
         let volumes = Api::<PersistentVolume>::all(client.clone());
         attempt("create the PV", volumes.create(&PostParams::default(), &pv::render(volume))).await
     });
-    restored.await.inspect_err(|_| say(format!("Claim {key} waits for its PV. Run this again, or delete the claim.")))?;
+    restored
+        .await
+        .inspect_err(|_| say(format!("Claim {key} waits for its PV. Run this again, or delete the claim.")))?;
     tokio::time::timeout(BINDING, wait_bound(&claims, &key)).await.map_err(|_| {
-        PluginError::Refused(format!("PV {name} has the data, and claim {key} is not Bound yet; see the claim's Events"))
+        PluginError::Refused(format!(
+            "PV {name} has the data, and claim {key} is not Bound yet; see the claim's Events"
+        ))
     })??;
     say(format!("Claim {key} is Bound, and has its data."));
     Ok(())
@@ -87,11 +101,10 @@ fn find<'a>(world: &'a World, namespace: &ObjectName, options: &Options) -> Resu
     let (name, node) = (options.name.as_str(), options.node.as_ref());
     let key = ObjectKey::new(namespace.as_str(), name);
     let awaited = key.as_ref().and_then(|key| world.claims.get(key)?.volume.as_deref());
-    let tests: [&dyn Fn(&Leftover<'_>) -> bool; 3] = [
-        &|it| it.name() == name,
-        &|it| Some(it.name()) == awaited && options.to.is_none(),
-        &|it| key.is_some() && it.claim() == key,
-    ];
+    let tests: [&dyn Fn(&Leftover<'_>) -> bool; 3] =
+        [&|it| it.name() == name, &|it| Some(it.name()) == awaited && options.to.is_none(), &|it| {
+            key.is_some() && it.claim() == key
+        }];
     let found = tests.into_iter().map(|test| Leftover::matching(world, node, test)).find(|found| !found.is_empty());
     Leftover::only(found.unwrap_or_default(), name)
 }
@@ -119,7 +132,9 @@ fn check_fit(claim: &Claim, record: &Orphan) -> Result<(), String> {
     let (key, elsewhere) = (&claim.key, "or restore to another claim with --to");
     let Some(request) = claim.request.as_ref().filter(|_| !claim.terminating) else {
         return match claim.volume.as_deref() {
-            _ if claim.terminating => Err(format!("claim {key} is being deleted; stop the pods that use it, {elsewhere}")),
+            _ if claim.terminating => {
+                Err(format!("claim {key} is being deleted; stop the pods that use it, {elsewhere}"))
+            }
             volume if volume == Some(record.name.as_str()) => Ok(()),
             _ => Err(format!("claim {key} has another volume now; stop its workload and delete it, {elsewhere}")),
         };
@@ -129,7 +144,8 @@ fn check_fit(claim: &Claim, record: &Orphan) -> Result<(), String> {
         && request.attributes_class.is_none()
         && request.access_modes.iter().all(|mode| record.access_modes.contains(mode))
         && quantity::bytes(&request.size).is_ok_and(|bytes| bytes <= record.bytes);
-    fits.then_some(()).ok_or_else(|| format!("claim {key} asks for another class, mode or size; delete it, {elsewhere}"))
+    fits.then_some(())
+        .ok_or_else(|| format!("claim {key} asks for another class, mode or size; delete it, {elsewhere}"))
 }
 
 /// Makes the claim name the PV, and returns its UID.

@@ -16,6 +16,7 @@ fn world() -> World {
 
 fn record(name: &str, claim: &str, directory: &str) -> Orphan {
     Orphan {
+        since: None,
         name: name.parse().unwrap(),
         directory: directory.parse().unwrap(),
         bytes: 1 << 30,
@@ -32,6 +33,8 @@ fn record(name: &str, claim: &str, directory: &str) -> Orphan {
 
 fn show(world: &mut World, node: &str, path: &str, orphans: Vec<Orphan>) {
     let inventory = Inventory {
+        trash: Vec::new(),
+        trash_count: 0,
         disk_id: DiskId::from_bits(1),
         mount_point: "/".to_owned(),
         present: true,

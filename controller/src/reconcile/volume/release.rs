@@ -36,7 +36,10 @@ pub async fn perform(
     } else if let Some(claim) = volume.claim.as_ref().filter(|_| !home.policy.keep_deleted_for.is_zero()) {
         let message = format!(
             "The data is kept for {} on node {}. `kubectl holdfast restore {} -n {}` brings it back",
-            duration_text(home.policy.keep_deleted_for), home.place.node, claim.name, claim.namespace
+            duration_text(home.policy.keep_deleted_for),
+            home.place.node,
+            claim.name,
+            claim.namespace
         );
         ports.notify(Notice::normal(volume, Reason::Trashed, message));
     }

@@ -16,9 +16,13 @@ fn a_limited_volume_moves_from_one_back_end_to_another_and_keeps_its_limit() -> 
         let other = t.disk_of(SHARED_NODE, &t.unique_path(), "1G", EXT4)?;
         let other = t.pool().extending(&pool).at(&format!("{}/pool", other.path)).only_on(SHARED_NODE).create()?;
         let (claim, volume) = t.claim("data", &limited(t, &pool, "auto")?).size("32Mi").provision(node)?;
-        // The number of a directory's links is its file system's own.
-        let comparable =
-            |text: String| text.lines().filter(|line| !line.contains(" d ")).collect::<Vec<_>>().join("\n");
+        // The number of a directory's links is its file system's own, and XFS shows each ACL a second time.
+        let comparable = |text: String| {
+            text.lines()
+                .filter(|line| !line.contains(" d ") && !line.starts_with("trusted.SGI_ACL"))
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
         let listing = comparable(fill(node, &volume.path)?);
 
         for (from, pool, to, limit) in [(node, &pool, SHARED_NODE, "image"), (SHARED_NODE, &other, node, "btrfs")] {
