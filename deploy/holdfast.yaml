@@ -164,6 +164,7 @@ spec:
         - {name: Path, type: string, jsonPath: '.metadata.annotations.holdfast\.storage/pool-path'}
         - {name: Present, type: boolean, jsonPath: .status.present}
         - {name: Orphans, type: integer, jsonPath: .status.orphanCount}
+        - {name: Trash, type: integer, jsonPath: .status.trashCount}
         - {name: ID, type: string, jsonPath: .status.diskId, priority: 1}
       schema:
         openAPIV3Schema:
@@ -185,20 +186,19 @@ spec:
                 orphans:
                   description: The records of the first 500 orphans, by name.
                   type: array
+                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                trashCount: {type: integer, description: The deleted volumes here that are kept.}
+                trash:
+                  description: The latest 1,000 of them. Times are in seconds since 1970.
+                  type: array
                   items:
                     type: object
                     properties:
-                      name: {type: string}
-                      directory: {type: string}
+                      id: {type: string}
+                      record: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                      since: {type: integer, format: int64}
+                      until: {type: integer, format: int64}
                       bytes: {type: integer, format: int64}
-                      claimNamespace: {type: string}
-                      claimName: {type: string}
-                      class: {type: string}
-                      parameters: {type: object, additionalProperties: {type: string}}
-                      accessModes: {type: array, items: {type: string}}
-                      mountOptions: {type: array, items: {type: string}}
-                      limit: {type: string}
-                      provisioner: {type: string}
 ---
 # Source: holdfast/templates/crds.yaml
 apiVersion: apiextensions.k8s.io/v1
@@ -298,6 +298,68 @@ spec:
                 bytes: {type: integer, format: int64}
                 totalBytes: {type: integer, format: int64}
                 to: {type: string}
+---
+# Source: holdfast/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: diskrequests.holdfast.storage
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: api
+spec:
+  group: holdfast.storage
+  scope: Cluster
+  names: {kind: DiskRequest, plural: diskrequests, singular: diskrequest}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Node, type: string, jsonPath: .spec.node}
+        - {name: Done, type: boolean, jsonPath: .status.done}
+        - {name: Reason, type: string, jsonPath: .status.reason}
+      schema:
+        openAPIV3Schema:
+          description: How the plugin restores or purges data that has no PV. Whoever can create one can erase such data.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [node, poolPath, diskId, action]
+              x-kubernetes-validations:
+                - {rule: self == oldSelf, message: A request cannot be edited.}
+              properties:
+                node: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                poolPath: {type: string}
+                diskId: {type: string}
+                action:
+                  type: object
+                  minProperties: 1
+                  maxProperties: 1
+                  properties:
+                    restore:
+                      type: object
+                      required: [name, claim]
+                      properties:
+                        name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                        claim:
+                          type: object
+                          required: [namespace, name]
+                          properties:
+                            namespace: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                            name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    purgeTrash: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    purgeOrphan: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    purgeStray: {type: string}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                done: {type: boolean}
+                reason: {type: string}
 
 ---
 # Source: holdfast/templates/rbac.yaml
@@ -337,7 +399,10 @@ rules:
     resources: [volumemoves]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [holdfast.storage]
-    resources: [volumemoves/status]
+    resources: [diskrequests]
+    verbs: [list, watch, delete]
+  - apiGroups: [holdfast.storage]
+    resources: [volumemoves/status, diskrequests/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims, pods]

@@ -5,7 +5,7 @@ mod findings;
 mod values;
 
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::Client;
+use kube::{Client, ResourceExt};
 
 use self::discover::Found;
 use super::{PluginError, console::say, snapshot};
@@ -37,7 +37,7 @@ pub async fn run(client: &Client, only_values: bool) -> Result<(), PluginError> 
         "Values, which `kubectl holdfast migrate --values` prints alone",
         values.lines().map(str::to_owned).collect(),
     );
-    section("Commands", commands(&found, installed.is_some()));
+    section("Commands", commands(&found, &classes, installed.is_some()));
     Ok(())
 }
 
@@ -50,7 +50,7 @@ fn section(title: &str, lines: Vec<String>) {
     say("");
 }
 
-fn commands(found: &Found, is_installed: bool) -> Vec<String> {
+fn commands(found: &Found, classes: &[StorageClass], is_installed: bool) -> Vec<String> {
     let reuse = if is_installed { " --reset-then-reuse-values" } else { "" };
     let mut lines = vec![
         "kubectl holdfast migrate --values >local-path.yaml".to_owned(),
@@ -62,6 +62,9 @@ fn commands(found: &Found, is_installed: bool) -> Vec<String> {
         "# Remove the old install. That deletes its ConfigMap and classes, and no PV, claim or data.".to_owned(),
     ];
     lines.extend(found.removal.iter().cloned());
+    // Helm takes over no object that exists, and an uninstall leaves the classes that were made by hand.
+    let names = Vec::from_iter(classes.iter().map(ResourceExt::name_any)).join(" ");
+    lines.extend((!names.is_empty()).then(|| format!("kubectl delete storageclass --ignore-not-found {names}")));
     lines.extend([
         "# Holdfast's chart now owns the classes too. New claims wait until this is done.".to_owned(),
         "helm upgrade holdfast deploy/chart --reset-then-reuse-values -f local-path.yaml".to_owned(),
