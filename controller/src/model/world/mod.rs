@@ -25,7 +25,7 @@ use super::{
     Capacity, CapacityKey, Claim, Class, DiskRequest, Holder, Home, Inventory, Move, Node, ObjectKey, Pin, Place, Pod,
     Report, StatefulSet, Survey, Task, Volume,
 };
-use crate::{local_path::Takeover, settings::Config};
+use crate::{keys, local_path::Takeover, settings::Config};
 
 /// A stream that was down no longer than this was renewed, and its machine has not restarted.
 const BRIEF_DETACHMENT: Duration = Duration::from_secs(5);
@@ -61,6 +61,7 @@ pub struct World {
     pub newcomers: BTreeSet<NodeName>,
 
     unbound: BTreeSet<ObjectKey>,
+    nodes_by_hostname: Index<String, NodeName>,
     volumes_by_node: Index<NodeName, VolumeName>,
     volumes_by_disk: Index<DiskId, VolumeName>,
     volumes_by_pin: Index<Pin, VolumeName>,
@@ -94,6 +95,8 @@ impl World {
             Change::Volume(name, new) => self.apply_volume(&name, new, &mut tasks),
             Change::Node(name, new) => {
                 if let Some(old) = replace(&mut self.nodes, &name, new) {
+                    let hostname = |node: Option<&Node>| node?.labels.get(keys::HOSTNAME).cloned();
+                    self.nodes_by_hostname.update(&name, hostname(old.as_ref()), hostname(self.nodes.get(&name)));
                     wake::node(self, &name, &mut tasks);
                     self.detached_at.retain(|node, _| *node != name || self.nodes.contains_key(node));
                     if old.is_some() != self.nodes.contains_key(&name) {

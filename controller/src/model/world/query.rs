@@ -4,6 +4,7 @@ use holdfast_proto::{NodeName, ObjectName, RelativePath, VolumeName};
 
 use super::{World, on_node};
 use crate::{
+    keys,
     model::{
         Action, CapacityKey, Claim, Class, Home, LabelFlaw, Node, ObjectKey, Phase, Pin, Place, Pod, Trashed, Volume,
     },
@@ -110,7 +111,11 @@ impl World {
     }
 
     pub fn nodes_with<'a>(&'a self, pin: &'a Pin) -> impl Iterator<Item = &'a Node> {
-        self.nodes.values().filter(|node| node.labels.get(&pin.key) == Some(&pin.value))
+        // Each node's capacity asks this of the hostname, which would otherwise cost the square of the nodes.
+        let is_indexed = pin.key == keys::HOSTNAME;
+        let indexed = is_indexed.then(|| self.nodes_by_hostname.get(&pin.value).filter_map(|it| self.nodes.get(it)));
+        let scanned = (!is_indexed).then(|| self.nodes.values().filter(|it| it.labels.get(&pin.key) == Some(&pin.value)));
+        indexed.into_iter().flatten().chain(scanned.into_iter().flatten())
     }
 
     /// The affinity that selects this node and no other, by the label's real value.

@@ -41,6 +41,7 @@ fn class(class: &StorageClass) -> Value {
         "reclaimPolicy": class.reclaim_policy,
         "volumeBindingMode": class.volume_binding_mode,
         "parameters": class.parameters,
+        "mountOptions": class.mount_options,
         "allowedTopologies": class.allowed_topologies,
         "annotations": annotations.map(|(key, value)| (key.clone(), json!(value))).collect::<serde_json::Map<_, _>>(),
     });
