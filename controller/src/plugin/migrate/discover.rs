@@ -86,7 +86,9 @@ fn of_deployment(deployment: &Deployment, install: Install<'_>) -> Result<Found,
         {
             vec!["# On each k3s server, add --disable=local-storage to the service, and restart it.".to_owned()]
         }
-        None => vec![format!("kubectl --namespace {namespace} delete deployment/{name} configmap/{}", settings.config_map)],
+        None => {
+            vec![format!("kubectl --namespace {namespace} delete deployment/{name} configmap/{}", settings.config_map)]
+        }
     };
     Ok(Found {
         settings,
