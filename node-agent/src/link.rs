@@ -65,7 +65,8 @@ impl Link {
             .backoff(WatchBackoff::default())
             .applied_objects()
             .inspect_err(|error| tracing::warn!("cannot watch the Leader object: {error}"))
-            .filter_map(async |leader| Some(leader.ok()?.spec));
+            // An async closure here crashes rustc 1.95 in an incremental build.
+            .filter_map(|leader| std::future::ready(leader.ok().map(|it| it.spec)));
         let mut leaders = std::pin::pin!(leaders.fuse());
         let mut leader = leaders.select_next_some().await;
         loop {

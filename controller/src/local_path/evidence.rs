@@ -36,6 +36,11 @@ impl Evidence {
         }
     }
 
+    /// Whether its annotation says that it was made on this node.
+    pub fn names(&self, node: &NodeName) -> bool {
+        self.selected_node.as_deref() == Some(node.as_str())
+    }
+
     /// The one node that all of the PV points to. The error completes "because".
     pub fn owner<'a>(&self, volume: &'a Volume, world: &'a World) -> Result<&'a Node, String> {
         let by_field = volume.field_node.as_ref().map(NodeName::as_str);

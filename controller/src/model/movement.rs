@@ -63,12 +63,13 @@ pub struct MoveStatus {
     pub target: Option<End>,
     /// Always written, since a merge patch would otherwise keep the last one.
     pub switch: Option<Box<Switch>>,
+    /// The copy is in its place, and there is no way back.
+    pub admitted: bool,
     /// While it is Cancelling: it will end as Failed.
     pub failed: bool,
 }
 
-/// Switching and Cancelling exclude each other, since each is entered by a compare-and-swap and neither is left for
-/// the other.
+/// Cancelling and [`MoveStatus::admitted`] exclude each other, since each is written by a compare-and-swap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum MovePhase {
     #[default]
@@ -125,7 +126,7 @@ impl MovePhase {
         matches!(self, Self::Succeeded | Self::Cancelled | Self::Failed)
     }
 
-    /// Whether it is past the point at which it could be cancelled.
+    /// Whether only a failure of the target could still end it.
     pub fn is_committed(self) -> bool {
         matches!(self, Self::Switching | Self::Cleaning | Self::Succeeded)
     }

@@ -20,6 +20,8 @@ pub struct Needs {
     pub init_containers: Vec<(ResourceRequirements, bool)>,
     /// Only to tell which of its affinity terms the pod satisfies by itself.
     pub labels: BTreeMap<String, String>,
+    /// A field that rules nodes out, and would mean something else in another namespace or for another pod.
+    pub untestable: Option<&'static str>,
 }
 
 /// A taint that keeps pods from being scheduled. A cordon counts as one.
@@ -46,6 +48,7 @@ impl Needs {
             containers: spec.containers.iter().map(resources).collect(),
             init_containers: spec.init_containers.iter().flatten().map(init).collect(),
             labels: labels.cloned().unwrap_or_default(),
+            untestable: untestable(spec),
         }
     }
 
@@ -84,6 +87,17 @@ impl Needs {
             .and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
         terms.is_some_and(|terms| !terms.is_empty())
     }
+}
+
+fn untestable(spec: &PodSpec) -> Option<&'static str> {
+    let spreads = spec.topology_spread_constraints.iter().flatten().any(|it| it.when_unsatisfiable == "DoNotSchedule");
+    let mut ports = spec.containers.iter().flat_map(|it| it.ports.iter().flatten());
+    let fields = [
+        ("topologySpreadConstraints", spreads),
+        ("hostPort", ports.any(|it| it.host_port.is_some_and(|port| port != 0))),
+        ("resourceClaims", spec.resource_claims.iter().flatten().next().is_some()),
+    ];
+    fields.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
 }
 
 /// An empty term admits no node.

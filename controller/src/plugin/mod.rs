@@ -172,7 +172,7 @@ impl Plugin {
             Command::Repair { volumes, node, to_local } => {
                 repair::run(&client, &plan::Scope { volumes, node, to_local }, self.consent).await
             }
-            Command::Migrate { values } => migrate::run(&client, values).await,
+            Command::Migrate { values } => migrate::run(&client, self.namespace.as_ref(), values).await,
             Command::Forget { node, path } => forget::run(&client, &node, path.as_ref(), self.consent).await,
         }
     }

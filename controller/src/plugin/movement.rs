@@ -36,21 +36,43 @@ pub struct Options {
 
 pub async fn one(client: &Client, claim: ObjectKey, options: &Options, consent: Consent) -> Result<(), PluginError> {
     super::claim_named(client, &claim).await?;
+    let mut world = snapshot::read(client).await?;
+    snapshot::add_pods(client, &mut world, Some(claim.namespace.as_str())).await?;
+    let node_of = |key: &ObjectKey| {
+        Some(&world.bound_volume(world.claims.get(key)?).filter(|it| it.0.pin.is_some())?.1.place.node)
+    };
+    let fellows = world.users(&claim).filter(|pod| !pod.finished).flat_map(|pod| &pod.claims);
+    let fellows = fellows.filter(|key| node_of(key).is_some() && node_of(key) == node_of(&claim));
+    let group: BTreeSet<ObjectKey> = fellows.chain([&claim]).cloned().collect();
+    group
+        .iter()
+        .filter(|key| **key != claim)
+        .for_each(|key| say(format!("{key}: goes with it, since one pod needs both")));
     if consent.is_dry_run() {
-        say(format!(
-            "{claim}: would move to {}",
-            options.to.as_ref().map_or("a node that the scheduler chooses", NodeName::as_str)
-        ));
+        let to = options.to.as_ref().map_or("a node that the scheduler chooses", NodeName::as_str);
+        say(format!("{claim}: would move to {to}"));
         return Ok(());
     }
-    let spec = MoveSpec { claim, to: options.to.clone(), together: Vec::new(), follows: None };
-    let existing = snapshot::all::<MoveObject>(client).await?.into_iter().filter_map(MoveObject::digest);
-    let mut same = existing.filter(|it| it.spec == spec && !it.terminating && !it.status.phase.has_ended());
-    let name = match same.next() {
-        Some(it) => it.name,
-        None => create(client, spec).await?,
+    let mut names = Vec::new();
+    for spec in specs(&group, options) {
+        let same = world.unfinished_moves().find(|it| it.spec == spec && !it.terminating);
+        names.push(match same {
+            Some(it) => it.name.clone(),
+            None => create(client, spec).await?,
+        });
+    }
+    follow(client, names, options).await
+}
+
+fn specs(group: &BTreeSet<ObjectKey>, options: &Options) -> Vec<MoveSpec> {
+    let together: Vec<_> = group.iter().filter(|_| group.len() > 1).map(|key| key.name.clone()).collect();
+    let spec = |claim: &ObjectKey| MoveSpec {
+        claim: claim.clone(),
+        to: options.to.clone(),
+        together: together.clone(),
+        follows: None,
     };
-    follow(client, vec![name], options).await
+    group.iter().map(spec).collect()
 }
 
 pub async fn drain(client: &Client, node: &NodeName, options: &Options, consent: Consent) -> Result<(), PluginError> {
@@ -71,17 +93,8 @@ pub async fn drain(client: &Client, node: &NodeName, options: &Options, consent:
         say(format!("Nothing on node {node} can be moved now."));
     } else if consent.ask()? {
         let mut names = Vec::new();
-        for group in &groups {
-            let together: Vec<_> = group.iter().filter(|_| group.len() > 1).map(|key| key.name.clone()).collect();
-            for claim in group {
-                let spec = MoveSpec {
-                    claim: claim.clone(),
-                    to: options.to.clone(),
-                    together: together.clone(),
-                    follows: None,
-                };
-                names.push(create(client, spec).await?);
-            }
+        for spec in groups.iter().flat_map(|group| specs(group, options)) {
+            names.push(create(client, spec).await?);
         }
         follow(client, names, options).await?;
     }
@@ -162,14 +175,15 @@ async fn follow(client: &Client, mut names: Vec<ObjectName>, options: &Options) 
         return Ok(());
     }
     let (api, mut gauge, mut failed) = (Api::<MoveObject>::all(client.clone()), Gauge::default(), 0);
-    let mut last_reasons = BTreeMap::new();
+    let (mut last_reasons, mut deleted) = (BTreeMap::new(), Vec::new());
     while !names.is_empty() {
         let mut moves: Vec<Move> = Vec::new();
         for name in &names {
             let found = attempt("read the VolumeMove", api.get_opt(name.as_str())).await?.and_then(MoveObject::digest);
-            failed += usize::from(
-                found.as_ref().is_none_or(|it| matches!(it.status.phase, MovePhase::Cancelled | MovePhase::Failed)),
-            );
+            match &found {
+                Some(it) => failed += usize::from(matches!(it.status.phase, MovePhase::Cancelled | MovePhase::Failed)),
+                None => deleted.push(name.to_string()),
+            }
             moves.extend(found);
         }
         for Move { name, spec, status, .. } in moves.iter().filter(|it| !it.status.reason.is_empty()) {
@@ -191,6 +205,10 @@ async fn follow(client: &Client, mut names: Vec<ObjectName>, options: &Options) 
     }
     gauge.clear();
     match failed {
+        _ if !deleted.is_empty() => Err(PluginError::Refused(format!(
+            "VolumeMove {} was deleted; `kubectl holdfast volumes -A` shows where the data is",
+            deleted.join(" and ")
+        ))),
         0 => Ok(()),
         _ => Err(PluginError::Refused(format!(
             "{failed} of the moves were cancelled or have failed; the data is where it was"

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use holdfast_integration::product::{self, Component};
-use holdfast_integration::{NODES, PodWatch, SHARED_NODE, Test, node_of, wait_until};
+use holdfast_integration::{NODES, Objects, PodWatch, SHARED_NODE, Test, node_of, wait_until};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -164,5 +165,23 @@ fn a_burst_of_claims_gets_equal_volumes_and_shares_few_helpers() -> Result<()> {
         assert_eq!(helpers.most_at_once(), 1);
         assert!(helpers.seen().len() < BURST, "{:?}", helpers.names());
         helpers.wait_removed()
+    })
+}
+
+#[test]
+fn a_copy_of_a_pv_under_another_name_keeps_the_files() -> Result<()> {
+    Test::shared(|t| {
+        let (claim, volume) = volume_with_data(t, &t.pool().create()?, SHARED_NODE)?;
+        let (volumes, name) = (Objects::<PersistentVolume>::all(), t.unique_name());
+        let mut copy = json!(volumes.get(&volume.name)?);
+        copy["metadata"] = json!({"name": name, "annotations": copy["metadata"]["annotations"]});
+        copy["spec"]["claimRef"] = json!({"namespace": t.namespace(), "name": "reader"});
+        copy["spec"]["persistentVolumeReclaimPolicy"] = json!("Retain");
+        volumes.create(copy)?;
+        claim.delete()?;
+        volume.events().warning("CleanupWaiting", &[&name])?;
+        assert_eq!(volume.read("file")?, "precious");
+        volumes.delete(&name)?;
+        volume.wait_erased()
     })
 }

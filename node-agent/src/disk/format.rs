@@ -83,6 +83,8 @@ pub enum Maker {
     Script,
     /// It was there before the record.
     Found,
+    /// A teardown script has left it. The next volume there takes it over whole.
+    Left,
 }
 
 impl Record {

@@ -77,17 +77,19 @@ impl Disk<'_> {
             if !(is_heir(record, (old, state)) || (is_void && old.guest.is_some())) {
                 return Err(Error::Overlap { directory: record.directory.clone(), other: old.name.clone() });
             }
-            predecessors.push(old.name.clone());
+            predecessors.push((old.name.clone(), old.maker()));
         }
         if !is_there {
-            predecessors.drain(..).try_for_each(|name| self.records.remove(&name))?;
+            predecessors.drain(..).try_for_each(|(name, _)| self.records.remove(&name))?;
         }
         let record = match record.maker() {
             _ if !predecessors.is_empty() => record.made_by(Maker::Found),
             Maker::Script => self.check_vacant(record).map(|()| record.clone())?,
-            Maker::Agent | Maker::Found => return Ok(None),
+            Maker::Agent | Maker::Found | Maker::Left => return Ok(None),
         };
         self.records.add(&record, State::Pending)?;
+        // Such a record would keep the script from ever running there again.
+        predecessors.iter().filter(|it| it.1 == Maker::Left).try_for_each(|(name, _)| self.records.remove(name))?;
         Ok(Some(record))
     }
 }

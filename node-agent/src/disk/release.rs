@@ -7,7 +7,7 @@ use holdfast_proto::{
     wire::{Keep, Teardown},
 };
 
-use super::{Disk, Record};
+use super::{Disk, Maker, Record, records::State};
 use crate::{error::Error, fs::Folder};
 
 /// A call to release a volume.
@@ -70,14 +70,15 @@ impl Disk<'_> {
 
     /// Only what is in `leaving` is the old copy. Whatever is in the volume's place may have been written since.
     fn release_sealed(&mut self, record: &Record, call: &Release) -> Result<Released, Error> {
-        let name = record.name.as_str();
+        let (name, (above, leaf)) = (record.name.as_str(), record.directory.split());
+        self.parents(&record.directory)?.get(above.len()).map(|parent| parent.unblock(leaf)).transpose()?;
         if !self.leaving.has(name)? {
             return if self.is_taken(&record.directory)? { Ok(Released::Gone) } else { self.finish_release(record) };
         }
         if self.records.overlapping(record).next().is_none()
             && let Ok(Some(parent)) = self.holder(&record.directory)
         {
-            let _a_stand_in_with_data_stays = parent.remove_if_empty(record.directory.split().1);
+            let _a_stand_in_with_data_stays = parent.remove_if_empty(leaf);
         }
         // It is never erased where it is, for an abort could then put half of it back.
         if self.set_aside(record, &self.leaving.made()?.duplicate()?, name, call)? {
@@ -100,7 +101,10 @@ impl Disk<'_> {
         self.check_none_unreadable(record)?;
         match call.teardown {
             Teardown::Before if !self.erasing.has(volume.as_str())? => return Ok(Released::LeftToScript),
-            Teardown::After if self.is_taken(directory)? => return Ok(Released::Kept),
+            Teardown::After if self.is_taken(directory)? => {
+                self.records.replace(&record.made_by(Maker::Left), State::HandedOut)?;
+                return Ok(Released::Kept);
+            }
             _ => {}
         }
         if let Some(parent) = self.placed(record)? {

@@ -1,6 +1,7 @@
 //! The source of a move or a clone.
 //!
-//! A seal is the ticket in the record, then the directory in `leaving`. It is lifted in the opposite order.
+//! A seal is the ticket in the record, then the directory in `leaving`, then a blocker in its place. It is lifted in
+//! the opposite order.
 
 use std::ffi::CString;
 
@@ -19,6 +20,7 @@ impl Disk<'_> {
     pub fn seal(&mut self, volume: &VolumeName, ticket: &VolumeName, is_being_cloned: bool) -> Result<bool, Error> {
         let (mut record, state) = self.recorded(volume)?;
         if record.is_sealed_under(ticket) && self.leaving.has(volume.as_str())? {
+            self.make_parents(&record)?.block(record.directory.split().1)?;
             return Ok(false);
         }
         let is_begun = record.is_sealed_under(ticket);
@@ -44,6 +46,8 @@ impl Disk<'_> {
             self.records.replace(&record, state)?;
         }
         parent.rename(record.directory.split().1, self.leaving.made()?, volume.as_str())?;
+        // Or a container runtime would make an empty directory for a pod that has just passed the kubelet's check.
+        parent.block(record.directory.split().1)?;
         tracing::info!(%volume, %ticket, "sealed a volume");
         Ok(true)
     }
@@ -68,6 +72,7 @@ impl Disk<'_> {
         };
         if self.leaving.has(volume.as_str())? {
             let (parent, leaf) = (self.make_parents(&record)?, record.directory.split().1);
+            parent.unblock(leaf)?;
             // The kubelet makes an empty one for a hostPath of type DirectoryOrCreate.
             if self.records.overlapping(&record).next().is_some() || !parent.remove_if_empty(leaf)? {
                 return Err(Error::InTheWay(parent.path_of(leaf)));

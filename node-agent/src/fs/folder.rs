@@ -210,6 +210,18 @@ impl Folder {
         }
     }
 
+    /// Keeps a name from being opened or made, with a symlink to itself. A name that is taken stays as it is.
+    pub fn block(&self, name: &str) -> Result<(), FsError> {
+        match unistd::symlinkat(name, self, name) {
+            Err(Errno::EEXIST) => Ok(()),
+            other => other.map_err(self.failed("block", name)),
+        }
+    }
+
+    pub fn unblock(&self, name: &str) -> Result<(), FsError> {
+        if fcntl::readlinkat(self, name).is_ok_and(|target| target == name) { self.remove_file(name) } else { Ok(()) }
+    }
+
     pub fn sync(&self) -> Result<(), FsError> {
         unistd::fsync(self).map_err(self.failed("sync", ""))
     }

@@ -171,7 +171,7 @@ async fn an_abort_in_mid_copy_stops_it_and_puts_the_source_back() {
 }
 
 #[tokio::test]
-async fn a_mount_before_or_during_the_copy_lifts_the_seal() {
+async fn a_mount_before_or_during_the_copy_stops_it() {
     let (source, target) = pair().await;
     source.mount("/data/pool/.holdfast/leaving/pv");
     assert_eq!(kind(source.depart("pv", TICKET, true).await), FailureKind::InUse);
@@ -182,7 +182,10 @@ async fn a_mount_before_or_during_the_copy_lifts_the_seal() {
     source.mount("/data/pool/.holdfast/leaving/pv/sub");
     assert_eq!(kind(source.copy(&target, order("pv", DIRECTORY), true).await), FailureKind::InUse);
     assert_eq!(kind(target.admit("pv", true).await), FailureKind::Transient);
+    // A seal that may have been copied is lifted only with its ticket, and nothing can stand in for the volume.
     assert_eq!(kind(source.depart("pv", TICKET, true).await), FailureKind::InUse);
+    assert!(fs::metadata(source.path(DIRECTORY)).is_err() && fs::create_dir_all(source.path(DIRECTORY)).is_err());
+    source.abort(None).await.unwrap();
     assert_eq!(source.read(DIRECTORY), "pv");
     target.abort(None).await.unwrap();
 }
@@ -191,11 +194,13 @@ async fn a_mount_before_or_during_the_copy_lifts_the_seal() {
 async fn half_a_seal_is_finished_or_lifted_but_never_released() {
     let (mut source, _) = pair().await;
     source.depart("pv", TICKET, true).await.unwrap();
+    fs::remove_file(source.path(DIRECTORY)).unwrap();
     source.rename(".holdfast/leaving/pv", DIRECTORY);
     source.restart();
     assert!(source.release("pv", DIRECTORY, with_ticket(TICKET)).await.unwrap());
     assert_eq!(source.read(DIRECTORY), "pv");
     source.depart("pv", TICKET, true).await.unwrap();
+    fs::remove_file(source.path(DIRECTORY)).unwrap();
     source.rename(".holdfast/leaving/pv", DIRECTORY);
     source.abort(None).await.unwrap();
     assert!(source.read(DIRECTORY) == "pv" && source.report().await.transits.is_empty());

@@ -30,6 +30,9 @@ use crate::{
     request::{self, NewCopy},
 };
 
+/// Half a block, which is what a file wastes on average.
+const BYTES_FOR_AN_ENTRY: u64 = 2048;
+
 pub struct Inbound {
     /// Its certificate. Empty if it is on this node.
     sender: Vec<u8>,
@@ -87,8 +90,10 @@ impl Agent {
                 return Err(Error::TicketReused(ticket));
             }
         }
+        // The receiver allows room for each entry, so a sender must not get that for nothing.
+        let needed = totals.bytes.saturating_add(totals.entries.saturating_mul(BYTES_FOR_AN_ENTRY));
         // The size of a guest is only a wish, and may be more than any disk has.
-        let reserved = if new.rules.guest { totals.bytes } else { new.record.bytes.max(totals.bytes) };
+        let reserved = if new.rules.guest { needed } else { new.record.bytes.max(needed) };
         new.copy = Some(NewCopy { ticket: ticket.clone(), reserved, has_slot: slot.is_some() });
         new.record = new.record.made_by(Maker::Agent);
         let made = self.make(Arc::new(new), candidates).await;

@@ -133,15 +133,16 @@ impl Agent {
             if lane.is_erasing(&volume) {
                 return Err(Error::StillErasing(volume));
             }
-            if let Some(ticket) = &seal
-                && (disk.seal(&volume, ticket, agent.transfers.is_cloning(&lane.path, &volume))? || is_new)
-            {
-                agent.note_change(&lane.path);
-                if let Err(error) = disk.check_unused(&volume, ticket) {
-                    if matches!(error, Error::Mounted { .. }) {
+            if let Some(ticket) = &seal {
+                let is_fresh = disk.seal(&volume, ticket, agent.transfers.is_cloning(&lane.path, &volume))?;
+                if is_fresh || is_new {
+                    agent.note_change(&lane.path);
+                    let checked = disk.check_unused(&volume, ticket);
+                    // An older seal may have been copied, and that copy would miss what is written from now on.
+                    if is_fresh && matches!(checked, Err(Error::Mounted { .. })) {
                         disk.unseal(&volume, ticket)?;
                     }
-                    return Err(error);
+                    checked?;
                 }
             }
             disk.departing(&volume, seal.as_ref()).map(|(record, _)| record)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use holdfast_proto::ObjectName;
 
 use super::{World, set, wake};
-use crate::model::{Claim, Holder, Home, Move, Needs, ObjectKey, Phase, Pod, Task, Volume};
+use crate::model::{Claim, Holder, Home, Move, Needs, Node, ObjectKey, Phase, Pod, Task, Volume};
 
 impl World {
     pub(super) fn apply_move(&mut self, name: &ObjectName, new: Option<Box<Move>>, tasks: &mut BTreeSet<Task>) {
@@ -47,6 +47,18 @@ impl World {
     pub fn bound_volume(&self, claim: &Claim) -> Option<(&Volume, &Home)> {
         let volume = self.volume_of(claim).filter(|volume| volume.phase == Phase::Bound)?;
         Some((volume, volume.home()?))
+    }
+
+    /// Why a waiting pod cannot go to a node that has one of its volumes, in words that follow the node's name. If
+    /// its volumes are on several nodes that would do, the one with the newest PV is where the others must go.
+    pub fn keeps_from(&self, pod: &Pod, needs: &Needs, node: &Node) -> Option<String> {
+        let volumes = pod.claims.iter().filter_map(|key| Some((key, self.bound_volume(self.claims.get(key)?)?)));
+        let is_open = |home: &Home| self.nodes.get(&home.place.node).is_some_and(|it| needs.obstacle(it).is_none());
+        let reachable = volumes.filter(|(_, (volume, home))| volume.pin.is_some() && is_open(home));
+        needs.obstacle(node).or_else(|| {
+            let (claim, (_, home)) = reachable.max_by_key(|(_, (volume, _))| (volume.created, &volume.name))?;
+            (home.place.node != node.name).then(|| format!("does not have the volume of claim {}", claim.name))
+        })
     }
 
     /// The pods with this claim for which the scheduler has found no node.

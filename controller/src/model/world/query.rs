@@ -114,7 +114,8 @@ impl World {
         // Each node's capacity asks this of the hostname, which would otherwise cost the square of the nodes.
         let is_indexed = pin.key == keys::HOSTNAME;
         let indexed = is_indexed.then(|| self.nodes_by_hostname.get(&pin.value).filter_map(|it| self.nodes.get(it)));
-        let scanned = (!is_indexed).then(|| self.nodes.values().filter(|it| it.labels.get(&pin.key) == Some(&pin.value)));
+        let scanned =
+            (!is_indexed).then(|| self.nodes.values().filter(|it| it.labels.get(&pin.key) == Some(&pin.value)));
         indexed.into_iter().flatten().chain(scanned.into_iter().flatten())
     }
 

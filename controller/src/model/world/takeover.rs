@@ -9,6 +9,7 @@ use crate::{
     keys,
     local_path::{self, Scripts, Takeover},
     model::{Home, Node, ObjectKey, Place, Pod, Task, Volume},
+    settings::Pool,
 };
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -99,17 +100,31 @@ impl World {
         nodes
     }
 
-    /// A PV that is not Holdfast's, and with which a pod on this node would get all or part of `path`.
+    /// A PV that has no record at this place, and whose pods may have all or part of `path` there.
     pub fn foreign_user(&self, place: &Place, path: &str) -> Option<&Volume> {
         let labels = self.nodes.get(&place.node).map(|node| &node.labels);
+        let is_shared =
+            self.pool_at(place).is_some_and(Pool::is_shared) || self.shared_at(&place.path).next().is_some();
         let is_here = |volume: &&Volume| {
-            volume.pin.as_ref().zip(labels).is_none_or(|(pin, labels)| labels.get(&pin.key) == Some(&pin.value))
+            is_shared
+                || volume.evidence().is_some_and(|it| it.names(&place.node))
+                || volume.pin.as_ref().zip(labels).is_none_or(|(pin, labels)| labels.get(&pin.key) == Some(&pin.value))
         };
         // One for the whole pool path, such as a backup tool's, holds no volume back.
         let directory = place.path.directory_of(path)?;
         let overlaps = |it: &&Volume| {
-            it.evidence().and_then(|it| place.path.directory_of(&it.path)).is_some_and(|it| it.overlaps(&directory))
+            it.path().and_then(|path| place.path.directory_of(&path)).is_some_and(|it| it.overlaps(&directory))
         };
-        self.foreign_volumes().filter(is_here).find(overlaps)
+        let roaming = self.unpinned_volumes().filter(|it| it.home().is_some_and(|home| home.place != *place));
+        self.foreign_volumes().filter(is_here).chain(roaming).find(overlaps)
+    }
+
+    /// A PV that was copied from one of Holdfast's, and so names its files without the agent knowing.
+    pub fn unrecorded_twin(&self, volume: &Volume, home: &Home) -> Option<&Volume> {
+        let has_record = |name| self.reports.get(&home.place).is_some_and(|report| report.holds(name));
+        let others = self.volumes_at(&home.place).filter(|(other, _)| other.name != volume.name && !other.is_due());
+        let mut twins =
+            others.filter(|(_, theirs)| theirs.disk == home.disk && theirs.directory.overlaps(&home.directory));
+        twins.find(|(other, _)| !has_record(&other.name)).map(|(other, _)| other)
     }
 }

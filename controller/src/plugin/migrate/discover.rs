@@ -22,16 +22,23 @@ pub struct Found {
     pub caveats: Vec<String>,
 }
 
-pub async fn find(client: &Client, configured: Option<&LocalPath>) -> Result<Found, PluginError> {
+pub async fn find(
+    client: &Client,
+    configured: Option<&LocalPath>,
+    named: Option<&ObjectName>,
+) -> Result<Found, PluginError> {
     let deployments = snapshot::all::<Deployment>(client).await?;
     let mut installs: Vec<_> = deployments
         .iter()
         .filter_map(|it| Some((it, Install::within(it.spec.as_ref()?.template.spec.as_ref()?)?)))
         .collect();
     // Anyone can make a Deployment that looks like one, and its ConfigMap would choose what runs as root.
-    let usual = configured.iter().map(|it| it.namespace.as_str()).chain([local_path::NAMESPACE, "kube-system"]);
-    installs.sort_by_key(|(it, _)| usual.clone().position(|name| it.namespace().as_deref() == Some(name)).unwrap_or(9));
-    let mut found = match (installs.first(), configured) {
+    let trusted = named.into_iter().chain(configured.map(|it| &it.namespace)).map(ObjectName::as_str);
+    let trusted = trusted.chain([local_path::NAMESPACE, "kube-system"]);
+    let rank = |it: &Deployment| trusted.clone().position(|name| it.namespace().as_deref() == Some(name));
+    installs.sort_by_key(|(it, _)| rank(it).unwrap_or(usize::MAX));
+    let chosen = installs.first().filter(|(it, _)| rank(it).is_some());
+    let mut found = match (chosen, configured) {
         (Some((deployment, install)), _) => of_deployment(deployment, *install)?,
         (None, Some(settings)) => Found {
             settings: settings.clone(),
@@ -40,15 +47,21 @@ pub async fn find(client: &Client, configured: Option<&LocalPath>) -> Result<Fou
             removal: Vec::new(),
             caveats: Vec::new(),
         },
+        (None, None) if !installs.is_empty() => {
+            let namespaces = Vec::from_iter(installs.iter().filter_map(|(it, _)| it.namespace())).join(" and ");
+            return Err(PluginError::Refused(format!(
+                "local-path-provisioner seems to run in namespace {namespaces}; name your install's with --namespace"
+            )));
+        }
         (None, None) => {
             return Err(PluginError::Refused(
                 "no Deployment runs local-path-provisioner, so there is nothing to switch from".into(),
             ));
         }
     };
-    found.caveats.extend(installs.iter().skip(1).map(|(other, install)| {
+    found.caveats.extend(installs.iter().skip(chosen.iter().len()).map(|(other, install)| {
         let (namespace, name) = (other.namespace().unwrap_or_default(), other.name_any());
-        format!("Deployment {namespace}/{name} is another install, of {}. Holdfast reads one ConfigMap: merge theirs with storageClassConfigs, and list both names", install.provisioner())
+        format!("Deployment {namespace}/{name} is another install, of {}. Holdfast reads one ConfigMap: merge theirs with storageClassConfigs, list both names, and remove that Deployment first, since Holdfast may not notice that it runs", install.provisioner())
     }));
     let stored = snapshot::local_path_map(client, &found.settings).await?.and_then(|map| map.data);
     found.data = stored.into_iter().flatten().chain(found.data).collect();
@@ -74,6 +87,9 @@ fn of_deployment(deployment: &Deployment, install: Install<'_>) -> Result<Found,
     let template = install
         .setting("helper-pod-file", "")
         .map(|_| "--helper-pod-file is not read: put that file into localPath.data as helperPod.yaml".to_owned());
+    let apart = (settings.namespace.as_str() != namespace).then(|| {
+        format!("It runs in namespace {namespace} and has its ConfigMap in another, so Holdfast may not notice it; scale it to 0 first")
+    });
     let image = install.0.image.as_deref().unwrap_or_default();
     let release =
         deployment.annotations().get("meta.helm.sh/release-name").and_then(|it| it.parse::<ObjectName>().ok());
@@ -95,6 +111,6 @@ fn of_deployment(deployment: &Deployment, install: Install<'_>) -> Result<Found,
         data: inline.map(|text| (CONFIG_KEY.to_owned(), text.to_owned())).into_iter().collect(),
         description: Some(format!("Deployment {namespace}/{name}, with image {image}")),
         removal,
-        caveats: template.into_iter().collect(),
+        caveats: template.into_iter().chain(apart).collect(),
     })
 }

@@ -1,6 +1,6 @@
 //! The lines of the report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_proto::text::size;
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -83,6 +83,20 @@ pub fn risks(world: &World, found: &Found, setup: &Result<Setup, String>) -> Vec
     for (name, class) in world.classes.iter().filter(|(_, class)| !class.is_own()) {
         let problem = class.parameters.as_ref().map_err(ToString::to_string).and_then(try_pattern).err();
         lines.extend(problem.map(|problem| format!("StorageClass {name}: {problem}")));
+        let key = class.parameters.as_ref().ok().filter(|it| !it.is_shared()).map(|it| &it.node_affinity_key);
+        let flaw =
+            key.and_then(|key| world.nodes.values().find_map(|node| Some((node, world.pin_to(node, key).err()?))));
+        lines.extend(flaw.map(|(node, flaw)| format!("StorageClass {name}: node {} {flaw}", node.name)));
+    }
+    let bases: BTreeSet<_> = world.takeover.iter().flat_map(|it| &it.pools).flat_map(|pool| &pool.paths).collect();
+    for (outer, inner) in bases.iter().flat_map(|outer| bases.iter().map(move |inner| (outer, inner))) {
+        let is_nested = outer.directory_of(&inner.to_string()).is_some();
+        lines.extend(is_nested.then(|| {
+            format!("Base path {inner} lies in {outer}. On a node that has both, Holdfast refuses the inner one")
+        }));
+    }
+    if setup.as_ref().is_ok_and(|it| it.scripts.has(Stage::Setup) || it.scripts.has(Stage::Teardown)) {
+        lines.push("Your scripts will run under a new service account; if their image is private, put imagePullSecrets into helperPod.yaml".to_owned());
     }
     let mut by_location: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for volume in theirs(world) {

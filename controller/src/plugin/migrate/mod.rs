@@ -4,6 +4,7 @@ mod discover;
 mod findings;
 mod values;
 
+use holdfast_proto::{ObjectName, text::printable};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Client, ResourceExt};
 
@@ -11,17 +12,19 @@ use self::discover::Found;
 use super::{PluginError, console::say, snapshot};
 use crate::{local_path::Setup, settings::Config};
 
-pub async fn run(client: &Client, only_values: bool) -> Result<(), PluginError> {
+pub async fn run(client: &Client, namespace: Option<&ObjectName>, only_values: bool) -> Result<(), PluginError> {
     let installed = match snapshot::config(client).await {
         Err(PluginError::NoConfig(_)) => None,
         other => Some(other?),
     };
-    let found = discover::find(client, installed.as_ref().and_then(|config| config.local_path.as_ref())).await?;
+    let found =
+        discover::find(client, installed.as_ref().and_then(|config| config.local_path.as_ref()), namespace).await?;
     let mut classes = snapshot::all::<StorageClass>(client).await?;
     classes.retain(|class| found.settings.provisioners.contains(&class.provisioner));
     let setup = Setup::parse(&found.settings, &found.data);
     let values = values::render(&found, setup.as_ref().ok(), &classes);
     if only_values {
+        found.caveats.iter().for_each(|caveat| eprintln!("{}", printable(caveat, 1000)));
         values.lines().for_each(say);
         return Ok(());
     }
@@ -37,7 +40,7 @@ pub async fn run(client: &Client, only_values: bool) -> Result<(), PluginError> 
         "Values, which `kubectl holdfast migrate --values` prints alone",
         values.lines().map(str::to_owned).collect(),
     );
-    section("Commands", commands(&found, &classes, installed.is_some()));
+    section("Commands", commands(&found, &classes, namespace, installed.is_some()));
     Ok(())
 }
 
@@ -50,10 +53,16 @@ fn section(title: &str, lines: Vec<String>) {
     say("");
 }
 
-fn commands(found: &Found, classes: &[StorageClass], is_installed: bool) -> Vec<String> {
-    let reuse = if is_installed { " --reset-then-reuse-values" } else { "" };
+fn commands(
+    found: &Found,
+    classes: &[StorageClass],
+    namespace: Option<&ObjectName>,
+    is_installed: bool,
+) -> Vec<String> {
+    let reuse = if is_installed { " --reset-then-reuse-values --take-ownership" } else { "" };
+    let named = namespace.map(|name| format!(" --namespace {name}")).unwrap_or_default();
     let mut lines = vec![
-        "kubectl holdfast migrate --values >local-path.yaml".to_owned(),
+        format!("kubectl holdfast migrate{named} --values >local-path.yaml"),
         "# With no Holdfast yet, add your image to each helm command. Holdfast waits while the old one runs."
             .to_owned(),
         format!(

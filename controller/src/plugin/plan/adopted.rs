@@ -26,7 +26,10 @@ pub fn pin(world: &World, volume: &Volume, chosen: Option<&NodeName>) -> Result<
         (Some(chosen), _) if copies.is_empty() || copies.contains_key(chosen) => chosen,
         (Some(chosen), _) => return Err(format!("node {chosen} has none of its data, which is on {}", list())),
         (None, _) if let Some(node) = unsurveyed(world, &path) => {
-            return Err(format!("node {node} has not reported what it holds; check its agent, or choose with --node"));
+            return Err(format!(
+                "node {node} has not reported what it holds; check its agent, or choose with `repair {} --node NODE`",
+                volume.name
+            ));
         }
         (None, []) => named,
         (None, [only]) => only,

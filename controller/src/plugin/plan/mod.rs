@@ -82,7 +82,11 @@ pub fn plan(world: &World, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
         let seen = sightings.remove(&volume.name).unwrap_or_default();
         let fix = match volume.home() {
             _ if volume.terminating || volume.home().is_some_and(Home::is_in_flux) => Ok(None),
-            _ if adopted::is_unpinned(world, volume) => adopted::pin(world, volume, scope.node.as_ref()),
+            // The node is a choice only for a volume that is named.
+            _ if adopted::is_unpinned(world, volume) => match (&scope.node, scope.volumes.is_empty()) {
+                (Some(node), true) if volume.field_node.as_ref() != Some(node) => Ok(None),
+                (node, is_unnamed) => adopted::pin(world, volume, node.as_ref().filter(|_| !is_unnamed)),
+            },
             Some(home) if is_on_node(&home.place) || !seen.is_empty() => {
                 repin(world, volume, home, &seen, scope.node.is_some())
             }

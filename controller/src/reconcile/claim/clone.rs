@@ -108,9 +108,12 @@ pub async fn advance(
     let until = Instant::now() + ROUNDS_FOR;
     while Instant::now() < until {
         let departure = transfer.depart(ports, false).await.map_err(at_source)?;
-        if let Round::Whole(created) =
-            transfer.advance(ports, departure, order.call.clone()).await.map_err(at_either)?
-        {
+        let round = transfer.advance(ports, departure, order.call.clone()).await;
+        if round.as_ref().is_err_and(|it| !matches!(it.kind(), Some(FailureKind::Transient | FailureKind::Busy))) {
+            // A clone that cannot be made must not keep one of the node's few turns to send.
+            let _ends_by_itself = transfer::abort(ports, &source.node, source.disk_ref(), &transfer.ticket).await;
+        }
+        if let Round::Whole(created) = round.map_err(at_either)? {
             let disk = Some(wire::DiskRef { pool_path: created.pool_path, id: created.disk_id });
             let admit =
                 wire::Admit { disk, volume: order.terms.name.to_string(), ticket: ticket(claim), handed_out: false };

@@ -201,7 +201,10 @@ fn on_node(
 /// Any agent that sees the path will do. Until one is known to, they are tried in turn.
 fn on_shared_path(world: &World, servable: Servable<'_>, waited: Duration, now: Instant) -> Step {
     let pool = world.takeover.iter().flat_map(|it| &it.pools).find(|pool| pool.name == servable.parameters.pool);
-    let stewards = pool.and_then(|pool| pool.paths.first()).map(|path| world.stewards(path)).unwrap_or_default();
+    let mut stewards = pool.and_then(|pool| pool.paths.first()).map(|path| world.stewards(path)).unwrap_or_default();
+    // A node that lacks the mount would make the volume on its own disk, so the likeliest to have it come first.
+    let is_selected = |node: &Node| servable.request.selected_node.as_deref() == Some(node.name.as_str());
+    stewards.sort_by_key(|node| (!is_selected(node), !servable.class.allows(&node.labels)));
     let turn = usize::try_from(waited.as_secs() / RECHECK_UNWATCHED.as_secs()).unwrap_or_default();
     // A script's pod stays on its node, however long it takes.
     let scripted = world.scripts_for(&servable.name).find_map(|pod| world.nodes.get(&pod.script()?.0.node));

@@ -3,7 +3,7 @@
 use holdfast_proto::VolumeName;
 
 use crate::{
-    model::{Claim, Move, Place, Report, Transit},
+    model::{Claim, Move, ObjectKey, Place, Report, Transit, Volume, World},
     reconcile::{ApiError, Error, Ports, State, claim::clone_ticket, transfer},
 };
 
@@ -19,6 +19,13 @@ fn is_wanted<'a>(
         || moves.any(|it| it.ticket() == transit.ticket.as_str() && !it.status.phase.has_ended())
 }
 
+/// Whether a pod that was left behind would start on the old copy of a volume that has moved.
+fn is_awaited_in_vain(world: &World, place: &Place, name: &VolumeName, claim: &ObjectKey) -> bool {
+    let home = world.volumes.get(name).and_then(Volume::home);
+    home.is_some_and(|home| home.place.node != place.node)
+        && world.users(claim).any(|pod| pod.holds_volumes() && pod.node.as_ref() == Some(&place.node))
+}
+
 pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Report) -> Result<(), Error> {
     let mut outcome = Ok(());
     for (name, transit) in &report.transits {
@@ -28,6 +35,10 @@ pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Re
             is_wanted(name, transit, world.unfinished_moves(), world.claims.get(key))
         };
         if seems_wanted {
+            continue;
+        }
+        if is_awaited_in_vain(&state.world(), place, name, key) {
+            outcome = Err(ApiError::Stale.into());
             continue;
         }
         let (moves, claim) = (ports.live_moves().await?, ports.live_claim(key).await?);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use holdfast_proto::{
     Backend,
     text::{printable, size},
-    wire::{self, FailureKind, Limit},
+    wire::{self, FailureKind},
 };
 use tokio::time::Instant;
 
@@ -16,7 +16,6 @@ use crate::{
         ApiError, CallError, Ports, State, loss, placement,
         transfer::{self, Round, Setback, Transfer},
     },
-    settings::Parameters,
 };
 
 /// For a mount to go that a finished pod has left, or for another transfer to end.
@@ -94,11 +93,7 @@ fn order(world: &World, transfer: &Transfer<'_>, record: wire::Volume) -> Result
     let node = world.nodes.get(transfer.to).ok_or(None)?;
     let (_, pool) =
         placement::berth(world, volume, home, node).map_err(|unfit| format!("Node {} {unfit}", node.name))?;
-    let wished = Parameters::parse(&record.parameters).map_or(Limit::None, |parameters| parameters.limit.into());
-    let limit = match home.limit {
-        Some(backend) if backend != Backend::Block && wished == Limit::Auto => Limit::Auto.into(),
-        backend => Backend::code(backend),
-    };
+    let limit = placement::limit(world, volume, home).into();
     let record = wire::Volume {
         name: volume.name.to_string(),
         directory: home.directory.to_string(),
@@ -107,6 +102,7 @@ fn order(world: &World, transfer: &Transfer<'_>, record: wire::Volume) -> Result
         claim_name: claim.name.to_string(),
         claim_uid: volume.claim_uid.clone().unwrap_or_default(),
         provisioner: home.guest.as_ref().map(|guest| guest.provisioner.clone()).unwrap_or_default(),
+        class: Some(volume.class.clone()).filter(|it| !it.is_empty()).unwrap_or(record.class),
         limit,
         ..record
     };

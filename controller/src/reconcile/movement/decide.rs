@@ -21,6 +21,7 @@ pub enum Step {
     /// Only the journal changes. If even that is as it was, the move waits this long.
     Note(Box<MoveStatus>, Duration),
     Do(Write),
+    RejectPlaceholder(Write),
     /// Replaces the PV by one for which the kubelet makes no empty directory.
     Convert(VolumeName),
     Copy,
@@ -116,7 +117,8 @@ fn called_off(world: &World, it: &Move, waited: Duration) -> Option<String> {
     }
     let (_, home) = it.spec.follows.as_ref().and_then(|_| world.bound_volume(world.claims.get(&it.spec.claim)?))?;
     let source = world.nodes.get(&home.place.node)?;
-    let is_needed = world.waiting_users(&it.spec.claim).any(|(_, needs)| needs.obstacle(source).is_some());
+    let is_needed =
+        world.waiting_users(&it.spec.claim).any(|(pod, needs)| world.keeps_from(pod, needs, source).is_some());
     (!is_needed).then(|| format!("No pod is kept from node {} any more", source.name))
 }
 
@@ -180,12 +182,16 @@ fn begin(world: &World, it: &Move, waited: Duration, now: Instant) -> Result<Ste
     if let Some(pod) = it.spec.claims().flat_map(|claim| world.users(&claim)).find(|pod| pod.holds_volumes()) {
         return wait(format!("Waiting for pod {} to end or be deleted; Holdfast evicts none", pod.key));
     }
+    if !world.nodes.contains_key(&home.place.node) {
+        return Err(format!("Node {}, which has the volume, is gone", home.place.node));
+    }
     if !world.shows(home) {
         return wait(format!("Waiting for the agent on node {} to see the volume's disk", home.place.node));
     }
     let to = match it.spec.to.clone().map_or_else(|| choose(world, it, waited, now), Placing::Chosen) {
         Placing::Chosen(to) => to,
         Placing::Do(write) => return Ok(Step::Do(write)),
+        Placing::Reject(write) => return Ok(Step::RejectPlaceholder(write)),
         Placing::Wait(why) => return wait(why),
     };
     check(&to)?;

@@ -5,7 +5,7 @@
 //! | Waiting | For the volume to be idle, and for a node | The source, untouched |
 //! | Copying | The source is sealed, so that no pod can start with it, and is copied | The source, and a part that no pod sees |
 //! | Copied | For the moves that go with it | The same, whole |
-//! | Switching | The copy is put in place, and the PV is replaced. There is no way back | The successor in the journal |
+//! | Switching | The copy is put in place, after which there is no way back, and the PV is replaced | The successor in the journal |
 //! | Cleaning | Once the claim is Bound again, the source is released | The copy in service |
 //! | Cancelling | The seal is lifted, and the copy condemned | The source |
 //!
@@ -96,6 +96,11 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
     match step {
         Step::Note(status, wait) => Ok((*status, wait)),
         Step::Do(write) => Ok(ports.write(write).await.map(|()| (it.status.clone(), REMINDER))?),
+        Step::RejectPlaceholder(write) => {
+            ports.write(write).await?;
+            tokio::time::sleep(placement::AFTER_REJECTION).await;
+            Ok((it.status.clone(), REMINDER))
+        }
         Step::Convert(volume) => switch::convert(ports, it, &volume).await,
         Step::Copy => copy::round(state, ports, it).await,
         Step::Commit => switch::commit(state, ports, it).await,

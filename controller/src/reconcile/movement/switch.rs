@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use holdfast_proto::{
     VolumeName,
-    wire::{self, call::Request, reply::Outcome},
+    wire::{self, FailureKind, call::Request, reply::Outcome},
 };
 use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::{Progress, copy::check_idle, decide::obstacle};
 use crate::{
     cluster::pv::{self, Succession},
-    model::{Home, Move, MovePhase, MoveStatus, Phase, Switch, Version, Volume},
-    reconcile::{ApiError, Ports, State, Write, transfer, trash},
+    model::{Home, Move, MovePhase, MoveStatus, Phase, Report, Switch, Version, Volume},
+    reconcile::{ApiError, Ports, State, Write, loss, transfer, trash},
 };
 
 /// The watches usually tell sooner.
@@ -32,7 +32,7 @@ pub async fn convert(ports: &impl Ports, it: &Move, volume: &VolumeName) -> Prog
     Ok((MoveStatus { volume: Some(volume.clone()), switch, ..it.status.enter(MovePhase::Waiting, reason) }, RECHECK))
 }
 
-/// Passes the point of no return, if the volume is still idle and its PV still names the source.
+/// Begins the switch, if the volume is still idle and its PV still names the source.
 pub async fn commit(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     let cancel = |why: String| Ok((it.status.give_up(false, why), RECHECK));
     let (Some(name), Some(source), Some(target)) = (&it.status.volume, &it.status.source, &it.status.target) else {
@@ -82,17 +82,11 @@ pub async fn commit(state: &State, ports: &impl Ports, it: &Move) -> Progress {
 pub async fn replace(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     let (status, switch) = (&it.status, it.status.switch.as_deref().ok_or(ApiError::Stale)?);
     let (name, is_move) = (status.volume.clone().ok_or(ApiError::Stale)?, status.phase == MovePhase::Switching);
+    if is_move && !status.admitted {
+        return admit(state, ports, it, &name).await;
+    }
     let current = ports.live_object(&name).await?;
     if current.as_ref().is_none_or(|it| Version::of(&it.metadata).uid == switch.old.uid) {
-        if let Some(target) = status.target.as_ref().filter(|_| is_move) {
-            let admit = wire::Admit {
-                disk: target.disk_ref(),
-                volume: name.to_string(),
-                ticket: it.ticket(),
-                handed_out: true,
-            };
-            transfer::admit(ports, &target.node, admit).await?;
-        }
         if let Some(old) = current {
             let (version, is_deleted) = (Version::of(&old.metadata), old.metadata.deletion_timestamp.is_some());
             let switch = renewed(switch, old).ok_or(ApiError::Stale)?;
@@ -122,6 +116,22 @@ pub async fn replace(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     ))
 }
 
+/// Has the copy put in its place. The PV is untouched until the journal says so, and the move can still be given up.
+async fn admit(state: &State, ports: &impl Ports, it: &Move, volume: &VolumeName) -> Progress {
+    let (status, target) = (&it.status, it.status.target.as_ref().ok_or(ApiError::Stale)?);
+    let call =
+        wire::Admit { disk: target.disk_ref(), volume: volume.to_string(), ticket: it.ticket(), handed_out: true };
+    let Err(setback) = transfer::admit(ports, &target.node, call).await else {
+        return Ok((MoveStatus { admitted: true, ..status.clone() }, Duration::ZERO));
+    };
+    let is_final = setback.kind().is_some_and(|kind| kind != FailureKind::Transient);
+    if !is_final && !it.terminating && state.world().nodes.contains_key(&target.node) {
+        return Err(setback.into());
+    }
+    let reason = format!("The volume stays where it was: {setback}");
+    Ok((MoveStatus { switch: None, ..status.give_up(!it.terminating, reason) }, RECHECK))
+}
+
 /// The same replacement, of the PV as it is now.
 fn renewed(switch: &Switch, old: PersistentVolume) -> Option<Box<Switch>> {
     let planned = Volume::digest(switch.successor.clone())?;
@@ -138,29 +148,29 @@ pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
         return Err(ApiError::Stale.into());
     };
     let (claim, volume) = (ports.live_claim(&it.spec.claim).await?, ports.live_volume(name).await?);
-    let keep_source = async |why: &str| {
-        let _left_to_the_disk = transfer::abort(ports, &source.node, source.disk_ref(), &it.ticket()).await;
+    // The task of the source's disk lifts the seal.
+    let keep_source = |why: &str| {
         let reason = format!(
             "Moved to node {}. The old copy on node {} is kept as an orphan, because {why}",
             target.node, source.node
         );
         Ok((status.enter(MovePhase::Succeeded, reason), RECHECK))
     };
-    match (&volume, claim.filter(|claim| claim.volume.as_deref() == Some(name.as_str()))) {
-        (Some(volume), _) if volume.home().is_none_or(|home| !target.is(home)) => {
-            return keep_source("the PV names another place").await;
-        }
-        (None, Some(_)) => return keep_source("the PV was deleted").await,
-        (Some(volume), Some(claim)) if volume.phase != Phase::Bound || claim.is_lost => {
-            return Ok((status.clone(), RECHECK));
-        }
-        _ => {}
+    let Some(volume) = volume else { return keep_source("the PV was deleted") };
+    let Some(home) = volume.home().filter(|home| target.is(home)) else {
+        return keep_source("the PV names another place");
+    };
+    let claim = claim.filter(|claim| claim.volume.as_deref() == Some(name.as_str()));
+    if claim.is_some_and(|claim| volume.phase != Phase::Bound || claim.is_lost) {
+        return Ok((status.clone(), RECHECK));
     }
-    let home = volume.as_ref().and_then(Volume::home);
-    if home.is_some_and(|home| !state.world().shows(home)) {
+    let has_it = |report: Report| {
+        report.disk.as_ref() == Some(&home.disk) && report.volumes.contains(name) && !report.missing.contains(name)
+    };
+    if !loss::look(ports, &home.place).await.is_ok_and(has_it) {
         let reason = format!("The old copy is kept until the agent on node {} shows the new one", target.node);
         return if it.terminating {
-            keep_source("the new one cannot be seen").await
+            keep_source("the new one cannot be seen")
         } else {
             Ok((status.enter(MovePhase::Cleaning, reason), 10 * RECHECK))
         };
@@ -170,11 +180,11 @@ pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
         volume: name.to_string(),
         directory: source.directory.to_string(),
         ticket: it.ticket(),
-        keep: home.and_then(|home| trash::keep(&home.policy)),
+        keep: trash::keep(&home.policy),
         ..wire::Release::default()
     };
     match transfer::call(ports, &source.node, Request::Release(release)).await {
-        Ok(Outcome::Released(wire::Released { gone: true, .. })) => Ok((
+        Ok(Outcome::Released(released)) if released.gone || it.terminating => Ok((
             status.enter(MovePhase::Succeeded, format!("Moved from node {} to node {}", source.node, target.node)),
             RECHECK,
         )),
@@ -186,7 +196,7 @@ pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
             RECHECK_ERASURE,
         )),
         Err(_) if it.terminating || !state.world().nodes.contains_key(&source.node) => {
-            keep_source("that node cannot be reached").await
+            keep_source("that node cannot be reached")
         }
         Err(setback) => Err(setback.into()),
     }

@@ -19,6 +19,8 @@ use crate::{
 /// For a new node to pull the image and report its disks.
 const AGENT_IS_ABSENT: Duration = Duration::from_secs(5 * 60);
 const MAX_NAMED_NODES: usize = 3;
+/// So that no pod's needs can have placeholders made at the scheduler's speed.
+pub const AFTER_REJECTION: Duration = Duration::from_secs(5);
 
 pub struct Wish<'a> {
     pub holder: Holder,
@@ -31,10 +33,18 @@ pub struct Wish<'a> {
 pub enum Placing {
     Chosen(NodeName),
     Do(Write),
+    /// Removes a placeholder whose node will not do. The next one waits for [`AFTER_REJECTION`].
+    Reject(Write),
     Wait(String),
 }
 
 pub fn decide(world: &World, wish: &Wish<'_>, waited: Duration, now: Instant) -> Placing {
+    if let Some((pod, field)) = wish.pod.and_then(|(pod, needs)| Some((pod, needs.untestable?))) {
+        return Placing::Wait(format!(
+            "No placeholder can test the {field} of pod {}; name a node with `kubectl holdfast move --to`",
+            pod.key.name
+        ));
+    }
     let placeholders = || world.placeholders_of(&wish.holder).filter_map(|pod| Some((pod, pod.placeholder()?)));
     let (lax, strict) = (placeholders().find(|it| !it.1.is_strict), placeholders().find(|it| it.1.is_strict));
     let verdicts = world.nodes.values().filter_map(|node| Some((node, check(world, wish, node, now).err()?)));
@@ -68,7 +78,7 @@ pub fn decide(world: &World, wish: &Wish<'_>, waited: Duration, now: Instant) ->
         Some(Unfit::Silent) if !is_excluded && waited < AGENT_IS_ABSENT => {
             Placing::Wait(format!("Waiting for the agent on node {}", node.name))
         }
-        _ if placeholder.is_strict => Placing::Do(removal(pod)),
+        _ if placeholder.is_strict => Placing::Reject(removal(pod)),
         _ => start(draft(true)),
     }
 }
@@ -102,13 +112,21 @@ fn check(world: &World, wish: &Wish<'_>, node: &Node, now: Instant) -> Result<()
         // A guest's size was never checked against any disk.
         let bytes = if home.guest.is_some() { used } else { used.max(volume.bytes) };
         wanted = wanted.saturating_add(bytes);
-        let limit = home.limit.map_or(Limit::None, |it| if it == Backend::Block { Limit::Block } else { Limit::Auto });
-        let room = offer(world, &volume.class, limit, node, pool, now)?.ok_or(Unfit::Silent)?;
+        let room = offer(world, &volume.class, limit(world, volume, home), node, pool, now)?.ok_or(Unfit::Silent)?;
         if room.largest < bytes || room.total < wanted {
             return Err(Unfit::Full(room.largest));
         }
     }
     Ok(())
+}
+
+/// The limit that a volume must have on another node.
+pub fn limit(world: &World, volume: &Volume, home: &Home) -> Limit {
+    let wished = world.classes.get(&volume.class).and_then(|class| Some(class.parameters.as_ref().ok()?.limit.into()));
+    match home.limit {
+        Some(backend) if backend != Backend::Block && wished.is_none_or(|it: Limit| it == Limit::Auto) => Limit::Auto,
+        backend => Backend::code(backend).try_into().unwrap_or_default(),
+    }
 }
 
 /// The pin and the pool that a volume would have on another node, whatever the state of its disks.

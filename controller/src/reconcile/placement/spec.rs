@@ -70,14 +70,17 @@ pub fn render<'a>(
 }
 
 fn node_affinity(needs: &Needs, always: &[NodeSelectorRequirement], is_strict: bool) -> NodeAffinity {
-    let own = needs.required_terms().map_or_else(|| vec![NodeSelectorTerm::default()], <[_]>::to_vec);
-    let mut terms: Vec<_> = own
-        .into_iter()
-        .map(|mut term| {
-            term.match_expressions.get_or_insert_default().extend_from_slice(always);
-            term
-        })
-        .collect();
+    let and_always = |own: &NodeSelectorTerm| {
+        let mut term = own.clone();
+        term.match_expressions.get_or_insert_default().extend_from_slice(always);
+        term
+    };
+    // An empty term admits no node, and must go on doing so.
+    let is_empty = |it: &NodeSelectorTerm| it.match_expressions.iter().chain(&it.match_fields).all(Vec::is_empty);
+    let mut terms: Vec<_> = match needs.required_terms() {
+        Some(own) => own.iter().map(|term| if is_empty(term) { term.clone() } else { and_always(term) }).collect(),
+        None => vec![and_always(&NodeSelectorTerm::default())],
+    };
     let preferred = needs
         .affinity
         .node_affinity
@@ -166,6 +169,16 @@ mod tests {
             spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][0]["namespaces"],
             json!(["shop"])
         );
+    }
+
+    #[test]
+    fn a_term_that_admits_no_node_admits_none_for_the_placeholder() {
+        let affinity =
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{}]}}});
+        let needs = Needs { affinity: serde_json::from_value(affinity).unwrap(), ..Needs::default() };
+        let required = node_affinity(&needs, &[NodeSelectorRequirement::default()], true)
+            .required_during_scheduling_ignored_during_execution;
+        assert_eq!(required.unwrap().node_selector_terms, [NodeSelectorTerm::default()]);
     }
 
     #[test]

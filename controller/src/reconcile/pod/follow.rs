@@ -31,7 +31,7 @@ struct Stranded<'a> {
 fn stranded<'a>(world: &'a World, pod: &'a Pod, needs: &'a Needs) -> impl Iterator<Item = Stranded<'a>> {
     pod.claims.iter().filter_map(|claim| {
         let (volume, home) = world.bound_volume(world.claims.get(claim)?).filter(|(volume, _)| volume.pin.is_some())?;
-        Some(Stranded { claim, volume, home, why: needs.obstacle(world.nodes.get(&home.place.node)?)? })
+        Some(Stranded { claim, volume, home, why: world.keeps_from(pod, needs, world.nodes.get(&home.place.node)?)? })
     })
 }
 
@@ -62,7 +62,7 @@ pub fn decide(world: &World, pod: &Pod, needs: &Needs, waited: Duration, now: In
             writes: orders(world, pod, &volumes, to),
             keeps_placeholder,
             recheck: Some(RECHECK_ROOM),
-            notice: None,
+            ..Plan::default()
         };
     }
     if let Some(other) = volumes.iter().flat_map(|it| world.moves_of(it.claim)).find(|it| !it.status.phase.has_ended())
@@ -97,6 +97,7 @@ pub fn decide(world: &World, pod: &Pod, needs: &Needs, waited: Duration, now: In
     match placement::decide(world, &wish, waited - delay, now) {
         Placing::Chosen(to) => Plan { writes: orders(world, pod, &volumes, &to), ..plan },
         Placing::Do(write) => Plan { writes: vec![write], ..plan },
+        Placing::Reject(write) => Plan { writes: vec![write], pause: Some(placement::AFTER_REJECTION), ..plan },
         Placing::Wait(_) if waited < delay + QUIET_WAIT => Plan { recheck: Some(QUIET_WAIT), ..plan },
         Placing::Wait(why) => Plan {
             notice: Some(Notice::warning(pod, Reason::FollowWaiting, format!("{}. {why}", cause(first)))),

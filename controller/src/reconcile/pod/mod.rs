@@ -18,6 +18,8 @@ struct Plan {
     notice: Option<Notice>,
     writes: Vec<Write>,
     recheck: Option<Duration>,
+    /// After the writes, whatever wakes the task.
+    pause: Option<Duration>,
     keeps_placeholder: bool,
 }
 
@@ -53,6 +55,9 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
                 return Err(error.into());
             }
         }
+    }
+    if let Some(pause) = plan.pause {
+        tokio::time::sleep(pause).await;
     }
     Ok(Next::Never.or_sooner(plan.recheck))
 }

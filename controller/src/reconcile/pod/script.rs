@@ -27,6 +27,8 @@ pub fn decide(world: &World, pod: &Pod, run: &ScriptRun, state: &HelperState, wa
     let (trouble, deadline) = match state {
         HelperState::Succeeded if awaited_by.is_some() => return Plan::default(),
         HelperState::Succeeded => (None, Duration::ZERO),
+        // The PV has been set to Retain, or bound again.
+        _ if run.stage == Stage::Teardown && awaited_by.is_none() => (None, Duration::ZERO),
         HelperState::Failed { exit_code, log } => {
             (Some(format!("exited with code {exit_code}: {}", printable(log, 600))), timeout.min(RETRY_AFTER))
         }

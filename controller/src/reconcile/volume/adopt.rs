@@ -92,10 +92,11 @@ pub async fn perform(ports: &impl Ports, volume: &Volume, adoption: Adoption) ->
 }
 
 pub fn refusal(volume: &Volume, why: &str) -> Notice {
+    let way_out = if volume.is_due() { ". If its data is gone already, delete the PV" } else { "" };
     Notice::warning(
         volume,
         Reason::NotAdopted,
-        format!("The PV is not adopted and its data is not touched, because {why}"),
+        format!("The PV is not adopted and its data is not touched, because {why}{way_out}"),
     )
 }
 

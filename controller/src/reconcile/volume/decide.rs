@@ -216,7 +216,7 @@ fn release(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Ste
     if let Some(it) = world.move_under_way(&volume.name) {
         return hold(format!("Nothing is erased until VolumeMove {} has ended", it.name));
     }
-    if let Some(other) = world.foreign_user(&home.place, &home.place.path.join(&home.directory)) {
+    if let Some(other) = world.foreign_user(&home.place, &home.path()).or_else(|| world.unrecorded_twin(volume, home)) {
         return hold(format!(
             "Nothing is erased while PV {} names the same files; delete that, or set this one to Retain",
             other.name

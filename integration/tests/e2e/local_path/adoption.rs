@@ -111,6 +111,9 @@ fn repair_pins_a_match_fields_pv_to_the_copy_that_is_chosen_and_makes_it_local()
                 .filter(|it| it.matches("1 files").count() == 2))
         })?;
         assert!(text.contains(SHARED_NODE.0) && text.contains(strayed.0) && text.contains("--node"), "{text}");
+        assert!(!plugin::run(&["orphans", "-A", "-o", "wide"])?.contains(&base));
+        plugin::refusal(&["purge", "shop/db", "--node", strayed.0, "--yes"])?;
+        assert!(!plugin::run_under(&[], &["repair", "--node", strayed.0, "--dry-run"])?.text.contains(&volume.name));
         plugin::run(&["repair", &volume.name, "--node", strayed.0, "--yes"])?;
         assert_eq!(
             (old.adopted()?.node, old.adopted()?.affinity()),
