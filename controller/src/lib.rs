@@ -3,6 +3,7 @@
 //! Watches in `cluster` digest API objects into the `model`, and wake the reconcilers in `reconcile`. Each of those
 //! asks a pure function for its next step, and performs it through `cluster` or through the streams in `agents`.
 //! `settings` parses what admins write, and `local_path` translates another provisioner's settings.
+//! `metrics` tells Prometheus how all that goes.
 //! [`run`] does all this for as long as this replica holds the lease.
 //! [`plugin`] is `kubectl holdfast`, which reads the cluster into the same model.
 
@@ -10,6 +11,7 @@ mod agents;
 mod cluster;
 mod keys;
 mod local_path;
+mod metrics;
 mod model;
 pub mod plugin;
 mod reconcile;

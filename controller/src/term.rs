@@ -19,6 +19,7 @@ use crate::{
     cluster::{
         Cluster, Events, HelperTemplate, config_map, election::Election, local_path, publish, request, watch::Watches,
     },
+    metrics::Endpoint,
     reconcile::State,
 };
 
@@ -34,7 +35,7 @@ pub struct Options {
     /// The port that agents dial.
     #[arg(long, default_value_t = 9443)]
     agent_port: u16,
-    /// The port of /healthz and /readyz.
+    /// The port of /healthz, /readyz and /metrics.
     #[arg(long, default_value_t = 8080)]
     health_port: u16,
     /// The seLinuxOptions of helper pods, as JSON.
@@ -69,10 +70,11 @@ pub enum RunError {
 pub async fn run(options: Options) -> Result<(), RunError> {
     let client = Client::try_from(kube::Config::incluster()?)?;
     let (election, readiness) = (Election::new(&client, options.pod_name.to_string()), Readiness::default());
+    let metrics = Endpoint::default();
     let result = tokio::select! {
         result = told_to_stop() => result.map_err(RunError::Signals),
-        result = readiness.clone().serve(options.health_port) => result.map_err(RunError::Probes),
-        Err(error) = stand(&client, &options, &election, &readiness) => Err(error),
+        result = readiness.clone().serve_with(options.health_port, metrics.routes()) => result.map_err(RunError::Probes),
+        Err(error) = stand(&client, &options, &election, &readiness, &metrics) => Err(error),
     };
     election.resign().await;
     result
@@ -83,6 +85,7 @@ async fn stand(
     options: &Options,
     election: &Election,
     readiness: &Readiness,
+    metrics: &Endpoint,
 ) -> Result<Infallible, RunError> {
     let own_pod = own_pod(client, &options.pod_name).await;
     let helper = HelperTemplate::like(own_pod, options.helper_selinux_options.clone()).ok_or(RunError::NoImage)?;
@@ -95,7 +98,7 @@ async fn stand(
         tokio::select! {
             biased;
             () = election.keep(held) => tracing::warn!("lost the lease"),
-            result = lead(client, &helper, SocketAddr::new(options.pod_ip, options.agent_port)) => result?,
+            result = lead(client, &helper, metrics, SocketAddr::new(options.pod_ip, options.agent_port)) => result?,
         }
     }
 }
@@ -111,14 +114,21 @@ async fn own_pod(client: &Client, name: &ObjectName) -> Pod {
 }
 
 /// One term. Dropping the future stops all of its work at once.
-async fn lead(client: &Client, helper: &HelperTemplate, address: SocketAddr) -> Result<(), ServeError> {
+async fn lead(
+    client: &Client,
+    helper: &HelperTemplate,
+    metrics: &Endpoint,
+    address: SocketAddr,
+) -> Result<(), ServeError> {
     let state = Arc::new(State::default());
+    let leading = metrics.lead(&state);
     let sessions = Arc::new(Sessions::new(Arc::clone(&state)));
-    let (events, write_events) = Events::new(client.clone());
+    let (events, write_events) = Events::new(client.clone(), Arc::clone(&state.tally));
     let (watches, server) = (Watches::new(client, &state), Server::bind(address)?);
     let (cluster, spec) = (Cluster::new(client, helper, &sessions, &events), server.spec.clone());
     let work = async {
         watches.synced().await;
+        leading.synced();
         tracing::info!("serving");
         let (settings, settings_seen) = tokio::sync::watch::channel(None);
         tokio::join!(

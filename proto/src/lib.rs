@@ -3,6 +3,7 @@
 
 mod backend;
 pub mod fitness;
+mod http;
 mod leader;
 mod level;
 mod names;

@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -11,11 +10,10 @@ use std::{
 };
 
 use axum::{Router, http::StatusCode, routing::get};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
+
+use crate::http;
 
 /// How to log.
 #[derive(Debug, clap::Args)]
@@ -59,19 +57,18 @@ impl Readiness {
 
     /// Serves `/healthz` and `/readyz`.
     pub async fn serve(self, port: u16) -> io::Result<()> {
+        self.serve_with(port, Router::new()).await
+    }
+
+    /// Serves other routes beside those.
+    pub async fn serve_with(self, port: u16, others: Router) -> io::Result<()> {
         let ready = move || {
             let ready = self.0.load(Ordering::Relaxed);
             async move { if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE } }
         };
-        let routes = Router::new().route("/healthz", get(async || StatusCode::OK)).route("/readyz", get(ready));
-        axum::serve(listen(port).await?, routes).await
+        let routes = others.route("/healthz", get(async || StatusCode::OK)).route("/readyz", get(ready));
+        match http::serve(http::listen(port).await?, routes).await {}
     }
-}
-
-/// Listens on IPv6 and IPv4, or on IPv4 alone where the kernel has no IPv6.
-async fn listen(port: u16) -> io::Result<TcpListener> {
-    let addresses = [IpAddr::from(Ipv6Addr::UNSPECIFIED), Ipv4Addr::UNSPECIFIED.into()].map(|ip| (ip, port).into());
-    TcpListener::bind(&addresses[..]).await
 }
 
 /// Completes on SIGTERM or SIGINT.

@@ -48,6 +48,7 @@ async fn apply(
     map: Option<&ConfigMap>,
 ) -> Result<Option<Duration>, ApiError> {
     let Some(map) = map else {
+        state.tally.set_config_valid(false);
         tracing::warn!("ConfigMap {CONFIG_MAP} is missing; the last good config, if any, stays in effect");
         return fall_back(api, state).await;
     };
@@ -55,11 +56,13 @@ async fn apply(
     let (text, config) = match parse(map) {
         Ok(parsed) => parsed,
         Err(problem) => {
+            state.tally.set_config_valid(false);
             let message = format!("{CONFIG_KEY} is refused, and the last good one, if any, stays in effect: {problem}");
             events.notify(Notice::warning(subject, Reason::ConfigRejected, message));
             return fall_back(api, state).await;
         }
     };
+    state.tally.set_config_valid(true);
     state.observe(Change::Config(config.clone()));
     for (index, pool) in config.pools.iter().enumerate() {
         if !state.world().nodes.values().any(|node| pool.matches(&node.name, &node.labels)) {

@@ -23,7 +23,10 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{MANAGER, request};
-use crate::reconcile::{ApiError, Notice};
+use crate::{
+    metrics::Tally,
+    reconcile::{ApiError, Notice},
+};
 
 /// The same notice is written at most this often.
 const REPEAT_AFTER: Duration = Duration::from_secs(5 * 60);
@@ -39,14 +42,15 @@ type Recent = Arc<Mutex<HashMap<u64, (Instant, i32)>>>;
 pub struct Events {
     queue: mpsc::Sender<(Notice, u64, i32)>,
     recent: Recent,
+    tally: Arc<Tally>,
 }
 
 impl Events {
     /// Also returns the future that does the writing.
-    pub fn new(client: Client) -> (Self, impl Future<Output = Infallible>) {
+    pub fn new(client: Client, tally: Arc<Tally>) -> (Self, impl Future<Output = Infallible>) {
         let (queue, queued) = mpsc::channel(MAX_QUEUED);
         let recent = Recent::default();
-        let events = Self { queue, recent: Arc::clone(&recent) };
+        let events = Self { queue, recent: Arc::clone(&recent), tally };
         let writer = async move {
             let (client, recent) = (&client, &recent);
             let write_one = |(notice, id, count)| async move {
@@ -78,6 +82,7 @@ impl Events {
                 return;
             }
             *different += 1;
+            self.tally.warning(notice.reason);
         }
         notice.message = printable(&notice.message, MAX_MESSAGE_BYTES);
         let Notice { subject, reason, message, .. } = &notice;

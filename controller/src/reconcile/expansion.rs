@@ -12,6 +12,7 @@ use holdfast_proto::{
 
 use super::{CallError, Error, Next, Notice, Ports, Reason, State, Write};
 use crate::{
+    metrics::Operation,
     model::{Claim, Phase, Resize, Stance, Volume, World},
     settings::Pool,
 };
@@ -72,14 +73,18 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName) -> 
         }
     };
     let bytes = call.bytes;
+    state.tally.attempt(Operation::Expand, &claim.version.uid);
     match ports.call(&node, Request::Expand(call)).await {
         Ok(_) => {
-            ports.write(Write::GrowVolume { volume: name.clone(), version, bytes }).await?;
+            let grown = ports.write(Write::GrowVolume { volume: name.clone(), version, bytes }).await;
+            grown.map_err(Error::Api).inspect_err(|error| state.tally.error(Operation::Expand, error))?;
+            state.tally.success(Operation::Expand, &claim.version.uid);
             // The kubelet may finish the claim's status before this task does.
             ports.notify(success(&claim, name, bytes));
             Ok(Next::Never)
         }
         Err(error) => {
+            state.tally.failure(Operation::Expand, (&error).into());
             let message = format!("Cannot grow the volume to {} on node {node}: {error}", size(bytes));
             ports.notify(Notice::warning(&claim, Reason::VolumeResizeFailed, message.clone()));
             if matches!(error, CallError::Failed { .. }) && claim.growth.as_ref().is_some_and(|it| !it.has_failed) {

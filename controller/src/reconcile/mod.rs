@@ -38,18 +38,22 @@ mod volume;
 use std::{
     collections::BTreeMap,
     convert::Infallible,
-    sync::{Mutex, MutexGuard},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 pub use claim::{NewVolume, Terms};
 use holdfast_proto::process::lock;
+pub use loss::known_disks;
 pub use movement::obstacle as obstacle_to_moving;
 pub use notice::{Notice, Reason, Subject};
 pub use ports::{ApiError, CallError, Ports, Write};
 
 use self::queue::Queue;
-use crate::model::{Change, Place, Task, World};
+use crate::{
+    metrics::Tally,
+    model::{Change, Place, Task, World},
+};
 
 /// Events expire after an hour, so a wait that lasts is reported again.
 pub const REMINDER: Duration = Duration::from_secs(10 * 60);
@@ -89,6 +93,7 @@ pub struct State {
     world: Mutex<World>,
     erasers: Mutex<BTreeMap<Place, disk::Memory>>,
     queue: Queue,
+    pub tally: Arc<Tally>,
 }
 
 impl State {

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::{ApiError, CallError, Error, Next, Ports, State, Write, loss};
 use crate::{
+    metrics::{Cause, Operation},
     model::{Action, Answer, ObjectKey, Orphan, RequestSpec, Stance, World, short_hash},
     settings::Pool,
 };
@@ -21,13 +22,15 @@ const LIFETIME: Duration = Duration::from_secs(60);
 
 enum Stop {
     Refused(String),
+    /// By the agent, which would do so again.
+    Rejected(CallError),
     Failed(Error),
 }
 
 impl<E: Into<Error>> From<E> for Stop {
     fn from(error: E) -> Self {
         match error.into() {
-            Error::Call(error @ (CallError::Failed { .. } | CallError::Outdated)) => Self::Refused(error.to_string()),
+            Error::Call(error @ (CallError::Failed { .. } | CallError::Outdated)) => Self::Rejected(error),
             error => Self::Failed(error),
         }
     }
@@ -43,9 +46,20 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         ports.write(Write::RemoveRequest { name, uid: version.uid }).await?;
         return Ok(Next::Never);
     }
-    let answer = match perform(state, ports, &request.spec).await {
+    let operation =
+        if matches!(request.spec.action, Action::Restore { .. }) { Operation::Restore } else { Operation::Purge };
+    state.tally.attempt(operation, &version.uid);
+    let outcome = perform(state, ports, &request.spec).await;
+    match &outcome {
+        Ok(_) => state.tally.success(operation, &version.uid),
+        Err(Stop::Refused(_)) => state.tally.failure(operation, Cause::Conflict),
+        Err(Stop::Rejected(error)) => state.tally.failure(operation, error.into()),
+        Err(Stop::Failed(error)) => state.tally.error(operation, error),
+    }
+    let answer = match outcome {
         Ok(record) => Answer { done: true, record, ..Answer::default() },
         Err(Stop::Refused(reason)) => Answer { reason, ..Answer::default() },
+        Err(Stop::Rejected(error)) => Answer { reason: error.to_string(), ..Answer::default() },
         Err(Stop::Failed(error)) if waited < PATIENCE => return Err(error),
         Err(Stop::Failed(error)) => Answer { reason: error.to_string(), ..Answer::default() },
     };

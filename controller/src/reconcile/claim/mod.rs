@@ -21,7 +21,10 @@ use self::{
     order::Order,
 };
 use super::{ApiError, CallError, Error, Next, Notice, Ports, Reason, State, Write, script};
-use crate::model::{Change, Claim, Crowding, ObjectKey, Place, Task};
+use crate::{
+    metrics::Operation,
+    model::{Change, Claim, Crowding, ObjectKey, Place, Task},
+};
 
 /// Long enough for the scheduler to try a dozen other nodes. It has an end, since it keeps other claims away too.
 const CROWDED_FOR: Duration = Duration::from_secs(120);
@@ -41,6 +44,8 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
         step = decide(&state.world(), &live, &Vec::from_iter(others.into_iter().flatten()), waited, Instant::now());
         claim = live;
     }
+    let operation = operation(&claim);
+    let count_failure = |error: &Error| state.tally.error(operation, error);
     loop {
         step = match step {
             Step::Nothing => return Ok(Next::Never),
@@ -61,7 +66,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
                 Some(_) => return Err(ApiError::Stale.into()),
                 None => turn_away(&state.world(), &claim, node.as_str(), &Unfit::Gone),
             },
-            Step::Provision(order) => match provision(state, ports, &claim, &order).await {
+            Step::Provision(order) => match provision(state, ports, &claim, &order).await.inspect_err(count_failure) {
                 Ok(next) => return Ok(next),
                 Err(Error::Call(CallError::Failed {
                     kind: kind @ (FailureKind::DiskUnfit | FailureKind::NoRoom),
@@ -95,7 +100,12 @@ fn correct_capacity(state: &State, order: &Order, kind: FailureKind) {
     state.wake(places.map(Task::Disk).chain([Task::Capacity(Some(node.clone()))]));
 }
 
+fn operation(claim: &Claim) -> Operation {
+    if claim.original().is_some() { Operation::Clone } else { Operation::Provision }
+}
+
 async fn provision(state: &State, ports: &impl Ports, claim: &Claim, order: &Order) -> Result<Next, Error> {
+    state.tally.attempt(operation(claim), &claim.version.uid);
     let created = match claim.original() {
         Some(original) => clone::advance(state, ports, claim, &original, order).await?,
         None => match ports.call(&order.node.name, Request::Create(order.call.clone())).await? {
@@ -118,6 +128,7 @@ async fn provision(state: &State, ports: &impl Ports, claim: &Claim, order: &Ord
     let message = format!("Made volume {} at {path} on node {}", volume.terms.name, order.node.name);
     match ports.write(Write::CreateVolume(Box::new(volume))).await {
         Ok(()) => {
+            state.tally.success(operation(claim), &claim.version.uid);
             ports.notify(Notice::normal(claim, Reason::ProvisioningSucceeded, message));
             order
                 .caveat()

@@ -25,7 +25,10 @@ use self::decide::Step;
 use super::{
     ApiError, Error, Next, Notice, Ports, QUIET_WAIT, REMINDER, Reason, State, Write, placement, transfer::Setback,
 };
-use crate::model::{Holder, Move, MovePhase, MoveStatus};
+use crate::{
+    metrics::{Cause, Operation},
+    model::{Holder, Move, MovePhase, MoveStatus},
+};
 
 /// An ended move is kept for this long to be read. One that `followPod` made also keeps it from trying again.
 const KEPT_FOR: Duration = Duration::from_hours(24);
@@ -61,6 +64,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         ports.write(Write::HoldMove { name: name.clone(), version: it.version, present: true }).await?;
         return Ok(Next::After(Duration::ZERO));
     }
+    state.tally.attempt(Operation::Move, &it.version.uid);
     let (status, outcome) = match advance(state, ports, &it, waited).await {
         Ok((status, wait)) => (status, Ok(Next::After(wait))),
         Err(Trouble::Api(error @ (ApiError::Stale | ApiError::Exists))) => return Err(error.into()),
@@ -80,6 +84,9 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
             )
         }
     };
+    if let Err(error) = &outcome {
+        state.tally.error(Operation::Move, error);
+    }
     if status == it.status {
         return outcome;
     }
@@ -114,6 +121,11 @@ fn announce(state: &State, ports: &impl Ports, it: &Move, status: &MoveStatus) {
         MovePhase::Failed => (Reason::MoveFailed, true),
         _ => return,
     };
+    match status.phase {
+        MovePhase::Succeeded => state.tally.success(Operation::Move, &it.version.uid),
+        MovePhase::Failed => state.tally.failure(Operation::Move, Cause::Other),
+        _ => {}
+    }
     if let Some(claim) = state.world().claims.get(&it.spec.claim) {
         ports.notify(Notice {
             warning,

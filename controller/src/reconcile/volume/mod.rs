@@ -12,8 +12,11 @@ use tokio::time::Instant;
 
 use self::decide::{Step, decide};
 use super::{ApiError, Error, Next, Notice, Ports, Reason, State, Write, loss};
-use crate::keys;
-use crate::model::{Change, Condition, Home, Place, Task, Volume, World};
+use crate::{
+    keys,
+    metrics::Operation,
+    model::{Change, Condition, Home, Place, Task, Volume, World},
+};
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, waited: Duration) -> Result<Next, Error> {
     let Some(mut volume) = state.world().volumes.get(name).cloned() else { return Ok(Next::Never) };
@@ -47,8 +50,18 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, wai
             notices.into_iter().for_each(|notice| ports.notify(notice));
             return Ok(next);
         }
-        Step::Release { home, by_script } => return release::perform(state, ports, &volume, &home, by_script).await,
-        Step::Adopt(adoption) => return adopt::perform(ports, &volume, *adoption).await,
+        Step::Release { home, by_script } => {
+            state.tally.attempt(Operation::Reclaim, &version.uid);
+            let outcome = release::perform(state, ports, &volume, &home, by_script).await;
+            return outcome.inspect_err(|error| state.tally.error(Operation::Reclaim, error));
+        }
+        Step::Adopt(adoption) => {
+            state.tally.attempt(Operation::Adopt, &version.uid);
+            let outcome = adopt::perform(ports, &volume, *adoption).await;
+            return outcome
+                .inspect(|_| state.tally.success(Operation::Adopt, &version.uid))
+                .inspect_err(|error| state.tally.error(Operation::Adopt, error));
+        }
         Step::Rehome(home, places) => {
             let node = find_steward(ports, &volume, &home, places).await?.node.to_string();
             let annotations = [(keys::NODE, Some(node)), (keys::NODE_UID, None)].into();

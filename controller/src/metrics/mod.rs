@@ -1,0 +1,12 @@
+//! What Prometheus is told. Reconcilers count in a [`Tally`]; gauges are read off the world at each scrape, so that
+//! a series ends with its object.
+
+mod endpoint;
+mod exposition;
+mod labels;
+mod readings;
+mod tally;
+
+pub use endpoint::Endpoint;
+pub use labels::{Cause, Operation};
+pub use tally::Tally;
