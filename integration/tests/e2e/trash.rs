@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use holdfast_integration::local_path::{Release, everywhere};
 use holdfast_integration::plugin::{self, wait_listed};
-use holdfast_integration::{Class, Pool, SHARED_NODE, Test, wait_until};
+use holdfast_integration::{Class, Objects, Pool, SHARED_NODE, Test, wait_until};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -34,11 +35,11 @@ fn a_deleted_claim_comes_back_whole_after_a_restart_and_keeps_its_node_meanwhile
         assert_eq!(wait_listed("trash", ns, 1)?[0]["claim"], "db");
         agent.undo()?;
         assert!(plugin::refusal(&["restore", "db", "-n", ns])?.contains("--yes"));
-        assert!(t.claim_named("db").is_err());
+        assert!(Objects::<PersistentVolumeClaim>::within(ns).find("db")?.is_none());
         plugin::run(&["restore", "db", "-n", ns, "--yes"])?;
         let (claim, restored) = (t.claim_named("db")?, t.claim_named("db")?.volume()?);
         assert_eq!((&restored.path, list(&restored)?), (&volume.path, listing));
-        assert_eq!(t.pod("reader").mount(&claim).run("cat /data/file")?.output, "precious");
+        assert_eq!(t.pod("reader").mount(&claim).run("cat /db/file")?.output, "precious");
 
         claim.delete()?;
         restored.wait_gone()?;

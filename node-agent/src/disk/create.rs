@@ -211,7 +211,9 @@ impl Disk<'_> {
         let is_free = match record.maker() {
             Maker::Agent => self.withdraw_if_blank(record)?,
             Maker::Script => !self.is_taken(&record.directory)?,
-            Maker::Found | Maker::Left => self.records.overlapping(record).next().is_some() || !self.is_taken(&record.directory)?,
+            Maker::Found | Maker::Left => {
+                self.records.overlapping(record).next().is_some() || !self.is_taken(&record.directory)?
+            }
         };
         if !is_free {
             tracing::warn!(volume = %record.name, "kept a volume that no PV names, because it holds data");

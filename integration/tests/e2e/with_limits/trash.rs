@@ -27,7 +27,7 @@ fn an_image_and_a_block_volume_are_restored_with_their_limits() -> Result<()> {
         ["data", "disk"].iter().try_for_each(|name| plugin::run(&["restore", name, "-n", ns, "--yes"]).map(drop))?;
 
         let (files, disk) = (t.claim_named("data")?, t.claim_named("disk")?);
-        let read = "cat /data/file; head -c 3 /dev/disk; ! dd if=/dev/zero of=/data/more bs=1M count=40 conv=fsync 2>/dev/null";
+        let read = "cat /data/file; head -c 3 /dev/disk; ! dd if=/dev/zero of=/data/more bs=1M count=400 conv=fsync 2>/dev/null";
         assert_eq!(t.pod("reader").mount(&files).device(&disk).run(read)?.output, "precious\nraw");
         for claim in [files, disk] {
             claim.volume()?.patch(json!({"metadata": {"annotations": {"holdfast.storage/keep-deleted-for": "0s"}}}))?;
