@@ -3,16 +3,20 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use holdfast_controller::plugin::Plugin;
+use holdfast_controller::plugin::{Plugin, complete_for_kubectl};
 use holdfast_proto::text::{printable, with_causes};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    match Plugin::parse().run().await {
+    let outcome = match complete_for_kubectl(std::env::args_os()) {
+        Some(outcome) => outcome,
+        None => Plugin::parse().run().await,
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", printable(&with_causes(&error), 2000));
-            ExitCode::FAILURE
+            ExitCode::from(error.exit_code())
         }
     }
 }

@@ -1,10 +1,11 @@
-//! Builds helper pods and placeholders. There is no free-form template, so no ConfigMap can lead to a privileged pod.
+//! Builds helper pods, placeholders and probes. There is no free-form template, so no ConfigMap can lead to a
+//! privileged pod.
 
-use holdfast_proto::{ERASING_FOLDER, STATE_FOLDER};
+use holdfast_proto::{ERASING_FOLDER, NodeName, STATE_FOLDER};
 use k8s_openapi::{
     api::core::v1::{
-        Capabilities, Container, HostPathVolumeSource, LocalObjectReference, Pod, PodSpec, SELinuxOptions,
-        SeccompProfile, SecurityContext, Toleration, Volume, VolumeMount,
+        Capabilities, Container, HostPathVolumeSource, LocalObjectReference, PersistentVolumeClaimVolumeSource, Pod,
+        PodSpec, SELinuxOptions, SeccompProfile, SecurityContext, Toleration, Volume, VolumeMount,
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -15,6 +16,7 @@ use crate::{
 };
 
 const CONTROLLER_CONTAINER: &str = "controller";
+const AGENT_CONTAINER: &str = "agent";
 /// It never preempts.
 const PLACEHOLDER_PRIORITY: &str = "holdfast-placeholder";
 const SERVICE_ACCOUNT: &str = "holdfast-helper";
@@ -39,11 +41,48 @@ pub struct HelperTemplate {
 }
 
 impl HelperTemplate {
+    pub const PROBE_CONTAINER: &str = "probe";
+
     /// Takes the image from the controller's own pod, so that whatever rewrote it there applies to helpers too.
     pub fn like(controller: Pod, selinux: Option<SELinuxOptions>) -> Option<Self> {
         let spec = controller.spec?;
         let image = spec.containers.into_iter().find(|container| container.name == CONTROLLER_CONTAINER)?.image?;
         Some(Self { image, pull_secrets: spec.image_pull_secrets, selinux })
+    }
+
+    /// Takes the image from the spec of an agent's pod.
+    pub fn like_agent(spec: PodSpec) -> Option<Self> {
+        let image = spec.containers.into_iter().find(|container| container.name == AGENT_CONTAINER)?.image?;
+        Some(Self { image, pull_secrets: spec.image_pull_secrets, selinux: None })
+    }
+
+    /// A pod with no rights that writes to the claim of its own name.
+    pub fn probe(&self, mut metadata: ObjectMeta, node: &NodeName) -> Pod {
+        const VOLUME: &str = "volume";
+        metadata.labels.get_or_insert_default().extend(map(NO_SIDECAR_LABELS, &[]).into_iter().flatten());
+        metadata.annotations = map(NO_SIDECAR_ANNOTATIONS, &[]);
+        let (claim_name, mount_path) = (metadata.name.clone().unwrap_or_default(), format!("/{VOLUME}"));
+        let container = Container {
+            name: Self::PROBE_CONTAINER.to_owned(),
+            command: strings(&["holdfast-agent", "probe", &mount_path]),
+            volume_mounts: Some(vec![VolumeMount { name: VOLUME.to_owned(), mount_path, ..VolumeMount::default() }]),
+            security_context: Some(SecurityContext {
+                run_as_user: Some(65532),
+                run_as_non_root: Some(true),
+                ..confined(&[])
+            }),
+            ..self.container()
+        };
+        let persistent_volume_claim = Some(PersistentVolumeClaimVolumeSource { claim_name, read_only: None });
+        let spec = PodSpec {
+            node_name: Some(node.to_string()),
+            tolerations: Some(vec![Toleration { operator: Some("Exists".to_owned()), ..Toleration::default() }]),
+            restart_policy: Some("Never".to_owned()),
+            containers: vec![container],
+            volumes: Some(vec![Volume { name: VOLUME.to_owned(), persistent_volume_claim, ..Volume::default() }]),
+            ..PodSpec::default()
+        };
+        Pod { metadata, spec: Some(self.without_access(spec)), status: None }
     }
 
     pub fn render(&self, place: &Place) -> Pod {

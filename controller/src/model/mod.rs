@@ -34,7 +34,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use movement::{End, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveStatus, Switch};
 pub use needs::{Needs, Taint};
 pub use node::{LabelFlaw, Node};
-pub use pod::{Helper, HelperState, Holder, Placeholder, Pod};
+pub use pod::{Helper, HelperState, Holder, Placeholder, Pod, helper_state};
 pub use replacement::{Member, Replacement};
 pub use report::{Erasure, Pending, Report, Transit, Usage, figure};
 pub use script::{ScriptRun, Stage};

@@ -169,7 +169,7 @@ impl Pod {
     }
 }
 
-fn helper_state(status: &PodStatus, container: &str) -> HelperState {
+pub fn helper_state(status: &PodStatus, container: &str) -> HelperState {
     let cannot_start = |reason: Option<String>, message: Option<String>| {
         HelperState::CannotStart(printable(
             &[reason, message].into_iter().flatten().collect::<Vec<_>>().join(": "),

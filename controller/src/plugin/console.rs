@@ -42,6 +42,11 @@ pub fn say(line: impl std::fmt::Display) {
     let _closed = writeln!(io::stdout(), "{indent}{}", printable(&line, 1 << 20));
 }
 
+/// Prints a remark that a pipe should not get.
+pub fn warn(line: impl std::fmt::Display) {
+    let _closed = writeln!(io::stderr(), "warning: {}", printable(&line.to_string(), 2000));
+}
+
 /// A line that is drawn again and again at a terminal, and not at all elsewhere.
 #[derive(Default)]
 pub struct Gauge {

@@ -1,7 +1,12 @@
 //! `kubectl holdfast`. It talks only to the Kubernetes API, with the caller's own rights.
 
+mod completion;
 mod console;
+mod disks;
+mod doctor;
+mod explain;
 mod forget;
+mod install;
 mod migrate;
 mod movement;
 mod output;
@@ -9,19 +14,25 @@ mod plan;
 mod repair;
 mod replace;
 mod snapshot;
+#[cfg(test)]
+mod test_world;
+mod uninstall;
+mod volumes;
+mod wait;
 
 use std::path::PathBuf;
 
 use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
+pub use self::completion::complete_for_kubectl;
 use self::console::Consent;
 use crate::{
     model::{Claim, ObjectKey},
     reconcile::ApiError,
 };
 
-/// Mends Holdfast's volumes after a change of nodes, or the loss of the cluster's state.
+/// Shows, explains, moves and mends Holdfast's volumes. It talks only to the Kubernetes API, with your own rights.
 #[derive(Debug, clap::Parser)]
 #[command(name = "kubectl-holdfast", bin_name = "kubectl holdfast", version)]
 pub struct Plugin {
@@ -48,6 +59,17 @@ pub struct Plugin {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// List volumes, with what they hold and how they are.
+    Volumes(volumes::Options),
+    /// List every node's disks, with their room and the claims that keep the node from being scaled down.
+    Disks(disks::Options),
+    /// Say why a claim or its pod is waiting, and what to do about it.
+    Explain {
+        /// The name of the PersistentVolumeClaim.
+        claim: ObjectName,
+    },
+    /// Check the install, then have a pod write to a new volume on each node. With --dry-run, only check.
+    Doctor(doctor::Options),
     /// Move a claim's volume to another node, once no pod uses it.
     Move {
         claim: ObjectName,
@@ -85,6 +107,11 @@ enum Command {
         #[arg(long)]
         path: Option<PoolPath>,
     },
+    /// Stop the controller, and take Holdfast's finalizers and node annotations off. No data is erased.
+    Uninstall,
+    /// Print a script with which a shell completes `kubectl-holdfast`.
+    #[command(after_help = completion::HELP)]
+    Completion { shell: clap_complete::Shell },
 }
 
 /// Why a command did not finish.
@@ -122,6 +149,19 @@ pub enum PluginError {
     /// Some volumes need a person.
     #[error("{0} of the volumes could not be repaired; see above")]
     Left(usize),
+    /// `doctor` has found something wrong.
+    #[error("{0} of the checks failed; see above")]
+    Unhealthy(usize),
+    /// A signal has ended the command.
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl PluginError {
+    /// What the process exits with. A wrong command line has 2.
+    pub fn exit_code(&self) -> u8 {
+        if matches!(self, Self::Interrupted) { 130 } else { 1 }
+    }
 }
 
 /// Sends a request, and names its purpose if it fails.
@@ -144,9 +184,23 @@ async fn claim_named(client: &kube::Client, key: &ObjectKey) -> Result<Claim, Pl
 impl Plugin {
     /// Runs the command.
     pub async fn run(self) -> Result<(), PluginError> {
+        match self.command {
+            Command::Completion { shell } => return completion::script(shell),
+            Command::Explain { .. } | Command::Move { .. } if self.all_namespaces => {
+                return Err(PluginError::Refused("a claim is named within one namespace; pass -n, not -A".to_owned()));
+            }
+            _ => {}
+        }
         let (client, namespace) = self.connect().await.map_err(PluginError::Kubeconfig)?;
         let claim = |name| ObjectKey { namespace: namespace.clone(), name };
+        let scope = (!self.all_namespaces).then_some(&namespace);
         match self.command {
+            Command::Volumes(options) => volumes::run(&client, scope, &options).await,
+            Command::Disks(options) => disks::run(&client, &options).await,
+            Command::Explain { claim: name } => explain::run(&client, &claim(name)).await,
+            Command::Doctor(options) => doctor::run(&client, &options, self.consent).await,
+            Command::Uninstall => uninstall::run(&client, self.consent).await,
+            Command::Completion { shell } => completion::script(shell),
             Command::Move { claim: name, options } => movement::one(&client, claim(name), &options, self.consent).await,
             Command::Drain { node, options } => movement::drain(&client, &node, &options, self.consent).await,
             Command::Repair { volumes, node, to_local } => {

@@ -21,8 +21,16 @@ pub async fn read(client: &Client) -> Result<World, PluginError> {
     read_with(client, config(client).await?).await
 }
 
-pub async fn read_with(client: &Client, config: Config) -> Result<World, PluginError> {
-    let mut world = World::default();
+/// Also where Holdfast is not installed, or has no valid config.
+pub async fn read_anyway(client: &Client) -> Result<World, PluginError> {
+    match config(client).await {
+        Err(PluginError::NoConfig(_)) => read_with(client, None).await,
+        config => read_with(client, config?).await,
+    }
+}
+
+pub async fn read_with(client: &Client, config: impl Into<Option<Config>>) -> Result<World, PluginError> {
+    let (mut world, config) = (World::default(), config.into());
     let (nodes, volumes, claims, classes, disks, surveys, moves) = tokio::try_join!(
         all::<core::Node>(client),
         all::<core::PersistentVolume>(client),
@@ -32,14 +40,14 @@ pub async fn read_with(client: &Client, config: Config) -> Result<World, PluginE
         all::<SurveyObject>(client),
         all::<MoveObject>(client),
     )?;
-    let takeover = match &config.local_path {
+    let takeover = match config.as_ref().and_then(|config| config.local_path.as_ref()) {
         Some(settings) => {
             let setup = local_path_map(client, settings).await?.and_then(|it| Setup::parse(settings, &it.data?).ok());
             Some(Box::new(Takeover::new(settings, setup.as_ref(), classes.iter())))
         }
         None => None,
     };
-    let mut changes = vec![Change::Config(config), Change::Takeover(takeover)];
+    let mut changes = Vec::from_iter(config.map(Change::Config).into_iter().chain([Change::Takeover(takeover)]));
     changes.extend(classes.into_iter().map(|class| Change::Class(class.name_any(), Class::digest(class))));
     changes.extend(nodes.into_iter().filter_map(Node::digest).map(|it| Change::Node(it.name.clone(), Some(it))));
     changes.extend(volumes.into_iter().filter_map(Volume::digest).map(|it| Change::Volume(it.name.clone(), Some(it))));

@@ -25,6 +25,7 @@ mod offer;
 mod placement;
 mod pod;
 mod ports;
+pub mod preview;
 mod queue;
 mod recovery;
 mod script;

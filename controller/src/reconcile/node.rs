@@ -26,8 +26,6 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &NodeName) -> Re
 }
 
 fn decide(world: &World, node: &Node) -> Annotations {
-    let has_come_here = |(volume, home): &(&Volume, &Home)| matches!(Condition::of(world, volume, home), Condition::DiskMoved(place) if place.node == node.name);
-    let mut volumes = world.volumes_on(&node.name).chain(world.volumes_shown_by(&node.name).filter(has_come_here));
     // A typo in a PV's annotations, or a rollback, must not expose its node.
     let is_in_doubt = || {
         let unreadable = world.volumes.values().filter(|volume| matches!(volume.origin, Origin::Unreadable(_)));
@@ -38,9 +36,15 @@ fn decide(world: &World, node: &Node) -> Annotations {
     };
     // While its PV is being replaced, only the journal says where a volume is.
     let is_awaited = |it: &Move| it.status.to.as_ref() == Some(&node.name) && it.status.phase <= MovePhase::Switching;
-    let is_needed =
-        volumes.any(|(volume, home)| needs_node(world, volume, home)) || world.unfinished_moves().any(is_awaited);
+    let is_needed = keepers(world, node).next().is_some() || world.unfinished_moves().any(is_awaited);
     changes(node, is_needed || is_in_doubt())
+}
+
+/// The volumes for whose sake the node must stay.
+pub fn keepers<'a>(world: &'a World, node: &'a Node) -> impl Iterator<Item = (&'a Volume, &'a Home)> {
+    let has_come_here = |(volume, home): &(&Volume, &Home)| matches!(Condition::of(world, volume, home), Condition::DiskMoved(place) if place.node == node.name);
+    let volumes = world.volumes_on(&node.name).chain(world.volumes_shown_by(&node.name).filter(has_come_here));
+    volumes.filter(|(volume, home)| needs_node(world, volume, home))
 }
 
 fn needs_node(world: &World, volume: &Volume, home: &Home) -> bool {
@@ -59,7 +63,7 @@ fn needs_node(world: &World, volume: &Volume, home: &Home) -> bool {
 }
 
 /// An annotation that someone else set, or has changed since, is theirs.
-fn changes(node: &Node, protect: bool) -> Annotations {
+pub fn changes(node: &Node, protect: bool) -> Annotations {
     let listed = node.annotations.get(PROTECTED_WITH);
     let (mut changes, mut ours) = (Annotations::new(), Vec::new());
     for key in DO_NOT_REMOVE {

@@ -13,15 +13,17 @@ pub use clone::ticket as clone_ticket;
 use futures::future::{try_join, try_join_all};
 use holdfast_proto::wire::{FailureKind, call::Request, reply::Outcome};
 pub use order::{NewVolume, Terms};
-pub use refusal::Unfit;
+pub use refusal::{Refusal, Unfit};
+pub use screen::screen;
 use tokio::time::Instant;
+pub use unplaced::prospects;
 
 use self::{
     decide::{RECHECK_UNWATCHED, Step, companions, decide, turn_away},
     order::Order,
 };
 use super::{ApiError, CallError, Error, Next, Notice, Ports, Reason, State, Write, script};
-use crate::model::{Change, Claim, Crowding, ObjectKey, Place, Task};
+use crate::model::{Change, Claim, Crowding, ObjectKey, Place, Task, World};
 
 /// Long enough for the scheduler to try a dozen other nodes. It has an end, since it keeps other claims away too.
 const CROWDED_FOR: Duration = Duration::from_secs(120);
@@ -79,6 +81,16 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
             },
         };
     }
+}
+
+/// What the claim is told in this world, with no agent asked.
+pub fn notice(world: &World, claim: &Claim, waited: Duration) -> Option<Notice> {
+    let others: Vec<Claim> = companions(world, claim).cloned().collect();
+    let step = match decide(world, claim, &others, waited, Instant::now()) {
+        Step::ConfirmNodeGone(node) => turn_away(world, claim, node.as_str(), &Unfit::Gone),
+        step => step,
+    };
+    if let Step::Wait { notice, .. } | Step::Select { notice, .. } = step { notice } else { None }
 }
 
 /// The scheduler has chosen a node that cannot serve, and must not again.

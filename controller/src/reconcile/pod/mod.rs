@@ -57,6 +57,11 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
     Ok(Next::Never.or_sooner(plan.recheck))
 }
 
+/// What the pod is told in this world, as soon as it is told anything.
+pub fn notice(world: &World, pod: &Pod) -> Option<Notice> {
+    decide(world, pod, super::QUIET_WAIT).notice
+}
+
 fn decide(world: &World, pod: &Pod, waited: Duration) -> Plan {
     if let Some(name) = pod.provisioner().filter(|name| world.stance(name) == Stance::Yielded(&pod.key)) {
         let message = format!("Holdfast leaves the claims and PVs of {name} alone while this pod runs");

@@ -2,7 +2,7 @@
 
 mod adopt;
 mod decide;
-mod health;
+pub mod health;
 mod release;
 
 use std::time::Duration;

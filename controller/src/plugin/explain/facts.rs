@@ -1,0 +1,70 @@
+//! Gathers what an explanation rests on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdfast_proto::{ObjectName, fitness::Room, wire::Space};
+use k8s_openapi::api::{
+    core::v1::{Event, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
+use kube::{Api, Client, ResourceExt};
+
+use super::super::{PluginError, install, snapshot};
+use crate::model::{Change, ObjectKey, Report, World};
+
+/// The cluster, with the pods and Events of one namespace.
+#[derive(Debug)]
+pub struct Facts {
+    pub world: World,
+    pub own_namespace: String,
+    pub has_leader: bool,
+    /// Of every StorageClass, by its name.
+    pub provisioners: BTreeMap<String, String>,
+    /// The claims that have no `storageClassName`, not even an empty one. Only they can still be given a class.
+    pub classless: BTreeSet<ObjectKey>,
+    /// The message of the latest Warning, by the object's UID.
+    pub warnings: BTreeMap<String, String>,
+}
+
+impl Facts {
+    pub async fn read(client: &Client, namespace: &ObjectName) -> Result<Self, PluginError> {
+        let (mut world, leader, classes, claims, mut events) = tokio::try_join!(
+            snapshot::read_anyway(client),
+            install::leader(client),
+            snapshot::all::<StorageClass>(client),
+            snapshot::list(Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace.as_str()), ""),
+            snapshot::list(Api::<Event>::namespaced(client.clone(), namespace.as_str()), ""),
+        )?;
+        snapshot::add_pods(client, &mut world, Some(namespace.as_str())).await?;
+        add_room(&mut world);
+        events.retain(|event| event.type_.as_deref() == Some("Warning"));
+        events.sort_by_key(|event| {
+            let in_series = event.series.as_ref().and_then(|it| it.last_observed_time.as_ref());
+            let precise = in_series.or(event.event_time.as_ref()).map(|time| time.0);
+            event.last_timestamp.as_ref().map(|time| time.0).or(precise)
+        });
+        let classless = claims.iter().filter(|it| it.spec.as_ref().is_some_and(|it| it.storage_class_name.is_none()));
+        Ok(Self {
+            world,
+            own_namespace: client.default_namespace().to_owned(),
+            has_leader: leader.is_some(),
+            provisioners: classes.into_iter().map(|class| (class.name_any(), class.provisioner)).collect(),
+            classless: classless.filter_map(|claim| ObjectKey::of(&claim.metadata)).collect(),
+            warnings: events.into_iter().filter_map(|event| event.involved_object.uid.zip(event.message)).collect(),
+        })
+    }
+}
+
+/// Works back from the Surveys to the figures that the controller's rules for room take.
+pub fn add_room(world: &mut World) {
+    let mut changes = Vec::new();
+    for (file_system, (place, survey)) in (0..).zip(&world.surveys) {
+        let Some((report, pool)) = survey.report().zip(world.pool_at(place)) else { continue };
+        let promised = world.volumes_at(place).map(|(volume, _)| volume.bytes).fold(0, u64::saturating_add);
+        let mut space = Space { file_system, total: survey.size, free: survey.free, promised, ..Space::default() };
+        space.held = Room::new(&pool.rules, space).unheld().saturating_sub(survey.free.saturating_sub(survey.reserved));
+        let report = Report { space: Some(space), unwritable: survey.refusal.clone(), ..report };
+        changes.push(Change::Report(place.clone(), Some(report)));
+    }
+    changes.into_iter().for_each(|change| drop(world.apply(change)));
+}
