@@ -17,6 +17,7 @@ mod nodes;
 mod path_safety;
 mod permissions;
 mod placement;
+mod plugin;
 mod provisioning;
 mod refusals;
 mod sizes;

@@ -8,5 +8,6 @@ mod local_path;
 mod maintenance;
 mod recreate_bounds;
 mod slow_moves;
+mod uninstall;
 
 pub use maintenance::data_outlasts_a_drain;
