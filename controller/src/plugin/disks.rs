@@ -136,6 +136,8 @@ fn row(world: &World, place: Place) -> Row {
     };
     let keepers = world.nodes.get(&place.node).into_iter().flat_map(|node| keepers(world, node)).filter(is_here);
     let name = |volume: &Volume| volume.claim.as_ref().map_or_else(|| volume.name.to_string(), ToString::to_string);
+    let trash = world.inventories.get(&place).into_iter().flat_map(|it| &it.trash).filter(|it| it.keeps_node());
+    let trash = trash.filter(|_| state != State::NodeGone).map(|it| format!("{}(trash)", it.record.claim()));
     Row {
         pool: world.pool_at(&place).map(|pool| pool.name.clone()),
         capacity_bytes: survey.map(|it| it.size),
@@ -147,7 +149,7 @@ fn row(world: &World, place: Place) -> Row {
         orphans: world.inventories.get(&place).map_or(0, |it| it.orphan_count),
         mount_point: survey.map(|it| it.mount_point.clone()),
         disk_id: survey.and_then(|it| it.disk_id.clone()),
-        keeps_node: Vec::from_iter(keepers.map(|(volume, _)| name(volume)).collect::<BTreeSet<_>>()),
+        keeps_node: Vec::from_iter(keepers.map(|(volume, _)| name(volume)).chain(trash).collect::<BTreeSet<_>>()),
         node: place.node,
         path: place.path,
     }

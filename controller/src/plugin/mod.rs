@@ -7,6 +7,7 @@ mod doctor;
 mod explain;
 mod forget;
 mod install;
+mod leftovers;
 mod migrate;
 mod movement;
 mod output;
@@ -26,7 +27,13 @@ use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 pub use self::completion::complete_for_kubectl;
-use self::console::Consent;
+use self::{
+    console::Consent,
+    leftovers::{
+        list::{self, List},
+        purge, restore,
+    },
+};
 use crate::{
     model::{Claim, ObjectKey},
     reconcile::ApiError,
@@ -70,6 +77,14 @@ enum Command {
     },
     /// Check the install, then have a pod write to a new volume on each node. With --dry-run, only check.
     Doctor(doctor::Options),
+    /// List the deleted volumes that keepDeletedFor keeps.
+    Trash(output::Output),
+    /// List the data on the disks that has no PV and is not in the trash.
+    Orphans(output::Output),
+    /// Bind a deleted volume, or an orphan, to a claim again.
+    Restore(restore::Options),
+    /// Erase deleted volumes or orphans for good.
+    Purge(purge::Options),
     /// Move a claim's volume to another node, once no pod uses it.
     Move {
         claim: ObjectName,
@@ -193,20 +208,24 @@ impl Plugin {
         }
         let (client, namespace) = self.connect().await.map_err(PluginError::Kubeconfig)?;
         let claim = |name| ObjectKey { namespace: namespace.clone(), name };
-        let scope = (!self.all_namespaces).then_some(&namespace);
+        let listed = (!self.all_namespaces).then_some(&namespace);
         match self.command {
-            Command::Volumes(options) => volumes::run(&client, scope, &options).await,
+            Command::Volumes(options) => volumes::run(&client, listed, &options).await,
             Command::Disks(options) => disks::run(&client, &options).await,
             Command::Explain { claim: name } => explain::run(&client, &claim(name)).await,
             Command::Doctor(options) => doctor::run(&client, &options, self.consent).await,
             Command::Uninstall => uninstall::run(&client, self.consent).await,
             Command::Completion { shell } => completion::script(shell),
             Command::Move { claim: name, options } => movement::one(&client, claim(name), &options, self.consent).await,
+            Command::Trash(output) => list::run(&client, List::Trash, listed, output).await,
+            Command::Orphans(output) => list::run(&client, List::Orphans, listed, output).await,
+            Command::Restore(options) => restore::run(&client, &namespace, options, self.consent).await,
+            Command::Purge(options) => purge::run(&client, options, self.consent).await,
             Command::Drain { node, options } => movement::drain(&client, &node, &options, self.consent).await,
             Command::Repair { volumes, node, to_local } => {
                 repair::run(&client, &plan::Scope { volumes, node, to_local }, self.consent).await
             }
-            Command::Migrate { values } => migrate::run(&client, values).await,
+            Command::Migrate { values } => migrate::run(&client, self.namespace.as_ref(), values).await,
             Command::Forget { node, path } => forget::run(&client, &node, path.as_ref(), self.consent).await,
         }
     }

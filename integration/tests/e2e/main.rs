@@ -21,6 +21,7 @@ mod plugin;
 mod provisioning;
 mod refusals;
 mod sizes;
+mod trash;
 mod whole_cluster;
 mod with_limits;
 

@@ -22,10 +22,10 @@ pub use self::{
     takeover::Stance,
 };
 use super::{
-    Capacity, CapacityKey, Claim, Class, Holder, Home, Inventory, Move, Node, ObjectKey, Pin, Place, Pod, Report,
-    StatefulSet, Survey, Task, Volume,
+    Capacity, CapacityKey, Claim, Class, DiskRequest, Holder, Home, Inventory, Move, Node, ObjectKey, Pin, Place, Pod,
+    Report, StatefulSet, Survey, Task, Volume,
 };
-use crate::{local_path::Takeover, settings::Config};
+use crate::{keys, local_path::Takeover, settings::Config};
 
 /// A stream that was down no longer than this was renewed, and its machine has not restarted.
 const BRIEF_DETACHMENT: Duration = Duration::from_secs(5);
@@ -48,6 +48,7 @@ pub struct World {
     pub takeover: Option<Box<Takeover>>,
     pub surveys: BTreeMap<Place, Survey>,
     pub moves: BTreeMap<ObjectName, Box<Move>>,
+    pub requests: BTreeMap<ObjectName, Box<DiskRequest>>,
     pub agents: BTreeSet<NodeName>,
     /// When each node's last stream ended.
     pub detached_at: BTreeMap<NodeName, Instant>,
@@ -60,6 +61,7 @@ pub struct World {
     pub newcomers: BTreeSet<NodeName>,
 
     unbound: BTreeSet<ObjectKey>,
+    nodes_by_hostname: Index<String, NodeName>,
     volumes_by_node: Index<NodeName, VolumeName>,
     volumes_by_disk: Index<DiskId, VolumeName>,
     volumes_by_pin: Index<Pin, VolumeName>,
@@ -93,6 +95,8 @@ impl World {
             Change::Volume(name, new) => self.apply_volume(&name, new, &mut tasks),
             Change::Node(name, new) => {
                 if let Some(old) = replace(&mut self.nodes, &name, new) {
+                    let hostname = |node: Option<&Node>| node?.labels.get(keys::HOSTNAME).cloned();
+                    self.nodes_by_hostname.update(&name, hostname(old.as_ref()), hostname(self.nodes.get(&name)));
                     wake::node(self, &name, &mut tasks);
                     self.detached_at.retain(|node, _| *node != name || self.nodes.contains_key(node));
                     if old.is_some() != self.nodes.contains_key(&name) {
@@ -111,6 +115,11 @@ impl World {
                 }
             }
             Change::Move(name, new) => self.apply_move(&name, new, &mut tasks),
+            Change::Request(name, new) => {
+                if let Some(old) = replace(&mut self.requests, &name, new) {
+                    tasks.extend(old.map(|it| Task::Disk(it.spec.place())).into_iter().chain([Task::Request(name)]));
+                }
+            }
             Change::Takeover(new) => self.apply_takeover(new, &mut tasks),
             Change::Survey(place, new) => {
                 if replace(&mut self.surveys, &place, new).is_some() {
@@ -124,7 +133,8 @@ impl World {
             }
             Change::Inventory(place, new) => {
                 if replace(&mut self.inventories, &place, new).is_some() {
-                    tasks.extend([Task::Capacity(Some(place.node.clone())), Task::Disk(place)]);
+                    let node = place.node.clone();
+                    tasks.extend([Task::Capacity(Some(node.clone())), Task::Node(node), Task::Disk(place)]);
                 }
             }
             Change::Capacity(key, new) => {

@@ -4,7 +4,10 @@ use holdfast_proto::{NodeName, ObjectName, RelativePath, VolumeName};
 
 use super::{World, on_node};
 use crate::{
-    model::{CapacityKey, Claim, Class, Home, LabelFlaw, Node, ObjectKey, Phase, Pin, Place, Pod, Volume},
+    keys,
+    model::{
+        Action, CapacityKey, Claim, Class, Home, LabelFlaw, Node, ObjectKey, Phase, Pin, Place, Pod, Trashed, Volume,
+    },
     settings::Parameters,
 };
 
@@ -77,6 +80,15 @@ impl World {
         users.filter(|pod| pod.node.as_ref() == Some(&home.place.node))
     }
 
+    /// Whether someone has asked for this orphan, or this entry of the trash, to be restored.
+    pub fn is_being_restored(&self, wanted: &VolumeName) -> bool {
+        self.requests.values().any(|it| matches!(&it.spec.action, Action::Restore { name, .. } if name == wanted))
+    }
+
+    pub fn trash_on(&self, node: &NodeName) -> impl Iterator<Item = &Trashed> {
+        on_node(&self.inventories, node).flat_map(|(_, inventory)| &inventory.trash)
+    }
+
     /// Whether a volume's disk is known to be where its PV says.
     pub fn shows(&self, home: &Home) -> bool {
         let report = self.reports.get(&home.place).filter(|_| self.nodes.contains_key(&home.place.node));
@@ -99,7 +111,12 @@ impl World {
     }
 
     pub fn nodes_with<'a>(&'a self, pin: &'a Pin) -> impl Iterator<Item = &'a Node> {
-        self.nodes.values().filter(|node| node.labels.get(&pin.key) == Some(&pin.value))
+        // Each node's capacity asks this of the hostname, which would otherwise cost the square of the nodes.
+        let is_indexed = pin.key == keys::HOSTNAME;
+        let indexed = is_indexed.then(|| self.nodes_by_hostname.get(&pin.value).filter_map(|it| self.nodes.get(it)));
+        let scanned =
+            (!is_indexed).then(|| self.nodes.values().filter(|it| it.labels.get(&pin.key) == Some(&pin.value)));
+        indexed.into_iter().flatten().chain(scanned.into_iter().flatten())
     }
 
     /// The affinity that selects this node and no other, by the label's real value.

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     cluster::config_map,
     keys::{CONFIG_MAP, PROVISIONER},
-    model::{DiskObject, MoveObject, SurveyObject, World},
+    model::{DiskObject, MoveObject, RequestObject, SurveyObject, World},
     reconcile::preview::Refusal,
 };
 
@@ -30,7 +30,13 @@ pub async fn kinds(client: &Client, tally: &Tally) -> Result<bool, PluginError> 
         }
     };
     let served = attempt("list Holdfast's kinds", discovery).await?;
-    let needed = [Leader::plural(&()), DiskObject::plural(&()), SurveyObject::plural(&()), MoveObject::plural(&())];
+    let needed = [
+        Leader::plural(&()),
+        DiskObject::plural(&()),
+        SurveyObject::plural(&()),
+        MoveObject::plural(&()),
+        RequestObject::plural(&()),
+    ];
     let missing: Vec<_> = needed.into_iter().filter(|plural| !served.iter().any(|it| it.name == *plural)).collect();
     if missing.is_empty() {
         tally.pass("The CRDs are installed");
@@ -121,7 +127,7 @@ pub fn disks(world: &World, options: &Options, attached: &BTreeSet<NodeName>, ta
             State::Faulty | State::Missing | State::Unusable => tally.fail(text),
             State::Full | State::NodeGone => tally.warn(text),
             State::NoAgent if attached.contains(&place.node) => {
-                tally.warn(format!("{place} has not been reported yet"))
+                tally.warn(format!("{place} has not been reported; if this lasts, read the leader's log"))
             }
             // An operator's choice, or said with the agents.
             State::Closed | State::Retired | State::NoAgent | State::NodeDown => {}

@@ -70,7 +70,9 @@ pub fn leftovers(world: &World) -> Vec<String> {
         format!("PV {} is not erased yet, so {} stays on node {}", volume.name, home.path(), home.place.node)
     });
     let orphans = world.inventories.iter().filter(|(_, it)| it.orphan_count > 0);
-    let orphans = orphans.map(|(place, it)| format!("Orphans that stay at {place}: {}", it.orphan_count));
+    let orphans = orphans.map(|(place, it)| {
+        format!("Orphans that stay at {place}: {}. See `kubectl holdfast orphans -A`", it.orphan_count)
+    });
     let clones = world
         .unbound_claims()
         .filter(|it| it.original().is_some_and(|key| world.claims.get(&key).is_some_and(|it| it.is_held)));
@@ -80,8 +82,13 @@ pub fn leftovers(world: &World) -> Vec<String> {
     let kept = (kept > 0).then(|| {
         format!("Volumes that stay: {kept}. Pods can use them, but nothing erases them or keeps autoscalers from their nodes")
     });
-    let trash = "Whatever is in a disk's trash stays there, and is never emptied".to_owned();
-    due.chain(orphans).chain(clones).chain(kept).chain([trash]).collect()
+    let trash = world.inventories.iter().filter(|(_, it)| it.trash_count > 0).map(|(place, it)| {
+        format!(
+            "Deleted volumes that stay in the trash at {place}: {}. See `kubectl holdfast trash -A`",
+            it.trash_count
+        )
+    });
+    due.chain(orphans).chain(trash).chain(clones).chain(kept).collect()
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@
 //! | Waiting | For the volume to be idle, and for a node | The source, untouched |
 //! | Copying | The source is sealed, so that no pod can start with it, and is copied | The source, and a part that no pod sees |
 //! | Copied | For the moves that go with it | The same, whole |
-//! | Switching | The copy is put in place, and the PV is replaced. There is no way back | The successor in the journal |
+//! | Switching | The copy is put in place, after which there is no way back, and the PV is replaced | The successor in the journal |
 //! | Cleaning | Once the claim is Bound again, the source is released | The copy in service |
 //! | Cancelling | The seal is lifted, and the copy condemned | The source |
 //!
@@ -25,7 +25,10 @@ use self::decide::Step;
 use super::{
     ApiError, Error, Next, Notice, Ports, QUIET_WAIT, REMINDER, Reason, State, Write, placement, transfer::Setback,
 };
-use crate::model::{Holder, Move, MovePhase, MoveStatus};
+use crate::{
+    metrics::{Cause, Operation},
+    model::{Holder, Move, MovePhase, MoveStatus},
+};
 
 /// An ended move is kept for this long to be read. One that `followPod` made also keeps it from trying again.
 const KEPT_FOR: Duration = Duration::from_hours(24);
@@ -61,6 +64,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         ports.write(Write::HoldMove { name: name.clone(), version: it.version, present: true }).await?;
         return Ok(Next::After(Duration::ZERO));
     }
+    state.tally.attempt(Operation::Move, &it.version.uid);
     let (status, outcome) = match advance(state, ports, &it, waited).await {
         Ok((status, wait)) => (status, Ok(Next::After(wait))),
         Err(Trouble::Api(error @ (ApiError::Stale | ApiError::Exists))) => return Err(error.into()),
@@ -80,6 +84,9 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
             )
         }
     };
+    if let Err(error) = &outcome {
+        state.tally.error(Operation::Move, error);
+    }
     if status == it.status {
         return outcome;
     }
@@ -96,6 +103,11 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
     match step {
         Step::Note(status, wait) => Ok((*status, wait)),
         Step::Do(write) => Ok(ports.write(write).await.map(|()| (it.status.clone(), REMINDER))?),
+        Step::RejectPlaceholder(write) => {
+            ports.write(write).await?;
+            tokio::time::sleep(placement::AFTER_REJECTION).await;
+            Ok((it.status.clone(), REMINDER))
+        }
         Step::Convert(volume) => switch::convert(ports, it, &volume).await,
         Step::Copy => copy::round(state, ports, it).await,
         Step::Commit => switch::commit(state, ports, it).await,
@@ -114,6 +126,11 @@ fn announce(state: &State, ports: &impl Ports, it: &Move, status: &MoveStatus) {
         MovePhase::Failed => (Reason::MoveFailed, true),
         _ => return,
     };
+    match status.phase {
+        MovePhase::Succeeded => state.tally.success(Operation::Move, &it.version.uid),
+        MovePhase::Failed => state.tally.failure(Operation::Move, Cause::Other),
+        _ => {}
+    }
     if let Some(claim) = state.world().claims.get(&it.spec.claim) {
         ports.notify(Notice {
             warning,
