@@ -21,10 +21,15 @@ const WITH_FILES: &str = ":0";
 const WITHOUT_FILES: &str = ":4";
 
 pub fn script(shell: clap_complete::Shell) -> Result<(), PluginError> {
+    write_out(script_for(shell).as_bytes())
+}
+
+fn script_for(shell: clap_complete::Shell) -> String {
     // The generator panics if its writer fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Plugin::command(), "kubectl-holdfast", &mut script);
-    write_out(&script)
+    // For bash it spells a name with a hyphen in two ways, and so would complete no command's flags.
+    String::from_utf8_lossy(&script).replace("kubectl__subcmd__holdfast", "kubectl__holdfast")
 }
 
 /// Answers kubectl, if the program was started under the name of its hook.
@@ -74,6 +79,15 @@ fn option_named<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn bash_completes_the_flags_of_a_command() {
+        let press_tab = "COMP_WORDS=(kubectl-holdfast volumes --so) COMP_CWORD=2
+            _kubectl__holdfast kubectl-holdfast --so volumes; echo ${COMPREPLY[@]}";
+        let script = script_for(clap_complete::Shell::Bash) + press_tab;
+        let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), "--sort-by\n");
+    }
 
     #[test]
     fn commands_flags_and_values_are_completed() {

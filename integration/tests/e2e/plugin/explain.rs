@@ -43,3 +43,18 @@ fn a_pod_that_a_cordon_keeps_from_its_volume_is_told_to_move_it() -> Result<()> 
             .map(drop)
     })
 }
+
+#[test]
+fn a_path_that_only_the_agent_sees_is_blamed_on_the_kubelets_container() -> Result<()> {
+    Test::with_own_node(|t, node| {
+        let pool = t.pool().only_on(node).create()?;
+        let (claim, _) = t.claim("db", &t.class().pool(&pool).create()?).provision(node)?;
+        // What is mounted on a private mount does not reach the agent.
+        let (path, unmount) = (&pool.path, format!("umount -l {0}; umount -l {0}", pool.path));
+        t.restore_later(move || node.sh(&unmount).map(drop));
+        node.sh(&format!("mount --bind {path} {path}; mount --make-private {path}; mount -t tmpfs hidden {path}"))?;
+
+        t.pod("app").mount(&claim).start("true")?;
+        wait_printed(&["explain", "db", "-n", t.namespace()], &[&format!("in a container that lacks {path}")]).map(drop)
+    })
+}

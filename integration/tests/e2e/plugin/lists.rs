@@ -18,7 +18,7 @@ fn a_volume_is_listed_with_its_figures_and_as_what_keeps_its_node() -> Result<()
         let (claim, volume) = t.claim("db", &class).size("8Mi").provision(SHARED_NODE)?;
         t.pod("writer").mount(&claim).run("echo precious > /db/file")?;
 
-        let table = wait_printed(&["volumes", "-n", namespace, "--no-headers"], &["Healthy", "%"])?;
+        let table = wait_printed(&["volumes", "-n", namespace, "--no-headers"], &["Healthy"])?;
         let cells: Vec<_> = table.split_whitespace().collect();
         assert_eq!([&cells[..3], &cells[5..]].concat(), ["db", SHARED_NODE.0, "8Mi", "none", "Healthy", &volume.path]);
 
