@@ -1,7 +1,12 @@
 //! `kubectl holdfast`. It talks only to the Kubernetes API, with the caller's own rights.
 
+mod completion;
 mod console;
+mod disks;
+mod doctor;
+mod explain;
 mod forget;
+mod install;
 mod leftovers;
 mod migrate;
 mod movement;
@@ -10,12 +15,18 @@ mod plan;
 mod repair;
 mod replace;
 mod snapshot;
+#[cfg(test)]
+mod test_world;
+mod uninstall;
+mod volumes;
+mod wait;
 
 use std::path::PathBuf;
 
 use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
+pub use self::completion::complete_for_kubectl;
 use self::{
     console::Consent,
     leftovers::{
@@ -28,7 +39,7 @@ use crate::{
     reconcile::ApiError,
 };
 
-/// Mends Holdfast's volumes after a change of nodes, or the loss of the cluster's state.
+/// Shows, explains, moves and mends Holdfast's volumes. It talks only to the Kubernetes API, with your own rights.
 #[derive(Debug, clap::Parser)]
 #[command(name = "kubectl-holdfast", bin_name = "kubectl holdfast", version)]
 pub struct Plugin {
@@ -55,6 +66,17 @@ pub struct Plugin {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// List volumes, with what they hold and how they are.
+    Volumes(volumes::Options),
+    /// List every node's disks, with their room and the claims that keep the node from being scaled down.
+    Disks(disks::Options),
+    /// Say why a claim or its pod is waiting, and what to do about it.
+    Explain {
+        /// The name of the PersistentVolumeClaim.
+        claim: ObjectName,
+    },
+    /// Check the install, then have a pod write to a new volume on each node. With --dry-run, only check.
+    Doctor(doctor::Options),
     /// List the deleted volumes that keepDeletedFor keeps.
     Trash(output::Output),
     /// List the data on the disks that has no PV and is not in the trash.
@@ -100,6 +122,11 @@ enum Command {
         #[arg(long)]
         path: Option<PoolPath>,
     },
+    /// Stop the controller, and take Holdfast's finalizers and node annotations off. No data is erased.
+    Uninstall,
+    /// Print a script with which a shell completes `kubectl-holdfast`.
+    #[command(after_help = completion::HELP)]
+    Completion { shell: clap_complete::Shell },
 }
 
 /// Why a command did not finish.
@@ -137,6 +164,19 @@ pub enum PluginError {
     /// Some volumes need a person.
     #[error("{0} of the volumes could not be repaired; see above")]
     Left(usize),
+    /// `doctor` has found something wrong.
+    #[error("{0} of the checks failed; see above")]
+    Unhealthy(usize),
+    /// A signal has ended the command.
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl PluginError {
+    /// What the process exits with. A wrong command line has 2.
+    pub fn exit_code(&self) -> u8 {
+        if matches!(self, Self::Interrupted) { 130 } else { 1 }
+    }
 }
 
 /// Sends a request, and names its purpose if it fails.
@@ -159,10 +199,23 @@ async fn claim_named(client: &kube::Client, key: &ObjectKey) -> Result<Claim, Pl
 impl Plugin {
     /// Runs the command.
     pub async fn run(self) -> Result<(), PluginError> {
+        match self.command {
+            Command::Completion { shell } => return completion::script(shell),
+            Command::Explain { .. } | Command::Move { .. } if self.all_namespaces => {
+                return Err(PluginError::Refused("a claim is named within one namespace; pass -n, not -A".to_owned()));
+            }
+            _ => {}
+        }
         let (client, namespace) = self.connect().await.map_err(PluginError::Kubeconfig)?;
         let claim = |name| ObjectKey { namespace: namespace.clone(), name };
         let listed = (!self.all_namespaces).then_some(&namespace);
         match self.command {
+            Command::Volumes(options) => volumes::run(&client, listed, &options).await,
+            Command::Disks(options) => disks::run(&client, &options).await,
+            Command::Explain { claim: name } => explain::run(&client, &claim(name)).await,
+            Command::Doctor(options) => doctor::run(&client, &options, self.consent).await,
+            Command::Uninstall => uninstall::run(&client, self.consent).await,
+            Command::Completion { shell } => completion::script(shell),
             Command::Move { claim: name, options } => movement::one(&client, claim(name), &options, self.consent).await,
             Command::Trash(output) => list::run(&client, List::Trash, listed, output).await,
             Command::Orphans(output) => list::run(&client, List::Orphans, listed, output).await,

@@ -26,6 +26,7 @@ mod offer;
 mod placement;
 mod pod;
 mod ports;
+pub mod preview;
 mod queue;
 mod recovery;
 mod request;
