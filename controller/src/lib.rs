@@ -11,6 +11,8 @@ mod agents;
 mod cluster;
 mod keys;
 mod local_path;
+#[cfg(test)]
+mod manual;
 mod metrics;
 mod model;
 pub mod plugin;

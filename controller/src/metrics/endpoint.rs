@@ -22,7 +22,7 @@ use super::{exposition::Exposition, readings::Readings};
 use crate::reconcile::State;
 
 /// Each holds a thread and its readings until its client has read all, or is cut off. More wait their turn.
-const MAX_SCRAPES: usize = 4;
+pub(super) const MAX_SCRAPES: usize = 4;
 const CHUNK_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]

@@ -6,7 +6,11 @@ mod exposition;
 mod labels;
 mod readings;
 mod tally;
+#[cfg(test)]
+pub mod tests;
 
 pub use endpoint::Endpoint;
+#[cfg(test)]
+pub use labels::DiskState;
 pub use labels::{Cause, Operation};
 pub use tally::Tally;

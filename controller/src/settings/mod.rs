@@ -15,6 +15,8 @@ mod template;
 pub use config::Config;
 pub use local_path::LocalPath;
 pub use moves::Moves;
+#[cfg(test)]
+pub use parameters::names as parameter_names;
 pub use parameters::{GuestTerms, ParameterError, Parameters, VolumeType};
 pub use pattern::{PathPattern, clean};
 pub use policy::{Cleanup, OnNodeLoss, Policy, ProtectNode, Setting, duration_text};

@@ -128,7 +128,7 @@ impl Parameters {
     }
 }
 
-fn names() -> Vec<&'static str> {
+pub fn names() -> Vec<&'static str> {
     let own = ["pool", "volumeType", "nodeAffinityKey", "pathPattern", "owner", "group", "mode", "limit"];
     own.into_iter().chain(Setting::ALL.map(Setting::parameter)).collect()
 }
