@@ -40,6 +40,7 @@ mod node;
 pub mod plugin;
 mod pod;
 pub mod product;
+pub mod prometheus;
 pub mod soak;
 mod stateful_set;
 mod test;
