@@ -12,7 +12,7 @@ use crate::{
 fn keys_offered(config: &str) -> Option<Names> {
     let error = Config::parse(config).err()?.to_string();
     let (_, list) = error.split_once("expected one of ")?;
-    Some(list.split(", ").filter_map(|key| key.split(' ').next()).map(str::to_owned).collect())
+    Some(list.split(" at line ").next()?.split(", ").map(str::to_owned).collect())
 }
 
 #[test]

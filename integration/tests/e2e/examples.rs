@@ -62,11 +62,13 @@ fn the_api_server_accepts_the_chart_with_each_file_of_values() -> Result<()> {
                 continue;
             }
             let Rendered(mut objects) = Rendered::with(&read(&entry.path())?.remove(0))?;
-            // As an update of the installed class, other parameters would be refused.
-            for class in objects.iter_mut().filter(|object| object["kind"] == "StorageClass") {
-                class["metadata"]["name"] = json!(t.unique_name());
+            // Under new names they are judged as a first install, and not as changes to what is installed.
+            let is_free_to_rename =
+                |it: &&mut Value| it["kind"] != "Namespace" && it["kind"] != "CustomResourceDefinition";
+            for object in objects.iter_mut().filter(is_free_to_rename) {
+                object["metadata"]["name"] = json!(t.unique_name());
             }
-            let dry_run = ["--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict"];
+            let dry_run = ["--dry-run=server", "--validate=strict"];
             let accepted = submit(&objects, &dry_run).with_context(|| entry.path().display().to_string())?;
             assert_eq!(accepted.lines().count(), objects.len(), "{accepted}");
             checked += 1;
