@@ -112,7 +112,7 @@ impl Link {
                 call = calls.message() => {
                     let (call, agent, send) = (call?.ok_or(LinkError::Ended)?, self.agent.clone(), send.clone());
                     tokio::spawn(async move {
-                        send(Body::Reply(wire::Reply { id: call.id, outcome: Some(agent.answer(call.request).await) }));
+                        send(Body::Reply(wire::Reply::within_limit(call.id, agent.answer(call.request).await)));
                     });
                 }
                 path = self.agent.next_change() => send(Body::DiskChanged(wire::DiskChanged { pool_path: path.to_string() })),

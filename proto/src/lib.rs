@@ -6,6 +6,7 @@ pub mod fitness;
 mod http;
 mod leader;
 mod level;
+mod message_size;
 mod names;
 mod paths;
 pub mod process;
@@ -14,6 +15,7 @@ pub mod text;
 pub use backend::Backend;
 pub use leader::{Leader, LeaderSpec};
 pub use level::LEVEL;
+pub use message_size::MAX_MESSAGE_BYTES;
 pub use names::{DiskId, InvalidName, NodeName, ObjectName, VolumeName};
 pub use paths::{InvalidPath, PoolPath, RelativePath, is_unmounted};
 
@@ -31,9 +33,6 @@ pub const STATE_FOLDER: &str = ".holdfast";
 
 /// The folder in [`STATE_FOLDER`] that holds condemned data, and all that a helper pod sees.
 pub const ERASING_FOLDER: &str = "erasing";
-
-/// The largest gRPC message that either end accepts.
-pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 /// Defines a string that `$check` has passed, and may have normalised.
 macro_rules! checked_string {

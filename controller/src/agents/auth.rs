@@ -25,7 +25,7 @@ pub struct Reviewer {
     account: String,
     turns: Semaphore,
     /// Each address queues on its own first, so that a flood from one pod delays no agent.
-    peers: Mutex<BTreeMap<Option<IpAddr>, Weak<Semaphore>>>,
+    peers: Mutex<BTreeMap<IpAddr, Weak<Semaphore>>>,
 }
 
 impl Reviewer {
@@ -35,7 +35,7 @@ impl Reviewer {
     }
 
     /// The node on which the API server says that the token's pod runs.
-    pub async fn node_of(&self, peer: Option<IpAddr>, metadata: &MetadataMap) -> Result<NodeName, Status> {
+    pub async fn node_of(&self, peer: IpAddr, metadata: &MetadataMap) -> Result<NodeName, Status> {
         let token = metadata.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
         let token =
             token.filter(|token| !token.is_empty()).ok_or_else(|| Status::unauthenticated("no bearer token"))?;
@@ -51,7 +51,7 @@ impl Reviewer {
         judge(review.status.unwrap_or_default(), &self.account)
     }
 
-    fn queue_of(&self, peer: Option<IpAddr>) -> Arc<Semaphore> {
+    fn queue_of(&self, peer: IpAddr) -> Arc<Semaphore> {
         let mut peers = lock(&self.peers);
         peers.retain(|_, queue| queue.strong_count() > 0);
         let queue =

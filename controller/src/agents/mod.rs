@@ -1,8 +1,13 @@
 //! The streams that agents hold to the leader.
 
 mod auth;
+mod connection;
+mod listener;
+mod lobby;
 mod server;
 mod sessions;
+#[cfg(test)]
+mod tests;
 
 pub use auth::Reviewer;
 pub use server::{ServeError, Server};

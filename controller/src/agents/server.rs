@@ -11,20 +11,24 @@ use holdfast_proto::{
         controller_server::{Controller, ControllerServer},
     },
 };
-use tokio::time::timeout;
+use tokio::{net::TcpListener, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{
     Request, Response, Status, Streaming,
-    transport::{Identity, ServerTlsConfig, server::TcpIncoming},
+    transport::{Identity, ServerTlsConfig, server::TlsConnectInfo},
 };
 
-use super::{Reviewer, Sessions};
+use super::{Reviewer, Sessions, listener, lobby::Visitor};
 
 /// For the TLS handshake, and again for the token's review and the Hello.
 const GREETING_DEADLINE: Duration = Duration::from_secs(15);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 /// An agent needs one, and a second while the first ends.
 const MAX_STREAMS_PER_CONNECTION: u32 = 2;
+/// What a caller can have the controller hold unread, as it does while the token is reviewed.
+const MAX_UNREAD_BYTES: u32 = 128 << 10;
+/// A token has about 1 KiB.
+const MAX_HEADER_BYTES: u32 = 16 << 10;
 
 /// Why agents cannot be served.
 #[derive(Debug, thiserror::Error)]
@@ -44,18 +48,19 @@ pub struct Server {
     /// What agents need to reach and to trust this server.
     pub spec: LeaderSpec,
     identity: Identity,
-    incoming: TcpIncoming,
+    listener: TcpListener,
 }
 
 impl Server {
     /// Listens, with a new key pair that is never stored.
     pub fn bind(address: SocketAddr) -> Result<Self, ServeError> {
         let keys = rcgen::generate_simple_self_signed([Leader::NAME.to_owned()])?;
-        let incoming = TcpIncoming::bind(address).map_err(|error| ServeError::Listen(address, error))?;
+        let bound = listener::bind(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
+        let (address, listener) = bound.map_err(|error| ServeError::Listen(address, error))?;
         Ok(Self {
             spec: LeaderSpec { address: address.to_string(), certificate: keys.cert.pem() },
             identity: Identity::from_pem(keys.cert.pem(), keys.signing_key.serialize_pem()),
-            incoming: incoming.with_nodelay(Some(true)),
+            listener,
         })
     }
 
@@ -74,7 +79,9 @@ impl Server {
             .http2_keepalive_interval(Some(KEEPALIVE))
             .http2_keepalive_timeout(Some(KEEPALIVE))
             .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-            .serve_with_incoming(service, self.incoming)
+            .initial_connection_window_size(MAX_UNREAD_BYTES)
+            .http2_max_header_list_size(MAX_HEADER_BYTES)
+            .serve_with_incoming(service, listener::connections(self.listener, 2 * GREETING_DEADLINE))
             .await?;
         Ok(())
     }
@@ -93,8 +100,10 @@ impl Controller for Door {
         &self,
         request: Request<Streaming<wire::AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
-        let peer = request.remote_addr().map(tracing::field::display);
-        let outcome = timeout(GREETING_DEADLINE, self.admit(request)).await;
+        let visitor = request.extensions().get::<TlsConnectInfo<Arc<Visitor>>>().map(|it| Arc::clone(it.get_ref()));
+        let visitor = visitor.ok_or_else(|| Status::internal("the connection has no TLS"))?;
+        let peer = tracing::field::display(visitor.address);
+        let outcome = timeout(GREETING_DEADLINE, self.admit(&visitor, request)).await;
         let outcome =
             outcome.unwrap_or_else(|_| Err(Status::deadline_exceeded("no Hello, or no review of the token, in time")));
         outcome.map(Response::new).inspect_err(|status| tracing::warn!(peer, "refused a stream: {}", status.message()))
@@ -104,11 +113,11 @@ impl Controller for Door {
 impl Door {
     async fn admit(
         &self,
+        visitor: &Arc<Visitor>,
         request: Request<Streaming<wire::AgentMessage>>,
     ) -> Result<<Self as Controller>::AttachStream, Status> {
-        let peer = request.remote_addr().map(|address| address.ip());
         let (metadata, _, mut messages) = request.into_parts();
-        let node = self.reviewer.node_of(peer, &metadata).await?;
+        let node = self.reviewer.node_of(visitor.address, &metadata).await?;
         let Some(wire::AgentMessage { body: Some(Body::Hello(hello)) }) = messages.message().await? else {
             return Err(Status::invalid_argument("the first message must be a Hello"));
         };
@@ -119,6 +128,6 @@ impl Door {
             )));
         }
         tracing::info!(%node, version = printable(&hello.version, 40), "an agent attached");
-        self.sessions.attach(node, hello.level, messages).map(ReceiverStream::new)
+        self.sessions.attach(node, hello.level, visitor.admit(), messages).map(ReceiverStream::new)
     }
 }

@@ -22,6 +22,7 @@ use tokio::{
 };
 use tonic::{Status, Streaming};
 
+use super::lobby::Admission;
 use crate::{
     model::{Change, Place, Task},
     reconcile::{CallError, State},
@@ -44,6 +45,7 @@ struct Session {
     outbox: Outbox,
     waiters: Arc<Waiters>,
     reader: AbortHandle,
+    _keeps_the_connection_open: Admission,
 }
 
 impl Drop for Session {
@@ -70,6 +72,7 @@ impl Sessions {
         self: &Arc<Self>,
         node: NodeName,
         level: u32,
+        admission: Admission,
         messages: Streaming<wire::AgentMessage>,
     ) -> Result<mpsc::Receiver<Result<wire::Call, Status>>, Status> {
         let mut by_node = lock(&self.by_node);
@@ -78,7 +81,10 @@ impl Sessions {
             (self.new_id(), mpsc::channel(MAX_UNSENT_CALLS), Arc::<Waiters>::default());
         let reader =
             tokio::spawn(Arc::clone(self).read(node.clone(), id, messages, Arc::clone(&waiters))).abort_handle();
-        by_node.insert(node.clone(), Session { id, level, outbox, waiters, reader });
+        by_node.insert(
+            node.clone(),
+            Session { id, level, outbox, waiters, reader, _keeps_the_connection_open: admission },
+        );
         self.state.observe(Change::Attached(node, Instant::now()));
         Ok(calls)
     }
@@ -90,10 +96,13 @@ impl Sessions {
 
     pub async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
         let (id, (reply_to, reply)) = (self.new_id(), oneshot::channel());
+        let level = request.level();
+        let call = wire::Call::within_limit(id, request)
+            .map_err(|failure| CallError::Failed { kind: failure.kind(), message: failure.message })?;
         let outbox = {
             let by_node = lock(&self.by_node);
             let session = by_node.as_ref().and_then(|by_node| by_node.get(node)).ok_or(CallError::Detached)?;
-            if session.level < request.level() {
+            if session.level < level {
                 return Err(CallError::Outdated);
             }
             let mut waiters = lock(&session.waiters);
@@ -105,7 +114,7 @@ impl Sessions {
             session.outbox.clone()
         };
         let exchange = async move {
-            outbox.send(Ok(wire::Call { id, request: Some(request) })).await.ok()?;
+            outbox.send(Ok(call)).await.ok()?;
             drop(outbox);
             reply.await.ok()
         };
@@ -129,7 +138,8 @@ impl Sessions {
         waiters: Arc<Waiters>,
     ) {
         let end = Instant::now() + jittered(MAX_STREAM_AGE);
-        while let Ok(Ok(Some(message))) = timeout_at(end, messages.message()).await {
+        let note = |status: &Status| tracing::info!(%node, "cannot read an agent's stream: {}", printable(status.message(), 200));
+        while let Ok(Ok(Some(message))) = timeout_at(end, messages.message()).await.map(|next| next.inspect_err(note)) {
             if Instant::now() >= end {
                 break;
             }
