@@ -6,7 +6,7 @@ use holdfast_proto::{PoolPath, text::quoted};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
-use crate::settings::{Nodes, Pool, clean, nearest};
+use crate::settings::{MAX_PATHS_PER_ENTRY, Nodes, Pool, clean, nearest};
 
 const EVERY_OTHER_NODE: &str = "DEFAULT_PATH_FOR_NON_LISTED_NODES";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -97,7 +97,14 @@ impl ConfigJson {
         let mut layout = Layout { shared: shared.as_deref().map(base_path).transpose()?, ..Layout::default() };
         for mut entry in object.take::<Vec<Object<'_>>>("nodePathMap")? {
             let (node, mut paths) = (entry.take::<String>("node")?, Vec::new());
-            for text in entry.take::<Vec<String>>("paths")? {
+            let written: Vec<String> = entry.take("paths")?;
+            if written.len() > MAX_PATHS_PER_ENTRY {
+                return Err(format!(
+                    "node {} has more than the limit of {MAX_PATHS_PER_ENTRY} paths; list one for each disk",
+                    quoted(&node)
+                ));
+            }
+            for text in written {
                 let path = base_path(&text)?;
                 if paths.contains(&path) {
                     return Err(format!("node {} has {path} twice; keep one", quoted(&node)));
@@ -217,6 +224,8 @@ mod tests {
             ("5}", "\"5\"}", "cmdTimeoutSeconds has invalid type"),
             ("5}", "5, \"CmdTimeoutSeconds\": 6}", "given twice"),
             ("[]}", "[],}", "line 4"),
+            ("[]", &format!("{:?}", ["/a"; 257]), "limit of 256 paths"),
+            ("[]", &"[".repeat(100_000), "not valid JSON"),
         ] {
             let message = ConfigJson::parse(&EXAMPLE.replace(from, to)).unwrap_err();
             assert!(message.contains(cause), "{to}: {message}");

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     keys,
     model::{ObjectKey, ScriptRun, Stage},
-    settings::LocalPath,
+    settings::{LocalPath, yaml},
 };
 
 const TEMPLATE_KEY: &str = "helperPod.yaml";
@@ -110,7 +110,7 @@ impl Scripts {
         let stem = self.template.metadata.name.as_deref().unwrap_or("helper-pod");
         let name = format!(
             "{}-{}-{}",
-            &stem[..stem.floor_char_boundary(MAX_NAME_BYTES - 48)],
+            stem[..stem.floor_char_boundary(MAX_NAME_BYTES - 48)].trim_end_matches('.'),
             run.stage.words().1,
             run.volume
         );
@@ -195,7 +195,9 @@ fn runs_as_root(spec: &PodSpec) -> bool {
 
 fn template(text: &str, allows_unsafe: bool) -> Result<Pod, String> {
     let invalid = |error: String| format!("is no valid pod: {}", printable(&error, 300));
-    let mut json: serde_json::Value = serde_saphyr::from_str(text).map_err(|error| invalid(error.to_string()))?;
+    yaml::check_length(text).map_err(|error| invalid(error.to_string()))?;
+    let mut json: serde_json::Value =
+        serde_saphyr::from_str_with_options(text, yaml::options()).map_err(|error| invalid(yaml::explain(&error)))?;
     json.as_object_mut().into_iter().for_each(|object| object.retain(|key, _| key == "metadata" || key == "spec"));
     let pod: Pod = serde_json::from_value(json).map_err(|error| invalid(error.to_string()))?;
     if pod.metadata.name.as_ref().is_some_and(|name| name.parse::<holdfast_proto::ObjectName>().is_err()) {

@@ -11,6 +11,8 @@ mod policy;
 mod pool;
 pub mod quantity;
 mod template;
+mod template_budget;
+pub mod yaml;
 
 pub use config::Config;
 pub use local_path::LocalPath;
@@ -18,7 +20,7 @@ pub use moves::Moves;
 pub use parameters::{GuestTerms, ParameterError, Parameters, VolumeType};
 pub use pattern::{PathPattern, clean};
 pub use policy::{Cleanup, OnNodeLoss, Policy, ProtectNode, Setting, duration_text};
-pub use pool::{Nodes, Pool};
+pub use pool::{MAX_PATHS_PER_ENTRY, Nodes, Pool};
 pub use template::{Absent, PatternError, PatternInput, render};
 
 /// The candidate that `text` is most likely a slip for.

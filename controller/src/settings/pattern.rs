@@ -59,7 +59,7 @@ pub fn clean(path: &str) -> String {
 mod tests {
     use std::collections::BTreeMap;
 
-    use super::*;
+    use super::{super::template_budget::Excess, *};
 
     fn render(pattern: &PathPattern, name: &str, annotation: &str) -> Result<String, PatternError> {
         let labels = &BTreeMap::from([("team".to_owned(), "red".to_owned())]);
@@ -124,6 +124,32 @@ mod tests {
     #[test]
     fn a_runaway_template_is_stopped() {
         assert_eq!(template("{{ range 9000 }}x{{ end }}", ""), Err(PatternError::TooLong));
-        assert!(matches!(template("{{ range 999999999 }}{{ end }}", ""), Err(PatternError::Failed(_))));
+        assert_eq!(PathPattern::parse(&"x".repeat(4097)), Err(PatternError::SourceTooLong));
+        let level =
+            |n: u32| format!(r#"{{{{define "{n}"}}}}{{{{template "{0}"}}}}{{{{template "{0}"}}}}{{{{end}}}}"#, n + 1);
+        let doubling_calls = String::from_iter((0..60).map(level)) + r#"{{define "60"}}{{end}}{{template "0"}}"#;
+        for (text, excess) in [
+            ("{{ range 999999999 }}{{ end }}", Excess::Steps),
+            ("{{ range 999 }}{{ range 999 }}{{ range 999 }}{{ end }}{{ end }}{{ end }}", Excess::Steps),
+            (&doubling_calls, Excess::Steps),
+            (r#"{{ $a := "x" }}{{ range 64 }}{{ $a = print $a $a }}{{ end }}"#, Excess::Text),
+            (r#"{{ $a := "'" }}{{ range 64 }}{{ $a = js $a }}{{ end }}"#, Excess::Text),
+            (r#"{{ range 9000 }}{{ $a := printf "%999999999d" 1 }}{{ end }}"#, Excess::Text),
+            ("{{ printf .PVC.Annotations.dir 1 }}", Excess::Verbs),
+        ] {
+            assert_eq!(template(text, &"%65535[1]d".repeat(25_000)), Err(excess.into()), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_largest_annotation_and_the_deepest_nesting_do_no_harm() {
+        assert_eq!(template(r#"{{ printf "%.3s" .PVC.Annotations.dir }}"#, &"a".repeat(256 << 10)).unwrap(), "aaa");
+        for text in [
+            format!("{{{{{}1{}}}}}", "(".repeat(2000), ")".repeat(2000)),
+            format!("{{{{if 0}}}}{}{{{{end}}}}", "{{else if 0}}".repeat(310)),
+            r#"{{define "a"}}{{template "a"}}{{end}}{{template "a"}}"#.to_owned(),
+        ] {
+            assert!(template(&text, "").is_err(), "{text}");
+        }
     }
 }

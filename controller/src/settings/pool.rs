@@ -7,6 +7,9 @@ use holdfast_proto::{
     wire::{PoolRules, pool_rules::Reserve},
 };
 
+/// A call to make a volume names them all, and the agent examines each.
+pub const MAX_PATHS_PER_ENTRY: usize = 256;
+
 /// One entry of a pool. On each node, the first entry of a name that matches counts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool {

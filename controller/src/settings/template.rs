@@ -8,8 +8,10 @@ use holdfast_proto::{
     text::{printable, quoted},
 };
 
+use super::template_budget::{Budget, Excess, MAX_STEPS};
+
+const MAX_SOURCE_BYTES: usize = 4096;
 const MAX_OUTPUT_BYTES: usize = 4096;
-const MAX_LOOP_STEPS: u64 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PatternError {
@@ -17,8 +19,12 @@ pub enum PatternError {
     Syntax(String),
     #[error("fails for this claim ({})", printable(.0, 300))]
     Failed(String),
-    #[error("gives more than {MAX_OUTPUT_BYTES} bytes")]
+    #[error("is longer than the limit of {MAX_SOURCE_BYTES} bytes; shorten it")]
+    SourceTooLong,
+    #[error("gives more than the limit of {MAX_OUTPUT_BYTES} bytes; have it print less")]
     TooLong,
+    #[error(transparent)]
+    TooCostly(#[from] Excess),
     #[error("is unsafe: its result {0}")]
     Unsafe(#[from] InvalidPath),
     #[error("gives {}, which is outside <namespace>/<claim>/; start it so, or annotate the class with allowUnsafePathPattern=true", quoted(.0))]
@@ -44,7 +50,8 @@ pub enum Absent {
 }
 
 pub fn render(text: &str, input: &PatternInput<'_>, absent: Absent) -> Result<String, PatternError> {
-    let template = compile(text)?;
+    let budget = Budget::default();
+    let template = budget.impose(compile(text)?).map_err(|error| PatternError::Syntax(error.to_string()))?;
     let entries = |map: &BTreeMap<String, String>| -> BTreeMap<_, _> {
         map.iter().map(|(key, value)| (key.as_str().into(), value.to_value())).collect()
     };
@@ -59,8 +66,10 @@ pub fn render(text: &str, input: &PatternInput<'_>, absent: Absent) -> Result<St
         let error = match template.execute_fmt(&mut output, &data) {
             Ok(()) => return Ok(output.text),
             Err(_) if output.overflowed => return Err(PatternError::TooLong),
+            Err(TemplateError::RangeIterLimit) => return Err(Excess::Steps.into()),
             Err(error) => error,
         };
+        budget.check()?;
         // The library knows no structs, so only the text tells an absent label from a mistyped field.
         if let (TemplateError::MissingKey { key }, Absent::IsNil) = (&error, absent)
             && let Some((_, map)) = maps
@@ -75,6 +84,9 @@ pub fn render(text: &str, input: &PatternInput<'_>, absent: Absent) -> Result<St
 }
 
 pub(super) fn compile(text: &str) -> Result<Template, PatternError> {
+    if text.len() > MAX_SOURCE_BYTES {
+        return Err(PatternError::SourceTooLong);
+    }
     // As in Go, `index` gives the empty string for an absent label, so that `or` can supply a default.
     let index = |arguments: &[Value]| {
         let mut arguments = arguments.iter();
@@ -82,7 +94,7 @@ pub(super) fn compile(text: &str) -> Result<Template, PatternError> {
         let found = arguments.try_fold(first, |value, key| value.index(key))?;
         Ok(if matches!(found, Value::Nil) { "".to_value() } else { found })
     };
-    let template = Template::new("pattern").missing_key(MissingKey::Error).max_range_iters(MAX_LOOP_STEPS);
+    let template = Template::new("pattern").missing_key(MissingKey::Error).max_range_iters(MAX_STEPS);
     template.func("index", index).parse(text).map_err(|error| PatternError::Syntax(error.to_string()))
 }
 

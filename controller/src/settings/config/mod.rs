@@ -1,5 +1,8 @@
 //! `config.yaml`: the pools.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use holdfast_proto::{
@@ -10,9 +13,15 @@ use holdfast_proto::{
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::{LocalPath, Moves, Nodes, Pool, is_label_key, is_label_name, node_loss::NodeLoss, quantity, share};
+use super::{
+    LocalPath, MAX_PATHS_PER_ENTRY, Moves, Nodes, Pool, is_label_key, is_label_name, node_loss::NodeLoss, quantity,
+    share, yaml,
+};
 
 const DEFAULT_NEW_NODE_ROOM: u64 = 1 << 40;
+const MAX_ENTRIES: usize = 2000;
+/// Each is compared with all the others.
+const MAX_PATHS: usize = 8000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
@@ -60,6 +69,7 @@ struct WrittenPool {
 impl Config {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
         let WrittenConfig { pools, node_loss, local_path, moves } = read(text)?;
+        check_counts(&pools)?;
         let mut config = Self { pools: Vec::new(), node_loss, local_path, moves };
         for (index, written) in pools.iter().enumerate() {
             let pool = config.check_pool(index, written)?;
@@ -139,10 +149,32 @@ impl Config {
     }
 }
 
+fn check_counts(pools: &[WrittenPool]) -> Result<(), ConfigError> {
+    let mut paths = 0;
+    for (index, pool) in pools.iter().enumerate() {
+        paths += pool.paths.len();
+        let problem = if index == MAX_ENTRIES {
+            format!("the limit is {MAX_ENTRIES} entries; let nodes share one through a label")
+        } else if pool.paths.len() > MAX_PATHS_PER_ENTRY {
+            format!("the limit is {MAX_PATHS_PER_ENTRY} paths in an entry; list one for each disk")
+        } else if paths > MAX_PATHS {
+            format!("the limit is {MAX_PATHS} paths in all; let nodes share an entry through a label")
+        } else {
+            continue;
+        };
+        return Err(ConfigError { line: pool.name.referenced.line(), key: format!("pools[{index}]"), problem });
+    }
+    Ok(())
+}
+
 fn read(text: &str) -> Result<WrittenConfig, ConfigError> {
+    yaml::check_length(text).map_err(|error| ConfigError {
+        line: 1,
+        key: "top level".to_owned(),
+        problem: error.to_string(),
+    })?;
     let mut track = serde_path_to_error::Track::new();
-    let options = serde_saphyr::options! { with_snippet: false };
-    let result = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+    let result = serde_saphyr::with_deserializer_from_str_with_options(text, yaml::options(), |yaml| {
         WrittenConfig::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
     });
     result.map_err(|error| {
@@ -151,7 +183,7 @@ fn read(text: &str) -> Result<WrittenConfig, ConfigError> {
             "." | "?" => "top level",
             key => key,
         };
-        let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let problem = yaml::explain(&error);
         ConfigError { line: error.location().map_or(1, |place| place.line()), key: key.to_owned(), problem }
     })
 }
@@ -162,98 +194,4 @@ fn reserve(text: &str) -> Result<Reserve, String> {
         return share.map(Reserve::ReserveShare).ok_or_else(|| format!("{} is not a share below 100%", quoted(text)));
     }
     quantity::bytes(text).map(Reserve::ReserveBytes).map_err(|error| format!("{error}, or a share such as 5%"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const EXAMPLE: &str = "\
-pools:
-  - name: fast
-    nodeSelector: {disk: nvme, generation: 2}  # first match
-    paths: [/mnt/a/, /mnt/b]
-    requireMount: true
-    reserve: 5%
-    overcommit: 1.5
-  - name: fast
-    paths: [/mnt/a]
-    reserve: 1Gi
-nodeLoss:
-  maxShare: 25%
-  ownerKinds: [Cluster.postgresql.cnpg.io]
-";
-
-    #[test]
-    fn the_first_entry_that_matches_a_node_counts() {
-        let mut world = crate::model::World::default();
-        world.config = Some(Config::parse(EXAMPLE).unwrap());
-        let node = |labels: serde_json::Value| {
-            let object = serde_json::json!({"metadata": {"name": "a", "labels": labels}});
-            crate::model::Node::digest(serde_json::from_value(object).unwrap()).unwrap()
-        };
-        let (nvme, plain) = (node(serde_json::json!({"disk": "nvme", "generation": "2"})), node(serde_json::json!({})));
-        let first = world.pool("fast", &nvme).unwrap();
-        assert_eq!(first.paths.iter().map(PoolPath::as_str).collect::<Vec<_>>(), ["/mnt/a", "/mnt/b"]);
-        let reserve = Some(Reserve::ReserveShare(0.05));
-        assert_eq!(
-            first.rules,
-            PoolRules { require_mount: true, reserve, overcommit: Some(1.5), ..PoolRules::default() }
-        );
-        assert_eq!(world.pools_on(&nvme).count(), 1);
-        assert_eq!(world.pool("fast", &plain).unwrap().rules.reserve, Some(Reserve::ReserveBytes(1 << 30)));
-        assert_eq!(world.pool("slow", &nvme), None);
-    }
-
-    #[test]
-    fn the_way_it_was_saved_makes_no_difference() {
-        let expected = Config::parse("pools: [{name: a, paths: [/data], reserve: 0}]").unwrap();
-        for text in [
-            "\u{feff}# pools\r\n---\r\npools:\r\n- name: a\r\n  paths:\r\n  - /data//\r\n  reserve: '0'\r\n",
-            "\u{feff}{\n\t\"pools\": [{\"name\": \"a\", \"paths\": [\"\\/data\"], \"reserve\": 0, \"overcommit\": null}]\n}",
-        ] {
-            assert_eq!(Config::parse(text).as_ref(), Ok(&expected), "{text}");
-        }
-    }
-
-    #[test]
-    fn each_refusal_names_line_and_key() {
-        for (from, to, start, cause) in [
-            ("requireMount", "requiremount", "line 5, pools[0]", "requiremount"),
-            ("true", "maybe", "line 5, pools[0].requireMount", "boolean"),
-            ("/mnt/b", "mnt/b", "line 4, pools[0].paths[1]", "relative"),
-            ("/mnt/b", "/mnt/a/b", "line 4, pools[0].paths[1]", "nested"),
-            ("/mnt/b", "/mnt/a", "line 4, pools[0].paths[1]", "same"),
-            ("[/mnt/a]", "[/mnt/b/c]", "line 9, pools[1].paths[0]", "nested"),
-            ("fast\n    paths", "slow\n    paths", "line 9, pools[1].paths[0]", "same"),
-            ("/mnt/b", "/etc", "line 4, pools[0].paths[1]", "system folder"),
-            ("/mnt/b", "/srv", "line 4, pools[0].paths[1]", "system folder"),
-            ("/mnt/b", "'/mnt/b '", "line 4, pools[0].paths[1]", "white space"),
-            ("5%", "100%", "line 6, pools[0].reserve", "100%"),
-            ("1Gi", "1GB", "line 10, pools[1].reserve", "1GB"),
-            ("overcommit: 1.5", "newNodeRoom: 2TB", "line 7, pools[0].newNodeRoom", "2TB"),
-            ("1.5", "0", "line 7, pools[0].overcommit", "above 0"),
-            ("1.5", "1,5", "line 7, pools[0].overcommit", ""),
-            ("disk: nvme", "disk: a b", "line 3, pools[0].nodeSelector", "a b"),
-            ("    reserve: 5%", "    requireMount: false", "line 6, pools[0]", "requireMount"),
-            ("pools", "pool", "line 1", "pool"),
-            ("25%", "0.25", "line 12, nodeLoss.maxShare", "such as 40%"),
-            (
-                "Cluster.postgresql.cnpg.io",
-                "postgresql.cnpg.io/Cluster",
-                "line 13, nodeLoss.ownerKinds[0]",
-                "Kind.group",
-            ),
-        ] {
-            let message = Config::parse(&EXAMPLE.replacen(from, to, 1)).unwrap_err().to_string();
-            assert!(message.starts_with(start) && message.contains(cause), "{to}: {message}");
-        }
-    }
-
-    #[test]
-    fn no_text_and_a_second_document_are_refused() {
-        for text in ["", "# nothing\n", "pools: []\n---\npools: []\n"] {
-            assert!(Config::parse(text).is_err(), "{text:?}");
-        }
-    }
 }
