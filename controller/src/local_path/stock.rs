@@ -44,10 +44,11 @@ fn commands(script: &str) -> Option<Vec<String>> {
     let plain = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ").replace(['"', '{', '}'], "");
     let mut lines: Vec<String> = script.lines().map(str::trim).filter(|line| !is_idle(line)).map(plain).collect();
     // Older scripts take the directory from their arguments.
-    if lines.first()?.starts_with("while getopts ") {
+    if is_options_loop(lines.first()?) {
         let options: Vec<String> = lines.drain(..=lines.iter().position(|line| line == "done")?).skip(1).collect();
         let variable = |line: &String| {
-            line.strip_suffix("=$OPTARG").filter(|name| name.chars().all(char::is_alphanumeric)).map(str::to_owned)
+            let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric());
+            line.strip_suffix("=$OPTARG").filter(is_name).map(str::to_owned)
         };
         let is_syntax =
             |line: &str| matches!(line, "do" | "case $opt in" | ";;" | "esac" | "done" | "p)" | "s)" | "m)" | "a)");
@@ -56,6 +57,13 @@ fn commands(script: &str) -> Option<Vec<String>> {
         lines.iter_mut().for_each(|line| *line = line.replace(&directory, DIRECTORY));
     }
     Some(lines)
+}
+
+/// The whole line must match, since anything more on it would be a command that is never run.
+fn is_options_loop(line: &str) -> bool {
+    let head = line.strip_suffix("; do").unwrap_or(line).trim_end();
+    let letters = head.strip_prefix("while getopts ").and_then(|rest| rest.strip_suffix(" opt"));
+    letters.is_some_and(|letters| letters.chars().all(|c| c.is_ascii_alphabetic() || matches!(c, ':' | '\'')))
 }
 
 #[cfg(test)]
@@ -79,6 +87,15 @@ mod tests {
             assert_eq!(setup(&script), Some(Stock { mode, parent_mode }), "{script}");
         }
         assert!(is_teardown("set -eu\nrm -rf \"${VOL_DIR}\"") && is_teardown(&format!("{OPTIONS}rm -rf ${{where}}")));
+    }
+
+    #[test]
+    fn a_command_on_the_line_of_the_options_loop_is_not_overlooked() {
+        let is_stock = |from, to| is_teardown(&format!("{}rm -rf $where", OPTIONS.replacen(from, to, 1)));
+        assert!(is_stock(" opt\ndo", " opt; do") && is_stock("\"p:s:\"", "'p:s:'"));
+        for (from, to) in [("p:s:", "p:`backup`:"), (" opt\n", " opt && backup\n"), (" opt\ndo", " opt; do backup")] {
+            assert!(!is_stock(from, to), "{to}");
+        }
     }
 
     #[test]
