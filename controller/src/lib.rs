@@ -9,6 +9,8 @@
 
 mod agents;
 mod cluster;
+#[cfg(test)]
+mod fuzz;
 mod keys;
 mod local_path;
 mod metrics;

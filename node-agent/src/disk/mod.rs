@@ -17,6 +17,8 @@ mod arrive;
 mod create;
 mod fitness;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod guest;
 mod lazy;
 mod records;

@@ -76,6 +76,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fuzz_no_other_line_hides_a_mount_or_stands_for_one() {
+        let host = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(host.path().join("proc/9")).unwrap();
+        let reach = Reach { path_end: "/leaving/a".into(), device: None };
+        let is_used = |table: &[u8]| {
+            std::fs::write(host.path().join("proc/9/mountinfo"), table).unwrap();
+            find_user(host.path(), &reach).unwrap().is_some()
+        };
+        let sample = "1 0 8:1 / / rw shared:1 - ext4 /dev/a rw\n2 1 8:1 /leaving/ab /a\\040b rw - xfs /dev/b rw\n";
+        holdfast_fuzz::bytes(100, &[sample], &["/leaving/a", "//deleted", "\\012"], |table| {
+            assert!(is_used(&[table, b"\n3 1 8:1 /\xff/leaving/a/b /data rw - xfs /dev/b rw\n"].concat()));
+            let is_free = !is_used(table);
+            assert!(is_free || String::from_utf8_lossy(table).contains(&reach.path_end));
+            is_free
+        });
+    }
+
+    #[test]
     fn only_a_mount_that_reaches_into_the_volume_counts() {
         let host = tempfile::tempdir().unwrap();
         let reach = Reach { path_end: "/.holdfast/leaving/a".into(), device: Some(nix::sys::stat::makedev(7, 3)) };

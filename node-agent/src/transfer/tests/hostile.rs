@@ -7,29 +7,29 @@ use nix::unistd::{Gid, Uid};
 use super::*;
 use crate::transfer::frame::{Attributes, Body, Entry, Inode, Mark, Tally, checksum};
 
-const INODE: Inode = Inode { device: 0, number: 1 };
+pub const INODE: Inode = Inode { device: 0, number: 1 };
 
-fn mark(name: &str) -> Mark {
+pub fn mark(name: &str) -> Mark {
     Mark { name: CString::new(name).unwrap(), stamp: 0 }
 }
 
-fn attributes() -> Attributes {
+pub fn attributes() -> Attributes {
     Attributes { owner: Uid::effective().as_raw(), group: Gid::effective().as_raw(), mode: 0o777, ..Default::default() }
 }
 
-fn entry(name: &str, body: Body) -> Entry {
+pub fn entry(name: &str, body: Body) -> Entry {
     Entry { mark: mark(name), body, inode: Some(INODE), attributes: attributes() }
 }
 
-fn file(name: &str) -> Frame<'static> {
+pub fn file(name: &str) -> Frame<'static> {
     Frame::Entry(entry(name, Body::File { size: 4 }))
 }
 
-fn pointer(name: &str, target: &str) -> Frame<'static> {
+pub fn pointer(name: &str, target: &str) -> Frame<'static> {
     Frame::Entry(entry(name, Body::Symlink(CString::new(target).unwrap())))
 }
 
-fn data(offset: u64) -> Frame<'static> {
+pub fn data(offset: u64) -> Frame<'static> {
     Frame::Data { offset, sum: checksum(offset, b"evil"), bytes: b"evil" }
 }
 
@@ -41,7 +41,7 @@ fn stream<'a>(resumes: bool, frames: impl IntoIterator<Item = Frame<'a>>) -> Vec
     bytes
 }
 
-fn guarded() -> Bench {
+pub fn guarded() -> Bench {
     let bench = Bench::new();
     fs::create_dir(bench.path("outside")).unwrap();
     fs::write(bench.path("outside/file"), "precious").unwrap();
@@ -49,7 +49,7 @@ fn guarded() -> Bench {
 }
 
 /// Feeds a stream to a receiver, and checks that nothing beside the copy has changed.
-fn feed(bench: &Bench, mut bytes: &[u8]) -> Result<(), Error> {
+pub fn feed(bench: &Bench, mut bytes: &[u8]) -> Result<(), Error> {
     let before = snapshot(&bench.path("outside"));
     let mut receiver = bench.receiver();
     let mut run = || {
@@ -135,45 +135,4 @@ fn a_stream_cannot_bring_much_more_than_was_announced() {
     let large = Frame::Entry(entry("a", Body::File { size: 1 << 40 }));
     let writes = [large].into_iter().chain((0..40_000).map(|at| data(4 * at)));
     assert!(matches!(feed(&bench, &stream(false, writes)), Err(Error::Transfer(Fault::TooMuch))));
-}
-
-#[test]
-fn mutations_of_a_valid_stream_write_nothing_outside() {
-    let rounds = std::env::var("HOLDFAST_FUZZ_ROUNDS").map_or(300, |rounds| rounds.parse().unwrap());
-    let bench = guarded();
-    fs::create_dir_all(bench.path("source/aa/ab")).unwrap();
-    fs::write(bench.path("source/aa/file"), "data").unwrap();
-    fs::hard_link(bench.path("source/aa/file"), bench.path("source/ba")).unwrap();
-    symlink("../outside", bench.path("source/ab")).unwrap();
-    symlink("../../outside/file", bench.path("source/aa/aa")).unwrap();
-    crate::tests::trees::set(&bench.path("source/ba"), "user.a", b"b");
-    let (outcome, valid) = bench.send_tapped(true, |_, _| true);
-    outcome.unwrap();
-    let mut rest = valid.as_slice();
-    let frames: Vec<_> = std::iter::from_fn(|| rest.split_off(..codec::measure(rest).unwrap()?)).collect();
-    for seed in 0..rounds {
-        let (mut rng, mut frames) =
-            (fastrand::Rng::with_seed(seed), Vec::from_iter(frames.iter().map(|it| it.to_vec())));
-        for _ in 0..rng.u8(1..4) {
-            let (one, other) = (rng.usize(2..frames.len()), rng.usize(..frames.len()));
-            let at = rng.usize(..frames[one].len());
-            match rng.u8(..6) {
-                0 => frames.swap(one, other),
-                1 => frames.insert(one, frames[other].clone()),
-                2 => drop(frames.remove(one)),
-                3 => frames[one][at] = rng.u8(..),
-                // Where a name begins.
-                _ => frames[one].iter_mut().skip(13).take(2).for_each(|byte| *byte = rng.choice(*b"aab./").unwrap()),
-            }
-        }
-        let _either_way = feed(&bench, &frames.concat());
-        unlock(&bench.path("copy"));
-    }
-}
-
-/// A mutated mode can shut out a user other than root.
-fn unlock(folder: &Path) {
-    fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
-    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    entries.filter(|entry| entry.file_type().unwrap().is_dir()).for_each(|entry| unlock(&entry.path()));
 }
