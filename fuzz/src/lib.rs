@@ -4,10 +4,13 @@
 //! number of cases, or for `HOLDFAST_FUZZ_SECONDS`. `HOLDFAST_SEED` chooses other cases.
 
 mod mutation;
+mod panics;
 
 use std::time::{Duration, Instant};
 
 pub use fastrand::Rng;
+
+use self::panics::{OnFailure, forbid_caught};
 
 /// Accepted inputs are mutated further, which leads far from the samples with no coverage to steer by.
 const MAX_KEPT: usize = 256;
@@ -19,7 +22,7 @@ pub fn repeat(cases: u64, mut target: impl FnMut(&mut Rng) -> bool) {
     let (mut rng, mut run, mut accepted) = (Rng::with_seed(seed), 0, 0);
     while run < cases || end.is_some_and(|end| Instant::now() < end) {
         let _note = OnFailure(move || format!("in case {run} of HOLDFAST_SEED={seed}"));
-        accepted += u64::from(target(&mut rng));
+        accepted += u64::from(forbid_caught(|| target(&mut rng)));
         run += 1;
     }
     eprintln!("{}: {run} cases, {accepted} accepted", std::thread::current().name().unwrap_or_default());
@@ -30,7 +33,7 @@ pub fn repeat(cases: u64, mut target: impl FnMut(&mut Rng) -> bool) {
 pub fn bytes(cases: u64, samples: &[impl AsRef<[u8]>], tokens: &[&str], mut target: impl FnMut(&[u8]) -> bool) {
     let mut attempt = |input: &[u8]| {
         let _note = OnFailure(|| format!("on the input b\"{}\"", input.escape_ascii()));
-        target(input)
+        forbid_caught(|| target(input))
     };
     let mut corpus: Vec<Vec<u8>> = samples.iter().map(|sample| sample.as_ref().to_vec()).collect();
     for sample in &corpus {
@@ -63,15 +66,4 @@ fn variable(name: &str) -> Option<u64> {
     let number = std::env::var(name).ok()?.parse().ok();
     assert!(number.is_some(), "{name} must be a whole number");
     number
-}
-
-/// Prints a note if the target panics.
-struct OnFailure<F: Fn() -> String>(F);
-
-impl<F: Fn() -> String> Drop for OnFailure<F> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}", self.0());
-        }
-    }
 }

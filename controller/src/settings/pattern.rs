@@ -134,7 +134,10 @@ mod tests {
             (&doubling_calls, Excess::Steps),
             (r#"{{ $a := "x" }}{{ range 64 }}{{ $a = print $a $a }}{{ end }}"#, Excess::Text),
             (r#"{{ $a := "'" }}{{ range 64 }}{{ $a = js $a }}{{ end }}"#, Excess::Text),
-            (r#"{{ range 9000 }}{{ $a := printf "%999999999d" 1 }}{{ end }}"#, Excess::Text),
+            (r#"{{ range 9000 }}{{ $a := printf "%4096d" 1 }}{{ end }}"#, Excess::Text),
+            (r#"{{ printf "%999999999999999999999d" 1 }}"#, Excess::Width),
+            (r#"{{ printf "%.65535e" 1.5 }}"#, Excess::Width),
+            (r#"{{ printf "%.*e" 65535 1.5 }}"#, Excess::Width),
             ("{{ printf .PVC.Annotations.dir 1 }}", Excess::Verbs),
         ] {
             assert_eq!(template(text, &"%65535[1]d".repeat(25_000)), Err(excess.into()), "{text}");

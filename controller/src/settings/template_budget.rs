@@ -9,8 +9,9 @@ use holdfast_proto::{process::lock, text::size};
 pub const MAX_STEPS: u64 = 10_000;
 /// Of all that those functions take and give. A claim's annotations have 256 KiB at most.
 const MAX_TEXT_BYTES: usize = 2 << 20;
-/// Each can ask for 64 KiB of padding.
 const MAX_VERBS: usize = 100;
+/// Also of a precision. The library panics on `%.65535e`, which ends a release build.
+const MAX_WIDTH: u64 = 4096;
 
 const TEXT_MAKERS: [&str; 7] = ["print", "println", "printf", "html", "js", "urlquery", "slice"];
 const COUNT_STEP: &str = "holdfastCountStep";
@@ -23,6 +24,8 @@ pub enum Excess {
     Text,
     #[error("gives printf more than the limit of {MAX_VERBS} verbs; shorten the format")]
     Verbs,
+    #[error("gives printf a width or precision above the limit of {MAX_WIDTH}; lower it")]
+    Width,
 }
 
 /// For one rendering.
@@ -34,6 +37,7 @@ struct Spent {
     steps: u64,
     bytes: usize,
     most_verbs: usize,
+    widest: u64,
 }
 
 impl Budget {
@@ -58,6 +62,7 @@ impl Budget {
     pub fn check(&self) -> Result<(), Excess> {
         match *lock(&self.0) {
             Spent { most_verbs, .. } if most_verbs > MAX_VERBS => Err(Excess::Verbs),
+            Spent { widest, .. } if widest > MAX_WIDTH => Err(Excess::Width),
             Spent { bytes, .. } if bytes > MAX_TEXT_BYTES => Err(Excess::Text),
             Spent { steps, .. } if steps > MAX_STEPS => Err(Excess::Steps),
             _ => Ok(()),
@@ -70,11 +75,14 @@ impl Budget {
     }
 
     fn make_text(&self, function: &str, arguments: &[Value]) -> Result<Value, TemplateError> {
-        let verbs = match (function, arguments) {
-            ("printf", [Value::String(format), ..]) => format.matches('%').count(),
-            _ => 0,
+        let (verbs, width) = match (function, arguments) {
+            ("printf", [Value::String(format), rest @ ..]) => (format.matches('%').count(), widest(format, rest)),
+            _ => (0, 0),
         };
-        self.spend(|spent| (spent.steps, spent.most_verbs) = (spent.steps + 1, spent.most_verbs.max(verbs)))?;
+        self.spend(|spent| {
+            spent.steps += 1;
+            (spent.most_verbs, spent.widest) = (spent.most_verbs.max(verbs), spent.widest.max(width));
+        })?;
         for argument in arguments {
             // Every verb can name the same argument.
             self.spend(|spent| spent.bytes += argument.to_string().len() * verbs.max(1))?;
@@ -85,4 +93,15 @@ impl Budget {
         self.spend(|spent| spent.bytes += text.len())?;
         Ok(text.to_value())
     }
+}
+
+/// The largest number between a `%` and its verb. A `*` there may stand for any of the arguments.
+fn widest(format: &str, arguments: &[Value]) -> u64 {
+    let largest = arguments.iter().map(|it| if let Value::Int(number) = it { number.unsigned_abs() } else { 0 }).max();
+    let options = format.split('%').skip(1).filter_map(|rest| rest.split(|c| !"+-# .*[]0123456789".contains(c)).next());
+    let widths = options.flat_map(|options| {
+        let written = options.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+        written.map(|digits| digits.parse().unwrap_or(u64::MAX)).chain(largest.filter(|_| options.contains('*')))
+    });
+    widths.max().unwrap_or(0)
 }
