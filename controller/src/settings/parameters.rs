@@ -180,7 +180,7 @@ mod tests {
             ("group", "4294967295", "numeric"),
             ("limit", "true", "none or auto"),
             ("cleanup", "Agent", "helperPod or agent"),
-            ("nodeLossGrace", "300", "5m"),
+            ("nodeLossGrace", "300", "90s"),
             ("onNodeLoss", "delete", "keep or recreate"),
             ("volumeType", "nfs", "local or hostPath"),
             ("nodeAffinityKey", "a/b/c", "label"),
