@@ -60,6 +60,8 @@ pub fn survey(world: &mut World, change: impl FnOnce(&mut Survey)) {
     change(&mut survey);
     let link = if survey.current { Change::Attached } else { Change::Detached };
     world.apply(link(place().node, Instant::now()));
+    // A snapshot does not know since when an agent is away.
+    world.detached_at.clear();
     world.apply(Change::Report(place(), survey.report()));
     world.apply(Change::Survey(place(), Some(survey)));
 }
