@@ -37,6 +37,7 @@ impl Prometheus {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let process = Command::new("prometheus")
             .arg(format!("--web.listen-address={address}"))
+            .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
             .current_dir(&folder)
             .stderr(File::create(folder.path().join("log"))?)
             .spawn()
