@@ -156,6 +156,8 @@ impl Agent {
             teardown: call.teardown.try_into().or(Err(Error::UnknownCall))?,
             ticket: (!call.ticket.is_empty()).then(|| call.ticket.parse()).transpose()?,
             keep: call.keep,
+            last_claim: Some(Claim { namespace: call.claim_namespace, name: call.claim_name, uid: String::new() })
+                .filter(|claim| !claim.name.is_empty()),
             deadline: Instant::now() + RELEASE_VALID_FOR,
         };
         let _turn = match &release.ticket {

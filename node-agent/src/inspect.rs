@@ -1,5 +1,7 @@
 //! Says what a pool path shows.
 
+use std::collections::BTreeMap;
+
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
@@ -26,6 +28,8 @@ use crate::{
 
 /// Keeps a report well inside the message limit. The rest follows once these are dealt with.
 const MAX_LISTED: usize = 500;
+/// Of the entries of the trash that are next to expire.
+const MAX_DUE: usize = 100;
 
 /// Changes of what volumes use are reported no more often than this.
 const FIGURES_EVERY: Duration = Duration::from_secs(20);
@@ -72,6 +76,8 @@ pub async fn inspect(host: &Arc<Host>, lane: &Arc<Lane>) -> Result<DiskReport, E
         }
         report.transits = transits(&disk);
         report.trash = trash(&disk);
+        report.trash_count = disk.trashed().count() as u64;
+        report.trash_bytes = disk.trashed().filter_map(|(_, entry)| entry.bytes).fold(0, u64::saturating_add);
         Ok(report)
     })
     .await
@@ -86,12 +92,15 @@ fn transits(disk: &Disk<'_>) -> Vec<wire::Transit> {
 }
 
 fn trash(disk: &Disk<'_>) -> Vec<wire::Trashed> {
-    let mut entries: Vec<_> = disk.trashed().collect();
+    let (mut entries, mut chosen) = (Vec::from_iter(disk.trashed()), BTreeMap::new());
     entries.sort_by_key(|(_, entry)| entry.until);
-    let listed = entries.into_iter().take(MAX_LISTED).map(|(id, entry)| wire::Trashed {
+    chosen.extend(entries.iter().take(MAX_DUE).chain(entries.iter().rev().take(MAX_LISTED)).copied());
+    entries.sort_by_key(|(_, entry)| entry.since);
+    chosen.extend(entries.iter().rev().take(MAX_LISTED).copied());
+    let listed = chosen.into_iter().map(|(id, entry)| wire::Trashed {
         id: id.to_string(),
         volume: Some(entry.volume.clone().into()),
-        keep: Some(wire::Keep { since: entry.since, until: entry.until }),
+        keep: Some(wire::Keep { since: entry.since, until: entry.until, protects_node: entry.protects_node }),
         bytes: entry.bytes,
     });
     listed.collect()

@@ -88,8 +88,8 @@ fn disk(world: &World, place: Place) -> DiskReading {
     let shown = report.filter(|_| matches!(state, DiskState::Ready | DiskState::Unwritable));
     let rules = world.pool_at(&place).map_or(Pool::DEFAULT_RULES, |pool| pool.rules);
     let (trash_volumes, trash_bytes) = match (shown, inventory) {
-        (Some(report), _) => (report.trash.len(), bytes_of(report.trash.values())),
-        (None, Some(last_seen)) => (last_seen.trash_count, bytes_of(last_seen.trash.iter())),
+        (Some(report), _) => (report.trash_count, report.trash_bytes),
+        (None, Some(last_seen)) => (last_seen.trash_count as u64, bytes_of(last_seen.trash.iter())),
         (None, None) => (0, 0),
     };
     DiskReading {
@@ -101,7 +101,7 @@ fn disk(world: &World, place: Place) -> DiskReading {
         }),
         requested: world.volumes_at(&place).map(|(volume, _)| volume.bytes).fold(0, u64::saturating_add),
         orphans: inventory.map_or(0, |it| it.orphan_count as u64),
-        trash_volumes: trash_volumes as u64,
+        trash_volumes,
         trash_bytes,
         place,
     }

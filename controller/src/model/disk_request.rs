@@ -11,6 +11,8 @@ use super::{ObjectKey, Orphan, Place, Version};
 pub struct DiskRequest {
     pub name: ObjectName,
     pub version: Version,
+    /// In seconds, by the API server's clock.
+    pub created: i64,
     pub spec: RequestSpec,
     pub answer: Option<Answer>,
 }
@@ -72,6 +74,7 @@ impl RequestObject {
         Some(DiskRequest {
             name: self.metadata.name.as_ref()?.parse().ok()?,
             version: Version::of(&self.metadata),
+            created: self.metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             spec: serde_json::from_value(self.spec).ok()?,
             answer: self.status.map(|status| serde_json::from_value(status).unwrap_or_default()),
         })

@@ -24,6 +24,9 @@ pub struct Report {
     pub transits: BTreeMap<VolumeName, Transit>,
     pub erasures: BTreeMap<VolumeName, Erasure>,
     pub trash: BTreeMap<VolumeName, Trashed>,
+    /// These two count the entries that are not listed, too.
+    pub trash_count: u64,
+    pub trash_bytes: u64,
     pub unreadable_records: Vec<String>,
     pub space: Option<wire::Space>,
     pub volatile_type: String,
@@ -69,6 +72,11 @@ pub enum Erasure {
 impl Report {
     pub fn holds(&self, volume: &VolumeName) -> bool {
         self.volumes.contains(volume) || self.pending.contains_key(volume)
+    }
+
+    /// Whether the volume is there, on this disk, with its directory.
+    pub fn has_data_of(&self, volume: &VolumeName, disk: &DiskId) -> bool {
+        self.disk.as_ref() == Some(disk) && self.volumes.contains(volume) && !self.missing.contains(volume)
     }
 
     /// What the Events of a volume depend on.
@@ -129,6 +137,8 @@ impl From<wire::DiskReport> for Report {
             pending: report.pending.into_iter().take(MAX_PENDING).filter_map(pending).collect(),
             erasures: report.erasures.into_iter().filter_map(erasure).collect(),
             trash: report.trash.into_iter().filter_map(Trashed::checked).map(|it| (it.id.clone(), it)).collect(),
+            trash_count: figure(report.trash_count),
+            trash_bytes: figure(report.trash_bytes),
             unreadable_records: report.unreadable_records.iter().filter_map(text).take(10).collect(),
         }
     }

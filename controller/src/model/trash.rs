@@ -6,15 +6,18 @@ use holdfast_proto::{VolumeName, wire};
 use serde::{Deserialize, Serialize};
 
 use super::{Orphan, figure};
-use crate::settings::{Parameters, ProtectNode};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Trashed {
     pub id: VolumeName,
     pub record: Orphan,
     /// This and `until` are in seconds since 1970.
     pub since: i64,
     pub until: i64,
+    /// Whether autoscalers must leave its node, as they had to while it was an idle volume.
+    #[serde(default)]
+    pub protects_node: bool,
     /// What it takes of the disk, once that has been measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
@@ -23,18 +26,20 @@ pub struct Trashed {
 impl Trashed {
     pub fn checked(entry: wire::Trashed) -> Option<Self> {
         let (id, record, keep) = (entry.id.parse().ok()?, Orphan::from_record(entry.volume?)?, entry.keep?);
-        Some(Self { id, record, since: keep.since, until: keep.until, bytes: entry.bytes.map(figure) })
+        Some(Self {
+            id,
+            record,
+            since: keep.since,
+            until: keep.until,
+            protects_node: keep.protects_node,
+            bytes: entry.bytes.map(figure),
+        })
     }
 
     /// Nothing once it has expired.
     pub fn time_left(&self, now: i64) -> Option<Duration> {
         // `now` is rounded down, so only the next second is certain to be late enough.
         u64::try_from(self.until.saturating_sub(now)).ok().map(|left| Duration::from_secs(left + 1))
-    }
-
-    /// Whether autoscalers must leave its node, as they had to while it was an idle volume.
-    pub fn keeps_node(&self) -> bool {
-        Parameters::parse(&self.record.parameters).is_ok_and(|it| it.policy.protect_node() == ProtectNode::Always)
     }
 
     /// For how long it is kept in all.

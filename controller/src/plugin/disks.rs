@@ -136,7 +136,13 @@ fn row(world: &World, place: Place) -> Row {
     };
     let keepers = world.nodes.get(&place.node).into_iter().flat_map(|node| keepers(world, node)).filter(is_here);
     let name = |volume: &Volume| volume.claim.as_ref().map_or_else(|| volume.name.to_string(), ToString::to_string);
-    let trash = world.inventories.get(&place).into_iter().flat_map(|it| &it.trash).filter(|it| it.keeps_node());
+    let trash = world
+        .inventories
+        .get(&place)
+        .into_iter()
+        .filter(|it| it.present)
+        .flat_map(|it| &it.trash)
+        .filter(|it| it.protects_node);
     let trash = trash.filter(|_| state != State::NodeGone).map(|it| format!("{}(trash)", it.record.claim()));
     Row {
         pool: world.pool_at(&place).map(|pool| pool.name.clone()),

@@ -6,7 +6,7 @@ use holdfast_proto::NodeName;
 use super::{Error, Next, Ports, State, Write};
 use crate::{
     keys::{DO_NOT_REMOVE, PROTECTED_WITH},
-    model::{Annotations, Condition, Home, Move, MovePhase, Node, Origin, Trashed, Volume, World},
+    model::{Annotations, Condition, Home, Move, MovePhase, Node, Origin, Volume, World},
     settings::ProtectNode,
 };
 
@@ -38,7 +38,7 @@ fn decide(world: &World, node: &Node) -> Annotations {
     let is_awaited = |it: &Move| it.status.to.as_ref() == Some(&node.name) && it.status.phase <= MovePhase::Switching;
     let is_needed = keepers(world, node).next().is_some()
         || world.unfinished_moves().any(is_awaited)
-        || world.trash_on(&node.name).any(Trashed::keeps_node);
+        || world.trash_on(&node.name).any(|entry| entry.protects_node);
     changes(node, is_needed || is_in_doubt())
 }
 

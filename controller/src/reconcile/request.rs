@@ -6,16 +6,19 @@ use holdfast_proto::{
     ObjectName, RelativePath, VolumeName,
     wire::{self, call::Request, reply::Outcome},
 };
+use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{ApiError, CallError, Error, Next, Ports, State, Write, loss};
 use crate::{
     metrics::{Cause, Operation},
-    model::{Action, Answer, ObjectKey, Orphan, RequestSpec, Stance, World, short_hash},
+    model::{Action, Answer, ObjectKey, Orphan, RequestSpec, Stance, Volume, World, short_hash},
     settings::Pool,
 };
 
-/// For the node's agent. After that a request fails, so that none acts long after it was made.
+/// Whoever asked for a purge has given up by now, and other data may have the name. It allows for clocks that differ.
+const TOO_OLD_SECONDS: i64 = 120;
+/// For the node's agent.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// The plugin deletes its request once it has read the answer, unless it was interrupted.
 const LIFETIME: Duration = Duration::from_secs(60);
@@ -49,7 +52,12 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
     let operation =
         if matches!(request.spec.action, Action::Restore { .. }) { Operation::Restore } else { Operation::Purge };
     state.tally.attempt(operation, &version.uid);
-    let outcome = perform(state, ports, &request.spec).await;
+    let is_old = Timestamp::now().as_second().saturating_sub(request.created) > TOO_OLD_SECONDS;
+    let outcome = if is_old && !matches!(request.spec.action, Action::Restore { .. }) {
+        Err(Stop::Refused("the request is too old; ask again, and check the controller's clock".to_owned()))
+    } else {
+        perform(state, ports, &request.spec).await
+    };
     match &outcome {
         Ok(_) => state.tally.success(operation, &version.uid),
         Err(Stop::Refused(_)) => state.tally.failure(operation, Cause::Conflict),
@@ -72,6 +80,7 @@ async fn perform(state: &State, ports: &impl Ports, spec: &RequestSpec) -> Resul
     match &spec.action {
         Action::Restore { name, claim } => return restore(ports, spec, name, claim).await.map(Some),
         Action::PurgeTrash(id) => {
+            check_unclaimed(state, ports, id).await?;
             if !loss::look(ports, &spec.place()).await?.trash.contains_key(id) {
                 return Err(Stop::Refused("it is no longer in the trash".to_owned()));
             }
@@ -80,6 +89,7 @@ async fn perform(state: &State, ports: &impl Ports, spec: &RequestSpec) -> Resul
         Action::PurgeOrphan(name) => {
             let directory = record_of(ports, spec, name).await?.directory;
             check_unnamed(ports, spec, name).await?;
+            check_unclaimed(state, ports, name).await?;
             check_unused(&state.world(), spec, name, &directory).map_err(Stop::Refused)?;
             release(ports, spec, name, &directory).await?;
         }
@@ -133,12 +143,18 @@ async fn check_unnamed(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName
     }
 }
 
-fn check_unused(world: &World, spec: &RequestSpec, name: &VolumeName, directory: &RelativePath) -> Result<(), String> {
-    if let Some(claim) = world.claims.values().find(|claim| claim.volume.as_deref() == Some(name.as_str()))
-        && world.volumes.get(name).is_none_or(|volume| volume.home().is_none_or(|home| !world.shows(home)))
+/// A claim that names the volume must be seen to have its data elsewhere.
+async fn check_unclaimed(state: &State, ports: &impl Ports, name: &VolumeName) -> Result<(), Stop> {
+    let Some(claim) = state.world().claim_naming(name).map(|claim| claim.key.clone()) else { return Ok(()) };
+    if let Some(home) = ports.live_volume(name).await?.as_ref().and_then(Volume::home)
+        && loss::look(ports, &home.place).await.is_ok_and(|report| report.has_data_of(name, &home.disk))
     {
-        return Err(format!("claim {} has no other copy; restore it, or delete the claim first", claim.key));
+        return Ok(());
     }
+    Err(Stop::Refused(format!("claim {claim} has no other copy; restore it, or delete the claim first")))
+}
+
+fn check_unused(world: &World, spec: &RequestSpec, name: &VolumeName, directory: &RelativePath) -> Result<(), String> {
     if world.is_being_restored(name) {
         return Err("it is being restored".to_owned());
     }

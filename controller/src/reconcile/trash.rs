@@ -7,8 +7,8 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{Error, Notice, Ports, REMINDER, Reason, State};
 use crate::{
-    model::{Place, Report, Trashed},
-    settings::Policy,
+    model::{Place, Report},
+    settings::{Policy, ProtectNode},
 };
 
 /// Later ones wait for the next run, which follows at once.
@@ -17,7 +17,8 @@ const MAX_PURGES: usize = 50;
 pub fn keep(policy: &Policy) -> Option<wire::Keep> {
     let since = Timestamp::now().as_second();
     let seconds = policy.keep_deleted_for.as_secs_f64().ceil() as i64;
-    (seconds > 0).then(|| wire::Keep { since, until: since.saturating_add(seconds) })
+    let protects_node = policy.protect_node() == ProtectNode::Always;
+    (seconds > 0).then(|| wire::Keep { since, until: since.saturating_add(seconds), protects_node })
 }
 
 /// Purges the entries whose time has run out, and says when to look again.
@@ -28,9 +29,13 @@ pub async fn expire(
     report: &Report,
 ) -> Result<Option<Duration>, Error> {
     let now = Timestamp::now().as_second();
-    let is_due = |entry: &&Trashed| entry.time_left(now).is_none() && !state.world().is_being_restored(&entry.id);
+    let is_awaited = |id| {
+        let world = state.world();
+        world.is_being_restored(id) || world.claim_naming(id).is_some()
+    };
     let mut outcome = Ok(());
-    for entry in report.trash.values().filter(is_due).take(MAX_PURGES) {
+    for entry in report.trash.values().filter(|it| it.time_left(now).is_none() && !is_awaited(&it.id)).take(MAX_PURGES)
+    {
         let call = wire::Purge { disk: report.disk_ref(place), id: entry.id.to_string() };
         if let Err(error) = ports.call(&place.node, Request::Purge(call)).await {
             outcome = Err(error);
@@ -43,5 +48,5 @@ pub async fn expire(
     }
     outcome?;
     // A timer does not follow a clock that is set.
-    Ok(report.trash.values().filter_map(|entry| entry.time_left(now)).min().map(|left| left.min(REMINDER)))
+    Ok(report.trash.values().map(|entry| entry.time_left(now).map_or(REMINDER, |left| left.min(REMINDER))).min())
 }

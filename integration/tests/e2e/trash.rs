@@ -38,7 +38,7 @@ fn a_deleted_claim_comes_back_whole_after_a_restart_and_keeps_its_node_meanwhile
         assert!(Objects::<PersistentVolumeClaim>::within(ns).find("db")?.is_none());
         plugin::run(&["restore", "db", "-n", ns, "--yes"])?;
         let (claim, restored) = (t.claim_named("db")?, t.claim_named("db")?.volume()?);
-        assert_eq!((&restored.path, list(&restored)?), (&volume.path, listing));
+        assert_eq!((restored.node, list(&restored)?), (node, listing));
         assert_eq!(t.pod("reader").mount(&claim).run("cat /db/file")?.output, "precious");
 
         claim.delete()?;

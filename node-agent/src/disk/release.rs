@@ -7,7 +7,7 @@ use holdfast_proto::{
     wire::{Keep, Teardown},
 };
 
-use super::{Disk, Maker, Record, records::State};
+use super::{Claim, Disk, Maker, Record, records::State};
 use crate::{error::Error, fs::Folder};
 
 /// A call to release a volume.
@@ -19,6 +19,8 @@ pub struct Release {
     /// For the old copy of a move.
     pub ticket: Option<VolumeName>,
     pub keep: Option<Keep>,
+    /// For the trash, since the PV may have been given to another claim.
+    pub last_claim: Option<Claim>,
     pub deadline: Instant,
 }
 
@@ -129,7 +131,8 @@ impl Disk<'_> {
             return Err(Error::Expired);
         }
         if let Some(keep) = keep {
-            return self.keep(record, parent, name, keep).map(|()| true);
+            let claim = call.last_claim.clone().unwrap_or_else(|| record.claim.clone());
+            return self.keep(&Record { claim, ..record.clone() }, parent, name, keep).map(|()| true);
         }
         tracing::info!(%volume, claim = format!("{}/{}", record.claim.namespace, record.claim.name), "condemning a volume");
         self.limit(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;

@@ -72,7 +72,7 @@ impl Node {
 
 fn release(name: &str, directory: &str, deadline: Instant) -> Release {
     let (volume, directory) = (name.parse().unwrap(), directory.parse().unwrap());
-    Release { volume, directory, teardown: wire::Teardown::None, ticket: None, keep: None, deadline }
+    Release { volume, directory, teardown: wire::Teardown::None, ticket: None, keep: None, last_claim: None, deadline }
 }
 
 #[test]

@@ -25,6 +25,7 @@ pub struct Trashed {
     pub volume: Record,
     pub since: i64,
     pub until: i64,
+    pub protects_node: bool,
     /// What it takes of the disk, once that has been measured.
     pub bytes: Option<u64>,
 }
@@ -98,7 +99,8 @@ impl Disk<'_> {
             }
         };
         let volume = Record { transit: None, admitted: None, trashed_as: None, restored_from: None, ..record.clone() };
-        let entry = Trashed { volume, since: keep.since, until: keep.until, bytes: None };
+        let entry =
+            Trashed { volume, since: keep.since, until: keep.until, protects_node: keep.protects_node, bytes: None };
         self.trash.made()?.replace(&record_name(&id), &format::encode(&entry)?)?;
         self.limit(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;
         parent.rename(name, self.trash.made()?, id.as_str())?;
@@ -130,11 +132,10 @@ impl Disk<'_> {
                 return Err(Error::NotInTrash(id.clone()));
             }
             let entry = self.claim_entry(id)?;
-            let mut record = Record { name: id.clone(), restored_from: Some(id.clone()), ..entry.volume };
-            if self.check_vacant(&record).is_err() {
-                record.directory = id.as_str().parse()?;
-                self.check_vacant(&record)?;
-            }
+            // Its old directory may be meant for the next claim of its name, or be another PV's by now.
+            let (name, directory) = (id.clone(), id.as_str().parse()?);
+            let record = Record { name, directory, restored_from: Some(id.clone()), ..entry.volume };
+            self.check_vacant(&record)?;
             self.records.add(&record, State::HandedOut)?;
         }
         let (record, state) = self.recorded(id)?;

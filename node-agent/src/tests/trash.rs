@@ -3,7 +3,7 @@
 use super::*;
 
 fn keep(since: i64) -> wire::Release {
-    wire::Release { keep: Some(wire::Keep { since, until: since + 60 }), ..Default::default() }
+    wire::Release { keep: Some(wire::Keep { since, until: since + 60, protects_node: false }), ..Default::default() }
 }
 
 impl Node {
@@ -30,18 +30,18 @@ async fn a_name_can_be_in_the_trash_twice_and_each_entry_comes_back() {
     let (first, second) = (node.trash("pv.a", "team/db", 2).await, node.trash("pv.a", "team/db", 1).await);
     assert!(node.release("pv.a", "team/db", keep(3)).await.unwrap());
     let report = node.report().await;
-    assert_eq!(Vec::from_iter(report.trash.iter().map(|entry| &entry.id)), [&second, &first]);
+    assert!(report.trash_count == 2 && [&first, &second].iter().all(|id| report.trash.iter().any(|it| it.id == **id)));
     assert!(report.volumes.is_empty() && report.erasures.is_empty() && report.space.unwrap().promised == 2000);
 
     for id in [&first, &first, &second] {
         node.restore(id).await.unwrap();
     }
     assert_eq!(kind(node.restore("absent").await), FailureKind::Conflict);
-    assert_eq!((node.read("team/db"), node.read(&second)), ("pv.a".into(), "pv.a".into()));
+    assert_eq!((node.read(&first), node.read(&second)), ("pv.a".into(), "pv.a".into()));
     assert!(node.report().await.volumes.len() == 2 && node.list(".holdfast/trash").is_empty());
 
     // A late purge of the old entry spares the new one.
-    node.release(&first, "team/db", keep(4)).await.unwrap();
+    node.release(&first, &first, keep(4)).await.unwrap();
     node.purge(&first).await.unwrap();
     let trash = node.report().await.trash;
     assert!(trash.len() == 1 && trash[0].volume.as_ref().unwrap().claim_name == "heir");
@@ -58,6 +58,17 @@ async fn a_purge_condemns_one_entry_that_has_a_readable_record() {
     }
     assert_eq!(node.list(".holdfast/erasing"), [doomed]);
     assert_eq!(node.list(".holdfast/trash"), [torn.clone(), format!("{torn}.json")]);
+}
+
+#[tokio::test]
+async fn an_entry_is_of_the_claim_that_the_pv_named_last() {
+    let node = Node::new();
+    let id = node.trash("a", "a", 1).await;
+    node.restore(&id).await.unwrap();
+    let call = wire::Release { claim_namespace: "third".into(), claim_name: "last".into(), ..keep(2) };
+    node.release(&id, &id, call).await.unwrap();
+    let record = node.report().await.trash.remove(0).volume.unwrap();
+    assert_eq!((&*record.claim_namespace, &*record.claim_name), ("third", "last"));
 }
 
 #[tokio::test]
@@ -112,7 +123,7 @@ async fn a_restoration_that_was_cut_short_is_finished_and_cannot_be_purged() {
         node.restore(&id).await.unwrap();
         fs::write(entry_record, stored).unwrap();
         if steps == 1 {
-            node.rename("db", &format!(".holdfast/trash/{id}"));
+            node.rename(&id, &format!(".holdfast/trash/{id}"));
         }
         node.restart();
         assert_eq!(node.purge(&id).await.is_err(), steps == 1);
@@ -120,7 +131,7 @@ async fn a_restoration_that_was_cut_short_is_finished_and_cannot_be_purged() {
             node.restore(&id).await.unwrap();
         }
         assert_eq!(node.report().await.volumes, std::slice::from_ref(&id));
-        assert!(node.read("db") == "pv" && node.list(".holdfast/trash").is_empty());
+        assert!(node.read(&id) == "pv" && node.list(".holdfast/trash").is_empty());
     }
 }
 

@@ -85,8 +85,13 @@ impl World {
         self.requests.values().any(|it| matches!(&it.spec.action, Action::Restore { name, .. } if name == wanted))
     }
 
+    /// A claim that names this volume, which proves nothing of whose it is.
+    pub fn claim_naming(&self, volume: &VolumeName) -> Option<&Claim> {
+        self.claims.values().find(|claim| claim.volume.as_deref() == Some(volume.as_str()))
+    }
+
     pub fn trash_on(&self, node: &NodeName) -> impl Iterator<Item = &Trashed> {
-        on_node(&self.inventories, node).flat_map(|(_, inventory)| &inventory.trash)
+        on_node(&self.inventories, node).filter(|(_, it)| it.present).flat_map(|(_, it)| &it.trash)
     }
 
     /// Whether a volume's disk is known to be where its PV says.

@@ -16,7 +16,7 @@ use serde_json::json;
 use super::{Kind, Leftover, request};
 use crate::{
     cluster::pv,
-    model::{Action, Claim, ObjectKey, Orphan, World},
+    model::{Action, Claim, ObjectKey, Orphan, Phase, Volume, World},
     plugin::{
         PluginError, attempt,
         console::{Consent, say},
@@ -57,7 +57,6 @@ pub async fn run(
     let name: VolumeName = leftover.name().parse().map_err(|error| refuse(format!("{error}")))?;
     let spec = request::spec(&leftover, Action::Restore { name: name.clone(), claim: key.clone() })?;
 
-    // The agent chooses the directory of what leaves the trash, and falls back on this one.
     let mut expected = Orphan { name: name.clone(), ..record.clone() };
     if let Kind::Trashed(_) = leftover.kind {
         expected.directory = name.as_str().parse().map_err(|error| refuse(format!("{error}")))?;
@@ -101,12 +100,19 @@ fn find<'a>(world: &'a World, namespace: &ObjectName, options: &Options) -> Resu
     let (name, node) = (options.name.as_str(), options.node.as_ref());
     let key = ObjectKey::new(namespace.as_str(), name);
     let awaited = key.as_ref().and_then(|key| world.claims.get(key)?.volume.as_deref());
-    let tests: [&dyn Fn(&Leftover<'_>) -> bool; 3] =
-        [&|it| it.name() == name, &|it| Some(it.name()) == awaited && options.to.is_none(), &|it| {
-            key.is_some() && it.claim() == key
-        }];
-    let found = tests.into_iter().map(|test| Leftover::matching(world, node, test)).find(|found| !found.is_empty());
-    Leftover::only(found.unwrap_or_default(), name)
+    let is_awaited = |it: &Leftover<'_>| Some(it.name()) == awaited && options.to.is_none();
+    let mut found = Leftover::matching(world, node, is_awaited);
+    if found.is_empty() {
+        found = Leftover::matching(world, node, |it| it.name() == name || (key.is_some() && it.claim() == key));
+        // What is listed may be the old copy of a move.
+        let pending = world.volumes.values().find(|it| key.is_some() && it.claim == key && it.phase == Phase::Released);
+        if let Some(Volume { name: volume, .. }) = pending {
+            return Err(PluginError::Refused(format!(
+                "PV {volume} still has the claim's last data; see its Events, or give the name that `trash` prints"
+            )));
+        }
+    }
+    Leftover::only(found, name)
 }
 
 /// The error completes "because".

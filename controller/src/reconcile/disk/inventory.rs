@@ -6,7 +6,7 @@ use crate::model::{Inventory, Place, Report, Stance, Volume, World};
 
 /// Keeps the object far below the API server's size limit. The rest follows once these are dealt with.
 const MAX_LISTED_ORPHANS: usize = 500;
-const MAX_LISTED_TRASH: usize = 1000;
+const MAX_LISTED_TRASH: usize = 1100;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -62,7 +62,7 @@ pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
         present: true,
         orphan_count: report.volumes.iter().filter(is_orphan).count(),
         orphans: Vec::new(),
-        trash_count: trash.len(),
+        trash_count: usize::try_from(report.trash_count).unwrap_or(usize::MAX),
         trash: trash.into_iter().take(MAX_LISTED_TRASH).cloned().collect(),
         missing: names.iter().filter(|name| report.missing.contains(*name)).cloned().collect(),
     };

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use super::{Progress, copy::check_idle, decide::obstacle};
 use crate::{
     cluster::pv::{self, Succession},
-    model::{Home, Move, MovePhase, MoveStatus, Phase, Report, Switch, Version, Volume},
+    model::{Home, Move, MovePhase, MoveStatus, Phase, Switch, Version, Volume},
     reconcile::{ApiError, Ports, State, Write, loss, transfer, trash},
 };
 
@@ -164,10 +164,7 @@ pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     if claim.is_some_and(|claim| volume.phase != Phase::Bound || claim.is_lost) {
         return Ok((status.clone(), RECHECK));
     }
-    let has_it = |report: Report| {
-        report.disk.as_ref() == Some(&home.disk) && report.volumes.contains(name) && !report.missing.contains(name)
-    };
-    if !loss::look(ports, &home.place).await.is_ok_and(has_it) {
+    if !loss::look(ports, &home.place).await.is_ok_and(|report| report.has_data_of(name, &home.disk)) {
         let reason = format!("The old copy is kept until the agent on node {} shows the new one", target.node);
         return if it.terminating {
             keep_source("the new one cannot be seen")
@@ -181,6 +178,8 @@ pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
         directory: source.directory.to_string(),
         ticket: it.ticket(),
         keep: trash::keep(&home.policy),
+        claim_namespace: it.spec.claim.namespace.to_string(),
+        claim_name: it.spec.claim.name.to_string(),
         ..wire::Release::default()
     };
     match transfer::call(ports, &source.node, Request::Release(release)).await {

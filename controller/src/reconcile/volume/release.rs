@@ -65,6 +65,8 @@ async fn remove_data(
             teardown: teardown.into(),
             keep: trash::keep(&home.policy),
             ticket: String::new(),
+            claim_namespace: volume.claim.as_ref().map(|key| key.namespace.to_string()).unwrap_or_default(),
+            claim_name: volume.claim.as_ref().map(|key| key.name.to_string()).unwrap_or_default(),
         };
         match ports.call(&home.place.node, Request::Release(call)).await? {
             Outcome::Released(released) => Ok::<_, Error>(released),
