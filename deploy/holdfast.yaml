@@ -189,7 +189,7 @@ spec:
                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 trashCount: {type: integer, description: The deleted volumes here that are kept.}
                 trash:
-                  description: The latest 1,000 of them. Times are in seconds since 1970.
+                  description: Of many, the latest 500, the 500 that expire last and the 100 that expire next. Times are in seconds since 1970.
                   type: array
                   items:
                     type: object
@@ -198,6 +198,7 @@ spec:
                       record: {type: object, x-kubernetes-preserve-unknown-fields: true}
                       since: {type: integer, format: int64}
                       until: {type: integer, format: int64}
+                      protectsNode: {type: boolean}
                       bytes: {type: integer, format: int64}
 ---
 # Source: holdfast/templates/crds.yaml
