@@ -34,7 +34,8 @@ fn reads_back<T: Stored + DeserializeOwned>(bytes: &[u8]) -> bool {
 #[test]
 fn fuzz_stored_files() {
     let tokens = ["{}", "[]", "sealed", "whole", "image", "script", "version", ".holdfast", "\\u0000", "\\ud800"];
-    let trashed = format!(r#"{{"version": 3, "volume": {RECORD}, "since": 1, "until": 2, "bytes": 3}}"#);
+    let trashed =
+        format!(r#"{{"version": 3, "volume": {RECORD}, "since": 1, "until": 2, "protectsNode": true, "bytes": 3}}"#);
     holdfast_fuzz::bytes(2000, &[RECORD, MARKER, &trashed], &tokens, |bytes| {
         reads_back::<Record>(bytes) | reads_back::<Marker>(bytes) | reads_back::<Trashed>(bytes)
     });

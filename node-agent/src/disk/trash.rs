@@ -21,6 +21,7 @@ use crate::{
 
 /// The record of an entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Trashed {
     pub volume: Record,
     pub since: i64,

@@ -141,7 +141,7 @@ async fn volumes_in_transit_are_kept_from_other_calls_even_after_a_restart() {
     let (here, there) = (source.report().await, target.report().await);
     assert!(here.volumes == ["pv"] && here.missing.is_empty() && here.transits[0].sealed);
     assert!(there.volumes.is_empty() && there.pending.is_empty() && !there.transits[0].sealed);
-    assert_eq!(there.space.unwrap().held, 1000);
+    assert_eq!(there.space.unwrap().held, 2 + 2 * 2048, "two bytes, in two entries");
     let departure = source.depart("pv", TICKET, true).await.unwrap();
     assert_eq!(kind(target.arrive(order("pv", DIRECTORY), "move-2", &departure).await), FailureKind::Conflict);
     assert_eq!((source.read(".holdfast/leaving/pv"), target.read(".holdfast/staging/pv")), ("pv".into(), "pv".into()));
@@ -163,6 +163,7 @@ async fn an_abort_in_mid_copy_stops_it_and_puts_the_source_back() {
     assert!(target.list(".holdfast/records").is_empty() && target.list(".holdfast/erasing") == ["pv"]);
     std::net::TcpListener::bind(arrival.address).expect("nothing listens any more");
 
+    fs::remove_file(source.path(DIRECTORY)).unwrap();
     fs::create_dir_all(source.path(DIRECTORY).join("written")).unwrap();
     assert_eq!(kind(source.abort(None).await), FailureKind::Conflict);
     fs::remove_dir(source.path(DIRECTORY).join("written")).unwrap();

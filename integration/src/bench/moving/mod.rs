@@ -2,8 +2,9 @@
 
 mod rsync;
 
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +15,7 @@ use super::report::{Samples, Table, mebibytes, time};
 use super::rig::{AGENT_CLASS, Rig};
 use super::timeline::path_of;
 use super::{rest, tree};
-use crate::lab::{lab, output};
+use crate::lab::lab;
 use crate::product::POOL_PATH;
 use crate::wait_until;
 
@@ -71,12 +72,16 @@ async fn measure(rig: &Rig, options: &Options) -> Result<String> {
         let mut cargo = Cargo { rig, claim, nodes: NODES, files_and_bytes: (files, files * bytes_each) };
         tree::make(&rig.on_host(NODES[0], &cargo.paths().await?.0)?, files, bytes_each)?;
 
-        let (mut copies, mut moves) = (Samples::default(), Samples::default());
+        let [mut copies, mut moves, mut erased] = <[Samples; 3]>::default();
         for round in 0..options.rounds {
             for is_move in [round % 2 == 1, round % 2 == 0] {
                 let (name, samples, took) = match is_move {
                     true if options.rsync_only => continue,
-                    true => ("move", &mut moves, cargo.move_over(&options.plugin).await?),
+                    true => {
+                        let (in_service, whole) = cargo.move_over(&options.plugin).await?;
+                        erased.add_time(whole);
+                        ("move", &mut moves, in_service)
+                    }
                     false => ("rsync", &mut copies, cargo.copy().await?),
                 };
                 eprintln!("{title}: {name} took {}", time(took));
@@ -84,7 +89,8 @@ async fn measure(rig: &Rig, options: &Options) -> Result<String> {
             }
         }
         table.set("rsync and sync, median", &title, copies.time());
-        table.set("Move, median", &title, moves.against(&copies));
+        table.set("Move, until the claim is Bound again, median", &title, moves.against(&copies));
+        table.set("Move, until the old copy is erased too, median", &title, erased.against(&copies));
         table.set("Spread of rsync", &title, copies.spread());
         table.set("Spread of the move", &title, moves.spread());
         for node in NODES {
@@ -141,7 +147,8 @@ impl Cargo<'_> {
         Ok(took)
     }
 
-    async fn move_over(&mut self, plugin: &Path) -> Result<Duration> {
+    /// The time until the new copy is in service, and until the old one is erased, which rsync leaves.
+    async fn move_over(&mut self, plugin: &Path) -> Result<(Duration, Duration)> {
         let old = self.paths().await?;
         // Asked of the lab, since the environment could name the user's own cluster.
         let mut command = Command::new(plugin);
@@ -149,8 +156,12 @@ impl Cargo<'_> {
         command.args(["move", self.claim, "-n", &self.rig.namespace, "--to", self.nodes[1]]);
         self.warm(&old.0)?;
         let start = Instant::now();
-        output(&mut command)?;
-        let took = start.elapsed();
+        let mut running = command.stdout(Stdio::piped()).spawn()?;
+        let lines = BufReader::new(running.stdout.take().context("the plugin has no output")?).lines();
+        let timed: Vec<_> = lines.map_while(Result::ok).map(|line| (start.elapsed(), line)).collect();
+        ensure!(running.wait()?.success(), "the move has failed: {timed:?}");
+        let in_service = timed.iter().find(|(_, line)| line.contains("is in service") || line.contains("Moved from"));
+        let took = (in_service.context("the plugin has not said that the move is done")?.0, start.elapsed());
         self.wait_erased(&old)?;
         self.nodes.reverse();
         self.check(&self.rig.on_host(self.nodes[0], &self.paths().await?.0)?)?;
