@@ -37,7 +37,7 @@ impl Pool {
         }
     }
 
-    async fn create(&self, name: &str, limit: Limit, bytes: u64) -> Result<Limit> {
+    fn order(&self, name: &str, limit: Limit, bytes: u64) -> wire::Create {
         let volume = wire::Volume {
             name: name.into(),
             directory: name.into(),
@@ -45,13 +45,17 @@ impl Pool {
             limit: limit.into(),
             ..Default::default()
         };
-        let call = wire::Create {
+        wire::Create {
             volume: Some(volume),
             candidates: vec![wire::Candidate { pool_path: self.path.clone(), known_disks: Vec::new() }],
             rules: Some(wire::PoolRules::default()),
             mode: 0o777,
             ..Default::default()
-        };
+        }
+    }
+
+    async fn create(&self, name: &str, limit: Limit, bytes: u64) -> Result<Limit> {
+        let call = self.order(name, limit, bytes);
         let Outcome::Created(created) = self.ask(Request::Create(call)).await? else { bail!("nothing was made") };
         Ok(created.limit())
     }
@@ -84,6 +88,36 @@ impl Pool {
             usage = self.wait_for(own) => usage.map(|usage| (usage.bytes / MI, usage.inodes)),
             never = self.agent.survey() => match never {},
         }
+    }
+
+    /// Makes the calls of a move, with one agent for both ends, and goes on in the new pool path.
+    async fn move_to(&mut self, path: &str, name: &str, bytes: u64) -> Result<()> {
+        let (from, volume, ticket) = (self.disk().await?, name.to_owned(), "move".to_owned());
+        let depart = wire::Depart {
+            disk: from.clone(),
+            volume: volume.clone(),
+            ticket: ticket.clone(),
+            seal: true,
+            max_transfers: 1,
+        };
+        self.path = path.to_owned();
+        loop {
+            let Outcome::Departure(departure) = self.ask(Request::Depart(depart.clone())).await? else {
+                bail!("no departure")
+            };
+            let Some(totals) = departure.totals else { continue };
+            let create = Some(self.order(name, Limit::Project, bytes));
+            let arrive = wire::Arrive { create, ticket: ticket.clone(), totals: Some(totals), ..Default::default() };
+            if matches!(self.ask(Request::Arrive(arrive)).await?, Outcome::Arrival(wire::Arrival { whole: true, .. })) {
+                break;
+            }
+            self.ask(Request::Send(wire::Send { ticket: ticket.clone(), ..Default::default() })).await?;
+        }
+        let admit =
+            wire::Admit { disk: self.disk().await?, volume: volume.clone(), ticket: ticket.clone(), handed_out: true };
+        self.ask(Request::Admit(admit)).await?;
+        let release = wire::Release { disk: from, directory: volume.clone(), volume, ticket, ..Default::default() };
+        self.ask(Request::Release(release)).await.map(drop)
     }
 
     async fn erase(&self, name: &str) -> Result<()> {
@@ -151,10 +185,29 @@ async fn a_project_stops_its_writer_and_grows(pool: &Pool) -> Result<()> {
     Ok(())
 }
 
+/// Takes the volume that the test above has left, with 8Mi of its 16Mi used.
+async fn a_project_moves_with_its_limit(pool: &mut Pool, path: &str) -> Result<()> {
+    let old = format!("{}/neighbour", pool.path);
+    pool.move_to(path, "neighbour", 16 * MI).await?;
+    assert!(fs::symlink_metadata(old).is_err() && fs::read(format!("{path}/neighbour/file"))? == vec![1; 8 << 20]);
+    let more = File::create(format!("{path}/neighbour/more"))?;
+    let mut writer = Command::new("dd");
+    writer
+        .args(["if=/dev/zero", "bs=1M", "count=32"])
+        .uid(1000)
+        .stdout(more.try_clone()?)
+        .stderr(Stdio::null())
+        .status()?;
+    let written = more.metadata()?.len() / MI;
+    assert!((5..=8).contains(&written), "{written}Mi");
+    Ok(())
+}
+
 #[tokio::test]
 async fn xfs_project_quotas_hold_and_their_absence_is_reported() -> Result<()> {
-    let pool = Pool::on("vda", "mkfs.xfs -q", "-t xfs -o prjquota")?;
+    let mut pool = Pool::on("vda", "mkfs.xfs -q", "-t xfs -o prjquota")?;
     a_project_stops_its_writer_and_grows(&pool).await?;
+    a_project_moves_with_its_limit(&mut pool, "/mnt/vda/other").await?;
 
     sh("umount /mnt/vda; mount -t xfs -o pqnoenforce /dev/vda /mnt/vda")?;
     let refusal = pool.create("other", Limit::Project, MI).await.err().context("the limit was dropped")?;
@@ -165,8 +218,9 @@ async fn xfs_project_quotas_hold_and_their_absence_is_reported() -> Result<()> {
 
 #[tokio::test]
 async fn ext4_project_quotas_hold() -> Result<()> {
-    a_project_stops_its_writer_and_grows(&Pool::on("vdb", "mkfs.ext4 -q -O project,quota", "-t ext4 -o prjquota")?)
-        .await
+    let mut pool = Pool::on("vdb", "mkfs.ext4 -q -O project,quota", "-t ext4 -o prjquota")?;
+    a_project_stops_its_writer_and_grows(&pool).await?;
+    a_project_moves_with_its_limit(&mut pool, "/mnt/vdb/other").await
 }
 
 #[tokio::test]
