@@ -86,13 +86,15 @@ impl Pool {
         let own = |report: wire::DiskReport| report.usage.into_iter().find(|it| it.volume == name && it.inodes > 0);
         tokio::select! {
             usage = self.wait_for(own) => usage.map(|usage| (usage.bytes / MI, usage.inodes)),
-            never = self.agent.survey() => match never {},
+            never = self.agent.keep_up() => match never {},
         }
     }
 
     /// Makes the calls of a move, with one agent for both ends, and goes on in the new pool path.
     async fn move_to(&mut self, path: &str, name: &str, bytes: u64) -> Result<()> {
         let (from, volume, ticket) = (self.disk().await?, name.to_owned(), "move".to_owned());
+        self.ask(Request::Settle(wire::Settle { disk: from.clone(), volume: volume.clone(), handed_out: true }))
+            .await?;
         let depart = wire::Depart {
             disk: from.clone(),
             volume: volume.clone(),

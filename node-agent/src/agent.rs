@@ -5,11 +5,10 @@ use std::{
     net::IpAddr,
     path::Path,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
 };
 
 use holdfast_proto::{
-    PoolPath, VolumeName,
+    PoolPath,
     process::lock,
     wire::{self, call::Request, reply::Outcome},
 };
@@ -17,18 +16,16 @@ use tokio::sync::Notify;
 
 use crate::{
     admission::Turns,
-    disk::{self, Claim, Disk, Release, Released},
+    disk::{self, Claim, Disk},
     error::Error,
-    fs::{Folder, FsError},
+    fs::{Folder, FsError, Site},
     host::Host,
-    inspect::{Impression, inspect},
+    impression::Impression,
+    inspect::inspect,
     lane::Lane,
     request,
     transfer::Transfers,
 };
-
-/// A release rests on a live read of the PV. After a disk has hung for longer, an admin may have set Retain.
-const RELEASE_VALID_FOR: Duration = Duration::from_secs(30);
 
 /// The disks of one node. Clones share them.
 #[derive(Clone, Debug)]
@@ -122,6 +119,17 @@ impl Agent {
         Arc::clone(&lane).run(move |index| step(&agent, &lane, Disk::expect(&agent.host, &path, &id, index)?)).await
     }
 
+    /// Runs `step` on whichever disk the lane's path shows, if any.
+    pub(crate) async fn on_any_disk<T: Send + 'static>(
+        &self,
+        lane: &Arc<Lane>,
+        step: impl FnOnce(Disk<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<Option<T>, Error> {
+        let (host, path) = (Arc::clone(&self.host), lane.path.clone());
+        lane.run(move |index| Disk::open(&host, &path, &Site::find(&host.root, &path)?, index)?.map(step).transpose())
+            .await
+    }
+
     async fn expand(&self, call: wire::Expand) -> Result<(), Error> {
         let (volume, rules) = (call.volume.parse()?, call.rules.ok_or(Error::Incomplete("the pool's rules"))?);
         self.open_accounts(&call.neighbours).await?;
@@ -149,48 +157,6 @@ impl Agent {
         .await
     }
 
-    async fn release(&self, call: wire::Release) -> Result<wire::Released, Error> {
-        let release = Release {
-            volume: call.volume.parse()?,
-            directory: call.directory.parse()?,
-            teardown: call.teardown.try_into().or(Err(Error::UnknownCall))?,
-            ticket: (!call.ticket.is_empty()).then(|| call.ticket.parse()).transpose()?,
-            keep: call.keep,
-            last_claim: Some(Claim { namespace: call.claim_namespace, name: call.claim_name, uid: String::new() })
-                .filter(|claim| !claim.name.is_empty()),
-            deadline: Instant::now() + RELEASE_VALID_FOR,
-        };
-        let _turn = match &release.ticket {
-            Some(ticket) => Some(self.transfers.end_departure(ticket).await?),
-            None => None,
-        };
-        self.on_disk(call.disk, move |agent, lane, mut disk| {
-            let Release { volume, directory, ticket, .. } = release.clone();
-            if lane.is_erasing(&volume) {
-                return Ok(wire::Released::default());
-            }
-            if ticket.is_none() && agent.transfers.is_cloning(&lane.path, &volume) {
-                return Err(Error::BeingCloned(volume));
-            }
-            let released = disk.release(&release)?;
-            if release.keep.is_some() || ticket.is_some() {
-                agent.note_change(&lane.path);
-            }
-            match released {
-                Released::Gone => return Ok(wire::Released { gone: true, kept: false }),
-                Released::Kept => return Ok(wire::Released { gone: true, kept: true }),
-                Released::LeftToScript => return Ok(wire::Released::default()),
-                Released::SetAside => {}
-                Released::TooFullToMove(parent) => {
-                    agent.start_erasing(lane, volume, Arc::new(parent), directory.split().1.to_owned());
-                }
-            }
-            agent.note_change(&lane.path);
-            Ok(wire::Released::default())
-        })
-        .await
-    }
-
     async fn restore(&self, call: wire::Restore) -> Result<(), Error> {
         let (id, claim) =
             (call.id.parse()?, Claim { namespace: call.claim_namespace, name: call.claim_name, uid: String::new() });
@@ -199,37 +165,6 @@ impl Agent {
             disk.restore(&id, claim)
         })
         .await
-    }
-
-    async fn purge(&self, call: wire::Purge) -> Result<(), Error> {
-        let (id, deadline) = (call.id.parse()?, Instant::now() + RELEASE_VALID_FOR);
-        self.on_disk(call.disk, move |agent, lane, mut disk| {
-            if Instant::now() >= deadline {
-                return Err(Error::Expired);
-            }
-            disk.purge(&id).map(|()| agent.note_change(&lane.path))
-        })
-        .await
-    }
-
-    async fn erase(&self, call: wire::Erase) -> Result<(), Error> {
-        let volumes = call.volumes.iter().map(|name| name.parse()).collect::<Result<Vec<VolumeName>, _>>()?;
-        self.on_disk(call.disk, move |agent, lane, disk| {
-            let erasing = Arc::new(disk.erasing);
-            for volume in volumes {
-                agent.start_erasing(lane, volume.clone(), Arc::clone(&erasing), volume.to_string());
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    fn start_erasing(&self, lane: &Arc<Lane>, volume: VolumeName, parent: Arc<Folder>, entry: String) {
-        let (agent, path, erasure) = (self.clone(), lane.path.clone(), lane.erase(volume, parent, entry));
-        tokio::spawn(async move {
-            erasure.await;
-            agent.note_change(&path);
-        });
     }
 
     async fn inspect(&self, call: wire::Inspect) -> Result<wire::DiskReport, Error> {

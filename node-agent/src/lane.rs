@@ -1,7 +1,7 @@
 //! The queue of work for one pool path. Each path has its own, so a sick disk holds up no other.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -13,11 +13,11 @@ use crate::{
     disk::Index,
     error::Error,
     fs::{Folder, erase},
-    inspect::Impression,
+    impression::Impression,
     upkeep::Upkeep,
 };
 
-/// A step is a few small writes. Callers stop waiting for one that takes longer than this.
+/// A step is a few small writes, or a look at each volume. Callers stop waiting for one that takes longer than this.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
 
 /// More than one, so that a large tree does not hold up all the small ones.
@@ -36,6 +36,8 @@ pub struct Lane {
     /// What the controller was last told, or was last asked to look at.
     pub reported: Mutex<Option<Impression>>,
     pub upkeep: Upkeep,
+    /// Held by the one task that looks for the end of a helper's work.
+    pub following_helper: Semaphore,
     index: Arc<tokio::sync::Mutex<Index>>,
     busy_since: Mutex<Option<Instant>>,
     erasures: Mutex<BTreeMap<VolumeName, Erasure>>,
@@ -48,6 +50,7 @@ impl Lane {
             path,
             reported: Mutex::default(),
             upkeep: Upkeep::default(),
+            following_helper: Semaphore::new(1),
             index: Arc::default(),
             busy_since: Mutex::default(),
             erasures: Mutex::default(),
@@ -120,7 +123,11 @@ impl Lane {
     }
 
     /// The state of each of the `set_aside` volumes, and of those that are being erased in place.
-    pub fn erasures(&self, set_aside: Vec<VolumeName>, has_record: impl Fn(&VolumeName) -> bool) -> Vec<wire::Erasure> {
+    pub fn erasures(
+        &self,
+        set_aside: BTreeSet<VolumeName>,
+        has_record: impl Fn(&VolumeName) -> bool,
+    ) -> Vec<wire::Erasure> {
         let mut states: BTreeMap<_, _> = set_aside.into_iter().map(|volume| (volume, None)).collect();
         let mut own = lock(&self.erasures);
         // Someone else may have finished what failed here.

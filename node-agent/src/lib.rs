@@ -12,11 +12,13 @@ mod error;
 mod fs;
 pub mod helper;
 mod host;
+mod impression;
 mod inspect;
 mod lane;
 mod limit;
 pub mod link;
 pub mod probe;
+mod reclaim;
 mod request;
 mod strays;
 #[cfg(test)]

@@ -97,7 +97,7 @@ async fn serve(options: Serve) -> anyhow::Result<()> {
         result = told_to_stop() => Ok(result?),
         result = readiness.serve(options.health_port) => result.context("cannot serve --health-port"),
         never = link.hold(client) => match never {},
-        never = link.agent.survey() => match never {},
+        never = link.agent.keep_up() => match never {},
     }
 }
 

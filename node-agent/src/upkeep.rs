@@ -13,13 +13,13 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 use crate::{
     Agent,
     disk::Disk,
-    error::Error,
-    fs::{Site, Usage, measure},
-    inspect::{Impression, inspect},
+    fs::{Usage, measure},
+    impression::Impression,
+    inspect::inspect,
     lane::Lane,
 };
 
-const SURVEY_EVERY: Duration = Duration::from_secs(5);
+const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// A volume is walked again after this long, or after ten times as long as its last walk took.
 const WALK_EVERY: Duration = Duration::from_secs(30);
 
@@ -74,9 +74,9 @@ impl Agent {
     /// Notices what no call causes: a disk that comes, goes or fills, or a directory that someone removes.
     ///
     /// It looks and does not watch, since inotify reports no mount above a path, and none on a path that is absent.
-    pub async fn survey(&self) -> Infallible {
+    pub async fn keep_up(&self) -> Infallible {
         loop {
-            tokio::time::sleep(SURVEY_EVERY).await;
+            tokio::time::sleep(LOOK_EVERY).await;
             for lane in self.lanes() {
                 let agent = self.clone();
                 tokio::spawn(async move {
@@ -119,9 +119,9 @@ impl Agent {
         for batch in due.chunks(32) {
             let names = batch.to_vec();
             let open = move |disk: Disk<'_>| {
-                let records = disk.records.readable().filter(|(record, _)| names.contains(&record.name));
+                let records = names.iter().filter_map(|name| disk.records.last_read(name));
                 Ok(records
-                    .filter_map(|(record, _)| Some((record.name.clone(), disk.folder_of(record).ok()??)))
+                    .filter_map(|record| Some((record.name.clone(), disk.folder_of(record).ok()??)))
                     .collect::<Vec<_>>())
             };
             for (volume, folder) in self.on_any_disk(lane, open).await.ok().flatten().unwrap_or_default() {
@@ -142,16 +142,5 @@ impl Agent {
                 return;
             }
         }
-    }
-
-    /// Runs `step` on whichever disk the lane's path shows, if any.
-    pub(crate) async fn on_any_disk<T: Send + 'static>(
-        &self,
-        lane: &Arc<Lane>,
-        step: impl FnOnce(Disk<'_>) -> Result<T, Error> + Send + 'static,
-    ) -> Result<Option<T>, Error> {
-        let (host, path) = (Arc::clone(&self.host), lane.path.clone());
-        lane.run(move |index| Disk::open(&host, &path, &Site::find(&host.root, &path)?, index)?.map(step).transpose())
-            .await
     }
 }

@@ -47,9 +47,9 @@ pub async fn run(
     volumes
         .iter()
         .for_each(|(volume, home)| say(format!("{}: lost at {}; {}", volume.name, home.place, fate(volume, home))));
-    disks
-        .iter()
-        .for_each(|place| say(format!("{}: the list of orphans at {place} is dropped", DiskObject::name_of(place))));
+    disks.iter().for_each(|place| {
+        say(format!("{}: the lists of orphans and trash at {place} are dropped", DiskObject::name_of(place)))
+    });
     say("Nothing is erased. A blank disk may take the lost one's place, and data that returns is kept.");
     if !consent.ask()? {
         return Ok(());

@@ -98,9 +98,10 @@ pub async fn drain(client: &Client, node: &NodeName, options: &Options, consent:
         }
         follow(client, names, options).await?;
     }
-    match blockers.len() {
-        0 => Ok(()),
-        count => Err(PluginError::Refused(format!("{count} of the volumes stay on node {node}; see above"))),
+    if blockers.is_empty() {
+        Ok(())
+    } else {
+        Err(PluginError::Refused(format!("some data stays on node {node}; see above")))
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use holdfast_proto::wire::{self, call::Request, reply::Outcome};
+use holdfast_proto::wire;
 use tokio::time::Instant;
 
-use super::{ApiError, CallError, Error, Ports};
-use crate::model::{Condition, Home, Place, Report, Volume, World};
+use super::{ApiError, Error, Ports};
+use crate::model::{Condition, Home, Place, Volume, World};
 
 /// How long until the volume counts as lost: zero if it does, and nothing while it is not gone.
 pub fn time_left(world: &World, volume: &Volume, home: &Home, now: Instant) -> Option<Duration> {
@@ -55,17 +55,9 @@ pub async fn confirm(ports: &impl Ports, home: &Home) -> Result<(), Error> {
     if ports.live_node(&home.place.node).await?.is_none() {
         return Ok(());
     }
-    match look(ports, &home.place).await {
+    match ports.look(&home.place).await {
         Ok(report) if report.disk.as_ref() == Some(&home.disk) => Err(ApiError::Stale.into()),
         Err(error) if !home.forgotten => Err(error.into()),
         _ => Ok(()),
-    }
-}
-
-/// What a place shows now.
-pub async fn look(ports: &impl Ports, place: &Place) -> Result<Report, CallError> {
-    match ports.call(&place.node, Request::Inspect(wire::Inspect { pool_path: place.path.to_string() })).await? {
-        Outcome::DiskReport(report) => Ok(report.into()),
-        _ => Err(CallError::Nonsense),
     }
 }

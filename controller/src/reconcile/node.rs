@@ -45,23 +45,27 @@ fn decide(world: &World, node: &Node) -> Annotations {
 /// The volumes for whose sake the node must stay.
 pub fn keepers<'a>(world: &'a World, node: &'a Node) -> impl Iterator<Item = (&'a Volume, &'a Home)> {
     let has_come_here = |(volume, home): &(&Volume, &Home)| matches!(Condition::of(world, volume, home), Condition::DiskMoved(place) if place.node == node.name);
-    let volumes = world.volumes_on(&node.name).chain(world.volumes_shown_by(&node.name).filter(has_come_here));
+    let volumes = world.volumes_on(&node.name).chain(
+        world.volumes_shown_by(&node.name).filter(|(_, home)| home.place.node != node.name).filter(has_come_here),
+    );
     volumes.filter(|(volume, home)| needs_node(world, volume, home))
 }
 
 fn needs_node(world: &World, volume: &Volume, home: &Home) -> bool {
-    // A disk that is only unmounted may come back, if its machine is kept.
-    let is_given_up = (volume.is_due() && home.policy.keep_deleted_for.is_zero())
-        || home.forgotten
-        || home.replacement.is_some()
-        || Condition::of(world, volume, home) == Condition::MachineReplaced;
     let mut users = world.users_at_home(volume, home);
-    !is_given_up
-        && match home.policy.protect_node() {
-            ProtectNode::Always => home.used || users.next().is_some(),
-            ProtectNode::WhileInUse => users.any(|pod| !pod.finished),
-            ProtectNode::Never => false,
-        }
+    let is_wanted = match home.policy.protect_node() {
+        ProtectNode::Always => home.used || users.next().is_some(),
+        ProtectNode::WhileInUse => users.any(|pod| !pod.finished),
+        ProtectNode::Never => false,
+    };
+    // A disk that is only unmounted may come back, if its machine is kept.
+    let is_given_up = || {
+        (volume.is_due() && home.policy.keep_deleted_for.is_zero())
+            || home.forgotten
+            || home.replacement.is_some()
+            || Condition::of(world, volume, home) == Condition::MachineReplaced
+    };
+    is_wanted && !is_given_up()
 }
 
 /// An annotation that someone else set, or has changed since, is theirs.

@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     NodeName, ObjectName, VolumeName,
-    wire::{FailureKind, call::Request, reply::Outcome},
+    wire::{FailureKind, Inspect, call::Request, reply::Outcome},
 };
 
 use k8s_openapi::api::core::v1 as core;
@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1 as core;
 use super::{NewVolume, Notice};
 use crate::model::{
     Annotations, Answer, Capacity, CapacityKey, Claim, Inventory, Move, MoveSpec, MoveStatus, Node, ObjectKey, Place,
-    Placeholder, Pod, Resize, Survey, Version, Volume,
+    Placeholder, Pod, Report, Resize, Survey, Version, Volume,
 };
 
 /// The API server and the agents. Every method has a deadline, and after an error the effect is unknown.
@@ -30,6 +30,14 @@ pub trait Ports {
     async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError>;
     /// Best effort: it neither waits nor fails.
     fn notify(&self, notice: Notice);
+
+    /// What a place shows now.
+    async fn look(&self, place: &Place) -> Result<Report, CallError> {
+        match self.call(&place.node, Request::Inspect(Inspect { pool_path: place.path.to_string() })).await? {
+            Outcome::DiskReport(report) => Ok(report.into()),
+            _ => Err(CallError::Nonsense),
+        }
+    }
 }
 
 /// A change to an API object. A change to an object that is gone succeeds.

@@ -81,7 +81,7 @@ async fn perform(state: &State, ports: &impl Ports, spec: &RequestSpec) -> Resul
         Action::Restore { name, claim } => return restore(ports, spec, name, claim).await.map(Some),
         Action::PurgeTrash(id) => {
             check_unclaimed(state, ports, id).await?;
-            if !loss::look(ports, &spec.place()).await?.trash.contains_key(id) {
+            if !ports.look(&spec.place()).await?.trash.contains_key(id) {
                 return Err(Stop::Refused("it is no longer in the trash".to_owned()));
             }
             ports.call(&spec.node, Request::Purge(wire::Purge { disk: spec.disk_ref(), id: id.to_string() })).await?;
@@ -147,7 +147,7 @@ async fn check_unnamed(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName
 async fn check_unclaimed(state: &State, ports: &impl Ports, name: &VolumeName) -> Result<(), Stop> {
     let Some(claim) = state.world().claim_naming(name).map(|claim| claim.key.clone()) else { return Ok(()) };
     if let Some(home) = ports.live_volume(name).await?.as_ref().and_then(Volume::home)
-        && loss::look(ports, &home.place).await.is_ok_and(|report| report.has_data_of(name, &home.disk))
+        && ports.look(&home.place).await.is_ok_and(|report| report.has_data_of(name, &home.disk))
     {
         return Ok(());
     }

@@ -24,6 +24,7 @@ const SEARCH_EVERY_WHILE_UNPINNED: Duration = Duration::from_secs(5);
 /// Keeps the object below the API server's size limit.
 const MAX_LISTED: usize = 8000;
 const MAX_STRAYS: usize = 1000;
+const MAX_MISSING: usize = 1000;
 
 pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited: Duration) -> Result<Next, Error> {
     let (mut new, mut next, search) = {
@@ -67,7 +68,7 @@ fn decide(world: &World, place: &Place, waited: Duration) -> (Option<Survey>, Ne
     }
 }
 
-pub fn of_report(world: &World, place: &Place, report: &Report) -> Survey {
+fn of_report(world: &World, place: &Place, report: &Report) -> Survey {
     let (pool, space) = (world.pool_at(place), report.space.unwrap_or_default());
     let refusal = pool.and_then(|pool| room_at(world, place, pool, wire::Limit::None, Instant::now()).err());
     let room = Room::new(&pool.map_or(Pool::DEFAULT_RULES, |pool| pool.rules), space);
@@ -82,7 +83,7 @@ pub fn of_report(world: &World, place: &Place, report: &Report) -> Survey {
         free: figure(space.free),
         reserved: figure(space.free - room.unheld()),
         usage: report.usage.iter().take(MAX_LISTED).map(|(name, usage)| (name.clone(), *usage)).collect(),
-        missing: report.missing.iter().take(MAX_STRAYS).cloned().collect(),
+        missing: report.missing.iter().take(MAX_MISSING).cloned().collect(),
         volume_faults: report.volume_faults.iter().take(100).map(|(name, why)| (name.clone(), why.clone())).collect(),
         strays: Vec::new(),
     }

@@ -30,7 +30,7 @@ mod tests;
 mod transit;
 mod trash;
 
-use std::{fs::File, io::Read, os::fd::OwnedFd};
+use std::{collections::BTreeSet, fs::File, io::Read, os::fd::OwnedFd};
 
 pub use create::{Made, Offer, create, offer};
 pub use fitness::{check_exclusive, check_place};
@@ -117,17 +117,16 @@ impl<'a> Disk<'a> {
     }
 
     /// The names in the `erasing` folder.
-    pub fn condemned(&self) -> Result<Vec<VolumeName>, FsError> {
+    pub fn condemned(&self) -> Result<BTreeSet<VolumeName>, FsError> {
         Ok(self.erasing.names()?.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
     /// The volumes that were handed out, and for each whether its directory is gone.
     pub fn handed_out(&self) -> impl Iterator<Item = (&VolumeName, bool)> {
         let records = self.records.at_home().filter(|(_, state)| *state == records::State::HandedOut);
-        records.map(|(record, _)| {
-            let is_absent = matches!(self.holder(&record.directory), Ok(None));
-            (&record.name, is_absent && matches!(self.is_away(record), Ok(false)))
-        })
+        let is_missing =
+            |record: &Record| self.is_absent(&record.directory) && matches!(self.is_away(record), Ok(false));
+        records.map(move |(record, _)| (&record.name, is_missing(record)))
     }
 
     /// A record that must exist.
@@ -161,6 +160,12 @@ impl<'a> Disk<'a> {
             Some(parent) if parent.open(leaf)?.is_some() => Ok(Some(parent)),
             _ => Ok(None),
         }
+    }
+
+    /// Whether [`Self::holder`] finds nothing. Each inspection asks this of every volume, so it opens no more than it must.
+    fn is_absent(&self, directory: &RelativePath) -> bool {
+        let (names, leaf) = directory.split();
+        matches!(if names.is_empty() { self.root.open(leaf) } else { self.holder(directory) }, Ok(None))
     }
 
     /// Whether anything has the directory's name, such as a mount that a script has made.

@@ -141,6 +141,10 @@ impl<'a> Records<'a> {
         Ok(Some((record?, state)))
     }
 
+    pub fn last_read(&self, volume: &VolumeName) -> Option<&Record> {
+        self.index.entries.get(volume)?.1.as_ref().ok()
+    }
+
     pub fn has(&self, volume: &VolumeName) -> bool {
         self.index.entries.contains_key(volume)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use holdfast_proto::{NodeName, ObjectName, VolumeName};
 
-use crate::model::{Claim, Holder, Home, Move, ObjectKey, Origin, Pod, Request, Task, Volume, World};
+use crate::model::{Claim, Holder, Home, Move, ObjectKey, Origin, Pin, Pod, Request, Task, Volume, World};
 
 type Tasks = BTreeSet<Task>;
 
@@ -77,7 +77,14 @@ pub fn node(world: &World, node: &NodeName, tasks: &mut Tasks) {
     tasks.extend(super::on_node(&world.surveys, node).map(|(place, _)| Task::Survey(place.clone())));
     if world.takeover.is_some() {
         let is_waiting = |(_, home): &(&Volume, &Home)| !world.shows(home);
-        let waiting = world.foreign_volumes().chain(world.shared_volumes().filter(is_waiting).map(|it| it.0));
+        let labels = world.nodes.get(node).map(|node| &node.labels);
+        let may_be_here = |volume: &&Volume| {
+            let selects =
+                |pin: &Pin| pin.value == node.as_str() || labels.is_none_or(|it| it.get(&pin.key) == Some(&pin.value));
+            volume.pin.as_ref().is_none_or(selects) || volume.evidence().is_some_and(|it| it.names(node))
+        };
+        let waiting =
+            world.foreign_volumes().filter(may_be_here).chain(world.shared_volumes().filter(is_waiting).map(|it| it.0));
         tasks.extend(waiting.map(|volume| Task::Volume(volume.name.clone())));
     }
     for (volume, _) in world.volumes_on(node) {

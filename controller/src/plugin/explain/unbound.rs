@@ -92,7 +92,7 @@ fn obstacle(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> O
         return Some(finding);
     }
     // Without a controller the figures are old, and for a chosen node the agent has the last word.
-    let why = prospects(world, &servable, Instant::now())
+    let why = prospects(world, &servable, usize::MAX, Instant::now())
         .err()
         .filter(|_| facts.has_leader && request.selected_node.is_none())?;
     let agents = world.agents.is_empty().then(|| install::look_at(&facts.own_namespace, "agent", None));

@@ -27,6 +27,9 @@ const AGENT_IS_ABSENT: Duration = Duration::from_secs(5 * 60);
 /// For what wakes no claim, such as free space on a disk.
 pub const RECHECK_UNWATCHED: Duration = Duration::from_secs(15);
 
+/// Pods may wait for long and in numbers, as for CPU, and each must not cost a look at every node.
+const ENOUGH_PROSPECTS: usize = 16;
+
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Nothing,
@@ -85,7 +88,7 @@ pub fn decide(world: &World, claim: &Claim, companions: &[Claim], waited: Durati
             None if waited < QUIET_WAIT => Step::Wait { notice: None, recheck: QUIET_WAIT - waited },
             None => screen(world, claim, request, name)
                 .map_err(|refusal| refusal.to_string())
-                .and_then(|servable| prospects(world, &servable, now))
+                .and_then(|servable| prospects(world, &servable, ENOUGH_PROSPECTS, now))
                 .map_or_else(|why| refuse(claim, why, RECHECK_UNWATCHED), Step::AwaitScheduler),
         };
     }

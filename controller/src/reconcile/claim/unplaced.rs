@@ -13,8 +13,8 @@ use crate::{
 
 const MAX_NAMED_NODES: usize = 3;
 
-/// The nodes that have room for the claim, or why there are none.
-pub fn prospects(world: &World, servable: &Servable<'_>, now: Instant) -> Result<Vec<NodeName>, String> {
+/// The nodes that have room for the claim, up to `enough` of them, or why there are none.
+pub fn prospects(world: &World, servable: &Servable<'_>, enough: usize, now: Instant) -> Result<Vec<NodeName>, String> {
     let Servable { claim, request, class, parameters, bytes, .. } = servable;
     let others = world.users(&claim.key).filter(|pod| pod.is_live()).flat_map(|pod| &pod.claims);
     let volumes = others.filter_map(|key| world.volume_of(world.claims.get(key)?)?.home());
@@ -35,6 +35,9 @@ pub fn prospects(world: &World, servable: &Servable<'_>, now: Instant) -> Result
         match check(node) {
             Ok(()) => fit.push(node.name.clone()),
             Err(why) => unfit.push((&node.name, why)),
+        }
+        if fit.len() >= enough {
+            break;
         }
     }
     if !fit.is_empty() || unfit.is_empty() {

@@ -1,23 +1,69 @@
-//! What a place's Disk object should say.
+//! Keeps a place's Disk object true.
 
-use holdfast_proto::{VolumeName, is_unmounted};
+use futures::future::join_all;
+use holdfast_proto::{
+    VolumeName, is_unmounted,
+    wire::{self, call::Request, reply::Outcome},
+};
+use k8s_openapi::jiff::Timestamp;
 
-use crate::model::{Inventory, Place, Report, Stance, Volume, World};
+use crate::{
+    model::{Inventory, Orphan, Place, Report, Stance, Volume, World},
+    reconcile::{ApiError, CallError, Error, Notice, Ports, Reason, State, Write},
+};
 
 /// Keeps the object far below the API server's size limit. The rest follows once these are dealt with.
 const MAX_LISTED_ORPHANS: usize = 500;
 const MAX_LISTED_TRASH: usize = 1100;
 
 #[derive(Debug, PartialEq)]
-pub enum Step {
+enum Step {
     Nothing,
     Write(Option<Inventory>),
     /// Writes this, once it has the records of these orphans.
     Describe(Inventory, Vec<VolumeName>),
 }
 
+pub async fn take(state: &State, ports: &impl Ports, place: &Place, report: Option<&Report>) -> Result<(), Error> {
+    let step = decide(&state.world(), place, report);
+    let (mut inventory, orphans) = match step {
+        Step::Nothing => return Ok(()),
+        Step::Write(inventory) => {
+            return Ok(ports.write(Write::Inventory(place.clone(), inventory)).await?);
+        }
+        Step::Describe(inventory, orphans) => (inventory, orphans),
+    };
+    let is_news = |name: &&VolumeName| {
+        let world = state.world();
+        let mut listed = world.inventories.get(place).into_iter().flat_map(|old| &old.orphans);
+        !world.volumes.contains_key(*name) && listed.all(|orphan| orphan.name != **name)
+    };
+    // A PV that was just written may not be in the cache yet.
+    for volume in join_all(orphans.iter().filter(is_news).map(|name| ports.live_volume(name))).await {
+        volume?.map_or(Ok(()), |_| Err(ApiError::Stale))?;
+    }
+    let call = wire::Describe {
+        disk: report.and_then(|report| report.disk_ref(place)),
+        volumes: orphans.iter().map(VolumeName::to_string).collect(),
+    };
+    let Outcome::Described(described) = ports.call(&place.node, Request::Describe(call)).await? else {
+        return Err(CallError::Nonsense.into());
+    };
+    inventory.orphans = described.volumes.into_iter().take(orphans.len()).filter_map(Orphan::from_record).collect();
+    date(&mut inventory, state.world().inventories.get(place), Timestamp::now().as_second());
+    let message = format!(
+        "Pool path {} holds {} volumes that no PV names. They are kept, and `kubectl holdfast orphans -A` lists them",
+        place.path, inventory.orphan_count
+    );
+    ports.write(Write::Inventory(place.clone(), Some(inventory))).await?;
+    if let Some(node) = state.world().nodes.get(&place.node) {
+        ports.notify(Notice::warning(node, Reason::OrphansFound, message));
+    }
+    Ok(())
+}
+
 /// `report` is absent while nothing is known about the path.
-pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
+fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
     let old = world.inventories.get(place);
     let write = |new: Option<Inventory>| if new.as_ref() == old { Step::Nothing } else { Step::Write(new) };
     let has_node = world.nodes.contains_key(&place.node);
@@ -75,7 +121,7 @@ pub fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
 }
 
 /// Notes on each orphan since when it has been listed.
-pub fn date(new: &mut Inventory, old: Option<&Inventory>, now: i64) {
+fn date(new: &mut Inventory, old: Option<&Inventory>, now: i64) {
     for orphan in &mut new.orphans {
         let earlier = old.into_iter().flat_map(|old| &old.orphans).find(|it| it.name == orphan.name);
         orphan.since = earlier.and_then(|it| it.since).or(Some(now));

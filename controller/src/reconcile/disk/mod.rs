@@ -5,26 +5,29 @@ mod inventory;
 mod settle;
 mod transit;
 
-use futures::future::join_all;
+use std::collections::BTreeSet;
+
 use holdfast_proto::{
     VolumeName,
     process::lock,
     text::size,
-    wire::{self, call::Request, reply::Outcome},
+    wire::{self, call::Request},
 };
-use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 pub use self::erase::Memory;
-use self::settle::Verdict;
-use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, loss, trash};
-use crate::model::{Change, DiskObject, Orphan, Place, Report, Task, World};
+use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, trash};
+use crate::model::{Change, DiskObject, Place, Report, Task, World};
 
 pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Result<Next, Error> {
     // Read before the report, so that a helper that counts as finished had finished when the report was made.
     let helper = state.world().helper_at(place).cloned();
+    let were_condemned: BTreeSet<_> =
+        state.world().reports.get(place).iter().flat_map(|it| it.erasures.keys()).cloned().collect();
     let report = inspect(state, ports, place).await;
     let seen = report.as_ref().ok().and_then(Option::as_ref);
+    let finished = seen.map(|report| finished_releases(&state.world(), place, &were_condemned, report));
+    state.wake(finished.unwrap_or_default());
 
     let plan = {
         let (world, mut memories) = (state.world(), lock(&state.erasers));
@@ -37,17 +40,15 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     };
     let recheck = plan.recheck;
     let erased = perform(state, ports, place, seen, plan).await;
-    let listed = take_inventory(state, ports, place, seen).await;
+    let listed = inventory::take(state, ports, place, seen).await;
     let Some(report) = report? else { return erased.and(listed).map(|()| Next::Never) };
 
     let troubles = troubles(&state.world(), place, &report);
     let remind = (!troubles.is_empty()).then_some(REMINDER);
     troubles.into_iter().for_each(|notice| ports.notify(notice));
-    let finished = finished_releases(&state.world(), place, &report);
-    state.wake(finished);
     let swept = transit::sweep(state, ports, place, &report).await;
     let expiry = trash::expire(state, ports, place, &report).await;
-    let outcome = settle(state, ports, place, &report).await.and(swept).and(erased).and(listed).and(expiry);
+    let outcome = settle::perform(state, ports, place, &report).await.and(swept).and(erased).and(listed).and(expiry);
     if let Err(Error::Call(error @ CallError::Failed { .. })) = &outcome {
         complain(state, ports, place, error);
     }
@@ -56,7 +57,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
 
 /// Brings the world's report up to date. Gives nothing while the node has no agent.
 async fn inspect(state: &State, ports: &impl Ports, place: &Place) -> Result<Option<Report>, Error> {
-    match loss::look(ports, place).await {
+    match ports.look(place).await {
         Ok(report) => {
             let matters = report.disk.is_some() || state.world().cares_about(place);
             state.observe(Change::Report(place.clone(), matters.then(|| report.clone())));
@@ -76,49 +77,6 @@ fn complain(state: &State, ports: &impl Ports, place: &Place, error: &CallError)
     if let Some(node) = state.world().nodes.get(&place.node) {
         ports.notify(Notice::warning(node, Reason::PoolPathUnusable, format!("Pool path {}: {error}", place.path)));
     }
-}
-
-async fn take_inventory(
-    state: &State,
-    ports: &impl Ports,
-    place: &Place,
-    report: Option<&Report>,
-) -> Result<(), Error> {
-    let step = inventory::decide(&state.world(), place, report);
-    let (mut inventory, orphans) = match step {
-        inventory::Step::Nothing => return Ok(()),
-        inventory::Step::Write(inventory) => {
-            return Ok(ports.write(Write::Inventory(place.clone(), inventory)).await?);
-        }
-        inventory::Step::Describe(inventory, orphans) => (inventory, orphans),
-    };
-    let is_news = |name: &&VolumeName| {
-        let world = state.world();
-        let mut listed = world.inventories.get(place).into_iter().flat_map(|old| &old.orphans);
-        !world.volumes.contains_key(*name) && listed.all(|orphan| orphan.name != **name)
-    };
-    // A PV that was just written may not be in the cache yet.
-    for volume in join_all(orphans.iter().filter(is_news).map(|name| ports.live_volume(name))).await {
-        volume?.map_or(Ok(()), |_| Err(ApiError::Stale))?;
-    }
-    let call = wire::Describe {
-        disk: report.and_then(|report| report.disk_ref(place)),
-        volumes: orphans.iter().map(VolumeName::to_string).collect(),
-    };
-    let Outcome::Described(described) = ports.call(&place.node, Request::Describe(call)).await? else {
-        return Err(CallError::Nonsense.into());
-    };
-    inventory.orphans = described.volumes.into_iter().take(orphans.len()).filter_map(Orphan::from_record).collect();
-    inventory::date(&mut inventory, state.world().inventories.get(place), Timestamp::now().as_second());
-    let message = format!(
-        "Pool path {} holds {} volumes that no PV names. They are kept, and `kubectl holdfast orphans -A` lists them",
-        place.path, inventory.orphan_count
-    );
-    ports.write(Write::Inventory(place.clone(), Some(inventory))).await?;
-    if let Some(node) = state.world().nodes.get(&place.node) {
-        ports.notify(Notice::warning(node, Reason::OrphansFound, message));
-    }
-    Ok(())
 }
 
 async fn perform(
@@ -152,47 +110,21 @@ async fn perform(
     Ok(())
 }
 
-async fn settle(state: &State, ports: &impl Ports, place: &Place, report: &Report) -> Result<(), Error> {
-    let Some(disk) = &report.disk else { return Ok(()) };
-    let mut outcome = Ok(());
-    for (name, pending) in &report.pending {
-        let mut verdict = {
-            let world = state.world();
-            settle::judge(disk, name, pending, world.claims.get(&pending.claim), world.volumes.get(name))
-        };
-        if verdict == Verdict::Abandoned && state.world().scripts_for(name).next().is_some() {
-            // The script may yet make the directory.
-            continue;
-        }
-        if verdict == Verdict::Abandoned {
-            // The claim first: once it is gone or bound, a PV that is written later can never bind.
-            let (claim, volume) = (ports.live_claim(&pending.claim).await?, ports.live_volume(name).await?);
-            verdict = settle::judge(disk, name, pending, claim.as_ref(), volume.as_ref());
-            if verdict == Verdict::StillWanted {
-                // The cache may never see a claim that is short-lived, and then nothing would wake this task.
-                outcome = Err(ApiError::Stale.into());
-            }
-        }
-        if verdict != Verdict::StillWanted {
-            let handed_out = verdict == Verdict::HandedOut;
-            let call = wire::Settle { disk: report.disk_ref(place), volume: name.to_string(), handed_out };
-            match ports.call(&place.node, Request::Settle(call)).await {
-                Ok(_) => {}
-                // One stuck volume holds up no other.
-                Err(error @ CallError::Failed { .. }) => outcome = Err(error.into()),
-                Err(error) => return Err(error.into()),
-            }
-        }
-    }
-    outcome
-}
-
 /// The PVs that wait for data to be erased, of which the report shows none.
-fn finished_releases(world: &World, place: &Place, report: &Report) -> Vec<Task> {
+fn finished_releases(
+    world: &World,
+    place: &Place,
+    were_condemned: &BTreeSet<VolumeName>,
+    report: &Report,
+) -> Vec<Task> {
     let due =
         world.volumes_at(place).filter(|(volume, home)| volume.is_due() && Some(&home.disk) == report.disk.as_ref());
     let names = due.map(|(volume, _)| &volume.name).filter(|name| !report.erasures.contains_key(*name));
-    names.cloned().map(Task::Volume).collect()
+    // One that is still in its place has its release to come. To wake it would only repeat the live reads.
+    let is_released = |name: &&VolumeName| {
+        were_condemned.contains(*name) || !report.volumes.contains(*name) || report.missing.contains(*name)
+    };
+    names.filter(is_released).cloned().map(Task::Volume).collect()
 }
 
 fn troubles(world: &World, place: &Place, report: &Report) -> Vec<Notice> {

@@ -12,7 +12,7 @@ use super::{Progress, copy::check_idle, decide::obstacle};
 use crate::{
     cluster::pv::{self, Succession},
     model::{Home, Move, MovePhase, MoveStatus, Phase, Switch, Version, Volume},
-    reconcile::{ApiError, Ports, State, Write, loss, transfer, trash},
+    reconcile::{ApiError, Ports, State, Write, transfer, trash},
 };
 
 /// The watches usually tell sooner.
@@ -164,7 +164,7 @@ pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     if claim.is_some_and(|claim| volume.phase != Phase::Bound || claim.is_lost) {
         return Ok((status.clone(), RECHECK));
     }
-    if !loss::look(ports, &home.place).await.is_ok_and(|report| report.has_data_of(name, &home.disk)) {
+    if !ports.look(&home.place).await.is_ok_and(|report| report.has_data_of(name, &home.disk)) {
         let reason = format!("The old copy is kept until the agent on node {} shows the new one", target.node);
         return if it.terminating {
             keep_source("the new one cannot be seen")

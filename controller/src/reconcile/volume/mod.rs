@@ -93,7 +93,7 @@ fn absent_since(world: &World, volume: &Volume) -> Option<Instant> {
 /// The first of these places that shows a shared volume's disk.
 async fn find_steward(ports: &impl Ports, volume: &Volume, home: &Home, places: Vec<Place>) -> Result<Place, Error> {
     for place in places {
-        if loss::look(ports, &place).await.is_ok_and(|report| report.disk.as_ref() == Some(&home.disk)) {
+        if ports.look(&place).await.is_ok_and(|report| report.disk.as_ref() == Some(&home.disk)) {
             return Ok(place);
         }
     }

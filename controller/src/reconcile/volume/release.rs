@@ -7,7 +7,7 @@ use crate::{
     metrics::Operation,
     model::{Home, ScriptRun, Stage, Volume},
     reconcile::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, script, trash},
-    settings::duration_text,
+    settings::{Cleanup, duration_text},
 };
 
 /// `volume` must have been read live.
@@ -44,6 +44,9 @@ pub async fn perform(
             claim.namespace
         );
         ports.notify(Notice::normal(volume, Reason::Trashed, message));
+    } else if home.policy.cleanup == Cleanup::Agent && !by_script {
+        let message = format!("The agent on node {} has erased the data", home.place.node);
+        ports.notify(Notice::normal(volume, Reason::Erasing, message));
     }
     let claim = volume.claim.as_ref().map(ToString::to_string);
     tracing::info!(volume = %volume.name, claim, node = %home.place.node, kept, "reclaimed a volume");
@@ -65,6 +68,7 @@ async fn remove_data(
             teardown: teardown.into(),
             keep: trash::keep(&home.policy),
             ticket: String::new(),
+            erase: home.policy.cleanup == Cleanup::Agent,
             claim_namespace: volume.claim.as_ref().map(|key| key.namespace.to_string()).unwrap_or_default(),
             claim_name: volume.claim.as_ref().map(|key| key.name.to_string()).unwrap_or_default(),
         };

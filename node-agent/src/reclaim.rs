@@ -1,0 +1,153 @@
+//! Answers the calls that condemn and erase data.
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use holdfast_proto::{VolumeName, wire};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    Agent,
+    disk::{Claim, Disk, Release, Released},
+    error::Error,
+    fs::Folder,
+    lane::Lane,
+};
+
+/// A release rests on a live read of the PV. After a disk has hung for longer, an admin may have set Retain.
+const RELEASE_VALID_FOR: Duration = Duration::from_secs(30);
+/// A release waits this long for its erasure, which spares the controller a second round for a small volume.
+const QUICK_ERASURE: Duration = Duration::from_millis(500);
+/// The kubelet reports a helper's end up to a second late, so at first the agent looks for itself.
+const FOLLOW_HELPER_EVERY: Duration = Duration::from_millis(100);
+const FOLLOW_HELPER_FOR: Duration = Duration::from_secs(5);
+
+/// What a release has left to do.
+enum Rest {
+    Nothing(wire::Released),
+    /// The data is in this folder, under the volume's name.
+    Erase(Arc<Lane>, Folder),
+}
+
+impl Agent {
+    pub(crate) async fn release(&self, call: wire::Release) -> Result<wire::Released, Error> {
+        let release = Release {
+            volume: call.volume.parse()?,
+            directory: call.directory.parse()?,
+            teardown: call.teardown.try_into().or(Err(Error::UnknownCall))?,
+            ticket: (!call.ticket.is_empty()).then(|| call.ticket.parse()).transpose()?,
+            keep: call.keep,
+            last_claim: Some(Claim { namespace: call.claim_namespace, name: call.claim_name, uid: String::new() })
+                .filter(|claim| !claim.name.is_empty()),
+            deadline: Instant::now() + RELEASE_VALID_FOR,
+        };
+        let _turn = match &release.ticket {
+            Some(ticket) => Some(self.transfers.end_departure(ticket).await?),
+            None => None,
+        };
+        let attempt = async || {
+            let release = release.clone();
+            self.on_disk(call.disk.clone(), move |agent, lane, disk| agent.condemn(lane, disk, &release)).await
+        };
+        let mut rest = attempt().await?;
+        if call.erase
+            && let Rest::Erase(lane, erasing) = rest
+        {
+            let volume = &release.volume;
+            let mut erasure = tokio::spawn(lane.erase(volume.clone(), Arc::new(erasing), volume.to_string()));
+            if timeout(QUICK_ERASURE, &mut erasure).await.is_err() {
+                self.note_change(&lane.path);
+                self.note_change_after(&lane, erasure);
+                return Ok(wire::Released::default());
+            }
+            // Only a release can tell that all is gone, and make that durable.
+            rest = attempt().await?;
+        }
+        match rest {
+            Rest::Nothing(released) => Ok(released),
+            Rest::Erase(lane, _) => {
+                self.note_change(&lane.path);
+                tokio::spawn(self.clone().follow_helper(lane, release.volume));
+                Ok(wire::Released::default())
+            }
+        }
+    }
+
+    fn condemn(&self, lane: &Arc<Lane>, mut disk: Disk<'_>, release: &Release) -> Result<Rest, Error> {
+        let Release { volume, directory, ticket, .. } = release;
+        if lane.is_erasing(volume) {
+            return Ok(Rest::Nothing(wire::Released::default()));
+        }
+        if ticket.is_none() && self.transfers.is_cloning(&lane.path, volume) {
+            return Err(Error::BeingCloned(volume.clone()));
+        }
+        let released = disk.release(release)?;
+        if release.keep.is_some() || ticket.is_some() {
+            self.note_change(&lane.path);
+        }
+        Ok(Rest::Nothing(match released {
+            Released::Gone => wire::Released { gone: true, kept: false },
+            Released::Kept => wire::Released { gone: true, kept: true },
+            Released::LeftToScript => wire::Released::default(),
+            Released::SetAside => return Ok(Rest::Erase(Arc::clone(lane), disk.erasing)),
+            Released::TooFullToMove(parent) => {
+                let erasure = lane.erase(volume.clone(), Arc::new(parent), directory.split().1.to_owned());
+                self.note_change_after(lane, erasure);
+                self.note_change(&lane.path);
+                wire::Released::default()
+            }
+        }))
+    }
+
+    /// Tells the controller as soon as `volume`, or other condemned data, has gone.
+    async fn follow_helper(self, lane: Arc<Lane>, volume: VolumeName) {
+        let Ok(_only) = lane.following_helper.try_acquire() else { return };
+        let (mut before, mut changed_at) = (BTreeSet::from([volume]), Instant::now());
+        while let Ok(Some(now)) = self.on_any_disk(&lane, |disk| Ok(disk.condemned()?)).await {
+            if !before.is_subset(&now) {
+                self.note_change(&lane.path);
+                changed_at = Instant::now();
+            }
+            if now.is_empty() || changed_at.elapsed() > FOLLOW_HELPER_FOR {
+                return;
+            }
+            before = now;
+            sleep(FOLLOW_HELPER_EVERY).await;
+        }
+    }
+
+    pub(crate) async fn purge(&self, call: wire::Purge) -> Result<(), Error> {
+        let (id, deadline) = (call.id.parse()?, Instant::now() + RELEASE_VALID_FOR);
+        self.on_disk(call.disk, move |agent, lane, mut disk| {
+            if Instant::now() >= deadline {
+                return Err(Error::Expired);
+            }
+            disk.purge(&id).map(|()| agent.note_change(&lane.path))
+        })
+        .await
+    }
+
+    pub(crate) async fn erase(&self, call: wire::Erase) -> Result<(), Error> {
+        let volumes = call.volumes.iter().map(|name| name.parse()).collect::<Result<Vec<VolumeName>, _>>()?;
+        self.on_disk(call.disk, move |agent, lane, disk| {
+            let erasing = Arc::new(disk.erasing);
+            for volume in volumes {
+                agent.note_change_after(lane, lane.erase(volume.clone(), Arc::clone(&erasing), volume.to_string()));
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The erasure goes on if the caller does not.
+    fn note_change_after(&self, lane: &Lane, erasure: impl Future + Send + 'static) {
+        let (agent, path) = (self.clone(), lane.path.clone());
+        tokio::spawn(async move {
+            erasure.await;
+            agent.note_change(&path);
+        });
+    }
+}
