@@ -40,7 +40,7 @@ pub async fn warn_if_stale(client: &Client) {
     }
 }
 
-fn selector(component: &str) -> String {
+pub fn selector(component: &str) -> String {
     format!("{}=holdfast,{}={component}", keys::APP_NAME, keys::APP_COMPONENT)
 }
 

@@ -2,6 +2,7 @@
 
 mod checks;
 mod probe;
+mod starting;
 mod trial;
 
 use std::{cell::Cell, fmt::Display, time::Duration};
@@ -23,7 +24,7 @@ pub struct Options {
     /// Only this pool, and its classes.
     #[arg(long)]
     pool: Option<String>,
-    /// How many seconds each step of a test volume may take.
+    /// How many seconds an agent may take to start, and each step of a test volume.
     #[arg(long, default_value_t = 60, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
     timeout: u64,
 }
@@ -73,6 +74,7 @@ impl Tally {
 }
 
 pub async fn run(client: &Client, options: &Options, consent: Consent) -> Result<(), PluginError> {
+    starting::wait_for_agents(client, options).await?;
     let (tally, world) = (Tally::default(), snapshot::read_anyway(client).await?);
     if let Some(node) = options.node.as_ref().filter(|node| !world.nodes.contains_key(*node)) {
         return Err(PluginError::Refused(format!("there is no node {node}; see `kubectl get nodes`")));

@@ -1,10 +1,11 @@
 //! `doctor`, kept to the test's own pool.
 
 use anyhow::Result;
-use holdfast_integration::product::NAMESPACE;
-use holdfast_integration::{Objects, Pool, SHARED_NODE, Test, plugin, wait_until};
+use holdfast_integration::product::{self, NAMESPACE};
+use holdfast_integration::{Objects, Pool, SHARED_NODE, Test, node_of, plugin, wait_until};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
+use kube::ResourceExt;
 use serde_json::json;
 
 use crate::NONE;
@@ -32,5 +33,20 @@ fn the_doctor_tries_a_pool_and_leaves_nothing_whether_that_works_or_not() -> Res
         let text = plugin::refusal(&["doctor", "--node", SHARED_NODE.0, "--pool", &bad.name])?;
         assert!(text.contains("turned the claim away") && text.contains("requireMount"), "{text}");
         assert_nothing_is_left(&bad)
+    })
+}
+
+#[test]
+fn the_doctor_waits_for_an_agent_that_is_starting() -> Result<()> {
+    Test::with_own_node(|_, node| {
+        let old = product::wait_for_agent(node)?;
+        product::pods().delete(&old.name_any())?;
+        wait_until("the agent has a successor", || {
+            let pods = product::pods().list("app.kubernetes.io/component=agent", "")?;
+            Ok(pods.iter().any(|pod| node_of(pod) == Some(node.0) && pod.uid() != old.uid()))
+        })?;
+        let text = plugin::run(&["doctor", "--node", node.0, "--pool", "default", "--dry-run"])?;
+        assert!(text.contains("ok    Agents attached: 1"), "{text}");
+        Ok(())
     })
 }
