@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{Condition, Home, Origin, Phase, Volume, World},
-    reconcile::preview::health,
+    reconcile::{Reason, preview::health},
 };
 
 #[derive(Debug, clap::Args)]
@@ -128,7 +128,10 @@ fn row(world: &World, volume: &Volume) -> Option<Row> {
 fn health_of(world: &World, volume: &Volume, home: &Home) -> (String, Option<String>) {
     let condition = Condition::of(world, volume, home);
     let plain = |word: &str| (word.to_owned(), None);
-    match health::explain(&condition, volume, home).or_else(|| health::explain_size(world, volume, home)) {
+    let trouble = health::explain(&condition, volume, home)
+        .or_else(|| Some((Reason::NotPinned, health::explain_unpinned(volume)?)))
+        .or_else(|| health::explain_size(world, volume, home));
+    match trouble {
         _ if world.move_under_way(&volume.name).is_some() => plain("Moving"),
         _ if volume.is_due() && matches!(condition, Condition::Healthy) => plain("Deleting"),
         Some((reason, message)) => (format!("{reason:?}"), Some(message)),

@@ -104,6 +104,10 @@ fn repair_pins_a_match_fields_pv_to_the_copy_that_is_chosen_and_makes_it_local()
         let (claim, old) = t.old_volume("data", &class, (Release::V29, SHARED_NODE, &path), json!({}))?;
         let volume = old.adopted()?;
         claim.events().warning("NotPinned", &["repair"])?;
+        wait_until("`volumes` shows it", || {
+            let text = plugin::run(&["volumes", "-A", "-o", "wide"])?;
+            Ok(text.lines().any(|row| row.contains(&volume.name) && row.contains("NotPinned")))
+        })?;
         let running = t.pod("running").on(strayed).mount(&claim).run_and_stay("echo newer >/data/file")?;
 
         let text = wait_for("both copies to be measured", || {
