@@ -1,10 +1,19 @@
 //! What a helper pod does: empty the one folder that it can see.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use holdfast_proto::{ERASING_FOLDER, text::quoted};
 
 use crate::fs::{Folder, FsError, erase};
+
+/// How long a helper pod waits for more. In a burst of deletions that is cheaper than to start another pod.
+pub const LINGER: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 /// Why the folder is not empty.
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +51,20 @@ pub fn empty(path: &Path) -> Result<(), HelperError> {
     }
 }
 
+/// Empties `path` again and again, until nothing has arrived for `linger`.
+pub fn keep_empty(path: &Path, linger: Duration) -> Result<(), HelperError> {
+    loop {
+        empty(path)?;
+        let (folder, deadline) = (Folder::at(path)?, Instant::now() + linger);
+        while folder.names()?.is_empty() {
+            if Instant::now() >= deadline {
+                return Ok(());
+            }
+            sleep(LOOK_EVERY);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;
@@ -57,5 +80,23 @@ mod tests {
 
         empty(&root.path().join("erasing")).unwrap();
         assert_eq!(fs::read_dir(root.path().join("erasing")).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn what_arrives_in_an_empty_folder_is_erased_too() {
+        let root = tempfile::tempdir().unwrap();
+        let (folder, linger) = (root.path().join("erasing"), Duration::from_secs(3600));
+        fs::create_dir(&folder).unwrap();
+        let helper = std::thread::spawn({
+            let folder = folder.clone();
+            move || keep_empty(&folder, linger)
+        });
+        for volume in ["pvc-1", "pvc-2", "pvc-3"].map(|name| folder.join(name)) {
+            fs::create_dir(&volume).unwrap();
+            while volume.exists() {
+                assert!(!helper.is_finished());
+                sleep(LOOK_EVERY);
+            }
+        }
     }
 }

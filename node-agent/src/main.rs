@@ -1,6 +1,6 @@
 //! The command line of the agent and of helper pods.
 
-use std::{net::IpAddr, path::PathBuf, process::ExitCode};
+use std::{net::IpAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
 use clap::Parser;
@@ -29,6 +29,9 @@ enum Command {
     Erase {
         /// The folder, which must be named "erasing".
         folder: PathBuf,
+        /// End only when nothing has arrived for a second.
+        #[arg(long)]
+        linger: bool,
     },
     /// Do nothing until told to stop. This is what a placeholder pod runs.
     Hold,
@@ -77,7 +80,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = match command {
         Command::Serve(options) => runtime.block_on(serve(options)),
-        Command::Erase { folder } => runtime.block_on(erase(folder)),
+        Command::Erase { folder, linger } => runtime.block_on(erase(folder, linger)),
         Command::Hold => runtime.block_on(told_to_stop()).map_err(Into::into),
         Command::Probe { folder } => probe(&folder).map_err(Into::into),
     };
@@ -101,9 +104,10 @@ async fn serve(options: Serve) -> anyhow::Result<()> {
     }
 }
 
-async fn erase(folder: PathBuf) -> anyhow::Result<()> {
+async fn erase(folder: PathBuf, linger: bool) -> anyhow::Result<()> {
+    let linger = if linger { helper::LINGER } else { Duration::ZERO };
     tokio::select! {
-        result = tokio::task::spawn_blocking(move || helper::empty(&folder)) => Ok(result??),
+        result = tokio::task::spawn_blocking(move || helper::keep_empty(&folder, linger)) => Ok(result??),
         _ = told_to_stop() => bail!("stopped by a signal before the folder was empty"),
     }
 }

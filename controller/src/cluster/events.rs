@@ -33,7 +33,6 @@ const REPEAT_AFTER: Duration = Duration::from_secs(5 * 60);
 /// Within that time, for one object and reason. A node chooses the words of some, and must not drown the rest.
 const MAX_DIFFERENT_WARNINGS: i32 = 25;
 const MAX_QUEUED: usize = 4096;
-const MAX_WRITES: usize = 4;
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// When each recent notice was last queued, and how often, by its hash. Also the warnings of each subject and reason.
@@ -59,7 +58,8 @@ impl Events {
                     lock(recent).remove(&id);
                 }
             };
-            ReceiverStream::new(queued).for_each_concurrent(MAX_WRITES, write_one).await;
+            // One at a time, so that in a burst the API server does the work itself first.
+            ReceiverStream::new(queued).for_each(write_one).await;
             std::future::pending().await
         };
         (events, writer)

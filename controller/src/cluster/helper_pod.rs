@@ -162,7 +162,7 @@ impl HelperTemplate {
             image: Some(self.image.clone()),
             // The node's agent runs the same image.
             image_pull_policy: Some("IfNotPresent".to_owned()),
-            command: strings(&["holdfast-agent", "erase", &mount_path]),
+            command: strings(&["holdfast-agent", "erase", "--linger", &mount_path]),
             termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
             volume_mounts: Some(vec![VolumeMount {
                 name: ERASING_FOLDER.to_owned(),

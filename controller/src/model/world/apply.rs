@@ -94,6 +94,10 @@ impl World {
                 self.drop_reports(&node, &mut tasks);
             }
             Change::Report(place, new) => self.apply_report(&place, new, &mut tasks),
+            Change::Reclaimed(name, uid) => {
+                let is_cached = self.volumes.get(&name).is_some_and(|volume| volume.version.uid == uid);
+                set(&mut self.reclaimed, &name, is_cached);
+            }
             Change::Absence(name, new) => {
                 let was_troubled_in = self.troubled_in(&name);
                 if replace(&mut self.absent_since, &name, new).is_some() {
@@ -167,6 +171,9 @@ impl World {
         self.volumes_by_pin.update(name, pin(old), pin(new));
         let shared = |home: Option<&Home>| home.filter(|home| home.is_shared()).map(|home| home.place.path.clone());
         self.shared_by_path.update(name, shared(old_home), shared(new_home));
+        if old.map(|it| &it.version.uid) != new.map(|it| &it.version.uid) {
+            self.reclaimed.remove(name);
+        }
         set(&mut self.foreign, name, new.is_some_and(|volume| volume.evidence().is_some()));
         set(&mut self.unpinned, name, new.is_some_and(|volume| volume.field_node.is_some()));
 

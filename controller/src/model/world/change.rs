@@ -33,6 +33,8 @@ pub enum Change {
     Report(Place, Option<Report>),
     /// Since when this leader has seen a volume's node or disk to be gone.
     Absence(VolumeName, Option<Instant>),
+    /// This leader has removed the PV with this UID, which the cache may show for a moment yet.
+    Reclaimed(VolumeName, String),
     Capacity(CapacityKey, Option<Capacity>),
     /// Whether the CSIDriver object has the scheduler heed capacity.
     PublishesCapacity(bool),

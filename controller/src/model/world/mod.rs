@@ -51,6 +51,8 @@ pub struct World {
     pub reports: BTreeMap<Place, Report>,
     /// A new leader starts these clocks again, which can only delay a loss.
     pub absent_since: BTreeMap<VolumeName, Instant>,
+    /// The cached PVs that this leader has removed. To look at one again would only repeat the live reads.
+    pub reclaimed: BTreeSet<VolumeName>,
 
     /// The Nodes that have joined since the last absence began, and may be its replacements.
     pub newcomers: BTreeSet<NodeName>,

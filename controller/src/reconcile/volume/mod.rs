@@ -20,6 +20,9 @@ use crate::{
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, waited: Duration) -> Result<Next, Error> {
     let Some(mut volume) = state.world().volumes.get(name).cloned() else { return Ok(Next::Never) };
+    if volume.is_due() && state.world().reclaimed.contains(name) {
+        return Ok(Next::Never);
+    }
     let since = absent_since(&state.world(), &volume);
     state.observe(Change::Absence(name.clone(), since));
 

@@ -5,7 +5,7 @@ use holdfast_proto::wire::{self, Teardown, call::Request, reply::Outcome};
 use crate::{
     local_path::Invocation,
     metrics::Operation,
-    model::{Home, ScriptRun, Stage, Volume},
+    model::{Change, Home, ScriptRun, Stage, Volume},
     reconcile::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, script, trash},
     settings::{Cleanup, duration_text},
 };
@@ -27,6 +27,7 @@ pub async fn perform(
     // The disk's task, or the script's pod, wakes this task when the data is gone.
     let wire::Released { gone: true, kept } = outcome? else { return Ok(Next::After(REMINDER)) };
     ports.write(Write::RemoveVolume { volume: volume.name.clone(), version: volume.version.clone() }).await?;
+    state.observe(Change::Reclaimed(volume.name.clone(), volume.version.uid.clone()));
     state.tally.success(Operation::Reclaim, &volume.version.uid);
     if kept {
         let message = format!(

@@ -21,8 +21,9 @@ use super::report::{Table, mebibytes, time};
 use super::rest;
 use super::rig::Rig;
 use crate::NODES;
+use crate::product::{Component, NAMESPACE};
 
-/// Lets what trails a trial, such as Events and the removal of helper pods, end before the next step.
+/// Lets what trails a trial, such as Events, end before the next step.
 const REST_AFTER_ONE: Duration = Duration::from_millis(200);
 const REST_AFTER_BURST: Duration = Duration::from_secs(1);
 
@@ -99,6 +100,10 @@ async fn life(rig: &Rig, class: &str, count: usize, round: usize) -> Result<(Dur
     sleep(rest).await;
     let reclaimed = if class == FLOOR { rig.reclaim(&claims).await? } else { rig.fill_and_reclaim(&claims).await? };
     sleep(rest).await;
+    // A helper that still waited for more would spare the next reclaim the start of a pod.
+    while !rest::list(&rest::pods(NAMESPACE), &Component::Helper.selector()).await?.is_empty() {
+        sleep(REST_AFTER_ONE).await;
+    }
     Ok((bound, reclaimed))
 }
 
