@@ -117,7 +117,7 @@ leave_cluster() {
   if "$keep_cluster"; then
     cat <<TEXT
 
-The cluster stays until you remove it, or run ${0##*/} again.
+The cluster stays until you remove it, or run $0 again.
   Use it:     $(lab_command) kubectl get pods --all-namespaces
   A shell:    $(lab_command) run bash
   Remove it:  $(lab_command) down
