@@ -45,6 +45,14 @@ impl Node {
         self.sh(&format!("cat '{path}'"))
     }
 
+    /// Removes a path, if it exists, and the pools in it. The agent may be looking at them.
+    pub fn remove_pools(self, path: &str) -> Result<()> {
+        // The agent makes its folders again while a disk has its marker, so that goes first, under the agent's lock.
+        let unmark = r"-type d -name .holdfast -prune -exec flock -w 60 {} rm -f {}/disk.json \;";
+        self.sh(&format!("[ ! -d {path} ] || find {path} -xdev -maxdepth 4 {unmark}; rm -rf --one-file-system {path}"))
+            .map(drop)
+    }
+
     /// Those paths that exist, of the ones that some shell patterns name.
     pub fn existing(self, patterns: &str) -> Result<Vec<String>> {
         let script = format!(r#"for p in {patterns}; do if [ -e "$p" ] || [ -L "$p" ]; then echo "$p"; fi; done"#);

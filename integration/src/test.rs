@@ -83,8 +83,8 @@ impl Test {
     /// A path that does not exist yet. Whatever is there in the end is removed from all of [`NODES`].
     pub fn unique_path(&self) -> String {
         let path = format!("/mnt/{}", self.unique_name());
-        let script = format!("rm -rf --one-file-system {path}");
-        self.remove_later(move || NODES.iter().try_for_each(|node| node.sh(&script).map(drop)));
+        let removed = path.clone();
+        self.remove_later(move || NODES.iter().try_for_each(|node| node.remove_pools(&removed)));
         path
     }
 

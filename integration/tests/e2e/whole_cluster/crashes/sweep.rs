@@ -99,7 +99,7 @@ impl Sweep {
         if self.operation == Operation::FirstUse {
             site.delete(order)?;
             site.wait_settled()?;
-            self.node.sh(&format!("rm -r {}", site.pool.path))?;
+            self.node.remove_pools(&site.pool.path)?;
         }
         Ok(())
     }
