@@ -45,6 +45,11 @@ pub const MOVED_FROM: &str = "holdfast.storage/moved-from";
 pub const FOLLOW_POD: &str = "holdfast.storage/follow-pod";
 pub const FOLLOW_AFTER: &str = "holdfast.storage/follow-after";
 pub const FOLLOW_MAX_SIZE: &str = "holdfast.storage/follow-max-size";
+pub const BOUND: &str = "holdfast.storage/bound";
+pub const LAST_MOVE: &str = "holdfast.storage/last-move";
+
+// On VolumeMoves.
+pub const CREATED_AS: &str = "holdfast.storage/created-as";
 
 // Finalizers: of a VolumeMove under way, and of a claim that is being cloned.
 pub const MOVING: &str = "holdfast.storage/moving";
