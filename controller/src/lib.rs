@@ -10,6 +10,8 @@
 mod agents;
 mod cluster;
 #[cfg(test)]
+mod frozen;
+#[cfg(test)]
 mod fuzz;
 mod keys;
 mod local_path;

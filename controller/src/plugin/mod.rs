@@ -6,6 +6,8 @@ mod disks;
 mod doctor;
 mod explain;
 mod forget;
+#[cfg(test)]
+mod frozen;
 mod install;
 mod leftovers;
 mod migrate;

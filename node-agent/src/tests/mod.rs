@@ -1,5 +1,6 @@
 //! Agents on temporary roots, driven as the controller drives them.
 
+mod frozen;
 mod moves;
 mod reclaim;
 mod trash;

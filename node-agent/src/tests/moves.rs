@@ -10,7 +10,7 @@ fn with_ticket(ticket: &str) -> wire::Release {
 }
 
 impl Node {
-    async fn depart(&self, name: &str, ticket: &str, seal: bool) -> Result<wire::Departure, Failure> {
+    pub(super) async fn depart(&self, name: &str, ticket: &str, seal: bool) -> Result<wire::Departure, Failure> {
         let call =
             wire::Depart { disk: self.disk(), volume: name.into(), ticket: ticket.into(), seal, max_transfers: 2 };
         loop {
@@ -21,7 +21,7 @@ impl Node {
         }
     }
 
-    async fn arrive(
+    pub(super) async fn arrive(
         &self,
         create: wire::Create,
         ticket: &str,

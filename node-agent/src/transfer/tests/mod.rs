@@ -1,5 +1,6 @@
 //! The sender and the receiver, without the calls around them.
 
+mod frozen;
 mod fuzz;
 mod hostile;
 mod link;
