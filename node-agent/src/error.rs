@@ -24,7 +24,9 @@ pub enum Error {
     Fs(#[from] FsError),
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
-    #[error("the disk at {0} does not answer; check the node's kernel log")]
+    #[error(
+        "the disk at {0} does not answer; if it is frozen, run `fsfreeze --unfreeze` on its mount point, or else check the node's kernel log"
+    )]
     Stalled(PoolPath),
     #[error("the disk took so long that the request is out of date; check the node's kernel log")]
     Expired,
@@ -42,6 +44,8 @@ pub enum Error {
     Misfit(#[from] Misfit),
     #[error("the file system of {} cannot preallocate files, which image and block volumes need; use another pool", quoted(.0))]
     CannotPreallocate(String),
+    #[error("the file system of {0} has no free inode; remove files there, or move a volume away")]
+    NoInodes(PoolPath),
     #[error("the pod's {0} new volumes are made together or not at all, and for claim {name}: {2}", name = quoted(.1))]
     InCompany(usize, String, Box<Error>),
     #[error("{0} leads through a symlink to nowhere; mount the disk, or make the folder that it points at")]
@@ -144,6 +148,7 @@ impl Error {
             | Self::Misfit(_)
             | Self::NotEnforced(_)
             | Self::CannotPreallocate(_)
+            | Self::NoInodes(_)
             | Self::Dangling(_)
             | Self::LeadsAstray(..)
             | Self::InsidePool { .. }

@@ -10,7 +10,7 @@ use holdfast_proto::{
 
 use crate::{
     account::Share,
-    disk::{Disk, check_exclusive, check_place},
+    disk::{Disk, check_exclusive, check_inodes, check_place},
     error::Error,
     fs::Site,
     host::Host,
@@ -32,9 +32,12 @@ pub async fn inspect(host: &Arc<Host>, lane: &Arc<Lane>) -> Result<DiskReport, E
             let reason = limit::obstacle(backend, &host, &site.nearest)?;
             Some(wire::Obstacle { limit: wire::Limit::from(backend).into(), reason })
         };
+        let writable = site.nearest.check_writable().map_err(Error::from);
+        let is_writable = writable.is_ok();
+        let unwritable = writable.and_then(|()| check_inodes(&site.nearest, &lane.path)).err();
         let mut report = DiskReport {
             mount_point: site.mount_point.clone(),
-            unwritable: site.nearest.check_writable().err().map(|error| error.to_string()).unwrap_or_default(),
+            unwritable: unwritable.map(|error| error.to_string()).unwrap_or_default(),
             misplaced: check_place(&site, &lane.path).err().map(|error| error.to_string()).unwrap_or_default(),
             not_exclusive: check_exclusive(&site, &lane.path).err().map(|error| error.to_string()).unwrap_or_default(),
             volatile_type: site.nearest.volatile_type()?.unwrap_or_default().to_owned(),
@@ -46,7 +49,8 @@ pub async fn inspect(host: &Arc<Host>, lane: &Arc<Lane>) -> Result<DiskReport, E
             report.space = Some(host.accounts.post(&lane.path, &site.nearest, Share::default())?);
             return Ok(report);
         };
-        if report.unwritable.is_empty() {
+        if is_writable {
+            disk.restock();
             disk.sweep_staging()?;
             if let Err(error) = disk.sweep_trash() {
                 tracing::warn!("{error}");

@@ -79,6 +79,7 @@ pub async fn run(client: &Client, options: &Options) -> Result<(), PluginError> 
     }
     let is_meant = |place: &Place| options.node.as_ref().is_none_or(|node| *node == place.node);
     let rows: Vec<_> = places(&world).into_iter().filter(is_meant).map(|place| row(&world, place)).collect();
+    let if_any = if rows.iter().any(|row| row.message.is_some()) { Column::new } else { Column::wide };
     let columns: [Column<Row>; _] = [
         Column::new("NODE", |row: &Row| row.node.to_string()),
         Column::new("POOL", |row| or_none(row.pool.as_ref())),
@@ -92,7 +93,7 @@ pub async fn run(client: &Client, options: &Options) -> Result<(), PluginError> 
         Column::wide("VOLUMES", |row| row.volumes.to_string()),
         Column::wide("ORPHANS", |row| row.orphans.to_string()),
         Column::wide("MOUNT", |row| or_none(row.mount_point.as_ref())),
-        Column::wide("MESSAGE", |row| or_none(row.message.as_ref())),
+        if_any("MESSAGE", |row: &Row| or_none(row.message.as_ref())),
     ];
     options.output.print("disks", &rows, &columns)
 }

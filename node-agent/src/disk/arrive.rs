@@ -7,7 +7,7 @@ use crate::{
     error::Error,
     fs::Site,
     request::{NewCopy, NewVolume},
-    transfer::Content,
+    transfer::{Content, Fault},
 };
 
 impl Record {
@@ -174,7 +174,7 @@ impl Disk<'_> {
             match self.arriving(&volume, ticket)? {
                 Some((record, state)) if is_admitted(&record, state) => self.finish_admission(&volume)?,
                 Some((record, _)) => self.condemn_copy(&record)?,
-                None => self.unseal(&volume, ticket)?,
+                None => self.unseal(&volume, ticket).map_err(Fault::of_seal)?,
             }
         }
         Ok(self.post_share().map(drop)?)

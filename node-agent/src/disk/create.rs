@@ -77,6 +77,7 @@ pub fn create(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVo
         return create(host, index, candidate, new);
     };
     fitness::check(&site, Some(&disk.id), candidate, new)?;
+    disk.put_spare_by();
     if !new.rules.guest {
         disk.root.make_private()?;
     }
@@ -151,6 +152,7 @@ impl Disk<'_> {
 
     /// Makes the directory in `staging`. It stays empty until it has a record.
     pub(super) fn prepare(&self, new: &NewVolume, backend: Option<Backend>) -> Result<Option<Limit>, Error> {
+        fitness::check_inodes(&self.root, self.path)?;
         let name = &new.record.name;
         let Some(backend) = backend else {
             self.staging.ensure(name.as_str(), PRIVATE)?.set_access(new.access)?;

@@ -7,7 +7,7 @@ use holdfast_proto::{
 
 use crate::{
     error::Error,
-    fs::Site,
+    fs::{Folder, Site},
     host::Host,
     limit,
     request::{Candidate, NewVolume},
@@ -29,6 +29,12 @@ pub fn check_exclusive(site: &Site, path: &PoolPath) -> Result<(), Error> {
 
 fn real_path(site: &Site, path: &PoolPath) -> Result<PoolPath, Error> {
     site.real_path.parse().map_err(|flaw| Error::LeadsAstray(path.clone(), flaw))
+}
+
+/// XFS makes inodes out of blocks, so a disk that has neither is only full.
+pub fn check_inodes(folder: &Folder, path: &PoolPath) -> Result<(), Error> {
+    let space = folder.space()?;
+    if space.is_out_of_inodes() && space.free >= 1 << 20 { Err(Error::NoInodes(path.clone())) } else { Ok(()) }
 }
 
 /// Checks all but the room.

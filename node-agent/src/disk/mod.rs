@@ -9,6 +9,7 @@
 //!                       leaving/<pv>            the sealed source of a move
 //!                       trash/<id>, <id>.json   a deleted volume that is kept, and its record
 //!                       erasing/<pv>            condemned data
+//!                       .spare-v1/              room for these steps on a full disk
 //! ```
 //!
 //! Every step is durable before the next, and a repeat of any call finishes what a crash interrupted.
@@ -25,15 +26,16 @@ mod records;
 mod release;
 mod seal;
 mod size;
+mod spare;
 #[cfg(test)]
 mod tests;
 mod transit;
 mod trash;
 
-use std::{collections::BTreeSet, fs::File, io::Read, os::fd::OwnedFd};
+use std::{collections::BTreeSet, fs::File, io::Read, os::fd::OwnedFd, sync::Arc};
 
 pub use create::{Made, Offer, create, offer};
-pub use fitness::{check_exclusive, check_place};
+pub use fitness::{check_exclusive, check_inodes, check_place};
 pub use format::{Claim, Guest, Maker, Record, Unreadable};
 pub use guest::adopt;
 use holdfast_proto::{DiskId, ERASING_FOLDER, PoolPath, RelativePath, STATE_FOLDER, VolumeName, fitness::Misfit};
@@ -45,7 +47,7 @@ pub use transit::{Checkpoint, Stage, Transit};
 use self::{format::Marker, lazy::LazyFolder, records::Records};
 use crate::{
     error::Error,
-    fs::{Folder, FsError, Site},
+    fs::{Folder, FsError, Site, Spare},
     host::Host,
 };
 
@@ -64,6 +66,7 @@ pub struct Disk<'a> {
     staging: Folder,
     leaving: LazyFolder,
     trash: LazyFolder,
+    spare: Option<Arc<Spare>>,
     _lock: Flock<OwnedFd>,
 }
 
@@ -75,6 +78,8 @@ impl<'a> Disk<'a> {
         let lock = state.lock()?;
         let Some(bytes) = state.read(MARKER)? else { return Ok(None) };
         let Marker { id } = format::decode(&bytes, state.path_of(MARKER))?;
+        let spare = Spare::within(&state)?;
+        let (root, state) = (root.drawing_on(&spare), state.drawing_on(&spare));
         let trash = LazyFolder::new(&state, "trash")?;
         Ok(Some(Self {
             records: Records::load(state.ensure("records", PRIVATE)?, trash.existing(), index, &id)?,
@@ -86,6 +91,7 @@ impl<'a> Disk<'a> {
             host,
             path,
             root,
+            spare: Some(spare),
             _lock: lock,
         }))
     }

@@ -90,6 +90,8 @@ impl Disk<'_> {
         match seal {
             Some(ticket) if record.is_sealed_under(ticket) && self.leaving.has(volume.as_str())? => {}
             Some(ticket) => return Err(Error::UnknownTicket(ticket.clone())),
+            // The seal can be neither lifted nor released, and a clone is the only way off the disk.
+            None if record.is_sealed() && self.root.check_writable().is_err() => {}
             None => record.check_at_rest()?,
         }
         if let Some((inner, _)) =
@@ -109,7 +111,11 @@ impl Disk<'_> {
                 Ok(Content::Device(folder, name))
             }
             Some(Backend::Image) => {
-                self.enforce_if_lapsed(record)?;
+                match self.enforce_if_lapsed(record) {
+                    // What is mounted can still be read.
+                    Err(Error::Fs(error)) if error.is_unwritable() && folder.has_mount(Backend::MOUNT_FOLDER) => {}
+                    other => other?,
+                }
                 let data = folder.open_mount(Backend::MOUNT_FOLDER)?.map(|mounted| mounted.open(Backend::PAYLOAD));
                 data.transpose()?
                     .flatten()

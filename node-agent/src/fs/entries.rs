@@ -44,7 +44,7 @@ impl Folder {
 
     pub fn enter(&self, name: &CStr) -> Result<Self, FsError> {
         let path = if name == c"." { self.path.clone() } else { self.path_of(&name.to_string_lossy()) };
-        Ok(Self { fd: self.open_entry(name, DIRECTORY)?, path })
+        Ok(Self::new(self.open_entry(name, DIRECTORY)?, path))
     }
 }
 

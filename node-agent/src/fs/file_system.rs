@@ -1,6 +1,9 @@
 //! The file system that a folder is on.
 
-use nix::sys::statfs;
+use nix::sys::{
+    stat::{major, minor},
+    statfs,
+};
 
 use super::{Folder, FsError, Usage, kernel};
 
@@ -11,6 +14,21 @@ pub struct Space {
     /// What a user other than root can still write.
     pub free: u64,
     pub used: Usage,
+    /// Some file systems, such as btrfs, set no number.
+    pub inodes: Option<Inodes>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Inodes {
+    pub total: u64,
+    pub free: u64,
+}
+
+impl Space {
+    /// Whether too few are left for a volume, its record and a file.
+    pub fn is_out_of_inodes(&self) -> bool {
+        self.inodes.is_some_and(|inodes| inodes.free < 4)
+    }
 }
 
 impl Folder {
@@ -21,7 +39,8 @@ impl Folder {
             bytes: bytes(stat.blocks().saturating_sub(stat.blocks_free())),
             inodes: stat.files().saturating_sub(stat.files_free()),
         };
-        Ok(Space { total: bytes(stat.blocks()), free: bytes(stat.blocks_available()), used })
+        let inodes = (stat.files() > 0).then(|| Inodes { total: stat.files(), free: stat.files_free() });
+        Ok(Space { total: bytes(stat.blocks()), free: bytes(stat.blocks_available()), used, inodes })
     }
 
     /// A number that is the same for all folders that share their free space.
@@ -35,6 +54,17 @@ impl Folder {
 
     pub fn is_btrfs(&self) -> bool {
         statfs::fstatfs(self).is_ok_and(|stat| stat.filesystem_type() == statfs::BTRFS_SUPER_MAGIC)
+    }
+
+    /// From Linux 6.15, an ext4 that refuses all writes after an error still shows as mounted read-write.
+    pub(super) fn is_halted_ext4(&self) -> bool {
+        let options = || {
+            statfs::fstatfs(self).ok().filter(|stat| stat.filesystem_type() == statfs::EXT4_SUPER_MAGIC)?;
+            let number = self.stat().ok()?.st_dev;
+            let device = std::fs::read_link(format!("/sys/dev/block/{}:{}", major(number), minor(number))).ok()?;
+            std::fs::read_to_string(format!("/proc/fs/ext4/{}/options", device.file_name()?.display())).ok()
+        };
+        options().is_some_and(|options| options.lines().any(|option| matches!(option, "emergency_ro" | "shutdown")))
     }
 
     /// The file system's type, if it is one whose files are commonly gone after a restart.

@@ -5,6 +5,7 @@ use std::{
     io::{self, Read, Write},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::{Path, PathBuf},
+    sync::Weak,
 };
 
 use nix::{
@@ -16,7 +17,7 @@ use nix::{
     unistd::{self, AccessFlags, Gid, Uid, UnlinkatFlags},
 };
 
-use super::FsError;
+use super::{FsError, Spare, spare::is_blocker};
 
 /// Holdfast's own files are far smaller; a larger one is cut here and then fails to parse.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -52,6 +53,7 @@ pub struct Folder {
     pub(super) fd: OwnedFd,
     /// As the node's admin knows it. For messages only.
     pub(super) path: String,
+    pub(super) spare: Weak<Spare>,
 }
 
 impl AsFd for Folder {
@@ -61,12 +63,16 @@ impl AsFd for Folder {
 }
 
 impl Folder {
+    pub(super) fn new(fd: OwnedFd, path: String) -> Self {
+        Self { fd, path, spare: Weak::new() }
+    }
+
     /// Opens a path from the command line.
     pub fn at(path: &Path) -> Result<Self, FsError> {
         let shown = path.display().to_string();
         let fd = fcntl::open(path, DIRECTORY, Mode::empty()).and_then(|fd| open_beneath(fd, ".", DIRECTORY));
         match fd {
-            Ok(fd) => Ok(Self { fd, path: shown }),
+            Ok(fd) => Ok(Self::new(fd, shown)),
             Err(errno) => Err(FsError { action: "open", path: shown, errno }),
         }
     }
@@ -94,7 +100,7 @@ impl Folder {
             Err(Errno::EXDEV) => fcntl::openat(self, name, DIRECTORY | OFlag::O_NOFOLLOW, Mode::empty()).map(Some),
             other => other.map(|_| None),
         };
-        Ok(fd.map_err(self.failed("open", name))?.map(|fd| Self { fd, path: self.path_of(name) }))
+        Ok(fd.map_err(self.failed("open", name))?.map(|fd| Self::new(fd, self.path_of(name))))
     }
 
     /// Opens a file for reading and writing.
@@ -114,12 +120,12 @@ impl Folder {
 
     pub fn open(&self, name: &str) -> Result<Option<Self>, FsError> {
         let fd = unless_absent(open_beneath(self, name, DIRECTORY)).map_err(self.failed("open", name))?;
-        Ok(fd.map(|fd| Self { fd, path: self.path_of(name) }))
+        Ok(fd.map(|fd| Self { fd, path: self.path_of(name), spare: self.spare.clone() }))
     }
 
     pub fn duplicate(&self) -> Result<Self, FsError> {
         let fd = open_beneath(self, ".", DIRECTORY).map_err(self.failed("open", ""))?;
-        Ok(Self { fd, path: self.path.clone() })
+        Ok(Self { fd, path: self.path.clone(), spare: self.spare.clone() })
     }
 
     /// Opens a folder, after making it durably with `mode` if it is absent.
@@ -127,10 +133,10 @@ impl Folder {
         if let Some(folder) = self.open(name)? {
             return Ok(folder);
         }
-        match stat::mkdirat(self, name, Mode::from_bits_truncate(mode)) {
-            Ok(()) | Err(Errno::EEXIST) => self.sync()?,
-            Err(errno) => return Err(self.failed("make", name)(errno)),
-        }
+        self.insist(|| match stat::mkdirat(self, name, Mode::from_bits_truncate(mode)) {
+            Ok(()) | Err(Errno::EEXIST) => self.sync(),
+            Err(errno) => Err(self.failed("make", name)(errno)),
+        })?;
         self.open(name)?.ok_or_else(|| self.failed("open", name)(Errno::ENOENT))
     }
 
@@ -165,31 +171,49 @@ impl Folder {
 
     /// Makes a file that is whole or absent after any crash, and never replaces one.
     pub fn write_new(&self, name: &str, bytes: &[u8]) -> Result<(), FsError> {
-        self.draft(name, bytes)?;
-        self.rename(DRAFT, self, name)
+        match self.draft(name, bytes)? {
+            None => self.rename(DRAFT, self, name),
+            Some((spare, blank)) => spare.rename(&blank, self, name),
+        }
     }
 
     /// Replaces a file, which is all old or all new after any crash.
     pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<(), FsError> {
-        self.draft(name, bytes)?;
-        fcntl::renameat(self, DRAFT, self, name).map_err(self.failed("replace", name))?;
-        self.sync()
+        let blank = self.draft(name, bytes)?;
+        let (from, draft) = blank.as_ref().map_or((self, DRAFT), |(spare, blank)| (spare, blank.as_str()));
+        // The old file becomes a blank, so that the spare lasts for any number of these.
+        if blank.is_none() || fcntl::renameat2(from, draft, self, name, RenameFlags::RENAME_EXCHANGE).is_err() {
+            self.insist(|| fcntl::renameat(from, draft, self, name).map_err(self.failed("replace", name)))?;
+        }
+        self.sync()?;
+        blank.map_or(Ok(()), |(spare, _)| spare.sync())
     }
 
-    fn draft(&self, name: &str, bytes: &[u8]) -> Result<(), FsError> {
-        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
-        let mut file = File::from(open_beneath(self, DRAFT, flags).map_err(self.failed("write", name))?);
-        file.write_all(bytes).and_then(|()| file.sync_all()).map_err(self.failed_io("write", name))
+    /// Gives the blank that holds the bytes, if the disk is too full for them to be in [`DRAFT`].
+    fn draft(&self, name: &str, bytes: &[u8]) -> Result<Option<(Self, String)>, FsError> {
+        let write = || {
+            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
+            let mut file = File::from(open_beneath(self, DRAFT, flags).map_err(self.failed("write", name))?);
+            file.write_all(bytes).and_then(|()| file.sync_all()).map_err(self.failed_io("write", name))
+        };
+        self.insist(|| match write() {
+            Err(error) if error.is_full() => {
+                self.spare.upgrade().and_then(|spare| spare.fill_blank(bytes)).map(Some).ok_or(error)
+            }
+            other => other.map(|()| None),
+        })
     }
 
     /// Moves an entry durably, and never onto another.
     pub fn rename(&self, name: &str, to: &Self, new_name: &str) -> Result<(), FsError> {
-        match fcntl::renameat2(self, name, to, new_name, RenameFlags::RENAME_NOREPLACE) {
-            // Older ZFS lacks the flag. The disk's lock keeps Holdfast out of the gap between look and move.
-            Err(Errno::EINVAL) if !to.has(new_name)? => fcntl::renameat(self, name, to, new_name),
-            other => other,
-        }
-        .map_err(self.failed("move", name))?;
+        to.insist(|| {
+            match fcntl::renameat2(self, name, to, new_name, RenameFlags::RENAME_NOREPLACE) {
+                // Older ZFS lacks the flag. The disk's lock keeps Holdfast out of the gap between look and move.
+                Err(Errno::EINVAL) if !to.has(new_name)? => fcntl::renameat(self, name, to, new_name),
+                other => other,
+            }
+            .map_err(self.failed("move", name))
+        })?;
         to.sync()?;
         if std::ptr::eq(self, to) { Ok(()) } else { self.sync() }
     }
@@ -212,14 +236,17 @@ impl Folder {
 
     /// Keeps a name from being opened or made, with a symlink to itself. A name that is taken stays as it is.
     pub fn block(&self, name: &str) -> Result<(), FsError> {
-        match unistd::symlinkat(name, self, name) {
+        let link_spare = || self.spare.upgrade().is_some_and(|spare| spare.link_blocker(self, name).is_ok());
+        self.insist(|| match unistd::symlinkat(name, self, name) {
             Err(Errno::EEXIST) => Ok(()),
+            Err(Errno::ENOSPC | Errno::EDQUOT) if link_spare() => Ok(()),
             other => other.map_err(self.failed("block", name)),
-        }
+        })
     }
 
     pub fn unblock(&self, name: &str) -> Result<(), FsError> {
-        if fcntl::readlinkat(self, name).is_ok_and(|target| target == name) { self.remove_file(name) } else { Ok(()) }
+        let is_blocked = fcntl::readlinkat(self, name).is_ok_and(|target| target == name || is_blocker(&target));
+        if is_blocked { self.remove_file(name) } else { Ok(()) }
     }
 
     pub fn sync(&self) -> Result<(), FsError> {
@@ -253,7 +280,9 @@ impl Folder {
 
     /// Finds a read-only mount or an SELinux denial without writing anything.
     pub fn check_writable(&self) -> Result<(), FsError> {
-        unistd::faccessat(self, ".", AccessFlags::W_OK, AtFlags::empty()).map_err(self.failed("write to", ""))
+        unistd::faccessat(self, ".", AccessFlags::W_OK, AtFlags::empty())
+            .and_then(|()| if self.is_halted_ext4() { Err(Errno::EROFS) } else { Ok(()) })
+            .map_err(self.failed("write to", ""))
     }
 
     /// Waits for an exclusive lock that lasts as long as the result.

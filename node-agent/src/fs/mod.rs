@@ -7,6 +7,7 @@ mod folder;
 pub mod kernel;
 mod mounts;
 mod site;
+mod spare;
 mod walk;
 
 pub use entries::Listing;
@@ -16,6 +17,7 @@ use holdfast_proto::text::quoted;
 pub use mounts::{Reach, find_user};
 use nix::errno::Errno;
 pub use site::Site;
+pub use spare::Spare;
 pub use walk::{Usage, measure, sample};
 
 /// A failed system call, with its path on the node and what to do about it.
@@ -50,7 +52,8 @@ fn explain(errno: Errno) -> &'static str {
         Errno::EACCES => "permission denied; under SELinux, set the chart value seLinuxOptions.type to spc_t",
         Errno::EPERM => "not permitted; if it or its folder is immutable or append-only, clear that with chattr",
         Errno::EROFS => "the file system is read-only; mount it read-write, or use another pool path",
-        Errno::ENOSPC | Errno::EDQUOT => "no space is left on the disk; free some",
+        Errno::ENOSPC | Errno::EDQUOT => "no space is left on the disk, or no inode; free some",
+        Errno::E2BIG => "its extended attributes are too large for this file system",
         Errno::ENOSYS => "openat2 is missing; Holdfast needs Linux 5.6 or later, and a runtime that allows the call",
         other => other.desc(),
     }

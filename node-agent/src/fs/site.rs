@@ -69,11 +69,11 @@ impl Site {
             }
             let (failed, path) = (|errno| folder.failed("open", name)(errno), folder.path_of(name));
             let step = match open_beneath(folder, name, DIRECTORY) {
-                Ok(fd) => Step { mount_point: mount_point.clone(), folder: Folder { fd, path } },
+                Ok(fd) => Step { mount_point: mount_point.clone(), folder: Folder::new(fd, path) },
                 Err(Errno::EXDEV) => {
                     let fd =
                         fcntl::openat(folder, name, DIRECTORY | OFlag::O_NOFOLLOW, Mode::empty()).map_err(failed)?;
-                    Step { mount_point: path.clone(), folder: Folder { fd, path } }
+                    Step { mount_point: path.clone(), folder: Folder::new(fd, path) }
                 }
                 Err(Errno::ELOOP) if symlinks < MAX_SYMLINKS => {
                     symlinks += 1;

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use holdfast_proto::{
     VolumeName,
     process::lock,
-    wire::{self, Totals},
+    wire::{self, Failure, Totals},
 };
 use twox_hash::XxHash3_64;
 
@@ -21,6 +21,7 @@ use super::{
     receiver::{Receiver, Target},
     registry::{Place, Slot},
     tls::Identity,
+    verdict::{Bound, sort},
 };
 use crate::{
     Agent,
@@ -40,6 +41,8 @@ pub struct Inbound {
     totals: Mutex<Totals>,
     place: OnceLock<Place>,
     address: OnceLock<SocketAddr>,
+    /// Why the copy cannot be made. The link may break before the sender has heard it.
+    verdict: OnceLock<Failure>,
 }
 
 impl Inbound {
@@ -56,7 +59,10 @@ impl Inbound {
         // In one step, so that no earlier attempt can record another checkpoint before this one has the copy locked.
         place.on_disk(|disk| {
             let (content, checkpoint) = disk.open_copy(&place.volume, &place.ticket)?;
+            let limit = disk.records.last_read(&place.volume).and_then(|it| Some((it.backend()?, it.bytes)));
+            let bound = limit.map(|(backend, bytes)| Bound { backend, bytes, totals });
             Receiver::new(Target { content, totals, checkpoint, checkpoint_bytes: CHECKPOINT_BYTES, save, salt })
+                .map(|receiver| receiver.within(bound))
         })
     }
 }
@@ -77,11 +83,17 @@ impl Agent {
         let slot = match inbound.renew(&ticket).filter(|slot| slot.state.sender == sender) {
             Some(slot) => Some(slot),
             None => {
-                let (place, address) = Default::default();
-                let state = Inbound { sender, identity: Identity::new()?, totals: totals.into(), place, address };
+                let (place, address, verdict) = Default::default();
+                let state =
+                    Inbound { sender, identity: Identity::new()?, totals: totals.into(), place, address, verdict };
                 inbound.begin(&ticket, call.max_transfers, state).await?
             }
         };
+        if let Some(verdict) = slot.as_ref().and_then(|slot| slot.state.verdict.get()) {
+            inbound.end(&ticket).await?;
+            return Err(Error::Relayed(verdict.clone()));
+        }
+        let has_slot = slot.as_ref().is_some_and(|slot| inbound.resume(slot, call.max_transfers));
         let known = slot.as_ref().and_then(|slot| slot.state.place.get());
         if let Some(place) = known {
             // No other path may get a second copy because this one is slow to answer.
@@ -94,9 +106,9 @@ impl Agent {
         let needed = totals.bytes.saturating_add(totals.entries.saturating_mul(BYTES_FOR_AN_ENTRY));
         // The size of a guest is only a wish, and may be more than any disk has.
         let reserved = if new.rules.guest { needed } else { new.record.bytes.max(needed) };
-        new.copy = Some(NewCopy { ticket: ticket.clone(), reserved, has_slot: slot.is_some() });
+        new.copy = Some(NewCopy { ticket: ticket.clone(), reserved, has_slot });
         new.record = new.record.made_by(Maker::Agent);
-        let made = self.make(Arc::new(new), candidates).await;
+        let made = self.make(Arc::new(new), candidates).await.map_err(sort);
         match (made, &slot) {
             (Ok(Made { created, is_whole: true, .. }), _) => {
                 inbound.end(&ticket).await?;
@@ -130,7 +142,10 @@ impl Agent {
             address.get_or_init(|| listener.address);
             Job::start(Watch::new(vec![Arc::clone(&slot.control)])?, move |watch| {
                 let served = listener.serve(watch, || own.state.open());
-                own.control.stop();
+                match &served {
+                    Err(Error::Relayed(verdict)) => _ = own.state.verdict.set(verdict.clone()),
+                    _ => own.control.stop(),
+                }
                 served
             })?;
         }
@@ -147,7 +162,7 @@ impl Agent {
         let _turn = self.transfers.turn(&ticket).await;
         self.on_disk(call.disk, move |agent, lane, mut disk| {
             agent.note_change(&lane.path);
-            let created = disk.admit(&volume, &ticket, call.handed_out)?;
+            let created = disk.admit(&volume, &ticket, call.handed_out).map_err(sort)?;
             disk.post_share()?;
             Ok(created)
         })

@@ -53,6 +53,14 @@ impl Subject<'_> {
         Ok(names.filter(|name| !name.is_empty()).filter_map(|name| CString::new(name).ok()).collect())
     }
 
+    fn has_free_blocks(self) -> bool {
+        let fd = match self {
+            Self::Open(fd) => fd,
+            Self::Special(folder, _) | Self::Symlink(folder, _) => folder.as_fd(),
+        };
+        fs::fstatvfs(fd).is_ok_and(|stat| stat.f_bavail.saturating_mul(stat.f_frsize) >= 1 << 20)
+    }
+
     /// Stops reading extended attributes once they take more than `most` bytes.
     pub fn read(self, stat: &FileStat, scratch: &mut [u8], most: usize) -> Result<Attributes> {
         let (mut extended, mut total) = (Vec::new(), 0);
@@ -104,7 +112,12 @@ impl Subject<'_> {
                     fs::lsetxattr(path(folder, name), key, value, XattrFlags::empty())
                 }
             };
-            set.or_else(|errno| if is_optional(key) { Ok(()) } else { Err(("set an ACL or xattr of", errno)) })?;
+            match set {
+                // That is how ext4 and btrfs say that an inode can have no more.
+                Err(Errno::NOSPC) if self.has_free_blocks() => Err(Errno::TOOBIG),
+                other => other,
+            }
+            .or_else(|errno| if is_optional(key) { Ok(()) } else { Err(("set an ACL or xattr of", errno)) })?;
         }
         let mode = Mode::from_raw_mode(attributes.mode);
         let times = Timestamps { last_access: attributes.accessed, last_modification: attributes.modified };

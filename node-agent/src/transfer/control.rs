@@ -11,25 +11,34 @@ use std::{
 use holdfast_proto::{process::lock, wire::Failure};
 use tokio::sync::watch;
 
-use super::Fault;
+use super::{Fault, verdict::sort};
 use crate::error::Error;
 
 /// A transfer is forgotten once no call has named it for this long.
 const LEASE: Duration = Duration::from_secs(60);
 /// The longest that a thread waits before it looks whether it should stop.
 pub const TICK: Duration = Duration::from_millis(50);
+/// A transfer that has come no further for this long leaves its turn to others.
+const IDLE_AFTER: Duration = Duration::from_secs(20);
 const STOP_PATIENCE: Duration = Duration::from_secs(8);
 
 #[derive(Debug)]
 pub struct Control {
     expires: Mutex<Instant>,
+    idle_from: Mutex<Instant>,
     is_stopped: AtomicBool,
     threads: AtomicUsize,
 }
 
 impl Default for Control {
     fn default() -> Self {
-        Self { expires: Mutex::new(Instant::now() + LEASE), is_stopped: false.into(), threads: 0.into() }
+        let now = Instant::now();
+        Self {
+            expires: Mutex::new(now + LEASE),
+            idle_from: Mutex::new(now + IDLE_AFTER),
+            is_stopped: false.into(),
+            threads: 0.into(),
+        }
     }
 }
 
@@ -51,6 +60,15 @@ impl Control {
 
     pub fn stop(&self) {
         self.is_stopped.store(true, SeqCst);
+    }
+
+    /// Whether it has failed, or has come no further for a while.
+    pub fn is_idle(&self) -> bool {
+        Instant::now() >= *lock(&self.idle_from)
+    }
+
+    pub fn idle_after(&self, time: Duration) {
+        *lock(&self.idle_from) = Instant::now() + time;
     }
 
     pub fn is_running(&self) -> bool {
@@ -88,6 +106,17 @@ impl Watch {
     pub fn check(&self) -> Result<(), Fault> {
         if self.0.iter().all(|control| control.is_alive()) { Ok(()) } else { Err(Fault::Stopped) }
     }
+
+    /// As [`Self::check`], for a thread that has come a step further.
+    pub fn advance(&self) -> Result<(), Fault> {
+        self.0.iter().for_each(|control| control.idle_after(IDLE_AFTER));
+        self.check()
+    }
+
+    /// For a thread whose attempt has failed.
+    pub fn yield_turn(&self) {
+        self.0.iter().for_each(|control| control.idle_after(Duration::ZERO));
+    }
 }
 
 impl Drop for Watch {
@@ -106,7 +135,7 @@ impl<T: Clone + Send + Sync + 'static> Job<T> {
     pub fn start(watch: Watch, work: impl FnOnce(&Watch) -> Result<T, Error> + Send + 'static) -> Result<Self, Error> {
         let (tell, outcome) = watch::channel(None);
         let thread = std::thread::Builder::new().spawn(move || {
-            let outcome = work(&watch).map_err(Failure::from);
+            let outcome = work(&watch).map_err(sort).map_err(Failure::from).inspect_err(|_| watch.yield_turn());
             drop(watch);
             tell.send_replace(Some(outcome));
         });
@@ -146,7 +175,7 @@ impl Throttle {
     pub fn pass(&self, bytes: u64, watch: &Watch) -> Result<(), Fault> {
         let rate = self.bytes_per_second.load(SeqCst);
         if rate == 0 {
-            return watch.check();
+            return watch.advance();
         }
         let due = {
             let (mut booked, now) = (lock(&self.booked_until), Instant::now());
@@ -157,10 +186,10 @@ impl Throttle {
         while let Some(left) = due.checked_duration_since(Instant::now())
             && self.bytes_per_second.load(SeqCst) == rate
         {
-            watch.check()?;
+            watch.advance()?;
             std::thread::sleep(left.min(TICK));
         }
-        watch.check()
+        watch.advance()
     }
 }
 

@@ -4,7 +4,7 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU32, AtomicU64, Ordering},
     },
 };
 
@@ -22,6 +22,7 @@ use super::{
     registry::{Place, Slot},
     sender::{Source, send},
     tls::Identity,
+    verdict::sort,
     walk::measure,
 };
 use crate::{Agent, disk::Record, error::Error, request};
@@ -33,6 +34,8 @@ pub struct Outbound {
     measuring: Mutex<Option<Job<Totals>>>,
     attempt: Mutex<Option<Attempt>>,
     progress: AtomicU64,
+    /// How many volumes the node may send at once.
+    most: AtomicU32,
 }
 
 #[derive(Clone)]
@@ -62,7 +65,8 @@ impl Outbound {
         // A pod that had resolved the path before the seal may have got its mount since.
         let confirm = || match is_sealed {
             true => place.on_disk(|disk| disk.check_unused(&place.volume, &place.ticket)),
-            false => Ok(()),
+            // One that was sealed on a read-only disk may be released once that is mended.
+            false => place.on_disk(|disk| disk.departing(&place.volume, None).map(drop)),
         };
         let source = Source { content, is_sealed: *is_sealed, watch, throttle, progress, confirm: &confirm };
         match destination {
@@ -86,21 +90,32 @@ fn parse_address(text: &str) -> Result<SocketAddr, Fault> {
 
 impl Agent {
     pub(crate) async fn depart(&self, call: wire::Depart) -> Result<wire::Departure, Error> {
-        let (record, slot) = self.ready(call).await?;
+        let (record, slot) = self.ready(call).await.map_err(sort)?;
         let mut job = match &mut *lock(&slot.state.measuring) {
             Some(job) => job.clone(),
             none => {
+                self.take_turn(&slot)?;
                 let (watch, own) = (Watch::new(vec![Arc::clone(&slot.control)])?, Arc::clone(&slot));
                 let work = move |watch: &Watch| measure(&own.state.open()?, own.state.is_sealed, watch);
                 none.insert(Job::start(watch, work)?).clone()
             }
         };
-        let totals = job.outcome().await.inspect_err(|_| *lock(&slot.state.measuring) = None)?;
+        let totals = job.outcome().await.inspect_err(|error| {
+            *lock(&slot.state.measuring) = None;
+            if error.kind() != FailureKind::Transient {
+                slot.control.stop();
+            }
+        })?;
         Ok(wire::Departure {
             volume: Some(record.into()),
             totals,
             certificate: slot.state.identity.certificate.clone(),
         })
+    }
+
+    fn take_turn(&self, slot: &Slot<Outbound>) -> Result<(), Error> {
+        let has_turn = self.transfers.outbound.resume(slot, slot.state.most.load(Ordering::Relaxed));
+        if has_turn { Ok(()) } else { Err(Error::Busy("sends")) }
     }
 
     async fn ready(&self, call: wire::Depart) -> Result<(Record, Arc<Slot<Outbound>>), Error> {
@@ -120,6 +135,7 @@ impl Agent {
                     measuring: Mutex::default(),
                     attempt: Mutex::default(),
                     progress: 0.into(),
+                    most: 0.into(),
                 };
                 outbound.begin(&ticket, call.max_transfers, state).await?.ok_or(Error::Busy("sends"))?
             }
@@ -128,13 +144,15 @@ impl Agent {
         if (&place.lane.path, &place.disk, &place.volume, *is_sealed) != (&path, &disk, &volume, call.seal) {
             return Err(Error::TicketReused(ticket));
         }
+        slot.state.most.store(call.max_transfers, Ordering::Relaxed);
         let seal = call.seal.then(|| ticket.clone());
         let record = self.on_disk(call.disk, move |agent, lane, mut disk| {
             if lane.is_erasing(&volume) {
                 return Err(Error::StillErasing(volume));
             }
             if let Some(ticket) = &seal {
-                let is_fresh = disk.seal(&volume, ticket, agent.transfers.is_cloning(&lane.path, &volume))?;
+                let is_being_cloned = agent.transfers.is_cloning(&lane.path, &volume);
+                let is_fresh = disk.seal(&volume, ticket, is_being_cloned).map_err(Fault::of_seal)?;
                 if is_fresh || is_new {
                     agent.note_change(&lane.path);
                     let checked = disk.check_unused(&volume, ticket);
@@ -179,8 +197,8 @@ impl Agent {
             Ok(outcome) => Ok(progress(&slot, outcome.is_some())),
             Err(error) => {
                 lock(&slot.state.attempt).take_if(|attempt| attempt.job.is(&job));
-                if error.kind() == FailureKind::InUse {
-                    // The next departure looks for users again, and lifts the seal.
+                if error.kind() != FailureKind::Transient {
+                    // If it is in use, the next departure looks for users again, and lifts the seal.
                     slot.control.stop();
                 } else if !slot.state.is_sealed {
                     // It may have outgrown what was announced.
@@ -205,6 +223,7 @@ impl Agent {
             Some(attempt) => attempt.control.stop(),
             None => {}
         }
+        self.take_turn(slot)?;
         let control = Arc::<Control>::default();
         let watch =
             Watch::new([Arc::clone(&slot.control), Arc::clone(&control)].into_iter().chain(other_end).collect())?;

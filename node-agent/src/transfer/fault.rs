@@ -1,10 +1,14 @@
-//! Why a transfer fails, where it is no fault of the disk.
+//! Why a transfer fails.
 
 use std::{io, net::IpAddr};
 
-use holdfast_proto::{text::quoted, wire::FailureKind};
+use holdfast_proto::{
+    text::{quoted, size},
+    wire::FailureKind,
+};
 
-use super::{MAX_DEPTH, PATIENCE, PORTS};
+use super::{MAX_DEPTH, PATIENCE, PORTS, verdict::remedy};
+use crate::{error::Error, fs::FsError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -41,14 +45,47 @@ pub enum Fault {
     TooManyAttributes(String),
     #[error("the copy cannot hold the source; give it the same volumeMode, and for a block volume at least its size")]
     Unlike,
+    #[error("{0}{remedy}", remedy = remedy(.0.errno()))]
+    Uncopyable(FsError),
+    #[error("{0}; check that node's kernel log, and mend the disk or remove the file")]
+    Damaged(FsError),
+    #[error("the copy does not fit the volume's limit of {}, as when files of the source share their blocks; the claim must grow, so give it a request of at least {mebibytes}Mi", size(*.limit))]
+    Outgrown { limit: u64, mebibytes: u64 },
+    #[error(
+        "{0}. A move must write to the disk that it leaves, and a clone need not: to get the data off as it is, create a claim with this one as its dataSource, and use that on another node"
+    )]
+    CannotSeal(FsError),
 }
 
 impl Fault {
+    /// Names the way out, where a seal cannot be made or lifted because its disk takes no writes.
+    pub fn of_seal(error: Error) -> Error {
+        match error {
+            Error::Fs(error) if error.is_unwritable() => Self::CannotSeal(error).into(),
+            other => other,
+        }
+    }
+
     pub fn kind(&self) -> FailureKind {
         match self {
-            Self::BadAddress(_) => FailureKind::Invalid,
-            Self::TooDeep(_) | Self::TooManyAttributes(_) | Self::Unlike => FailureKind::Conflict,
-            _ => FailureKind::Transient,
+            Self::BadAddress(_) | Self::NoPodIp => FailureKind::Invalid,
+            Self::TooDeep(_)
+            | Self::TooManyAttributes(_)
+            | Self::Unlike
+            | Self::Uncopyable(_)
+            | Self::Outgrown { .. } => FailureKind::Conflict,
+            Self::Damaged(_) | Self::CannotSeal(_) => FailureKind::DiskUnfit,
+            Self::CannotListen(..)
+            | Self::Link(_)
+            | Self::Silent
+            | Self::Tls(_)
+            | Self::Key(_)
+            | Self::Stopped
+            | Self::StillRunning
+            | Self::Malformed(_)
+            | Self::Mismatch(_)
+            | Self::TooMuch
+            | Self::Changed(_) => FailureKind::Transient,
         }
     }
 }

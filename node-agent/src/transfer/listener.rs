@@ -7,6 +7,7 @@ use std::{
     time::Instant,
 };
 
+use holdfast_proto::wire::{Failure, FailureKind};
 use rustix::event::{PollFd, PollFlags};
 use rustls::{ServerConfig, ServerConnection};
 
@@ -16,6 +17,7 @@ use super::{
     control::{TICK, Watch},
     frame::Reply,
     receiver::Receiver,
+    verdict::sort,
 };
 use crate::error::Error;
 
@@ -63,12 +65,12 @@ impl Listener {
         Err(Error::Busy("receives"))
     }
 
-    /// Serves one attempt after another, until the copy is whole or the transfer is stopped.
+    /// Serves one attempt after another, until the copy is whole, cannot be made, or is stopped.
     pub fn serve(mut self, watch: &Watch, open: impl Fn() -> Result<Receiver, Error>) -> Result<(), Error> {
         loop {
             let Caller { socket, tls, .. } = self.accept(watch)?;
             let mut channel = Channel::new(socket, tls.into(), watch)?;
-            match open().and_then(|receiver| receive(&mut channel, receiver, watch)) {
+            match open().and_then(|receiver| receive(&mut channel, receiver, watch)).map_err(sort) {
                 Ok(()) => {
                     drop(self);
                     let _the_controller_asks_this_end_too = channel.reply(Reply::Done);
@@ -77,10 +79,14 @@ impl Listener {
                 }
                 Err(error) => {
                     tracing::warn!("an attempt to receive a volume has failed: {error}");
-                    if !matches!(error, Error::Transfer(Fault::Link(_) | Fault::Silent | Fault::Stopped))
-                        && channel.reply(Reply::Refusal(error.into())).is_ok()
-                    {
+                    watch.yield_turn();
+                    let is_cut = matches!(error, Error::Transfer(Fault::Link(_) | Fault::Silent | Fault::Stopped));
+                    let failure = Failure::from(error);
+                    if !is_cut && channel.reply(Reply::Refusal(failure.clone())).is_ok() {
                         channel.close();
+                    }
+                    if failure.kind() != FailureKind::Transient {
+                        return Err(Error::Relayed(failure));
                     }
                 }
             }
@@ -124,7 +130,7 @@ impl Listener {
 
 fn receive(channel: &mut Channel<'_>, mut receiver: Receiver, watch: &Watch) -> Result<(), Error> {
     loop {
-        watch.check()?;
+        watch.advance()?;
         match receiver.take(channel.receive()?)? {
             Some(Reply::Done) => return Ok(()),
             Some(reply) => channel.reply(reply)?,

@@ -2,7 +2,7 @@
 //!
 //! `departure` and `arrival` answer the calls, and `registry` holds what they remember. On threads of their own,
 //! `sender` turns a `walk` into `frame`s, `channel` carries those under `tls`, and `receiver` checks them and builds
-//! the `tree`. Within one node the sender calls the receiver directly.
+//! the `tree`. Within one node the sender calls the receiver directly. `verdict` says which errors are final.
 
 mod arrival;
 mod attributes;
@@ -21,6 +21,7 @@ mod sender;
 mod tests;
 mod tls;
 mod tree;
+mod verdict;
 mod walk;
 mod writer;
 

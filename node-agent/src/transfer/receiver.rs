@@ -16,6 +16,7 @@ use super::{
     journal::{Journal, Save},
     sender::Sink,
     tree::Tree,
+    verdict::Bound,
     writer::{Writer, blank},
 };
 use crate::{disk::Checkpoint, error::Error};
@@ -63,6 +64,7 @@ pub struct Receiver {
     bytes: u64,
     /// What this attempt may still write.
     allowance: Totals,
+    bound: Option<Bound>,
     scratch: Vec<u8>,
 }
 
@@ -93,18 +95,24 @@ impl Receiver {
             is_sealed: false,
             tally: Tally::default(),
             bytes: 0,
+            bound: None,
             scratch: vec![0; CHUNK_BYTES],
         })
     }
 
+    pub fn within(self, bound: Option<Bound>) -> Self {
+        Self { bound, ..self }
+    }
+
     /// After an error it takes nothing more.
     pub fn take(&mut self, frame: Frame<'_>) -> Result<Option<Reply>, Error> {
-        self.apply(frame).inspect_err(|error| {
+        self.apply(frame).map_err(|error| {
             self.phase = Phase::Over;
             // What is there may be the cause, and would be again.
-            if !matches!(error, Error::Fs(error) if error.is_full()) {
+            if !matches!(&error, Error::Fs(error) if error.is_full()) {
                 let _the_first_error_counts = self.journal.withdraw();
             }
+            self.bound.into_iter().fold(error, |error, bound| bound.blame(error))
         })
     }
 
@@ -176,7 +184,11 @@ impl Receiver {
             }
             (None, Frame::Link(mark, inode)) if is_tree => {
                 self.count(&mark)?;
-                self.tree.link(&mark.name, inode)?;
+                if !self.tree.link(&mark.name, inode)? {
+                    // An attempt that resumed before this step would need the farm's name.
+                    self.journal.withdraw()?;
+                    self.tree.link_last(&mark.name, inode)?;
+                }
             }
             (None, Frame::Leave(attributes)) if is_tree => self.leave(&attributes)?,
             _ => return Err(Fault::Malformed("a frame out of turn").into()),

@@ -7,6 +7,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
 use holdfast_proto::{DiskId, PoolPath, VolumeName, process::lock};
@@ -24,6 +25,9 @@ use crate::{
     host::Host,
     lane::Lane,
 };
+
+/// For a transfer that was idle to show that it comes further.
+const TRIAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Transfers {
@@ -72,6 +76,15 @@ impl<T> Slot<T> {
     fn is_present(&self) -> bool {
         self.control.is_alive() || self.control.is_running()
     }
+
+    fn has_turn(&self) -> bool {
+        self.is_present() && !self.is_done.load(Ordering::Relaxed) && !self.control.is_idle()
+    }
+}
+
+/// Zero is no limit.
+fn has_free_turn<T>(slots: &BTreeMap<VolumeName, Arc<Slot<T>>>, most: u32) -> bool {
+    most == 0 || slots.values().filter(|slot| slot.has_turn()).count() < most as usize
 }
 
 pub struct Registry<T>(Mutex<BTreeMap<VolumeName, Arc<Slot<T>>>>);
@@ -93,13 +106,21 @@ impl<T> Registry<T> {
         self.end(ticket).await?;
         let mut slots = lock(&self.0);
         slots.retain(|_, slot| slot.is_present());
-        let busy = slots.values().filter(|slot| !slot.is_done.load(Ordering::Relaxed)).count();
-        if most != 0 && busy >= most as usize {
+        if !has_free_turn(&slots, most) {
             return Ok(None);
         }
         let slot = Arc::new(Slot { control: Arc::default(), is_done: false.into(), state });
         slots.insert(ticket.clone(), Arc::clone(&slot));
         Ok(Some(slot))
+    }
+
+    /// Says whether a transfer may go on. One that was idle needs a free turn again.
+    pub fn resume(&self, slot: &Slot<T>, most: u32) -> bool {
+        let slots = lock(&self.0);
+        if slot.control.is_idle() && has_free_turn(&slots, most) {
+            slot.control.idle_after(TRIAL);
+        }
+        !slot.control.is_idle()
     }
 
     /// Returns once its threads have ended.
@@ -125,5 +146,23 @@ impl Place {
     /// For a transfer's own threads.
     pub fn on_disk<T>(&self, step: impl FnOnce(&mut Disk<'_>) -> Result<T, Error>) -> Result<T, Error> {
         self.lane.run_blocking(|index| step(&mut Disk::expect(&self.host, &self.lane.path, &self.disk, index)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_idle_transfer_leaves_its_turn_to_another_and_then_waits_for_it() {
+        let registry = Registry::default();
+        let begin = async |ticket: &str| registry.begin(&ticket.parse().unwrap(), 1, ()).await.unwrap();
+        let first = begin("first").await.unwrap();
+        assert!(begin("second").await.is_none() && registry.resume(&first, 1));
+        first.control.idle_after(Duration::ZERO);
+        let second = begin("second").await.unwrap();
+        assert!(!registry.resume(&first, 1));
+        second.is_done.store(true, Ordering::Relaxed);
+        assert!(registry.resume(&first, 1) && begin("third").await.is_none());
     }
 }

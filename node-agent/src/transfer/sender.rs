@@ -66,7 +66,7 @@ pub fn send(source: &Source<'_>, sink: &mut dyn Sink) -> Result<(), Error> {
         sender.sink.put(Frame::Begin { resumes: false })?;
     }
     while let Some(step) = sender.walk.next()? {
-        source.watch.check()?;
+        source.watch.advance()?;
         sender.step(step)?;
     }
     (source.confirm)()?;
@@ -82,7 +82,7 @@ impl Sender<'_> {
     fn resume(&mut self, checkpoint: Checkpoint) -> Result<bool, Error> {
         let mut last_file = None;
         while self.tally.steps < checkpoint.steps {
-            self.source.watch.check()?;
+            self.source.watch.advance()?;
             last_file = None;
             match self.walk.next()? {
                 None => return Ok(false),

@@ -30,6 +30,8 @@ pub struct Tree {
     /// A folder in the root with one more name for each entry that has several, so that no list of them is needed.
     farm_name: CString,
     farm: Option<Folder>,
+    /// An entry has as many names as the file system allows, and none in the farm any more.
+    is_at_link_limit: bool,
 }
 
 fn replacing<T>(folder: &Folder, name: &CStr, make: impl Fn() -> Result<T, FsError>) -> Result<T, FsError> {
@@ -52,7 +54,7 @@ impl Tree {
     /// `salt` keeps the farm's name apart from those of the source's own entries.
     pub fn new(root: Folder, salt: u64) -> Self {
         let farm_name = CString::new(format!(".holdfast-links-{salt:016x}")).unwrap_or_default();
-        Self { root, levels: Vec::new(), farm_name, farm: None }
+        Self { root, levels: Vec::new(), farm_name, farm: None, is_at_link_limit: false }
     }
 
     pub fn depth(&self) -> usize {
@@ -166,10 +168,25 @@ impl Tree {
         Ok(())
     }
 
-    pub fn link(&mut self, name: &CStr, inode: Inode) -> Result<(), Error> {
+    /// False if the entry can have no further name beside the one in the farm.
+    pub fn link(&mut self, name: &CStr, inode: Inode) -> Result<bool, Error> {
         let farm = self.take_farm()?;
-        link(&farm, &farm_entry(inode), self.parent_of(name)?, name)?;
+        let is_linked = match link(&farm, &farm_entry(inode), self.parent_of(name)?, name) {
+            Err(error) if error.errno() == Errno::EMLINK => false,
+            Err(error) if error.errno() == Errno::ENOENT && self.is_at_link_limit => {
+                return Err(self.folder().failed_on("link", name)(Errno::EMLINK).into());
+            }
+            other => other.map(|()| true)?,
+        };
         self.farm = Some(farm);
+        Ok(is_linked)
+    }
+
+    /// Gives an entry its last name, in exchange for the one in the farm.
+    pub fn link_last(&mut self, name: &CStr, inode: Inode) -> Result<(), Error> {
+        let (farm, folder) = (self.take_farm()?, self.parent_of(name)?);
+        fs::renameat(&farm, farm_entry(inode), folder, name).map_err(folder.failed_on("link", name))?;
+        (self.farm, self.is_at_link_limit) = (Some(farm), true);
         Ok(())
     }
 

@@ -28,6 +28,8 @@ use crate::{
 
 const SMALLEST_HOLE: u64 = 512;
 const PAGE: u64 = 4096;
+/// Some file systems have longer ones, which the stream cannot carry.
+const MAX_NAME_BYTES: usize = 255;
 
 pub enum Step {
     Enter(Mark),
@@ -120,6 +122,9 @@ impl<'a> Walk<'a> {
             let Some(name) = self.unless_gone(listed)?.flatten().map(|entry| entry.name) else {
                 return Ok(self.levels.pop().map(|level| Step::Leave(level.folder, level.stat)));
             };
+            if name.count_bytes() > MAX_NAME_BYTES {
+                return Err(self.folder().failed_on("copy", &name)(Errno::ENAMETOOLONG).into());
+            }
             let Some(stat) = self.unless_gone(self.folder().stat_entry(&name))? else { continue };
             if kind(&stat) != FileType::Directory {
                 return Ok(Some(Step::Leaf(mark(name, &stat), stat)));
@@ -205,7 +210,7 @@ fn allocated(stat: &FileStat) -> u64 {
 pub fn measure(content: &Content, is_sealed: bool, watch: &Watch) -> Result<Totals, Error> {
     let (mut walk, mut totals) = (Walk::new(content, is_sealed), Totals::default());
     while let Some(step) = walk.next()? {
-        watch.check()?;
+        watch.advance()?;
         totals.entries += u64::from(!matches!(step, Step::Leave(..)));
         let Step::Leaf(Mark { name, .. }, stat) = step else { continue };
         match walk.inode(&stat) {
@@ -224,7 +229,7 @@ pub fn measure(content: &Content, is_sealed: bool, watch: &Watch) -> Result<Tota
         {
             let mut at = 0;
             while let Some(run) = next_extent(&file, &stat, at).map_err(walk.folder().failed_on("read", &name))? {
-                watch.check()?;
+                watch.advance()?;
                 (data, at) = (data + run.end - run.start, run.end);
             }
         }
