@@ -18,6 +18,7 @@ mod capacity;
 mod claim;
 mod disk;
 mod expansion;
+mod headway;
 mod loss;
 mod movement;
 mod node;
@@ -93,6 +94,7 @@ pub enum Error {
 pub struct State {
     world: Mutex<World>,
     erasers: Mutex<BTreeMap<Place, disk::Memory>>,
+    headway: headway::Headway,
     queue: Queue,
     pub tally: Arc<Tally>,
 }

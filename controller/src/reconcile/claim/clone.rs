@@ -14,6 +14,7 @@ use crate::{
     model::{Claim, End, Home, ObjectKey, Phase, Request, Stage, Volume, World},
     reconcile::{
         ApiError, CallError, Error, Notice, Ports, Reason, State, Write,
+        headway::{IN_VAIN, STANDS_STILL},
         transfer::{self, Round, Setback, Transfer},
     },
     settings::Parameters,
@@ -88,6 +89,8 @@ pub async fn advance(
     key: &ObjectKey,
     order: &Order,
 ) -> Result<Option<wire::Created>, Error> {
+    let copy = format!("{} on {}", ticket(claim), order.node.name);
+    state.headway.check_rested(&copy)?;
     let original = ports.live_claim(key).await?.ok_or(ApiError::Stale)?;
     let name = original.volume.as_ref().and_then(|name| name.parse().ok()).ok_or(ApiError::Stale)?;
     let volume = ports.live_volume(&name).await?;
@@ -107,13 +110,35 @@ pub async fn advance(
     };
     let until = Instant::now() + ROUNDS_FOR;
     while Instant::now() < until {
-        let departure = transfer.depart(ports, false).await.map_err(at_source)?;
-        let round = transfer.advance(ports, departure, order.call.clone()).await;
-        if round.as_ref().is_err_and(|it| !matches!(it.kind(), Some(FailureKind::Transient | FailureKind::Busy))) {
-            // A clone that cannot be made must not keep one of the node's few turns to send.
-            let _ends_by_itself = transfer::abort(ports, &source.node, source.disk_ref(), &transfer.ticket).await;
+        let round = match transfer.depart(ports, false).await {
+            Ok(departure) => {
+                transfer.advance(ports, departure, order.call.clone()).await.map_err(|it| (it.kind(), at_either(it)))
+            }
+            Err(setback) => Err((setback.kind(), at_source(setback))),
+        };
+        let round = match round {
+            Ok(round) => round,
+            Err((kind, error)) => {
+                let error = match kind {
+                    Some(FailureKind::Transient) if state.headway.is_hopeless(&copy) => CallError::Failed {
+                        kind: FailureKind::Transient,
+                        message: format!("the copy {IN_VAIN}: {error}"),
+                    },
+                    Some(FailureKind::Transient | FailureKind::Busy) => return Err(error.into()),
+                    _ => error,
+                };
+                if kind.is_some() {
+                    state.headway.rest(&copy, error.clone());
+                }
+                // A clone that cannot be made must not keep one of the node's few turns to send.
+                let _ends_by_itself = transfer::abort(ports, &source.node, source.disk_ref(), &transfer.ticket).await;
+                return Err(error.into());
+            }
+        };
+        if matches!(round, Round::Copying(bytes) if state.headway.stands_still(&copy, bytes)) {
+            ports.notify(Notice::warning(claim, Reason::Cloning, STANDS_STILL.to_owned()));
         }
-        if let Round::Whole(created) = round.map_err(at_either)? {
+        if let Round::Whole(created) = round {
             let disk = Some(wire::DiskRef { pool_path: created.pool_path, id: created.disk_id });
             let admit =
                 wire::Admit { disk, volume: order.terms.name.to_string(), ticket: ticket(claim), handed_out: false };

@@ -13,7 +13,9 @@ use super::{Progress, decide::scheduled};
 use crate::{
     model::{End, Move, MovePhase, MoveStatus, Place, World, figure},
     reconcile::{
-        ApiError, CallError, Ports, State, loss, placement,
+        ApiError, CallError, Notice, Ports, Reason, State,
+        headway::{IN_VAIN, STANDS_STILL},
+        loss, placement,
         transfer::{self, Round, Setback, Transfer},
     },
 };
@@ -71,7 +73,17 @@ pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     let status = MoveStatus { total_bytes: total_bytes.or(status.total_bytes), ..status.clone() };
     match transfer.advance(ports, departure, create.clone()).await {
         Ok(Round::Copying(bytes)) => {
-            let reason = format!("Copying from node {} to node {to}", source.node);
+            let mut reason = format!("Copying from node {} to node {to}", source.node);
+            if state.headway.stands_still(&transfer.ticket, bytes) {
+                reason = format!("{reason}. {STANDS_STILL}");
+                if let Some(claim) = state.world().claims.get(&it.spec.claim).filter(|_| reason != status.reason) {
+                    ports.notify(Notice::warning(
+                        claim,
+                        Reason::MoveWaiting,
+                        format!("VolumeMove {}: {reason}", it.name),
+                    ));
+                }
+            }
             Ok((MoveStatus { bytes: figure(bytes), ..status.enter(MovePhase::Copying, reason) }, Duration::ZERO))
         }
         Ok(Round::Whole(created)) => {
@@ -79,6 +91,11 @@ pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
                 target(&transfer, &create, &created).ok_or(Setback { node: to.clone(), error: CallError::Nonsense })?;
             let copied = status.enter(MovePhase::Copied, "The copy is whole".to_owned());
             Ok((MoveStatus { bytes: total_bytes.unwrap_or_default(), target: Some(target), ..copied }, Duration::ZERO))
+        }
+        Err(setback)
+            if setback.kind() == Some(FailureKind::Transient) && state.headway.is_hopeless(&transfer.ticket) =>
+        {
+            fail(format!("The volume stays where it was. Its copy {IN_VAIN}: {setback}"))
         }
         Err(setback) => stumble(setback),
     }
