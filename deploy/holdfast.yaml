@@ -526,6 +526,8 @@ spec:
         app.kubernetes.io/component: agent
     spec:
       serviceAccountName: holdfast-agent
+      # An agent ends at once unless a disk hangs, and the controller then removes its pod.
+      terminationGracePeriodSeconds: 10
       priorityClassName: system-node-critical
       enableServiceLinks: false
       nodeSelector:

@@ -34,6 +34,10 @@ pub enum Role {
     /// It runs local-path-provisioner under this name.
     Provisioner(String),
     Placeholder(Placeholder),
+    /// With the end of its grace period, in seconds since 1970, once it is being deleted.
+    Agent {
+        ends_by: Option<i64>,
+    },
     /// It has claims, and the scheduler has found no node for it.
     Unschedulable(Box<Needs>),
 }
@@ -113,13 +117,20 @@ impl Pod {
             let text = annotation(&meta, keys::PLACEHOLDER).filter(|_| key.namespace.as_str() == own_namespace)?;
             serde_json::from_str(text).ok().map(Role::Placeholder)
         };
+        let agent = || {
+            let has = |key, value| meta.labels.as_ref().and_then(|it| it.get(key)).is_some_and(|it| it == value);
+            let ends_by = meta.deletion_timestamp.as_ref().map(|time| time.0.as_second());
+            let is_ours = key.namespace.as_str() == own_namespace && has(keys::APP_NAME, "holdfast");
+            (is_ours && has(keys::APP_COMPONENT, "agent")).then_some(Role::Agent { ends_by })
+        };
         let claims: Vec<_> = spec.volumes.iter().flatten().filter_map(claim).collect();
         let unschedulable = || {
             let is_refused = status.conditions.iter().flatten().any(|it| it.reason.as_deref() == Some("Unschedulable"));
             let waits = is_refused && node.is_none() && !claims.is_empty() && meta.deletion_timestamp.is_none();
             waits.then(|| Role::Unschedulable(Box::new(Needs::of(&spec, meta.labels.as_ref()))))
         };
-        let role = unschedulable().or_else(script).or_else(provisioner).or_else(placeholder).map(Box::new);
+        let role =
+            unschedulable().or_else(script).or_else(provisioner).or_else(placeholder).or_else(agent).map(Box::new);
         let is_pending = status.phase.as_deref() == Some("Pending");
         Some(Self {
             claims,
@@ -147,6 +158,11 @@ impl Pod {
 
     pub fn placeholder(&self) -> Option<&Placeholder> {
         if let Role::Placeholder(placeholder) = self.role.as_deref()? { Some(placeholder) } else { None }
+    }
+
+    /// See [`Role::Agent`].
+    pub fn agent(&self) -> Option<Option<i64>> {
+        if let Role::Agent { ends_by } = self.role.as_deref()? { Some(*ends_by) } else { None }
     }
 
     pub fn needs(&self) -> Option<&Needs> {

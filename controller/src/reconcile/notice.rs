@@ -40,6 +40,7 @@ pub enum Reason {
     DiskNearlyFull,
     OrphansFound,
     PoolPathUnusable,
+    AgentStuck,
     RecordUnreadable,
     ConfigApplied,
     ConfigRejected,

@@ -14,6 +14,8 @@ spec:
         {{- include "holdfast.labels" "agent" | nindent 8 }}
     spec:
       serviceAccountName: holdfast-agent
+      # An agent ends at once unless a disk hangs, and the controller then removes its pod.
+      terminationGracePeriodSeconds: 10
       priorityClassName: system-node-critical
       {{- include "holdfast.pod" (list . .Values.agent) | nindent 6 }}
       containers:

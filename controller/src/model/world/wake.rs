@@ -47,6 +47,7 @@ pub fn volume(world: &World, volume: &Volume, tasks: &mut Tasks) {
 }
 
 pub fn pod(world: &World, pod: &Pod, tasks: &mut Tasks) {
+    tasks.extend(pod.agent().map(|_| Task::Pod(pod.key.clone())));
     tasks.extend(pod.helper.iter().map(|helper| Task::Disk(helper.place.clone())));
     if let Some((run, _)) = pod.script().filter(|_| world.is_for_scripts(&pod.key)) {
         tasks.extend([Task::Pod(pod.key.clone()), Task::Volume(run.volume.clone())]);
@@ -74,6 +75,7 @@ pub fn node(world: &World, node: &NodeName, tasks: &mut Tasks) {
     claims(world, |request| request.selected_node.as_deref() == Some(node.as_str()), tasks);
     tasks.extend([Task::Node(node.clone()), Task::Capacity(Some(node.clone()))]);
     tasks.extend(world.places_on(node).into_iter().map(Task::Disk));
+    tasks.extend(world.pods_on(node).filter(|pod| pod.agent().is_some()).map(|pod| Task::Pod(pod.key.clone())));
     tasks.extend(super::on_node(&world.surveys, node).map(|(place, _)| Task::Survey(place.clone())));
     if world.takeover.is_some() {
         let is_waiting = |(_, home): &(&Volume, &Home)| !world.shows(home);

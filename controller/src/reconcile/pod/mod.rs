@@ -1,5 +1,6 @@
 //! Looks after the few pods that need it.
 
+mod agent;
 mod follow;
 mod script;
 
@@ -68,6 +69,9 @@ pub fn notice(world: &World, pod: &Pod) -> Option<Notice> {
 }
 
 fn decide(world: &World, pod: &Pod, waited: Duration) -> Plan {
+    if let Some(ends_by) = pod.agent() {
+        return agent::decide(world, pod, ends_by, waited, k8s_openapi::jiff::Timestamp::now().as_second());
+    }
     if let Some(name) = pod.provisioner().filter(|name| world.stance(name) == Stance::Yielded(&pod.key)) {
         let message = format!("Holdfast leaves the claims and PVs of {name} alone while this pod runs");
         return Plan::telling(Notice::normal(pod, Reason::OldProvisionerRunning, message));
