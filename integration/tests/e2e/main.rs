@@ -22,6 +22,7 @@ mod placement;
 mod plugin;
 mod provisioning;
 mod refusals;
+mod sick_disks;
 mod sizes;
 mod trash;
 mod whole_cluster;

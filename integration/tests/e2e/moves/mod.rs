@@ -3,6 +3,7 @@
 mod by_hand;
 pub mod clones;
 mod follow;
+mod hard_copies;
 
 use anyhow::Result;
 use holdfast_integration::{Node, Volume};

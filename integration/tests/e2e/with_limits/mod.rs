@@ -4,6 +4,7 @@ mod enforcement;
 mod kill_points;
 mod loop_files;
 mod moves;
+mod sick_disks;
 mod trash;
 
 use std::sync::LazyLock;
