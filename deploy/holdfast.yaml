@@ -289,6 +289,7 @@ spec:
                   properties:
                     pod: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
                     maxBytes: {type: integer, format: int64, minimum: 0}
+                    evicts: {type: boolean}
             status:
               description: The journal. Whoever can write it can have any PV made.
               type: object
@@ -408,6 +409,9 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, pods]
     verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

@@ -64,6 +64,8 @@ pub const SCRIPT: &str = "holdfast.storage/script";
 
 // On Nodes.
 pub const NO_NEW_VOLUMES: &str = "holdfast.storage/no-new-volumes";
+/// A label by which placeholders tell nodes apart, while there are any.
+pub const NODE_NAME: &str = "holdfast.storage/node-name";
 /// Lists those of [`DO_NOT_REMOVE`] that Holdfast set.
 pub const PROTECTED_WITH: &str = "holdfast.storage/protected-with";
 pub const DO_NOT_REMOVE: [&str; 2] =

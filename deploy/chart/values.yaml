@@ -27,6 +27,8 @@ nodeLoss:
 
 # The bounds of moves and clones, which go into holdfast-config too. maxPerNode (2) is how many volumes a node sends at
 # once, and how many it receives. bandwidth, such as 100Mi, caps what a node sends each second.
+# evictableHolders lists label selectors of the pods that are evicted so that a volume can follow another pod. The
+# default is [app.kubernetes.io/component=affinity-assistant], for Tekton.
 moves: {}
 
 capacity:
@@ -60,6 +62,8 @@ rbac:
   # Lets the controller delete claims and pods in every namespace. onNodeLoss: recreate needs that, and so does a pod
   # that is scheduled onto a node just as its volume leaves.
   recreate: true
+  # Lets it evict pods in every namespace. It evicts only those that moves.evictableHolders selects.
+  evict: true
 
 # StorageClasses. Each needs only a name; mountOptions are passed on too. Unless one has allowedTopologies, it gets
 # those of its pool's nodeSelector.

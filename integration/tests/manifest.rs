@@ -186,3 +186,14 @@ fn capacity_can_be_switched_off_and_limits_make_only_the_agent_privileged() -> R
     );
     Ok(())
 }
+
+#[test]
+fn the_right_to_evict_is_there_unless_it_is_withdrawn() -> Result<()> {
+    // A release that is upgraded with --reuse-values has no such value.
+    for (rbac, may_evict) in [(json!({}), true), (json!({"evict": null}), true), (json!({"evict": false}), false)] {
+        let rendered = Rendered::with(&json!({"rbac": rbac}))?;
+        let role = rendered.get("ClusterRole", "holdfast-controller")?.to_string();
+        assert_eq!(role.contains("pods/eviction"), may_evict, "{rbac}");
+    }
+    Ok(())
+}

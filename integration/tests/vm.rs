@@ -101,6 +101,7 @@ impl Pool {
             ticket: ticket.clone(),
             seal: true,
             max_transfers: 1,
+            ..wire::Depart::default()
         };
         self.path = path.to_owned();
         loop {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::{core::v1::TopologySelectorTerm, storage::v1::StorageClass};
+use k8s_openapi::api::{
+    core::v1::{NodeSelectorRequirement, NodeSelectorTerm, TopologySelectorTerm},
+    storage::v1::StorageClass,
+};
 
 use crate::{
     keys,
@@ -45,6 +48,17 @@ impl Class {
 
     pub fn is_own(&self) -> bool {
         self.provisioner == keys::PROVISIONER
+    }
+
+    /// `allowedTopologies` as a pod would say it, if the class has any.
+    pub fn topologies(&self) -> Option<Vec<NodeSelectorTerm>> {
+        let term = |term: &TopologySelectorTerm| {
+            let needs = term.match_label_expressions.iter().flatten().cloned();
+            let needs =
+                needs.map(|it| NodeSelectorRequirement { key: it.key, operator: "In".into(), values: Some(it.values) });
+            NodeSelectorTerm { match_expressions: Some(needs.collect()), match_fields: None }
+        };
+        (!self.allowed_topologies.is_empty()).then(|| self.allowed_topologies.iter().map(term).collect())
     }
 
     /// Whether `allowedTopologies` admits a node with these labels. An empty term admits none.

@@ -35,7 +35,7 @@ pub use home::{Guest, Home};
 pub use inventory::{DiskObject, Inventory, Orphan};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use movement::{End, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveStatus, Switch};
-pub use needs::{Needs, Taint};
+pub use needs::{Needs, Taint, holds};
 pub use node::{LabelFlaw, Node};
 pub use pod::{Helper, HelperState, Holder, Placeholder, Pod, helper_state};
 pub use replacement::{Member, Replacement};

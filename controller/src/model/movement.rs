@@ -43,6 +43,9 @@ pub struct MoveSpec {
 pub struct Follows {
     pub pod: ObjectName,
     pub max_bytes: u64,
+    /// It evicts the holders that `moves.evictableHolders` selects, and is not stopped by such pods.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evicts: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -61,6 +64,9 @@ pub struct MoveStatus {
     pub to: Option<NodeName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<End>,
+    /// The UIDs of the pods that were evicted for it. Those that are made in their place are left alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub evicted: Vec<String>,
     /// Always written, since a merge patch would otherwise keep the last one.
     pub switch: Option<Box<Switch>>,
     /// The copy is in its place, and there is no way back.
@@ -140,6 +146,10 @@ impl Move {
 }
 
 impl MoveSpec {
+    pub fn evicts(&self) -> bool {
+        self.follows.as_ref().is_some_and(|it| it.evicts)
+    }
+
     /// Its own claim, and those that go with it.
     pub fn claims(&self) -> impl Iterator<Item = ObjectKey> {
         let others = self.together.iter().filter(|name| **name != self.claim.name);

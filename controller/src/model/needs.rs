@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
-    Affinity, Container, NodeSelectorRequirement, NodeSelectorTerm, PodSpec, ResourceRequirements, Toleration,
+    Affinity, Container, NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm, PodSpec, ResourceRequirements,
+    Toleration,
 };
+use kube::core::{Selector, SelectorExt};
+use serde::{Deserialize, Serialize};
 
 use super::Node;
 
 /// The only fields of a tenant's pod that a placeholder gets.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Needs {
     pub node_selector: BTreeMap<String, String>,
     pub affinity: Affinity,
@@ -18,9 +21,10 @@ pub struct Needs {
     pub containers: Vec<ResourceRequirements>,
     /// Each with whether it is a sidecar.
     pub init_containers: Vec<(ResourceRequirements, bool)>,
-    /// Only to tell which of its affinity terms the pod satisfies by itself.
+    /// Only to tell which affinity terms and selectors mean this pod.
     pub labels: BTreeMap<String, String>,
     /// A field that rules nodes out, and would mean something else in another namespace or for another pod.
+    #[serde(skip)]
     pub untestable: Option<&'static str>,
 }
 
@@ -52,15 +56,20 @@ impl Needs {
         }
     }
 
-    /// Why the pod can never be scheduled onto the node as that is now, in words that follow the node's name.
-    pub fn obstacle(&self, node: &Node) -> Option<String> {
+    /// A taint of the node that the pod does not tolerate.
+    pub fn repelled_by<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
         let tolerates = |taint: &Taint, it: &Toleration| {
             let is = |field: &Option<String>, text: &str| field.as_deref().is_none_or(|it| it.is_empty() || it == text);
             let has_value =
                 it.operator.as_deref() == Some("Exists") || it.value.as_deref().unwrap_or_default() == taint.value;
             is(&it.key, &taint.key) && is(&it.effect, &taint.effect) && has_value
         };
-        if let Some(taint) = node.taints.iter().find(|taint| !self.tolerations.iter().any(|it| tolerates(taint, it))) {
+        node.taints.iter().find(|taint| !self.tolerations.iter().any(|it| tolerates(taint, it)))
+    }
+
+    /// Why the pod can never be scheduled onto the node as that is now, in words that follow the node's name.
+    pub fn obstacle(&self, node: &Node) -> Option<String> {
+        if let Some(taint) = self.repelled_by(node) {
             return Some(if taint.key == Taint::CORDON {
                 "is cordoned".to_owned()
             } else {
@@ -80,12 +89,22 @@ impl Needs {
 
     /// Whether it can go only where some other pod is.
     pub fn leans_on_another(&self) -> bool {
-        let terms = self
-            .affinity
-            .pod_affinity
-            .as_ref()
-            .and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
-        terms.is_some_and(|terms| !terms.is_empty())
+        self.supports().next().is_some()
+    }
+
+    /// Whether it can go only where this pod of its namespace is.
+    pub fn leans_on(&self, other: &Self) -> bool {
+        self.supports().any(|term| other.is_meant_by(term))
+    }
+
+    pub fn is_meant_by(&self, term: &PodAffinityTerm) -> bool {
+        let selector = term.label_selector.clone().and_then(|it| Selector::try_from(it).ok());
+        selector.is_some_and(|selector| selector.matches(&self.labels))
+    }
+
+    fn supports(&self) -> impl Iterator<Item = &PodAffinityTerm> {
+        let affinity = self.affinity.pod_affinity.iter();
+        affinity.flat_map(|it| it.required_during_scheduling_ignored_during_execution.iter().flatten())
     }
 }
 
@@ -108,7 +127,8 @@ fn admits(term: &NodeSelectorTerm, node: &Node) -> bool {
     by_label.chain(by_name).reduce(|all, next| all && next).unwrap_or(false)
 }
 
-fn holds(need: &NodeSelectorRequirement, value: Option<&str>) -> bool {
+/// Whether a node meets a requirement, given its value of that key.
+pub fn holds(need: &NodeSelectorRequirement, value: Option<&str>) -> bool {
     let values = need.values.as_deref().unwrap_or_default();
     let numbers = || Some((value?.parse::<i64>().ok()?, values.first()?.parse::<i64>().ok()?));
     match need.operator.as_str() {

@@ -25,6 +25,8 @@ const SPOT: &str = "is a spot instance, which the cloud can take away at any tim
 pub struct Node {
     pub name: NodeName,
     pub uid: String,
+    /// In seconds, by the API server's clock.
+    pub created: i64,
     pub labels: BTreeMap<String, String>,
     /// Only those that keep autoscalers away.
     pub annotations: BTreeMap<String, String>,
@@ -55,6 +57,7 @@ impl Node {
             annotations,
             name: node.metadata.name?.parse().ok()?,
             uid: node.metadata.uid.unwrap_or_default(),
+            created: node.metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             labels: node.metadata.labels.unwrap_or_default(),
             ready: holds("Ready"),
             pressure: ["DiskPressure", "PIDPressure"].into_iter().find(|kind| holds(kind)),

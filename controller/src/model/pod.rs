@@ -40,6 +40,13 @@ pub enum Role {
     },
     /// It has claims, and the scheduler has found no node for it.
     Unschedulable(Box<Needs>),
+    /// Any other that has claims and has not finished.
+    User {
+        /// In seconds, by the API server's clock.
+        created: i64,
+        /// As JSON, which takes a fraction of the memory: there are many such pods, and few are ever asked.
+        needs: Box<str>,
+    },
 }
 
 /// A pod of Holdfast's for which the scheduler chooses the node that volumes will move to.
@@ -47,7 +54,7 @@ pub enum Role {
 #[serde(rename_all = "camelCase")]
 pub struct Placeholder {
     pub holder: Holder,
-    /// It requires what the first attempt only preferred.
+    /// Always true. The first release made one that was not, and does not know a placeholder without this.
     pub is_strict: bool,
     /// Of its spec, which goes out of date.
     pub hash: String,
@@ -129,8 +136,19 @@ impl Pod {
             let waits = is_refused && node.is_none() && !claims.is_empty() && meta.deletion_timestamp.is_none();
             waits.then(|| Role::Unschedulable(Box::new(Needs::of(&spec, meta.labels.as_ref()))))
         };
-        let role =
-            unschedulable().or_else(script).or_else(provisioner).or_else(placeholder).or_else(agent).map(Box::new);
+        let finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+        let user = || {
+            let needs = (!claims.is_empty() && !finished).then(|| Needs::of(&spec, meta.labels.as_ref()))?;
+            let created = meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+            Some(Role::User { created, needs: serde_json::to_string(&needs).ok()?.into() })
+        };
+        let role = unschedulable()
+            .or_else(script)
+            .or_else(provisioner)
+            .or_else(placeholder)
+            .or_else(agent)
+            .or_else(user)
+            .map(Box::new);
         let is_pending = status.phase.as_deref() == Some("Pending");
         Some(Self {
             claims,
@@ -144,7 +162,7 @@ impl Pod {
                 .flatten()
                 .find(|it| it.controller == Some(true))
                 .map(|it| it.uid.clone()),
-            finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+            finished,
             terminating: meta.deletion_timestamp.is_some(),
             uid: meta.uid.unwrap_or_default(),
             node,
@@ -167,6 +185,19 @@ impl Pod {
 
     pub fn needs(&self) -> Option<&Needs> {
         if let Role::Unschedulable(needs) = self.role.as_deref()? { Some(needs) } else { None }
+    }
+
+    /// What a pod with claims asks of a node, also if it has one.
+    pub fn needs_anywhere(&self) -> Option<Needs> {
+        match self.role.as_deref()? {
+            Role::User { needs, .. } => serde_json::from_str(needs).ok(),
+            _ => self.needs().cloned(),
+        }
+    }
+
+    /// When a pod with claims was made, unless it is unschedulable or has finished.
+    pub fn created(&self) -> Option<i64> {
+        if let Role::User { created, .. } = self.role.as_deref()? { Some(*created) } else { None }
     }
 
     /// Whether it has, or may yet get, its volumes mounted.

@@ -18,7 +18,7 @@ mod repair;
 mod replace;
 mod snapshot;
 #[cfg(test)]
-mod test_world;
+pub(crate) mod test_world;
 mod uninstall;
 mod volumes;
 mod wait;

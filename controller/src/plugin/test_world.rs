@@ -13,7 +13,7 @@ use crate::{
     settings::Config,
 };
 
-fn merged<K: DeserializeOwned>(mut object: Value, fields: Value) -> K {
+pub fn merged<K: DeserializeOwned>(mut object: Value, fields: Value) -> K {
     fn merge(target: &mut Value, patch: Value) {
         match patch {
             Value::Object(fields) => fields.into_iter().for_each(|(key, value)| merge(&mut target[key], value)),

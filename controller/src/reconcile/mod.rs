@@ -119,7 +119,7 @@ impl State {
             Task::Claim(key) => claim::reconcile(self, ports, key, waited).await,
             Task::Volume(name) => volume::reconcile(self, ports, name, waited).await,
             Task::Disk(place) => disk::reconcile(self, ports, place).await,
-            Task::Node(name) => node::reconcile(self, ports, name).await,
+            Task::Node(name) => node::reconcile(self, ports, name, waited).await,
             Task::Recovery(namespace) => recovery::reconcile(self, ports, namespace, waited).await,
             Task::Expansion(name) => expansion::reconcile(self, ports, name).await,
             Task::Survey(place) => survey::reconcile(self, ports, place, waited).await,

@@ -1,16 +1,18 @@
 //! Keeps autoscalers from removing a node that holds data. They see no reason to keep one whose volumes are idle,
 //! and Karpenter ignores a local PV's hostname affinity even while a pod uses it.
 
+use std::time::Duration;
+
 use holdfast_proto::NodeName;
 
-use super::{Error, Next, Ports, State, Write};
+use super::{Error, Next, Ports, State, Write, placement};
 use crate::{
     keys::{DO_NOT_REMOVE, PROTECTED_WITH},
     model::{Annotations, Condition, Home, Move, MovePhase, Node, Origin, Volume, World},
     settings::ProtectNode,
 };
 
-pub async fn reconcile(state: &State, ports: &impl Ports, name: &NodeName) -> Result<Next, Error> {
+pub async fn reconcile(state: &State, ports: &impl Ports, name: &NodeName, waited: Duration) -> Result<Next, Error> {
     let is_settled = {
         let world = state.world();
         world.nodes.get(name).is_none_or(|node| decide(&world, node).is_empty())
@@ -22,7 +24,11 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &NodeName) -> Re
             ports.write(Write::AnnotateNode { node: node.name, version, annotations }).await?;
         }
     }
-    Ok(Next::Never)
+    let (unnaming, recheck) = placement::unnaming(&state.world(), name, waited);
+    if let Some(write) = unnaming {
+        ports.write(write).await?;
+    }
+    Ok(Next::Never.or_sooner(recheck))
 }
 
 fn decide(world: &World, node: &Node) -> Annotations {

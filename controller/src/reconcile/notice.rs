@@ -60,6 +60,7 @@ pub enum Reason {
     MoveFailed,
     VolumeStranded,
     FollowWaiting,
+    HolderEvicted,
     VolumeMovedAway,
 }
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use holdfast_proto::{
+    Backend, NodeName,
     fitness::{Room, check_file_system, check_identity, choose_backend},
-    wire::Limit,
+    wire::{Limit, Space},
 };
 use tokio::time::Instant;
 
@@ -87,6 +88,18 @@ pub fn room_at(
     limit: Limit,
     now: Instant,
 ) -> Result<Option<(u64, u64)>, String> {
+    let room = |(space, backend): (Space, _)| (space.file_system, Room::new(&pool.rules, space).largest(backend));
+    Ok(space_at(world, place, pool, limit, now)?.map(room))
+}
+
+/// The account of the path's file system, and what would enforce the limit there.
+fn space_at(
+    world: &World,
+    place: &Place,
+    pool: &Pool,
+    limit: Limit,
+    now: Instant,
+) -> Result<Option<(Space, Option<Backend>)>, String> {
     let (Some(report), path) = (world.reports.get(place), &place.path) else { return Ok(None) };
     let misplaced = report.misplaced.as_ref().or(report.not_exclusive.as_ref().filter(|_| !pool.rules.guest));
     if let Some(why) = report.fault.as_ref().or(report.unwritable.as_ref()).or(misplaced) {
@@ -97,5 +110,48 @@ pub fn room_at(
         .and_then(|()| check_file_system(path, &pool.rules, &report.mount_point, &report.volatile_type))
         .and_then(|()| choose_backend(path, limit, |backend| report.obstacles.get(&backend).cloned()))
         .map_err(|misfit| misfit.to_string())?;
-    Ok(report.space.map(|space| (space.file_system, Room::new(&pool.rules, space).largest(backend))))
+    Ok(report.space.map(|space| (space, backend)))
+}
+
+/// One of several volumes that must be on one node.
+pub struct Demand<'a> {
+    pub pool: &'a Pool,
+    pub limit: Limit,
+    pub bytes: u64,
+}
+
+/// One of several volumes finds no room.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Shortage {
+    /// What the others have left for it.
+    pub room: u64,
+    /// The index of the largest demand on the file systems that are short.
+    pub largest: usize,
+}
+
+/// Places volumes as the agent does: the largest first, each on the path with most room. Each takes room only from
+/// those on the same file system, whatever their pools.
+pub fn shortage(world: &World, node: &NodeName, demands: &[Demand<'_>], now: Instant) -> Option<Shortage> {
+    let mut by_size: Vec<_> = demands.iter().enumerate().collect();
+    by_size.sort_by_key(|(_, demand)| std::cmp::Reverse(demand.bytes));
+    // Of each file system that is drawn on, with the first demand that did so.
+    let mut accounts = BTreeMap::<u64, (Space, usize)>::new();
+    for (index, &Demand { pool, limit, bytes }) in by_size {
+        let places = pool.paths.iter().map(|path| Place { node: node.clone(), path: path.clone() });
+        let spaces: Vec<_> = places.filter_map(|place| space_at(world, &place, pool, limit, now).ok()?).collect();
+        let rooms = spaces.iter().map(|&(space, backend)| {
+            let left = accounts.get(&space.file_system).map_or(space, |(left, _)| *left);
+            (Room::new(&pool.rules, left).largest(backend), space, backend)
+        });
+        let best = rooms.max_by_key(|(room, ..)| *room);
+        let Some((_, space, backend)) = best.filter(|(room, ..)| *room >= bytes) else {
+            let rivals = spaces.iter().filter_map(|(space, _)| Some(accounts.get(&space.file_system)?.1));
+            let largest = rivals.max_by_key(|rival| demands.get(*rival).map(|it| it.bytes)).unwrap_or(index);
+            return Some(Shortage { room: best.map_or(0, |(room, ..)| room), largest });
+        };
+        let (left, _) = accounts.entry(space.file_system).or_insert((space, index));
+        left.held = left.held.saturating_add(backend.map_or(bytes, |backend| backend.footprint(bytes)));
+        left.promised = left.promised.saturating_add(bytes);
+    }
+    None
 }

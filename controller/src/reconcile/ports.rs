@@ -137,6 +137,17 @@ pub enum Write {
         version: Version,
         annotations: Annotations,
     },
+    /// Sets or clears the label by which placeholders tell a node apart.
+    NameNode {
+        node: NodeName,
+        value: Option<String>,
+    },
+    /// Through the Eviction API, which heeds disruption budgets. With `dry_run`, the pod stays.
+    EvictPod {
+        pod: ObjectKey,
+        uid: String,
+        dry_run: bool,
+    },
     StartHelper(Place),
     StartPod(Box<core::Pod>),
     /// With `at_once`, the pod goes without waiting for its kubelet.

@@ -16,6 +16,8 @@ pub struct Transfer<'a> {
     pub source: &'a End,
     pub to: &'a NodeName,
     pub limits: Moves,
+    /// The seal stays although the volume is in use, since its users are evicted next.
+    pub keeps_seal: bool,
 }
 
 #[derive(Debug)]
@@ -70,6 +72,7 @@ impl Transfer<'_> {
             volume: self.volume.to_string(),
             ticket: self.ticket.clone(),
             seal,
+            keep_seal: self.keeps_seal,
             max_transfers: self.limits.max_per_node.get(),
         };
         match call(ports, &self.source.node, Request::Depart(depart)).await? {

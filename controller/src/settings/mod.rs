@@ -10,6 +10,7 @@ mod pattern;
 mod policy;
 mod pool;
 pub mod quantity;
+mod selector;
 mod template;
 mod template_budget;
 pub mod yaml;

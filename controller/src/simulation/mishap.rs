@@ -116,6 +116,7 @@ pub fn register(truth: &mut Truth, name: &NodeName) {
         uid: truth.api.fresh(),
         labels: [(keys::HOSTNAME.to_owned(), name.to_string())].into(),
         annotations: [].into(),
+        created: 0,
         machine_id,
         ready: true,
         pressure: None,

@@ -45,6 +45,8 @@ impl Api {
             Write::RemoveMove { name, uid } => same(self.moves.get(name).map(|it| &it.version.uid), uid),
             Write::StartPod(_)
             | Write::StartPlaceholder(..)
+            | Write::NameNode { .. }
+            | Write::EvictPod { .. }
             | Write::CreateMove(..)
             | Write::HoldClaim { .. }
             | Write::NudgeClaim { .. } => {
@@ -107,6 +109,8 @@ impl Api {
             Write::RemovePod { pod, at_once, .. } => self.delete_pod(&pod, at_once),
             Write::StartPod(_)
             | Write::StartPlaceholder(..)
+            | Write::NameNode { .. }
+            | Write::EvictPod { .. }
             | Write::CreateMove(..)
             | Write::HoldClaim { .. }
             | Write::AnswerRequest { .. }

@@ -170,6 +170,7 @@ spec:
                   properties:
                     pod: {{ $name }}
                     maxBytes: {type: integer, format: int64, minimum: 0}
+                    evicts: {type: boolean}
             status:
               description: The journal. Whoever can write it can have any PV made.
               type: object

@@ -51,6 +51,11 @@ rules:
     resources: [persistentvolumeclaims, pods]
     verbs: [delete]
   {{- end }}
+  {{- if dig "evict" true .Values.rbac }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

@@ -11,8 +11,14 @@ fn with_ticket(ticket: &str) -> wire::Release {
 
 impl Node {
     pub(super) async fn depart(&self, name: &str, ticket: &str, seal: bool) -> Result<wire::Departure, Failure> {
-        let call =
-            wire::Depart { disk: self.disk(), volume: name.into(), ticket: ticket.into(), seal, max_transfers: 2 };
+        let call = wire::Depart {
+            disk: self.disk(),
+            volume: name.into(),
+            ticket: ticket.into(),
+            seal,
+            max_transfers: 2,
+            ..Default::default()
+        };
         loop {
             let departure = call!(self, Depart(call.clone()) -> Departure)?;
             if departure.totals.is_some() {
@@ -189,6 +195,22 @@ async fn a_mount_before_or_during_the_copy_stops_it() {
     source.abort(None).await.unwrap();
     assert_eq!(source.read(DIRECTORY), "pv");
     target.abort(None).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_seal_that_is_kept_for_an_eviction_is_checked_again_and_can_be_lifted() {
+    let (source, _) = pair().await;
+    let (volume, ticket) = ("pv".to_owned(), TICKET.to_owned());
+    let call = wire::Depart { disk: source.disk(), volume, ticket, seal: true, max_transfers: 2, keep_seal: true };
+    source.mount("/data/pool/.holdfast/leaving/pv");
+    for _ in 0..2 {
+        assert_eq!(kind(call!(source, Depart(call.clone()) -> Departure)), FailureKind::InUse);
+        assert!(fs::metadata(source.path(DIRECTORY)).is_err());
+    }
+    source.mount("/");
+    source.depart("pv", TICKET, true).await.unwrap();
+    source.abort(None).await.unwrap();
+    assert_eq!(source.read(DIRECTORY), "pv");
 }
 
 #[tokio::test]

@@ -157,7 +157,7 @@ impl Agent {
                     agent.note_change(&lane.path);
                     let checked = disk.check_unused(&volume, ticket);
                     // An older seal may have been copied, and that copy would miss what is written from now on.
-                    if is_fresh && matches!(checked, Err(Error::Mounted { .. })) {
+                    if is_fresh && !call.keep_seal && matches!(checked, Err(Error::Mounted { .. })) {
                         disk.unseal(&volume, ticket)?;
                     }
                     checked?;

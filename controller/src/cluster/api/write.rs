@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api,
-    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ use super::Cluster;
 use crate::{
     cluster::{MANAGER, Watchable, apply, pv},
     keys,
-    model::{Annotations, DiskObject, MoveObject, Place, RequestObject, Resize, SurveyObject, Version},
+    model::{Annotations, DiskObject, MoveObject, ObjectKey, Place, RequestObject, Resize, SurveyObject, Version},
     reconcile::{ApiError, Write},
     settings::quantity,
 };
@@ -113,6 +113,11 @@ impl Cluster<'_> {
             Write::AnnotateNode { node, version, annotations } => {
                 self.patch(self.all::<core::Node>(), node.as_str(), annotated(&version, annotations)).await
             }
+            Write::NameNode { node, value } => {
+                let patch = json!({"metadata": {"labels": {keys::NODE_NAME: value}}});
+                self.patch(self.all::<core::Node>(), node.as_str(), patch).await
+            }
+            Write::EvictPod { pod, uid, dry_run } => self.send(async || evict(&pod, &uid, dry_run).await).await,
             Write::StartHelper(place) => {
                 self.create(Api::default_namespaced(self.client.clone()), &*Box::new(self.helper.render(&place))).await
             }
@@ -174,6 +179,18 @@ impl Cluster<'_> {
         )
         .await
     }
+}
+
+/// A disruption budget refuses with 429, which the usual client would try again until the deadline hides the reason.
+async fn evict(pod: &ObjectKey, uid: &str, dry_run: bool) -> kube::Result<()> {
+    let mut config = kube::Config::incluster().map_err(|error| kube::Error::Service(error.into()))?;
+    config.default_retry = false;
+    let client = kube::Client::try_from(config)?;
+    let params = EvictParams {
+        delete_options: Some(only(uid, None)),
+        post_options: PostParams { dry_run, ..PostParams::default() },
+    };
+    or_gone(Api::<core::Pod>::namespaced(client, pod.namespace.as_str()).evict(pod.name.as_str(), &params).await)
 }
 
 fn with_finalizer(mut metadata: Value, finalizer: &str, present: bool) -> Value {

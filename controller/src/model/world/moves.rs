@@ -61,6 +61,17 @@ impl World {
         })
     }
 
+    /// The needs of a pod that `moves.evictableHolders` selects.
+    pub fn evictable(&self, pod: &Pod) -> Option<Needs> {
+        let selectors = &self.config.as_ref()?.moves.evictable_holders;
+        pod.needs_anywhere().filter(|needs| selectors.iter().any(|it| it.matches(&needs.labels)))
+    }
+
+    /// Whether a pod that names the claim keeps the move from being made.
+    pub fn stops(&self, it: &Move, pod: &Pod) -> bool {
+        pod.holds_volumes() && !(it.spec.evicts() && self.evictable(pod).is_some())
+    }
+
     /// The pods with this claim for which the scheduler has found no node.
     pub fn waiting_users<'a>(&'a self, claim: &ObjectKey) -> impl Iterator<Item = (&'a Pod, &'a Needs)> + use<'a> {
         self.users(claim).filter_map(|pod| Some((pod, pod.needs()?)))

@@ -11,9 +11,14 @@ use crate::{
 };
 
 impl World {
-    fn matching_pools<'a>(&'a self, node: &Node) -> impl Iterator<Item = &'a Pool> {
+    /// Every entry, in order.
+    pub fn pools(&self) -> impl Iterator<Item = &Pool> {
         let own = self.config.iter().flat_map(|config| &config.pools);
-        own.chain(self.takeover.iter().flat_map(|it| &it.pools)).filter(|pool| pool.matches(&node.name, &node.labels))
+        own.chain(self.takeover.iter().flat_map(|it| &it.pools))
+    }
+
+    fn matching_pools<'a>(&'a self, node: &Node) -> impl Iterator<Item = &'a Pool> {
+        self.pools().filter(|pool| pool.matches(&node.name, &node.labels))
     }
 
     /// What `name` means on a node: the first entry that matches.

@@ -64,7 +64,10 @@ pub fn pod(world: &World, pod: &Pod, tasks: &mut Tasks) {
     if !pod.claims.is_empty() && (pod.pending_since.is_some() || pod.role.is_some()) {
         tasks.insert(Task::Pod(pod.key.clone()));
     }
-    tasks.extend(pod.placeholder().map(|it| holder(&it.holder)));
+    if let Some(placeholder) = pod.placeholder() {
+        let named = world.nodes.values().filter(|node| node.labels.contains_key(crate::keys::NODE_NAME));
+        tasks.extend(named.map(|node| Task::Node(node.name.clone())).chain([holder(&placeholder.holder)]));
+    }
     if !pod.claims.is_empty() {
         recovery(world, &pod.key.namespace, tasks);
     }
@@ -150,7 +153,13 @@ fn guests(world: &World, tasks: &mut Tasks) {
         tasks.insert(Task::Volume(volume.name.clone()));
         expansion(world, volume, tasks);
     }
-    tasks.extend(world.pods.values().filter(|pod| pod.role.is_some()).map(|pod| Task::Pod(pod.key.clone())));
+    tasks.extend(
+        world
+            .pods
+            .values()
+            .filter(|pod| pod.role.is_some() && pod.created().is_none())
+            .map(|pod| Task::Pod(pod.key.clone())),
+    );
 }
 
 fn scripts(world: &World, volume: &VolumeName, tasks: &mut Tasks) {

@@ -32,7 +32,10 @@ pub fn marks(world: &World) -> Vec<Mark> {
     let volumes = world.volumes.values().filter(|it| it.has_finalizer && !matches!(it.origin, Origin::Foreign(_)));
     let claims = world.claims.values().filter(|it| it.is_held).map(|it| Mark::Claim(it.key.clone()));
     let moves = world.moves.values().filter(|it| it.has_finalizer).map(|it| Mark::Move(it.name.clone()));
-    let nodes = world.nodes.values().filter(|it| !protection_changes(it, false).is_empty());
+    let nodes = world
+        .nodes
+        .values()
+        .filter(|it| !protection_changes(it, false).is_empty() || it.labels.contains_key(crate::keys::NODE_NAME));
     let volumes = volumes.map(|it| Mark::Volume(it.name.clone()));
     volumes.chain(claims).chain(moves).chain(nodes.map(|it| Mark::Node(it.name.clone()))).collect()
 }

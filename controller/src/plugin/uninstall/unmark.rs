@@ -39,7 +39,11 @@ pub async fn remove(client: &Client, mark: &Mark) -> Result<(), PluginError> {
             let changes = |node| Node::digest(node).map(|node| protection_changes(&node, false)).unwrap_or_default();
             attempt(
                 purpose,
-                edit(Api::<core::Node>::all(client), name.as_str(), |it| json!({"annotations": changes(it)})),
+                edit(
+                    Api::<core::Node>::all(client),
+                    name.as_str(),
+                    |it| json!({"annotations": changes(it), "labels": {keys::NODE_NAME: null}}),
+                ),
             )
             .await
         }

@@ -101,8 +101,15 @@ pub async fn advance(
     let message = format!("Copying claim {} from node {} to node {}", key.name, source.node, order.node.name);
     ports.notify(Notice::normal(claim, Reason::Cloning, message));
 
-    let limits = state.world().config.as_ref().map(|config| config.moves).unwrap_or_default();
-    let transfer = Transfer { ticket: ticket(claim), volume: &name, source: &source, to: &order.node.name, limits };
+    let limits = state.world().config.as_ref().map(|config| config.moves.clone()).unwrap_or_default();
+    let transfer = Transfer {
+        ticket: ticket(claim),
+        volume: &name,
+        source: &source,
+        to: &order.node.name,
+        limits,
+        keeps_seal: false,
+    };
     // What the source's node says is no reason to choose another node for the clone.
     let at_source = |setback: Setback| CallError::Failed { kind: FailureKind::Transient, message: setback.to_string() };
     let at_either = |it: Setback| {

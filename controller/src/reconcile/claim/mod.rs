@@ -101,8 +101,8 @@ pub fn notice(world: &World, claim: &Claim, waited: Duration) -> Option<Notice> 
 /// The scheduler has chosen a node that cannot serve, and must not again.
 fn correct_capacity(state: &State, order: &Order, kind: FailureKind) {
     let (node, now) = (&order.node.name, Instant::now());
-    let refused = order.size_if_largest().filter(|_| kind == FailureKind::NoRoom);
-    let crowding = refused.map(|refused| (order.terms.class.clone(), Crowding { refused, until: now + CROWDED_FOR }));
+    let refused = order.crowding(&state.world(), now).filter(|_| kind == FailureKind::NoRoom);
+    let crowding = refused.map(|(class, refused)| (class, Crowding { refused, until: now + CROWDED_FOR }));
     state.observe(Change::Crowding(node.clone(), now, crowding));
     let places = order
         .call

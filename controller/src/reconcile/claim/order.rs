@@ -7,7 +7,10 @@ use super::screen::Servable;
 use crate::{
     local_path::Invocation,
     model::{Guest, Home, Node, ObjectKey, Pin, Place, ScriptRun, Stage, World},
-    reconcile::loss,
+    reconcile::{
+        loss,
+        offer::{Demand, shortage},
+    },
     settings::{GuestTerms, OnNodeLoss, Parameters, Pool},
 };
 
@@ -133,11 +136,21 @@ impl Order {
         Some(Invocation { run, bytes, access: self.access.clone() })
     }
 
-    /// The size to keep the scheduler off this node with, if this is the largest of several claims.
-    pub fn size_if_largest(&self) -> Option<u64> {
-        let bytes = |call: &wire::Create| call.volume.as_ref().map(|volume| volume.bytes);
-        bytes(&self.call)
-            .filter(|own| self.call.companions.iter().filter_map(bytes).max().is_some_and(|other| *own >= other))
+    /// The class and size to keep the scheduler off this node with, if it had no room for several claims: those of the
+    /// largest on the file system that is short, so that claims of other pools are not kept away.
+    pub fn crowding(&self, world: &World, now: Instant) -> Option<(String, u64)> {
+        let demand = |call: &wire::Create| {
+            let place = Place { node: self.node.name.clone(), path: call.candidates.first()?.pool_path.parse().ok()? };
+            let volume = call.volume.as_ref()?;
+            let demand = Demand { pool: world.pool_at(&place)?, limit: volume.limit(), bytes: volume.bytes };
+            Some((volume.class.clone(), demand))
+        };
+        let calls = [&self.call].into_iter().chain(&self.call.companions);
+        let (classes, demands): (Vec<_>, Vec<_>) = calls.filter_map(demand).unzip();
+        // The report may be older than the refusal.
+        let overall = || demands.iter().enumerate().max_by_key(|(_, it)| it.bytes).map(|(index, _)| index);
+        let largest = shortage(world, &self.node.name, &demands, now).map(|it| it.largest).or_else(overall)?;
+        (demands.len() > 1).then_some((classes.get(largest)?.clone(), demands.get(largest)?.bytes))
     }
 
     /// Gives nothing for an answer that strays from the order.

@@ -9,7 +9,7 @@ use holdfast_proto::{
 };
 use tokio::time::Instant;
 
-use super::{Progress, decide::scheduled};
+use super::{Progress, decide::scheduled, evict};
 use crate::{
     model::{End, Move, MovePhase, MoveStatus, Place, World, figure},
     reconcile::{
@@ -24,8 +24,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The status that ends the move, if a pod has been scheduled with the volume.
-pub async fn check_idle(ports: &impl Ports, it: &Move) -> Result<Option<MoveStatus>, ApiError> {
-    let user = ports.live_users(&it.spec.claim).await?.into_iter().find(|pod| pod.holds_volumes());
+pub async fn check_idle(state: &State, ports: &impl Ports, it: &Move) -> Result<Option<MoveStatus>, ApiError> {
+    let user = ports.live_users(&it.spec.claim).await?.into_iter().find(|pod| state.world().stops(it, pod));
     Ok(user.map(|pod| it.status.give_up(false, scheduled(&pod.key))))
 }
 
@@ -35,11 +35,12 @@ pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
         return Ok((status.give_up(true, "The journal is damaged".to_owned()), PATIENCE));
     };
     let is_sealed = status.total_bytes.is_some();
-    if !is_sealed && let Some(cancelled) = check_idle(ports, it).await? {
+    if !is_sealed && let Some(cancelled) = check_idle(state, ports, it).await? {
         return Ok((cancelled, PATIENCE));
     }
-    let limits = state.world().config.as_ref().map(|config| config.moves).unwrap_or_default();
-    let transfer = Transfer { ticket: it.ticket(), volume, source, to, limits };
+    let limits = state.world().config.as_ref().map(|config| config.moves.clone()).unwrap_or_default();
+    let transfer =
+        Transfer { ticket: it.ticket(), volume, source, to, limits, keeps_seal: it.spec.evicts() && !is_sealed };
     let fail = |why: String| Ok((status.give_up(true, why), PATIENCE));
     let stumble = |setback: Setback| match setback.kind() {
         Some(FailureKind::InUse) if is_sealed => {
@@ -51,7 +52,14 @@ pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
         Some(FailureKind::Transient) | None => Err(setback.into()),
         Some(_) => fail(format!("The volume stays where it was: {setback}")),
     };
-    let departure = match transfer.depart(ports, true).await {
+    let departure = transfer.depart(ports, true).await;
+    if transfer.keeps_seal
+        && departure.as_ref().err().is_none_or(|setback| setback.kind() == Some(FailureKind::InUse))
+        && let Some(status) = evict::holders(state, ports, it).await?
+    {
+        return Ok((status, PATIENCE));
+    }
+    let departure = match departure {
         Ok(departure) => departure,
         Err(setback) => return stumble(setback),
     };

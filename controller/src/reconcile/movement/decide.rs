@@ -20,7 +20,7 @@ const RECHECK_ROOM: Duration = Duration::from_secs(20);
 pub enum Step {
     /// Only the journal changes. If even that is as it was, the move waits this long.
     Note(Box<MoveStatus>, Duration),
-    Do(Write),
+    Do(Vec<Write>),
     RejectPlaceholder(Write),
     /// Replaces the PV by one for which the kubelet makes no empty directory.
     Convert(VolumeName),
@@ -117,14 +117,18 @@ fn called_off(world: &World, it: &Move, waited: Duration) -> Option<String> {
     }
     let (_, home) = it.spec.follows.as_ref().and_then(|_| world.bound_volume(world.claims.get(&it.spec.claim)?))?;
     let source = world.nodes.get(&home.place.node)?;
-    let is_needed =
-        world.waiting_users(&it.spec.claim).any(|(pod, needs)| world.keeps_from(pod, needs, source).is_some());
+    // A volume may go only for the sake of a pod that is evicted for another.
+    let is_needed = it
+        .spec
+        .claims()
+        .flat_map(|claim| world.waiting_users(&claim))
+        .any(|(pod, needs)| world.keeps_from(pod, needs, source).is_some());
     (!is_needed).then(|| format!("No pod is kept from node {} any more", source.name))
 }
 
 /// What has happened since the copy began that ends it.
 fn overtaken(world: &World, it: &Move) -> Option<String> {
-    if let Some(pod) = world.users(&it.spec.claim).find(|pod| pod.holds_volumes()) {
+    if let Some(pod) = world.users(&it.spec.claim).find(|pod| world.stops(it, pod)) {
         return Some(scheduled(&pod.key));
     }
     let (status, claim) = (&it.status, world.claims.get(&it.spec.claim).filter(|claim| !claim.terminating));
@@ -179,8 +183,12 @@ fn begin(world: &World, it: &Move, waited: Duration, now: Instant) -> Result<Ste
         return wait("Waiting for a valid config".to_owned());
     }
     it.spec.to.iter().try_for_each(check)?;
-    if let Some(pod) = it.spec.claims().flat_map(|claim| world.users(&claim)).find(|pod| pod.holds_volumes()) {
-        return wait(format!("Waiting for pod {} to end or be deleted; Holdfast evicts none", pod.key));
+    if let Some(pod) = it.spec.claims().flat_map(|claim| world.users(&claim)).find(|pod| world.stops(it, pod)) {
+        return match it.spec.follows {
+            // The next attempt takes this pod into account.
+            Some(_) => Ok(note(it.status.give_up(false, scheduled(&pod.key)))),
+            None => wait(format!("Waiting for pod {} to end or be deleted; a move by hand evicts none", pod.key)),
+        };
     }
     if !world.nodes.contains_key(&home.place.node) {
         return Err(format!("Node {}, which has the volume, is gone", home.place.node));
@@ -190,7 +198,7 @@ fn begin(world: &World, it: &Move, waited: Duration, now: Instant) -> Result<Ste
     }
     let to = match it.spec.to.clone().map_or_else(|| choose(world, it, waited, now), Placing::Chosen) {
         Placing::Chosen(to) => to,
-        Placing::Do(write) => return Ok(Step::Do(write)),
+        Placing::Do(writes) => return Ok(Step::Do(writes)),
         Placing::Reject(write) => return Ok(Step::RejectPlaceholder(write)),
         Placing::Wait(why) => return wait(why),
     };
@@ -219,5 +227,5 @@ fn choose(world: &World, it: &Move, waited: Duration, now: Instant) -> Placing {
     }
     let volumes = it.spec.claims().filter_map(|key| world.bound_volume(world.claims.get(&key)?)).collect();
     let pod = world.waiting_users(&it.spec.claim).min_by_key(|(_, needs)| needs.leans_on_another());
-    placement::decide(world, &Wish { holder: Holder::Move(it.name.clone()), pod, volumes }, waited, now)
+    placement::decide(world, &Wish { holder: Holder::Move(it.name.clone()), pod, company: &[], volumes }, waited, now)
 }

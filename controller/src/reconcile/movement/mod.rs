@@ -13,6 +13,7 @@
 
 mod copy;
 mod decide;
+mod evict;
 mod switch;
 
 use std::time::Duration;
@@ -102,7 +103,12 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
     let step = decide::decide(&state.world(), it, waited, Instant::now());
     match step {
         Step::Note(status, wait) => Ok((*status, wait)),
-        Step::Do(write) => Ok(ports.write(write).await.map(|()| (it.status.clone(), REMINDER))?),
+        Step::Do(writes) => {
+            for write in writes {
+                ports.write(write).await?;
+            }
+            Ok((it.status.clone(), REMINDER))
+        }
         Step::RejectPlaceholder(write) => {
             ports.write(write).await?;
             tokio::time::sleep(placement::AFTER_REJECTION).await;

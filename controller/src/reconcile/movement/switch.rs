@@ -38,7 +38,7 @@ pub async fn commit(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     let (Some(name), Some(source), Some(target)) = (&it.status.volume, &it.status.source, &it.status.target) else {
         return cancel("The journal is damaged".to_owned());
     };
-    if let Some(cancelled) = check_idle(ports, it).await? {
+    if let Some(cancelled) = check_idle(state, ports, it).await? {
         return Ok((cancelled, RECHECK));
     }
     let old = ports.live_object(name).await?;

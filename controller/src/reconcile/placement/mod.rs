@@ -1,16 +1,24 @@
 //! Has the cluster's scheduler choose the node that volumes move to, by giving it a placeholder pod.
 //!
-//! The first placeholder only prefers what is said of host names, since Karpenter adds no node for a pod that requires
-//! that. Where it lands is checked, and if that will not do, a second one requires it all.
+//! The placeholder can land only on a node that would do, or on a new one of the right kind, which an autoscaler adds
+//! for it. Where it lands is checked all the same, since nodes change.
 
+mod names;
 mod spec;
+mod terms;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use holdfast_proto::{Backend, NodeName, wire::Limit};
+use k8s_openapi::jiff::Timestamp;
+pub use names::unnaming;
 use tokio::time::Instant;
 
-use super::{Write, claim::Unfit, offer::offer};
+use super::{
+    Write,
+    claim::Unfit,
+    offer::{Demand, offer, shortage},
+};
 use crate::{
     model::{Holder, Home, Needs, Node, Pin, Place, Placeholder, Pod, Volume, World, short_hash},
     settings::Pool,
@@ -26,13 +34,21 @@ pub struct Wish<'a> {
     pub holder: Holder,
     /// The pod that is to run with the volumes, if one waits.
     pub pod: Option<(&'a Pod, &'a Needs)>,
+    /// The pods that will be made or scheduled again beside it.
+    pub company: &'a [(&'a Pod, Needs)],
     pub volumes: Vec<(&'a Volume, &'a Home)>,
+}
+
+impl<'a> Wish<'a> {
+    fn pods(&self) -> impl Iterator<Item = (&'a Pod, &'a Needs)> + use<'a> {
+        self.pod.into_iter().chain(self.company.iter().map(|(pod, needs)| (*pod, needs)))
+    }
 }
 
 #[derive(Debug)]
 pub enum Placing {
     Chosen(NodeName),
-    Do(Write),
+    Do(Vec<Write>),
     /// Removes a placeholder whose node will not do. The next one waits for [`AFTER_REJECTION`].
     Reject(Write),
     Wait(String),
@@ -45,42 +61,66 @@ pub fn decide(world: &World, wish: &Wish<'_>, waited: Duration, now: Instant) ->
             pod.key.name
         ));
     }
-    let placeholders = || world.placeholders_of(&wish.holder).filter_map(|pod| Some((pod, pod.placeholder()?)));
-    let (lax, strict) = (placeholders().find(|it| !it.1.is_strict), placeholders().find(|it| it.1.is_strict));
-    let verdicts = world.nodes.values().filter_map(|node| Some((node, check(world, wish, node, now).err()?)));
-    let unfit: Vec<(&Node, Unfit)> = verdicts.collect();
-    let draft = |is_strict| {
-        let spec = spec::render(wish.pod, &ties(world, wish), unfit.iter().map(|it| it.0), is_strict);
-        let hash = short_hash(&serde_json::to_string(&spec).unwrap_or_default());
-        (Placeholder { holder: wish.holder.clone(), is_strict, hash }, Box::new(spec))
-    };
-    let start = |(placeholder, spec)| Placing::Do(Write::StartPlaceholder(placeholder, spec));
-    let (pod, placeholder) = match (lax, strict) {
-        (None, None) => return start(draft(false)),
-        (Some((lax, _)), Some(_)) => return Placing::Do(removal(lax)),
-        (Some(only), None) | (None, Some(only)) => only,
-    };
-    let Some(node) = pod.node.as_ref().and_then(|name| world.nodes.get(name)) else {
-        if placeholder.is_strict && placeholder.hash != draft(true).0.hash {
-            return Placing::Do(removal(pod));
-        }
-        let causes = unfit.iter().filter(|it| !matches!(it.1, Unfit::Source)).take(MAX_NAMED_NODES);
-        let causes: String = causes.map(|(node, why)| format!(". Node {} {why}", node.name)).collect();
-        return Placing::Wait(format!(
-            "No other node would do yet; see the Events of placeholder pod {}{causes}",
-            pod.key
-        ));
-    };
-    let is_excluded = wish.pod.is_some_and(|(_, needs)| needs.obstacle(node).is_some())
-        || ties(world, wish).iter().any(|pin| node.labels.get(&pin.key) != Some(&pin.value));
-    match unfit.iter().find(|it| it.0.name == node.name).map(|it| &it.1) {
-        None if !is_excluded => Placing::Chosen(node.name.clone()),
-        Some(Unfit::Silent) if !is_excluded && waited < AGENT_IS_ABSENT => {
-            Placing::Wait(format!("Waiting for the agent on node {}", node.name))
-        }
-        _ if placeholder.is_strict => Placing::Reject(removal(pod)),
-        _ => start(draft(true)),
+    let mut placeholders = world.placeholders_of(&wish.holder).filter_map(|pod| Some((pod, pod.placeholder()?)));
+    let (current, surplus) = (placeholders.next(), placeholders.next());
+    if let Some((pod, _)) = surplus {
+        return Placing::Do(vec![removal(pod)]);
     }
+    let verdicts = world.nodes.values().filter_map(|node| Some((&node.name, check(world, wish, node, now).err()?)));
+    let (unfit, ties): (BTreeMap<_, _>, _) = (verdicts.collect(), ties(world, wish));
+    let suits_pods = |node: &Node| {
+        wish.pods().all(|(_, needs)| needs.obstacle(node).is_none())
+            && ties.iter().all(|pin| node.labels.get(&pin.key) == Some(&pin.value))
+    };
+    let is_fit = |node: &Node| !unfit.contains_key(&node.name) && suits_pods(node);
+
+    if let Some((pod, node)) = current.and_then(|(pod, _)| Some((pod, world.nodes.get(pod.node.as_ref()?)?))) {
+        return match unfit.get(&node.name) {
+            None if suits_pods(node) => Placing::Chosen(node.name.clone()),
+            Some(Unfit::Silent) if suits_pods(node) && (waited < AGENT_IS_ABSENT || is_new(node)) => {
+                Placing::Wait(format!("Waiting for the agent on node {}", node.name))
+            }
+            Some(Unfit::Source) => Placing::Reject(removal(pod)),
+            // Its disk may yet be mounted, and an autoscaler would only add another like it.
+            why if is_new(node) && !names::is_named(node) && !world.nodes.values().any(is_fit) => {
+                let why = why.map_or_else(|| "does not suit every pod".to_owned(), ToString::to_string);
+                Placing::Wait(format!("No other node would do yet. The new node {} {why}", node.name))
+            }
+            _ => Placing::Reject(removal(pod)),
+        };
+    }
+
+    // To shun a node whose agent has yet to start would have an autoscaler add one after another.
+    let is_starting = |node: &Node| {
+        matches!(unfit.get(&node.name), Some(Unfit::Silent))
+            && is_new(node)
+            && !world.detached_at.contains_key(&node.name)
+    };
+    let nothing = Needs::default();
+    let needs = wish.pod.map_or(&nothing, |(_, needs)| needs);
+    let would_do = |node: &Node| is_fit(node) || (is_starting(node) && suits_pods(node));
+    let fence = names::fence(world, &terms::of(world, wish), needs, would_do);
+    if !fence.labels.is_empty() {
+        return Placing::Do(fence.labels);
+    }
+    let spec = Box::new(spec::render(wish.pod, wish.company, fence.terms));
+    let hash = short_hash(&serde_json::to_string(&spec).unwrap_or_default());
+    let Some((pod, placeholder)) = current else {
+        let placeholder = Placeholder { holder: wish.holder.clone(), is_strict: true, hash };
+        return Placing::Do(vec![Write::StartPlaceholder(placeholder, spec)]);
+    };
+    if placeholder.hash != hash {
+        return Placing::Do(vec![removal(pod)]);
+    }
+    let mut causes: Vec<_> = unfit.iter().filter(|(_, why)| !matches!(why, Unfit::Source)).collect();
+    causes.sort_by_key(|(_, why)| matches!(why, Unfit::Topology(_) | Unfit::NoPool(_) | Unfit::NoBasePath));
+    let causes: String =
+        causes.iter().take(MAX_NAMED_NODES).map(|(node, why)| format!(". Node {node} {why}")).collect();
+    Placing::Wait(format!("No other node would do yet; see the Events of placeholder pod {}{causes}", pod.key))
+}
+
+fn is_new(node: &Node) -> bool {
+    Timestamp::now().as_second().abs_diff(node.created) < AGENT_IS_ABSENT.as_secs()
 }
 
 /// Removes a holder's placeholders.
@@ -92,9 +132,9 @@ fn removal(pod: &Pod) -> Write {
     Write::RemovePod { pod: pod.key.clone(), uid: pod.uid.clone(), at_once: true }
 }
 
-/// What the pod's other volumes, which stay, demand of a node.
+/// What the pods' other volumes, which stay, demand of a node.
 fn ties<'a>(world: &'a World, wish: &Wish<'_>) -> Vec<&'a Pin> {
-    let claims = wish.pod.iter().flat_map(|(pod, _)| &pod.claims);
+    let claims = wish.pods().flat_map(|(pod, _)| &pod.claims);
     let volumes = claims.filter_map(|key| world.volume_of(world.claims.get(key)?));
     volumes
         .filter(|it| wish.volumes.iter().all(|(own, _)| own.name != it.name))
@@ -104,20 +144,18 @@ fn ties<'a>(world: &'a World, wish: &Wish<'_>) -> Vec<&'a Pin> {
 
 /// Whether a node could take all of the volumes, as far as its agent has reported.
 fn check(world: &World, wish: &Wish<'_>, node: &Node, now: Instant) -> Result<(), Unfit> {
-    let mut wanted = 0_u64;
+    let mut demands = Vec::new();
     for (volume, home) in &wish.volumes {
         let (_, pool) = berth(world, volume, home, node)?;
         let used =
             world.reports.get(&home.place).and_then(|report| report.usage.get(&volume.name)).map_or(0, |it| it.bytes);
         // A guest's size was never checked against any disk.
         let bytes = if home.guest.is_some() { used } else { used.max(volume.bytes) };
-        wanted = wanted.saturating_add(bytes);
-        let room = offer(world, &volume.class, limit(world, volume, home), node, pool, now)?.ok_or(Unfit::Silent)?;
-        if room.largest < bytes || room.total < wanted {
-            return Err(Unfit::Full(room.largest));
-        }
+        let limit = limit(world, volume, home);
+        offer(world, &volume.class, limit, node, pool, now)?.ok_or(Unfit::Silent)?;
+        demands.push(Demand { pool, limit, bytes });
     }
-    Ok(())
+    shortage(world, &node.name, &demands, now).map_or(Ok(()), |it| Err(Unfit::Full(it.room)))
 }
 
 /// The limit that a volume must have on another node.
@@ -127,6 +165,12 @@ pub fn limit(world: &World, volume: &Volume, home: &Home) -> Limit {
         Some(backend) if backend != Backend::Block && wished.is_none_or(|it: Limit| it == Limit::Auto) => Limit::Auto,
         backend => Backend::code(backend).try_into().unwrap_or_default(),
     }
+}
+
+/// A guest has no pool of its own, and goes by its class's.
+fn pool_of_guest<'a>(world: &'a World, volume: &Volume, home: &Home) -> Option<&'a String> {
+    let class = world.classes.get(&volume.class).filter(|_| home.guest.is_some())?;
+    Some(&class.parameters.as_ref().ok()?.pool)
 }
 
 /// The pin and the pool that a volume would have on another node, whatever the state of its disks.
@@ -139,7 +183,7 @@ pub fn berth<'a>(world: &'a World, volume: &Volume, home: &Home, node: &Node) ->
     } else if class.is_some_and(|class| !class.allows(&node.labels)) {
         return Err(Unfit::Topology(volume.class.clone()));
     }
-    let of_class = class.and_then(|class| Some(&class.parameters.as_ref().ok()?.pool)).filter(|_| home.guest.is_some());
+    let of_class = pool_of_guest(world, volume, home);
     let name = of_class.or(home.pool.as_ref().filter(|it| home.guest.is_none() && world.pool(it, node).is_some()));
     let name =
         name.or(world.pool_at(&home.place).map(|pool| &pool.name)).or(home.pool.as_ref()).cloned().unwrap_or_default();

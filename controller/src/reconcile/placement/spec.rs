@@ -1,43 +1,26 @@
 //! The scheduling fields of a placeholder. Nothing else of a tenant's pod gets into it, and no label.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{
-    Affinity, Container, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm,
-    PodSpec, PreferredSchedulingTerm, ResourceRequirements, WeightedPodAffinityTerm,
+    Affinity, Container, NodeSelector, NodeSelectorTerm, PodAffinityTerm, PodSpec, ResourceRequirements,
+    WeightedPodAffinityTerm,
 };
 
 use crate::{
     keys::HOSTNAME,
-    model::{Needs, Node, Pin, Pod},
+    model::{Needs, Pod},
 };
 
 const STRONGEST: i32 = 100;
 const MAX_CONTAINERS: usize = 32;
 
-/// `ties` are the pins of the pod's other volumes.
-pub fn render<'a>(
-    pod: Option<(&Pod, &Needs)>,
-    ties: &[&Pin],
-    unfit: impl Iterator<Item = &'a Node>,
-    is_strict: bool,
-) -> PodSpec {
-    let needs = pod.map(|(_, needs)| needs.clone()).unwrap_or_default();
-    let need = |key: &str, operator: &str, values| NodeSelectorRequirement {
-        key: key.into(),
-        operator: operator.into(),
-        values: Some(values),
-    };
-    let selector = needs.node_selector.iter().chain(ties.iter().map(|pin| (&pin.key, &pin.value)));
-    let mut always: Vec<_> = selector.map(|(key, value)| need(key, "In", vec![value.clone()])).collect();
-    let unfit: Vec<_> = unfit.filter_map(|node| node.labels.get(HOSTNAME).cloned()).collect();
-    always.extend((!unfit.is_empty()).then(|| need(HOSTNAME, "NotIn", unfit)));
-    // No term is left empty by this, and the image runs on nothing else.
-    always.push(need("kubernetes.io/os", "NotIn", vec!["windows".to_owned()]));
-
+/// `terms` stand for all that the pods require of a node's labels.
+pub fn render(pod: Option<(&Pod, &Needs)>, company: &[(&Pod, Needs)], terms: Vec<NodeSelectorTerm>) -> PodSpec {
+    let mut needs = pod.map(|(_, needs)| needs.clone()).unwrap_or_default();
+    company.iter().for_each(|(_, theirs)| bring_along(&mut needs, theirs));
     let mut affinity = needs.affinity.clone();
-    affinity.node_affinity = Some(node_affinity(&needs, &always, is_strict));
-    pod.into_iter().for_each(|(pod, _)| relocate(&mut affinity, pod.key.namespace.as_str(), &needs.labels));
+    affinity.node_affinity.get_or_insert_default().required_during_scheduling_ignored_during_execution =
+        Some(NodeSelector { node_selector_terms: terms });
+    pod.into_iter().for_each(|(pod, _)| relocate(&mut affinity, pod.key.namespace.as_str(), &needs));
 
     let container = |name: String, resources: &ResourceRequirements| {
         // Kubernetes wants a limit on all but these, and one on memory could be too low for the placeholder.
@@ -69,39 +52,24 @@ pub fn render<'a>(
     }
 }
 
-fn node_affinity(needs: &Needs, always: &[NodeSelectorRequirement], is_strict: bool) -> NodeAffinity {
-    let and_always = |own: &NodeSelectorTerm| {
-        let mut term = own.clone();
-        term.match_expressions.get_or_insert_default().extend_from_slice(always);
-        term
-    };
-    // An empty term admits no node, and must go on doing so.
-    let is_empty = |it: &NodeSelectorTerm| it.match_expressions.iter().chain(&it.match_fields).all(Vec::is_empty);
-    let mut terms: Vec<_> = match needs.required_terms() {
-        Some(own) => own.iter().map(|term| if is_empty(term) { term.clone() } else { and_always(term) }).collect(),
-        None => vec![and_always(&NodeSelectorTerm::default())],
-    };
-    let preferred = needs
-        .affinity
-        .node_affinity
-        .as_ref()
-        .and_then(|it| it.preferred_during_scheduling_ignored_during_execution.clone());
-    let mut preferred = preferred.unwrap_or_default();
-    if !is_strict {
-        for term in &mut terms {
-            preferred.push(PreferredSchedulingTerm { weight: STRONGEST, preference: term.clone() });
-            term.match_fields = None;
-            term.match_expressions.iter_mut().for_each(|needs| needs.retain(|need| need.key != HOSTNAME));
-        }
+/// Adds the needs of a pod that will be on the same node, wherever it is now.
+fn bring_along(needs: &mut Needs, theirs: &Needs) {
+    needs.containers.extend_from_slice(&theirs.containers);
+    if let Some(it) = &mut needs.affinity.pod_affinity {
+        let required = it.required_during_scheduling_ignored_during_execution.iter_mut();
+        required.for_each(|terms| terms.retain(|term| !theirs.is_meant_by(term)));
     }
-    NodeAffinity {
-        required_during_scheduling_ignored_during_execution: Some(NodeSelector { node_selector_terms: terms }),
-        preferred_during_scheduling_ignored_during_execution: Some(preferred),
+    let apart = theirs.affinity.pod_anti_affinity.iter();
+    let apart = apart.flat_map(|it| it.required_during_scheduling_ignored_during_execution.iter().flatten());
+    // It would keep the placeholder out of the whole zone that it is about to leave.
+    for term in apart.filter(|term| term.topology_key == HOSTNAME || !theirs.is_meant_by(term)) {
+        let own = needs.affinity.pod_anti_affinity.get_or_insert_default();
+        own.required_during_scheduling_ignored_during_execution.get_or_insert_default().push(term.clone());
     }
 }
 
 /// Makes the terms about other pods mean from Holdfast's namespace what they meant from the tenant's.
-fn relocate(affinity: &mut Affinity, namespace: &str, labels: &BTreeMap<String, String>) {
+fn relocate(affinity: &mut Affinity, namespace: &str, needs: &Needs) {
     let adapt = |term: &mut PodAffinityTerm| {
         if term.namespace_selector.is_none() && term.namespaces.as_ref().is_none_or(Vec::is_empty) {
             term.namespaces = Some(vec![namespace.to_owned()]);
@@ -113,10 +81,7 @@ fn relocate(affinity: &mut Affinity, namespace: &str, labels: &BTreeMap<String, 
         let preferred = it.preferred_during_scheduling_ignored_during_execution.get_or_insert_default();
         let required = it.required_during_scheduling_ignored_during_execution.get_or_insert_default();
         // The first pod of a group satisfies such a term by its own labels, which the placeholder lacks.
-        let is_own = |term: &mut PodAffinityTerm| {
-            let selector = term.label_selector.clone().and_then(|it| kube::core::Selector::try_from(it).ok());
-            selector.is_some_and(|selector| kube::core::SelectorExt::matches(&selector, labels))
-        };
+        let is_own = |term: &mut PodAffinityTerm| needs.is_meant_by(term);
         preferred.extend(
             required
                 .extract_if(.., is_own)
@@ -137,7 +102,7 @@ mod tests {
 
     use super::*;
 
-    fn placeholder(is_strict: bool) -> Value {
+    fn placeholder() -> Value {
         let not_a = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "NotIn", "values": ["a"]}]});
         let apart = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "db"}}});
         let pod = json!({
@@ -154,12 +119,12 @@ mod tests {
             "status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]},
         });
         let pod = Pod::digest(serde_json::from_value(pod).unwrap(), "own").unwrap();
-        json!(render(Some((&pod, pod.needs().unwrap())), &[], [].into_iter(), is_strict))
+        json!(render(Some((&pod, pod.needs().unwrap())), &[], Vec::new()))
     }
 
     #[test]
     fn it_has_the_scheduling_fields_and_nothing_else() {
-        let spec = placeholder(false);
+        let spec = placeholder();
         assert!(!spec.to_string().contains("secret") && spec["hostNetwork"].is_null(), "{spec}");
         assert_eq!(
             spec["containers"][0]["resources"],
@@ -169,25 +134,5 @@ mod tests {
             spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][0]["namespaces"],
             json!(["shop"])
         );
-    }
-
-    #[test]
-    fn a_term_that_admits_no_node_admits_none_for_the_placeholder() {
-        let affinity =
-            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{}]}}});
-        let needs = Needs { affinity: serde_json::from_value(affinity).unwrap(), ..Needs::default() };
-        let required = node_affinity(&needs, &[NodeSelectorRequirement::default()], true)
-            .required_during_scheduling_ignored_during_execution;
-        assert_eq!(required.unwrap().node_selector_terms, [NodeSelectorTerm::default()]);
-    }
-
-    #[test]
-    fn only_the_second_requires_anything_of_host_names() {
-        for is_strict in [false, true] {
-            let affinity = &placeholder(is_strict)["affinity"]["nodeAffinity"];
-            let required = affinity["requiredDuringSchedulingIgnoredDuringExecution"].to_string();
-            assert!(required.contains("ssd") && affinity.to_string().contains(HOSTNAME));
-            assert_eq!(required.contains(HOSTNAME), is_strict);
-        }
     }
 }

@@ -3,6 +3,8 @@
 mod agent;
 mod follow;
 mod script;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -22,6 +24,8 @@ struct Plan {
     /// After the writes, whatever wakes the task.
     pause: Option<Duration>,
     keeps_placeholder: bool,
+    /// What is told if an eviction is refused, before the refusal.
+    if_not_evicted: Option<Notice>,
 }
 
 impl Plan {
@@ -41,8 +45,18 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
     };
     plan.notice.into_iter().for_each(|notice| ports.notify(notice));
     for write in plan.writes {
+        let evictee = if let Write::EvictPod { pod, .. } = &write { Some(pod.name.clone()) } else { None };
         match ports.write(write).await {
             Ok(()) | Err(ApiError::Exists) => {}
+            Err(error @ ApiError::Refused(_)) if let (Some(name), Some(notice)) = (&evictee, &plan.if_not_evicted) => {
+                let message = format!(
+                    "{}. Pod {name} holds it, and cannot be evicted. Delete that pod, or see to its \
+                     PodDisruptionBudget or the chart value rbac.evict: {error}",
+                    notice.message
+                );
+                ports.notify(Notice { message, ..notice.clone() });
+                return Err(error.into());
+            }
             Err(error) => {
                 if let (ApiError::Refused(_), Some(pod)) =
                     (&error, state.world().pods.get(key).filter(|it| it.needs().is_some()))
@@ -86,10 +100,24 @@ fn decide(world: &World, pod: &Pod, waited: Duration) -> Plan {
 
 /// For a pod that was scheduled onto the node which its volume has just left. It cannot start there.
 fn left_behind(world: &World, pod: &Pod) -> Option<Plan> {
-    let (since, node) = (pod.pending_since?, pod.node.as_ref()?);
-    let mut volumes = pod.claims.iter().filter_map(|key| world.bound_volume(world.claims.get(key)?));
-    let (volume, home) =
-        volumes.find(|(_, home)| home.moved_from.as_ref() == Some(node) && home.place.node != *node)?;
+    let node = pod.node.as_ref().filter(|_| !pod.finished)?;
+    let mut volumes = pod.claims.iter().filter_map(|key| Some((key, world.bound_volume(world.claims.get(key)?)?)));
+    let (claim, (volume, home)) =
+        volumes.find(|(_, (_, home))| home.moved_from.as_ref() == Some(node) && home.place.node != *node)?;
+    // It took the place of one that was evicted, and runs if none of its containers mounts the volume.
+    if pod.created().is_some_and(|created| created <= volume.created + SCHEDULER_LAG_SECONDS)
+        && world.moves_of(claim).any(|it| it.spec.evicts())
+        && world.evictable(pod).is_some()
+    {
+        let cause = format!("Volume {} has moved from node {node} to node {}", volume.name, home.place.node);
+        return Some(Plan {
+            writes: vec![Write::EvictPod { pod: pod.key.clone(), uid: pod.uid.clone(), dry_run: false }],
+            notice: Some(Notice::normal(pod, Reason::HolderEvicted, format!("{cause}, so this pod must follow"))),
+            if_not_evicted: Some(Notice::warning(pod, Reason::VolumeMovedAway, cause)),
+            ..Plan::default()
+        });
+    }
+    let since = pod.pending_since?;
     // A later one names the node itself, and so would each that took its place.
     let is_replaced = pod.controller.is_some() && since <= volume.created + SCHEDULER_LAG_SECONDS;
     let fix =

@@ -2,18 +2,16 @@
 
 use anyhow::Result;
 use holdfast_integration::product::{self, Component};
-use holdfast_integration::{
-    ClassDraft, HOSTNAME, Node, Objects, PodWatch, SHARED_NODE, Test, node_of, wait_for, wait_until,
-};
+use holdfast_integration::{ClassDraft, HOSTNAME, Node, Objects, PodWatch, SHARED_NODE, Test, node_of, wait_until};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::ResourceExt;
 use serde_json::json;
 
-fn following(t: &Test) -> ClassDraft<'_> {
+pub fn following(t: &Test) -> ClassDraft<'_> {
     t.class().parameter("followPod", "true").parameter("followAfter", "1s")
 }
 
-fn placeholders(t: &Test) -> Result<PodWatch> {
+pub fn placeholders(t: &Test) -> Result<PodWatch> {
     let namespace = t.namespace().to_owned();
     PodWatch::open(Component::Placeholder, move |pod| json!(pod.annotations()).to_string().contains(&namespace))
 }
@@ -113,9 +111,7 @@ fn nothing_moves_too_soon_too_large_or_to_a_node_that_would_not_do() -> Result<(
         pods[1].events().warning("VolumeStranded", &["followMaxSize"])?;
         pods[2].events().warning("FollowWaiting", &["No other node would do"])?;
         pods[3].events().warning("FollowWaiting", &["has no pool"])?;
-        wait_for("a strict placeholder", || {
-            Ok(watch.seen().into_iter().find(|it| json!(it.annotations()).to_string().contains("true")))
-        })?;
+        assert!(watch.seen().iter().all(|placeholder| node_of(placeholder).is_none()));
         assert_eq!(t.moves()?.len(), 0);
 
         cordon.undo()?;

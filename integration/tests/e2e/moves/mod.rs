@@ -2,8 +2,10 @@
 
 mod by_hand;
 pub mod clones;
+mod destinations;
 mod follow;
 mod hard_copies;
+mod holders;
 
 use anyhow::Result;
 use holdfast_integration::{Node, Volume};

@@ -1,0 +1,44 @@
+//! Evicts the pods that hold a volume which follows another.
+//!
+//! Their owner makes them again at once, and the scheduler may put those on the same node. So the seal comes first, and
+//! stays: the new pods cannot mount the volume, and are no reason to give up or to evict again.
+
+use super::decide::scheduled;
+use crate::{
+    model::{Move, MovePhase, MoveStatus},
+    reconcile::{ApiError, Notice, Ports, Reason, State, Write},
+};
+
+/// For a volume that is sealed. Gives nothing once the pods that had it before are gone.
+pub async fn holders(state: &State, ports: &impl Ports, it: &Move) -> Result<Option<MoveStatus>, ApiError> {
+    let (mut holders, mut status) = (ports.live_users(&it.spec.claim).await?, it.status.clone());
+    holders.retain(|pod| pod.holds_volumes());
+    let blocker = {
+        let world = state.world();
+        let of_fellows = it.spec.claims().skip(1).flat_map(|claim| world.users(&claim));
+        holders.iter().chain(of_fellows).find(|pod| world.stops(it, pod)).map(|pod| scheduled(&pod.key))
+    };
+    if let Some(why) = blocker {
+        return Ok(Some(status.give_up(false, why)));
+    }
+    if status.evicted.is_empty() {
+        for pod in holders.iter().filter(|pod| !pod.terminating) {
+            match ports.write(Write::EvictPod { pod: pod.key.clone(), uid: pod.uid.clone(), dry_run: false }).await {
+                Err(error @ ApiError::Refused(_)) => {
+                    return Ok(Some(
+                        status.give_up(true, format!("Pod {} cannot be evicted, because {error}", pod.key)),
+                    ));
+                }
+                outcome => outcome?,
+            }
+            let message = format!(
+                "Evicted for VolumeMove {}, so that the volume of claim {} can follow a pod that waits for it",
+                it.name, it.spec.claim.name
+            );
+            ports.notify(Notice::normal(pod, Reason::HolderEvicted, message));
+        }
+        status.evicted = holders.iter().map(|pod| pod.uid.clone()).collect();
+    }
+    let awaited = holders.iter().find(|pod| status.evicted.contains(&pod.uid));
+    Ok(awaited.map(|pod| status.enter(MovePhase::Copying, format!("Waiting for the evicted pod {} to end", pod.key))))
+}
