@@ -43,7 +43,7 @@ fn connect() -> Result<Connection> {
     let client = runtime.block_on(async {
         let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
-        anyhow::Ok(Client::try_from(config)?)
+        anyhow::Ok(holdfast_proto::api::client(config)?)
     })?;
     let handle = runtime.handle().clone();
     // A handle alone drives no sockets or timers on this kind of runtime.

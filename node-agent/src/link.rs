@@ -62,8 +62,9 @@ impl Link {
     pub async fn hold(&self, client: kube::Client) -> Infallible {
         let only_ours = watcher::Config::default().fields(&format!("metadata.name={}", Leader::NAME));
         let leaders = watcher(kube::Api::<Leader>::default_namespaced(client), only_ours)
-            .backoff(WatchBackoff::default())
             .applied_objects()
+            // In this order, since the start of each list would count as a success and keep the pauses short.
+            .backoff(WatchBackoff::default())
             .inspect_err(|error| tracing::warn!("cannot watch the Leader object: {error}"))
             // An async closure here crashes rustc 1.95 in an incremental build.
             .filter_map(|leader| std::future::ready(leader.ok().map(|it| it.spec)));

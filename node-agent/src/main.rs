@@ -93,7 +93,7 @@ async fn serve(options: Serve) -> anyhow::Result<()> {
     let agent = Agent::new(&options.host_root, options.limits)
         .context("cannot reach the node's files through --host-root")?
         .with_pod_ip(options.pod_ip);
-    let client = kube::Client::try_from(kube::Config::incluster().context("the agent must run in a pod")?)?;
+    let client = holdfast_proto::api::client(kube::Config::incluster().context("the agent must run in a pod")?)?;
     let readiness = Readiness::default();
     let link = Link { node: options.node, token_file: options.token_file, agent, readiness: readiness.clone() };
     tokio::select! {

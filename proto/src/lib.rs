@@ -1,6 +1,7 @@
 //! What Holdfast's controller and agents share: the gRPC contract, the object through which agents find the
 //! controller, values that are valid by construction, and the plumbing of a server process.
 
+pub mod api;
 mod backend;
 pub mod fitness;
 mod http;

@@ -241,6 +241,6 @@ impl Plugin {
             (None, None) => kube::Config::infer().await?,
         };
         let own = std::mem::replace(&mut config.default_namespace, self.holdfast_namespace.to_string());
-        Ok((config.try_into()?, self.namespace.clone().map_or_else(|| own.parse(), Ok)?))
+        Ok((holdfast_proto::api::client(config)?, self.namespace.clone().map_or_else(|| own.parse(), Ok)?))
     }
 }
