@@ -187,6 +187,10 @@ spec:
                   description: The records of the first 500 orphans, by name.
                   type: array
                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                transits:
+                  description: The volumes that a move or a clone has sealed here, or has a copy of, each with its ticket.
+                  type: object
+                  additionalProperties: {type: string}
                 trashCount: {type: integer, description: The deleted volumes here that are kept.}
                 trash:
                   description: Of many, the latest 500, the 500 that expire last and the 100 that expire next. Times are in seconds since 1970.

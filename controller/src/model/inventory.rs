@@ -27,6 +27,9 @@ pub struct Inventory {
     /// The latest of those.
     #[serde(default)]
     pub trash: Vec<Trashed>,
+    /// The volumes that a move or a clone has sealed here, or has a copy of, each with its ticket.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub transits: BTreeMap<VolumeName, String>,
 }
 
 /// The record of a volume that no PV names at this place. It is a node's word.

@@ -7,6 +7,7 @@ mod moves;
 mod pools;
 mod query;
 mod takeover;
+mod transits;
 mod wake;
 
 use std::collections::{BTreeMap, BTreeSet};

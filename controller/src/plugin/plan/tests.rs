@@ -33,6 +33,7 @@ fn record(name: &str, claim: &str, directory: &str) -> Orphan {
 
 fn show(world: &mut World, node: &str, path: &str, orphans: Vec<Orphan>) {
     let inventory = Inventory {
+        transits: Default::default(),
         trash: Vec::new(),
         trash_count: 0,
         disk_id: DiskId::from_bits(1),

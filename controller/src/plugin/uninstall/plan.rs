@@ -63,7 +63,35 @@ pub fn obstacles(world: &World) -> Vec<String> {
             it.name, it.status.phase
         )
     });
-    world.volumes.values().filter_map(of_volume).chain(moves).collect()
+    world.volumes.values().filter_map(of_volume).chain(moves).chain(transits(world)).collect()
+}
+
+/// What a move or a clone that is over has left on a disk, which only the controller and that node's agent can end.
+fn transits(world: &World) -> impl Iterator<Item = String> {
+    let all = world.inventories.iter().flat_map(|(place, disk)| disk.transits.iter().map(move |it| (place, disk, it)));
+    all.filter_map(|(place, disk, (name, ticket))| {
+        let is_cloning = world.unbound_claims().any(|it| it.own_volume().as_ref() == Some(name));
+        if is_cloning || world.unfinished_moves().any(|it| it.ticket() == *ticket) {
+            return None;
+        }
+        let (node, volume) = (&place.node, world.volumes.get(name));
+        let claim = volume.and_then(|it| it.claim.as_ref()).map(|key| format!(" of claim {key}")).unwrap_or_default();
+        match volume.and_then(Volume::home).filter(|home| home.is_at(place, &disk.disk_id)) {
+            Some(home) if home.forgotten => None,
+            Some(_) => Some(format!(
+                "PV {name}{claim} is still sealed at {place}, by a move that is over ({ticket}), and no pod can use it \
+                 so. Bring that node's agent back, and the controller lifts the seal. If the disk will not return, run \
+                 `kubectl holdfast forget {node}`"
+            )),
+            None => disk.present.then(|| {
+                format!(
+                    "A copy of volume {name}{claim}, whole or partial, is left at {place} by a move or a clone that is \
+                     over ({ticket}). Bring that node's agent back, and the controller deals with it. If the node will \
+                     not return, delete the Node"
+                )
+            }),
+        }
+    })
 }
 
 /// What stays on the disks, with nothing to erase it.
@@ -130,6 +158,24 @@ mod tests {
             let obstacles = obstacles(&world);
             assert!(obstacles.len() == count && obstacles.iter().all(|it| it.contains("loop file")), "{obstacles:?}");
         }
+    }
+
+    #[test]
+    fn a_seal_or_a_copy_that_outlasts_its_move_is_in_the_way_until_its_disk_is_given_up() {
+        let mut world = world();
+        let see = |world: &mut World, present: bool| {
+            let inventory = json!({"diskId": holdfast_proto::DiskId::from_bits(1), "mountPoint": "/", "present": present,
+                "orphanCount": 0, "orphans": [], "missing": [], "transits": {"pvc-db": "move-1", "pvc-new": "move-2"}});
+            world.inventories.insert(place(), serde_json::from_value(inventory).unwrap());
+            obstacles(world)
+        };
+        bind(&mut world, "db", "1Gi");
+        let found = see(&mut world, true);
+        assert!(found[0].starts_with("PV pvc-db of claim shop/db is still sealed at /data on node a"), "{found:?}");
+        assert!(found[1].starts_with("A copy of volume pvc-new"), "{found:?}");
+        assert_eq!(see(&mut world, false), found[..1]);
+        volume(&mut world, "db", json!({"metadata": {"annotations": {keys::FORGOTTEN: "true"}}}));
+        assert_eq!(see(&mut world, false), [""; 0]);
     }
 
     #[test]

@@ -73,7 +73,7 @@ fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
     };
     let is_faulty = world.reports.get(place).is_some_and(|report| report.fault.is_some());
     if report.is_none() && has_node && !is_faulty {
-        return Step::Nothing;
+        return write(old.map(|old| Inventory { transits: world.transits_at(place, None), ..old.clone() }));
     }
 
     let shown = report.filter(|_| has_node).and_then(|report| Some((report, report.disk.as_ref()?)));
@@ -110,6 +110,7 @@ fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
         orphans: Vec::new(),
         trash_count: usize::try_from(report.trash_count).unwrap_or(usize::MAX),
         trash: trash.into_iter().take(MAX_LISTED_TRASH).cloned().collect(),
+        transits: world.transits_at(place, Some(report)),
         missing: names.iter().filter(|name| report.missing.contains(*name)).cloned().collect(),
     };
     match old.filter(|old| old.disk_id == *disk && old.orphans.iter().map(|orphan| &orphan.name).eq(&names)) {
