@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_proto::{ObjectName, fitness::Room, wire::Space};
-use k8s_openapi::api::{
-    core::v1::{Event, PersistentVolumeClaim},
-    storage::v1::StorageClass,
+use k8s_openapi::{
+    api::{
+        core::v1::{Event, PersistentVolumeClaim},
+        storage::v1::StorageClass,
+    },
+    jiff::Timestamp,
 };
 use kube::{Api, Client, ResourceExt};
 
@@ -22,13 +25,13 @@ pub struct Facts {
     pub provisioners: BTreeMap<String, String>,
     /// The claims that have no `storageClassName`, not even an empty one. Only they can still be given a class.
     pub classless: BTreeSet<ObjectKey>,
-    /// The message of the latest Warning, by the object's UID.
+    /// The message of the latest Warning that may still hold, by the object's UID.
     pub warnings: BTreeMap<String, String>,
 }
 
 impl Facts {
     pub async fn read(client: &Client, namespace: &ObjectName) -> Result<Self, PluginError> {
-        let (mut world, leader, classes, claims, mut events) = tokio::try_join!(
+        let (mut world, leader, classes, claims, events) = tokio::try_join!(
             snapshot::read_anyway(client),
             install::leader(client),
             snapshot::all::<StorageClass>(client),
@@ -37,12 +40,7 @@ impl Facts {
         )?;
         snapshot::add_pods(client, &mut world, Some(namespace.as_str())).await?;
         add_room(&mut world);
-        events.retain(|event| event.type_.as_deref() == Some("Warning"));
-        events.sort_by_key(|event| {
-            let in_series = event.series.as_ref().and_then(|it| it.last_observed_time.as_ref());
-            let precise = in_series.or(event.event_time.as_ref()).map(|time| time.0);
-            event.last_timestamp.as_ref().map(|time| time.0).or(precise)
-        });
+        let warnings = super::warnings::standing(&world, events, Timestamp::now());
         let classless = claims.iter().filter(|it| it.spec.as_ref().is_some_and(|it| it.storage_class_name.is_none()));
         Ok(Self {
             world,
@@ -50,7 +48,7 @@ impl Facts {
             has_leader: leader.is_some(),
             provisioners: classes.into_iter().map(|class| (class.name_any(), class.provisioner)).collect(),
             classless: classless.filter_map(|claim| ObjectKey::of(&claim.metadata)).collect(),
-            warnings: events.into_iter().filter_map(|event| event.involved_object.uid.zip(event.message)).collect(),
+            warnings,
         })
     }
 }

@@ -5,6 +5,7 @@ mod facts;
 #[cfg(test)]
 mod tests;
 mod unbound;
+mod warnings;
 
 use kube::Client;
 

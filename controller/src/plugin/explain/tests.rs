@@ -142,3 +142,22 @@ fn a_move_explains_even_a_missing_pv() {
     facts.world.apply(Change::Move(it.name.clone(), Some(Box::new(it))));
     assert_eq!(text(&facts), "VolumeMove m is Switching.\nkubectl get volumemove m --watch\n");
 }
+
+#[test]
+fn a_warning_that_the_rules_no_longer_bear_out_is_not_repeated() {
+    let says = |claim_fields, has_pod, warning: &str| {
+        let mut world = pending(json!({}), claim_fields);
+        if has_pod {
+            pod(&mut world, "db", json!({}));
+        }
+        text(&Facts { warnings: [("db".to_owned(), warning.to_owned())].into(), ..facts(world) }).contains(warning)
+    };
+    let handed_back = "Node \"a\" cannot take the volume: no room. The claim is handed back to the scheduler";
+    for passed in ["No node can take 1Gi of class holdfast", "Waiting for the agent on node a"] {
+        assert!(!says(json!({}), true, passed) && !says(on_node("a"), true, passed), "{passed}");
+    }
+    assert!(says(json!({}), true, handed_back));
+    assert!(!says(json!({}), false, handed_back) && !says(on_node("a"), true, handed_back));
+    assert!(says(on_node("a"), true, "Cannot make the volume on node a: I/O error"));
+    assert!(!says(on_node("a"), true, "Cannot make the volume on node b: I/O error"));
+}

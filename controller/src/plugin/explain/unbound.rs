@@ -16,6 +16,9 @@ use crate::{
 /// Long enough for the controller to speak of any wait, and too short for it to give up on a node.
 const A_WHILE: Duration = Duration::from_secs(30);
 
+/// What only an agent can tell, such as that a pod's claims do not fit together.
+const REFUSED_BY_AGENT: &str = "cannot take the volume";
+
 pub fn diagnose(facts: &Facts, claim: &Claim, request: &Request) -> Vec<Finding> {
     let Some(class) = facts.world.classes.get(&request.class) else { return vec![no_class(facts, claim, request)] };
     let mut findings = Vec::from_iter(no_controller(facts));
@@ -156,7 +159,9 @@ fn progress(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> V
             ))
             .run([format!("{} {}=NODE", kubectl("annotate pvc", &claim.key), keys::SELECTED_NODE)])
         });
-        let earlier = warning.map(|message| Finding::new(format!("Its latest warning was: {message}")));
+        // The rules have found a node with room, so all else that was said against the claim has passed.
+        let earlier = warning.filter(|message| !pods.is_empty() && message.contains(REFUSED_BY_AGENT));
+        let earlier = earlier.map(|message| Finding::new(format!("Its latest warning was: {message}")));
         let pods = pods.into_iter().map(|pod| bound::waiting_pod(facts, claim, pod));
         return no_pod.into_iter().chain(pods).chain(earlier).collect();
     }
@@ -166,7 +171,14 @@ fn progress(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> V
             true => format!("kubectl holdfast disks --node {node} -o wide"),
             false => install::look_at(&facts.own_namespace, "agent", Some(node)),
         });
-    let told = claim_notice(world, claim, A_WHILE).map(|notice| notice.message).or(warning.cloned());
+    let is_of_this_attempt = |message: &&String| {
+        let names = |node: &NodeName| message.split([' ', '"', ':', ',']).any(|word| word == node.as_str());
+        let is_from_node = message.contains(REFUSED_BY_AGENT)
+            || ["Cannot make", "Helper pod"].iter().any(|it| message.starts_with(it));
+        let is_here = node.as_ref().is_none_or(names) && !message.contains("handed back");
+        is_from_node && is_here
+    };
+    let told = claim_notice(world, claim, A_WHILE).map(|it| it.message).or(warning.filter(is_of_this_attempt).cloned());
     let place = node.map_or("a shared path".to_owned(), |node| format!("node {node}"));
     vec![match (told, claim.original()) {
         (Some(message), _) => Finding::new(message).run(look),
