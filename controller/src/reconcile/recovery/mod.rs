@@ -64,6 +64,13 @@ impl Plan {
     }
 }
 
+/// What will become of the claim of a volume that is gone. It promises no more than [`begin`] keeps.
+pub fn outlook(home: &Home) -> String {
+    let when =
+        if home.forgotten { "It is given up, so".to_owned() } else { format!("After {}", home.policy.grace_text()) };
+    format!("{when} the claim is made again, empty, unless an Event RecreateWaiting or RecreateHalted says why not")
+}
+
 fn decide(world: &World, namespace: &ObjectName, now: Instant) -> Plan {
     let mut plan = Plan::default();
     let under_way = resume::all(world, namespace, now, &mut plan);
@@ -84,6 +91,9 @@ pub async fn reconcile(
         plan.recheck = plan.recheck.into_iter().chain([USUAL_WAIT - waited]).min();
     }
     let next = Next::Never.or_sooner(plan.recheck).or_sooner((!plan.notices.is_empty()).then_some(REMINDER));
+    // That ends the wait, or the grace would count as time that the next steps have taken. The deletion wakes this task.
+    let deletes_claim = plan.actions.iter().any(|(action, _)| matches!(action.write, Write::RemoveClaim { .. }));
+    let next = if deletes_claim { Next::Never } else { next };
     plan.notices.into_iter().for_each(|notice| ports.notify(notice));
     // They are independent, and one may be waiting for a sick node.
     let outcomes = futures::future::join_all(plan.actions.into_iter().map(|(action, notices)| async move {

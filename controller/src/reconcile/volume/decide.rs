@@ -149,7 +149,7 @@ fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
         if home.forgotten {
             annotations.insert(keys::FORGOTTEN, None);
         }
-        if home.forgotten || (!home.node_uid.is_empty() && home.node_uid != node.uid) {
+        if !home.is_in_flux() && (home.forgotten || (!home.node_uid.is_empty() && home.node_uid != node.uid)) {
             let message = format!(
                 "Node {} is back with disk {}. The data is as it was, and nothing needs doing",
                 node.name, home.disk

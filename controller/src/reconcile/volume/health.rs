@@ -87,10 +87,11 @@ pub fn explain_size(world: &World, volume: &Volume, home: &Home) -> Option<(Reas
 fn outlook(volume: &Volume, home: &Home) -> String {
     match home.policy.on_node_loss {
         _ if volume.is_due() => "Cleanup waits for it".to_owned(),
+        _ if home.replacement.is_some() => "The claim is being made again, empty".to_owned(),
         OnNodeLoss::Keep => {
             "The claim is kept for its return; delete the claim to start again with an empty volume".to_owned()
         }
-        OnNodeLoss::Recreate => format!("After {} the claim is made again, empty", home.policy.grace_text()),
+        OnNodeLoss::Recreate => crate::reconcile::recovery::outlook(home),
     }
 }
 

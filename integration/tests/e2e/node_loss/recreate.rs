@@ -52,6 +52,7 @@ fn replicas_of_a_lost_node_start_again_one_by_one_and_their_old_data_is_kept() -
             assert!(!errors.iter().any(|error| error.contains("being deleted")), "{errors:?}");
         }
         unowned.events().warning("RecreateWaiting", &["nothing would make it again"])?;
+        unowned.events().warning("NodeGone", &["unless an Event RecreateWaiting"])?;
         assert!(unowned.stands()? && bystander[0].0.stands()?);
         assert_eq!(replicas.ready(1)?.uid(), pods[1].uid());
 
