@@ -1,4 +1,6 @@
 //! The names of labels, annotations and objects. Clusters store these, so none ever changes.
+//!
+//! Each key under `holdfast.storage/` needs its place in `settings/known_keys.rs`, or it is reported as unknown.
 
 pub const PROVISIONER: &str = "holdfast.storage";
 pub const CONFIG_MAP: &str = "holdfast-config";
@@ -47,6 +49,8 @@ pub const FOLLOW_AFTER: &str = "holdfast.storage/follow-after";
 pub const FOLLOW_MAX_SIZE: &str = "holdfast.storage/follow-max-size";
 pub const BOUND: &str = "holdfast.storage/bound";
 pub const LAST_MOVE: &str = "holdfast.storage/last-move";
+/// The key on its claim that seems to mean [`KEEP_DELETED_FOR`].
+pub const KEEP_IN_DOUBT: &str = "holdfast.storage/keep-in-doubt";
 
 // On VolumeMoves.
 pub const CREATED_AS: &str = "holdfast.storage/created-as";

@@ -20,7 +20,7 @@ use crate::{
         Cluster, Events, HelperTemplate, config_map, election::Election, local_path, publish, request, watch::Watches,
     },
     metrics::Endpoint,
-    reconcile::State,
+    reconcile::{State, Subject},
 };
 
 /// What the chart passes to the controller.
@@ -68,7 +68,7 @@ pub enum RunError {
 
 /// Runs until SIGTERM.
 pub async fn run(options: Options) -> Result<(), RunError> {
-    let client = Client::try_from(kube::Config::incluster()?)?;
+    let client = holdfast_proto::api::client(kube::Config::incluster()?)?;
     let (election, readiness) = (Election::new(&client, options.pod_name.to_string()), Readiness::default());
     let metrics = Endpoint::default();
     let result = tokio::select! {
@@ -88,6 +88,7 @@ async fn stand(
     metrics: &Endpoint,
 ) -> Result<Infallible, RunError> {
     let own_pod = own_pod(client, &options.pod_name).await;
+    let subject = Subject::of(&own_pod);
     let helper = HelperTemplate::like(own_pod, options.helper_selinux_options.clone()).ok_or(RunError::NoImage)?;
     // A standby is ready too, or a rollout would wait for ever.
     readiness.set(true);
@@ -98,7 +99,7 @@ async fn stand(
         tokio::select! {
             biased;
             () = election.keep(held) => tracing::warn!("lost the lease"),
-            result = lead(client, &helper, metrics, SocketAddr::new(options.pod_ip, options.agent_port)) => result?,
+            result = lead(client, &subject, &helper, metrics, SocketAddr::new(options.pod_ip, options.agent_port)) => result?,
         }
     }
 }
@@ -116,6 +117,7 @@ async fn own_pod(client: &Client, name: &ObjectName) -> Pod {
 /// One term. Dropping the future stops all of its work at once.
 async fn lead(
     client: &Client,
+    own_pod: &Subject,
     helper: &HelperTemplate,
     metrics: &Endpoint,
     address: SocketAddr,
@@ -123,8 +125,8 @@ async fn lead(
     let state = Arc::new(State::default());
     let leading = metrics.lead(&state);
     let sessions = Arc::new(Sessions::new(Arc::clone(&state)));
-    let (events, write_events) = Events::new(client.clone(), Arc::clone(&state.tally));
-    let (watches, server) = (Watches::new(client, &state), Server::bind(address)?);
+    let events = Events::new(own_pod.clone(), Arc::clone(&state.tally));
+    let (watches, server) = (Watches::new(client, &state, &events), Server::bind(address)?);
     let (cluster, spec) = (Cluster::new(client, helper, &sessions, &events), server.spec.clone());
     let work = async {
         watches.synced().await;
@@ -138,8 +140,10 @@ async fn lead(
         )
         .0
     };
-    let background =
-        async { tokio::join!(watches.run(), work, write_events, publish::keep_published(client, &spec)).0 };
+    let background = async {
+        tokio::join!(watches.run(), work, events.keep_writing(client), publish::keep_published(client, &spec, &events))
+            .0
+    };
     tokio::select! {
         result = server.serve(Reviewer::new(client), Arc::clone(&sessions)) => result,
         never = background => match never {},

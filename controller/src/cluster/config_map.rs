@@ -4,14 +4,14 @@ use std::{convert::Infallible, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Resource};
 use tokio::sync::watch;
 
-use super::{Events, request, states};
+use super::{Events, remarks, request, states};
 use crate::{
     keys::{CONFIG_KEY, CONFIG_MAP, LAST_GOOD_CONFIG_MAP},
     model::{Change, Version},
-    reconcile::{ApiError, Notice, REMINDER, Reason, State, Subject},
+    reconcile::{ApiError, Notice, REMINDER, Reason, State, Subject, TELLER, Teller},
     settings::{Config, LocalPath},
 };
 
@@ -25,9 +25,12 @@ pub async fn follow(
 ) -> Infallible {
     let api: Api<ConfigMap> = Api::default_namespaced(client.clone());
     let mut states = states(api.clone(), CONFIG_MAP);
+    let teller = Teller::Watch(CONFIG_MAP.to_owned());
     let mut current = states.select_next_some().await;
     loop {
-        let again = apply(&api, state, events, current.as_ref()).await.unwrap_or_else(|error| {
+        let again = TELLER.scope(teller.clone(), apply(&api, state, events, current.as_ref())).await;
+        events.close(&teller);
+        let again = again.unwrap_or_else(|error| {
             tracing::warn!("cannot reach ConfigMap {LAST_GOOD_CONFIG_MAP}: {error}");
             Some(RETRY)
         });
@@ -52,7 +55,10 @@ async fn apply(
         tracing::warn!("ConfigMap {CONFIG_MAP} is missing; the last good config, if any, stays in effect");
         return fall_back(api, state).await;
     };
-    let (subject, resource_version) = (subject(map), Version::of(&map.metadata).resource_version);
+    let (subject, resource_version) = (Subject::of(map), Version::of(&map.metadata).resource_version);
+    let remarks = remarks::on_keys(map);
+    let reminder = (!remarks.is_empty()).then_some(REMINDER);
+    remarks.into_iter().for_each(|notice| events.notify(notice));
     let (text, config) = match parse(map) {
         Ok(parsed) => parsed,
         Err(problem) => {
@@ -78,7 +84,7 @@ async fn apply(
     let names: Vec<&str> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
     let message = format!("Applied resourceVersion {resource_version}, with the pools [{}]", names.join(", "));
     events.notify(Notice::normal(subject, Reason::ConfigApplied, message));
-    Ok(None)
+    Ok(reminder)
 }
 
 async fn fall_back(api: &Api<ConfigMap>, state: &State) -> Result<Option<Duration>, ApiError> {
@@ -94,8 +100,4 @@ pub fn parse(map: &ConfigMap) -> Result<(&str, Config), String> {
     let text = map.data.as_ref().and_then(|data| data.get(CONFIG_KEY));
     let text = text.ok_or_else(|| format!("the ConfigMap's data has no key {CONFIG_KEY}; add it, as UTF-8 text"))?;
     Ok((text, Config::parse(text).map_err(|error| error.to_string())?))
-}
-
-pub(super) fn subject(map: &ConfigMap) -> Subject {
-    Subject { kind: "ConfigMap", namespace: map.namespace(), name: map.name_any(), uid: map.uid().unwrap_or_default() }
 }

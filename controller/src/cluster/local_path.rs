@@ -7,11 +7,11 @@ use k8s_openapi::api::{core::v1::ConfigMap, storage::v1::StorageClass};
 use kube::{Api, Client, ResourceExt, runtime::watcher};
 use tokio::sync::watch;
 
-use super::{Events, config_map::subject, states};
+use super::{Events, remarks, states};
 use crate::{
     local_path::{Setup, Takeover},
     model::Change,
-    reconcile::{Notice, REMINDER, Reason, State},
+    reconcile::{Notice, REMINDER, Reason, State, Subject, TELLER, Teller},
     settings::LocalPath,
 };
 
@@ -42,8 +42,10 @@ async fn translate(client: &Client, state: &State, events: &Events, settings: &L
     let mut changes = pin!(super::events(Api::<StorageClass>::all(client.clone()), watcher::Config::default()).fuse());
     let (mut classes, mut is_listed, mut last_good) = (BTreeMap::new(), false, None);
     let mut map: Option<ConfigMap> = maps.select_next_some().await;
+    let teller = Teller::Watch(format!("{}/{}", settings.namespace, settings.config_map));
     loop {
-        last_good = map.as_ref().and_then(|map| read(settings, map, events)).or(last_good);
+        last_good = TELLER.sync_scope(teller.clone(), || read(settings, map.as_ref()?, events)).or(last_good);
+        events.close(&teller);
         if is_listed {
             state.observe(Change::Takeover(Some(Box::new(Takeover::new(
                 settings,
@@ -65,16 +67,17 @@ async fn translate(client: &Client, state: &State, events: &Events, settings: &L
 }
 
 fn read(settings: &LocalPath, map: &ConfigMap, events: &Events) -> Option<Setup> {
+    remarks::on_keys(map).into_iter().for_each(|notice| events.notify(notice));
     let setup = Setup::parse(settings, &map.data.clone().unwrap_or_default()).inspect_err(|problem| {
         let message = format!("It is refused, and the last good one, if any, stays in effect: {problem}");
-        events.notify(Notice::warning(subject(map), Reason::ConfigRejected, message));
+        events.notify(Notice::warning(Subject::of(map), Reason::ConfigRejected, message));
     });
     let setup = setup.ok()?;
     if !setup.ignored().is_empty() {
         let message = format!("These keys of config.json have no effect: {}", setup.ignored().join(", "));
-        events.notify(Notice::warning(subject(map), Reason::ConfigKeyIgnored, message));
+        events.notify(Notice::warning(Subject::of(map), Reason::ConfigKeyIgnored, message));
     }
     let message = format!("Holdfast has applied resourceVersion {}", map.resource_version().unwrap_or_default());
-    events.notify(Notice::normal(subject(map), Reason::ConfigApplied, message));
+    events.notify(Notice::normal(Subject::of(map), Reason::ConfigApplied, message));
     Some(setup)
 }

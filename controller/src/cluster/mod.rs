@@ -2,12 +2,14 @@
 
 mod api;
 pub mod config_map;
+pub mod crd;
 pub mod election;
 mod events;
 mod helper_pod;
 pub mod local_path;
 pub mod publish;
 pub mod pv;
+mod remarks;
 pub mod watch;
 
 use std::time::Duration;
@@ -22,7 +24,7 @@ use holdfast_proto::{
 };
 use kube::{
     api::{Patch, PatchParams},
-    runtime::{WatchStreamExt, watcher},
+    runtime::{utils::Backoff, watcher},
 };
 
 use crate::reconcile::ApiError;
@@ -50,7 +52,10 @@ pub async fn apply<K: Watchable>(api: &kube::Api<K>, name: &str, mut fields: ser
     fields["apiVersion"] = K::api_version(&()).into();
     fields["kind"] = K::kind(&()).into();
     fields["metadata"]["name"] = name.into();
-    api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(fields)).await.map(drop)
+    api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(fields))
+        .await
+        .map(drop)
+        .map_err(crd::named::<K>)
 }
 
 /// What a watch needs of a kind.
@@ -63,11 +68,43 @@ impl<K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::
 {
 }
 
-/// A watch that logs its errors and never ends.
-fn events<K: Watchable>(api: kube::Api<K>, config: watcher::Config) -> impl Stream<Item = watcher::Event<K>> {
-    watcher(api, config).backoff(WatchBackoff::default()).filter_map(async |event| {
-        event.inspect_err(|error| tracing::warn!("cannot watch {}: {error}", K::plural(&()))).ok()
+/// A watch that never ends. It logs its errors, and pauses after each.
+fn attempts<K: Watchable>(
+    api: kube::Api<K>,
+    config: watcher::Config,
+) -> impl Stream<Item = watcher::Result<watcher::Event<K>>> {
+    let start = move || watcher(api.clone(), config.clone()).boxed();
+    let state = (start(), start, WatchBackoff::default(), None);
+    futures::stream::unfold(state, |(mut stream, start, mut backoff, pause)| async move {
+        if let Some(pause) = pause {
+            tokio::time::sleep(pause).await;
+        }
+        let (event, mut pause) = (stream.next().await?, None);
+        match &event {
+            // This comes before each list, also before one that fails.
+            Ok(watcher::Event::Init) => {}
+            Ok(_) => backoff.reset(),
+            Err(error) => {
+                tracing::warn!("cannot watch {}: {error}", K::plural(&()));
+                pause = backoff.next();
+                // A kind that is installed again must be listed again.
+                if cause(error).is_some_and(crd::is_missing::<K>) {
+                    stream = start();
+                }
+            }
+        }
+        Some((event, (stream, start, backoff, pause)))
     })
+}
+
+fn cause(error: &watcher::Error) -> Option<&kube::Error> {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    if let InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) = error { Some(cause) } else { None }
+}
+
+/// The same, less the errors.
+fn events<K: Watchable>(api: kube::Api<K>, config: watcher::Config) -> impl Stream<Item = watcher::Event<K>> {
+    attempts(api, config).filter_map(|event| std::future::ready(event.ok()))
 }
 
 /// Each state of one object, and `None` whenever it is found to be absent.

@@ -3,18 +3,18 @@
 use std::{collections::BTreeSet, convert::Infallible, pin::pin};
 
 use futures::StreamExt;
-use k8s_openapi::{api::storage::v1::CSIDriver, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::{Metadata, api::storage::v1::CSIDriver, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::{Api, Client, runtime::watcher};
 use tokio::sync::Semaphore;
 
-use super::Watchable;
+use super::{Events, Watchable, crd, remarks::Remarks};
 use crate::{
     keys::PROVISIONER,
     model::{
-        Capacity, CapacityKey, Change, Claim, Class, DiskObject, MoveObject, Node, ObjectKey, Pod, RequestObject,
-        StatefulSet, SurveyObject, Volume,
+        Capacity, CapacityKey, Change, Claim, Class, DiskObject, Move, MoveObject, MovePhase, Node, ObjectKey, Pod,
+        RequestObject, StatefulSet, SurveyObject, Task, Volume, volume_name,
     },
-    reconcile::State,
+    reconcile::{Notice, REMINDER, Reason, State, Subject},
 };
 
 const KINDS: u32 = 12;
@@ -23,16 +23,17 @@ const KINDS: u32 = 12;
 pub struct Watches<'a> {
     client: &'a Client,
     state: &'a State,
+    events: &'a Events,
     /// One permit for each kind that has been listed.
     listed: Semaphore,
 }
 
 impl<'a> Watches<'a> {
-    pub fn new(client: &'a Client, state: &'a State) -> Self {
-        Self { client, state, listed: Semaphore::new(0) }
+    pub fn new(client: &'a Client, state: &'a State, events: &'a Events) -> Self {
+        Self { client, state, events, listed: Semaphore::new(0) }
     }
 
-    /// Waits until every kind has been listed once. Before that, the absence of an object means nothing.
+    /// Waits until every kind has been listed once, or found to lack its CRD. Before that, the absence of an object means nothing.
     pub async fn synced(&self) {
         drop(self.listed.acquire_many(KINDS).await);
     }
@@ -42,8 +43,8 @@ impl<'a> Watches<'a> {
             meta.name.as_ref()?.parse().ok()
         }
         tokio::join!(
-            self.mirror(self.all(), ObjectKey::of, Claim::digest, Change::Claim),
-            self.mirror(self.all(), name, Volume::digest, Change::Volume),
+            self.mirror(self.all(), ObjectKey::of, |claim| Claim::digest(self.state.heed(claim)), Change::Claim),
+            self.mirror(self.all(), volume_name, Volume::digest, Change::Volume),
             self.mirror(self.all(), name, Node::digest, Change::Node),
             self.mirror(self.all(), name, Class::digest, Change::Class),
             self.mirror(
@@ -55,7 +56,7 @@ impl<'a> Watches<'a> {
             self.mirror(self.all(), ObjectKey::of, StatefulSet::digest, Change::StatefulSet),
             self.mirror(self.all(), DiskObject::place_of, DiskObject::digest, Change::Inventory),
             self.mirror(self.all(), DiskObject::place_of, SurveyObject::digest, Change::Survey),
-            self.mirror(self.all(), name, |it: MoveObject| it.digest().map(Box::new), Change::Move),
+            self.mirror(self.all(), name, |it| self.read_move(it), Change::Move),
             self.mirror(self.all(), name, |it: RequestObject| it.digest().map(Box::new), Change::Request),
             self.mirror(
                 Api::default_namespaced(self.client.clone()),
@@ -73,35 +74,65 @@ impl<'a> Watches<'a> {
         .0
     }
 
+    /// One that cannot be read is left alone, and says so.
+    fn read_move(&self, object: MoveObject) -> Option<Box<Move>> {
+        let (subject, it) = (Subject::of(&object), object.digest());
+        if it.as_ref().is_none_or(|it| it.status.phase == MovePhase::Unreadable) {
+            let message = "It is damaged, or from a later release, so it is left alone, and so are its copies. Upgrade \
+                           Holdfast, or correct it";
+            self.events.notify(Notice::warning(subject, Reason::ObjectUnreadable, message.to_owned()));
+        }
+        it.map(Box::new)
+    }
+
     fn all<K: Watchable>(&self) -> Api<K> {
         Api::all(self.client.clone())
     }
 
-    async fn mirror<K: Watchable, Key: Ord + Clone, Digest>(
+    async fn mirror<K: Watchable + Metadata<Ty = ObjectMeta>, Key: Ord + Clone, Digest>(
         &self,
         api: Api<K>,
         key_of: impl Fn(&ObjectMeta) -> Option<Key>,
         digest: impl Fn(K) -> Option<Digest>,
         change: impl Fn(Key, Option<Digest>) -> Change,
     ) -> Infallible {
-        let mut events = pin!(super::events(api, watcher::Config::default().page_size(super::PAGE)).fuse());
+        let mut events = pin!(super::attempts(api, watcher::Config::default().page_size(super::PAGE)).fuse());
+        let (mut remarks, mut reminders) = (Remarks::<K>::new(self.events), tokio::time::interval(REMINDER));
         // `unlisted` holds what a new list has not shown yet: at its end, that is what went while the watch was down.
         let (mut known, mut unlisted, mut synced) = (BTreeSet::new(), BTreeSet::new(), false);
         loop {
-            match events.select_next_some().await {
-                watcher::Event::Init => unlisted.append(&mut known),
-                watcher::Event::Apply(object) | watcher::Event::InitApply(object) => {
+            let event = tokio::select! {
+                biased;
+                event = events.select_next_some() => event,
+                _ = reminders.tick() => {
+                    remarks.remind();
+                    continue;
+                }
+            };
+            if remarks.hear(&event) {
+                // What could not be written meanwhile need not wait for its next try.
+                let places: Vec<_> = self.state.world().reports.keys().cloned().collect();
+                self.state.wake(places.into_iter().flat_map(|it| [Task::Disk(it.clone()), Task::Survey(it)]));
+            }
+            match event {
+                Ok(watcher::Event::Init) => unlisted.append(&mut known),
+                Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
                     let Some(key) = key_of(object.meta()) else { continue };
                     unlisted.remove(&key);
                     known.insert(key.clone());
                     self.state.observe(change(key, digest(object)));
                 }
-                watcher::Event::Delete(object) => {
+                Ok(watcher::Event::Delete(object)) => {
                     let Some(key) = key_of(object.meta()) else { continue };
                     known.remove(&key);
                     self.state.observe(change(key, None));
                 }
-                watcher::Event::InitDone => {
+                Err(ref error) if !super::cause(error).is_some_and(crd::is_missing::<K>) => {}
+                // A kind that is not installed has no objects, and must not keep claims from being served.
+                Ok(watcher::Event::InitDone) | Err(_) => {
+                    if event.is_err() {
+                        unlisted.append(&mut known);
+                    }
                     std::mem::take(&mut unlisted).into_iter().for_each(|key| self.state.observe(change(key, None)));
                     self.listed.add_permits(usize::from(!std::mem::replace(&mut synced, true)));
                 }

@@ -150,7 +150,7 @@ pub(super) fn read(meta: &ObjectMeta, path: Option<&str>, has_affinity: bool) ->
     };
     let limit = (format != keys::PV_FORMATS[0]).then(|| required(meta, keys::LIMIT).and_then(named)).transpose()?;
     let directory = path.and_then(|path| pool_path.directory_of(path.strip_suffix(&inner_path(limit))?));
-    let (policy, slip) = Policy::from_annotations(|key| annotation(meta, key));
+    let (policy, slip) = Policy::of_volume(meta);
     let replacement = annotation(meta, keys::REPLACEMENT).map(serde_json::from_str).transpose();
     Ok(Box::new(Home {
         directory: directory

@@ -84,6 +84,12 @@ impl Place {
     }
 }
 
+/// A PV may have a longer name than any volume. It gets a shorter one here, since it still names files.
+pub fn volume_name(meta: &ObjectMeta) -> Option<VolumeName> {
+    let name = meta.name.as_ref()?;
+    name.parse().ok().or_else(|| format!("{}{}", name.get(..200)?, short_hash(name)).parse().ok())
+}
+
 pub fn short_hash(text: &str) -> String {
     let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
     hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()

@@ -66,7 +66,7 @@ impl Volume {
         let term = terms.filter(|terms| terms.len() == 1).and_then(<[NodeSelectorTerm]>::first);
         let (pin, field) = term.map_or((None, None), |it| (only(&it.match_expressions), only(&it.match_fields)));
         Some(Self {
-            name: meta.name.as_ref()?.parse().ok()?,
+            name: super::volume_name(&meta)?,
             version: Version::of(&meta),
             phase: match volume.status.and_then(|status| status.phase).as_deref() {
                 Some("Bound") => Phase::Bound,

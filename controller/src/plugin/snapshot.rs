@@ -7,9 +7,9 @@ use k8s_openapi::api::{
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 use tokio::time::Instant;
 
-use super::{PluginError, attempt};
+use super::{PluginError, attempt, console::warn};
 use crate::{
-    cluster::{Watchable, config_map},
+    cluster::{Watchable, config_map, crd},
     keys::{CONFIG_MAP, LAST_GOOD_CONFIG_MAP},
     local_path::{Setup, Takeover},
     model::{Change, Claim, Class, DiskObject, MoveObject, Node, Pod, Survey, SurveyObject, Volume, World},
@@ -18,14 +18,22 @@ use crate::{
 
 /// All but the pods.
 pub async fn read(client: &Client) -> Result<World, PluginError> {
-    read_with(client, config(client).await?).await
+    read_installed(client, config(client).await?).await
+}
+
+/// A list that is empty for lack of its CRD must not pass for the truth.
+async fn read_installed(client: &Client, config: Config) -> Result<World, PluginError> {
+    static WARNED: std::sync::Once = std::sync::Once::new();
+    let (world, missing) = tokio::join!(read_with(client, config), attempt("", crd::all_missing(client)));
+    WARNED.call_once(|| missing.iter().flatten().for_each(warn));
+    world
 }
 
 /// Also where Holdfast is not installed, or has no valid config.
 pub async fn read_anyway(client: &Client) -> Result<World, PluginError> {
     match config(client).await {
         Err(PluginError::NoConfig(_)) => read_with(client, None).await,
-        config => read_with(client, config?).await,
+        config => read_installed(client, config?).await,
     }
 }
 

@@ -5,6 +5,7 @@
 //! | `claim` | Has a volume made and writes its PV, or says why not |
 //! | `volume` | Reports on the volume's node and disk; has released data condemned, then removes the PV |
 //! | `disk` | Settles pending volumes, lists orphans, expires the trash, and sees to it that condemned data is erased |
+//! | `doubt` | Notes on a PV that its claim seems to ask for the data to be kept |
 //! | `node` | Keeps autoscalers from removing a node that holds data |
 //! | `recovery` | Lets replicas whose volumes are lost start again elsewhere |
 //! | `capacity` | Tells the scheduler how much room each node has |
@@ -17,6 +18,7 @@
 mod capacity;
 mod claim;
 mod disk;
+mod doubt;
 mod expansion;
 mod headway;
 mod loss;
@@ -48,7 +50,7 @@ pub use claim::{NewVolume, Terms};
 use holdfast_proto::process::lock;
 pub use loss::known_disks;
 pub use movement::obstacle as obstacle_to_moving;
-pub use notice::{Notice, Reason, Subject};
+pub use notice::{Notice, Reason, Subject, TELLER, Teller};
 pub use ports::{ApiError, CallError, Ports, Write};
 
 use self::queue::Queue;
@@ -96,6 +98,7 @@ pub struct State {
     erasers: Mutex<BTreeMap<Place, disk::Memory>>,
     headway: headway::Headway,
     queue: Queue,
+    doubts: Mutex<doubt::Doubts>,
     pub tally: Arc<Tally>,
 }
 
@@ -117,6 +120,7 @@ impl State {
     pub async fn reconcile(&self, ports: &impl Ports) -> Infallible {
         let run = async |task: Task, waited: Duration| match &task {
             Task::Claim(key) => claim::reconcile(self, ports, key, waited).await,
+            Task::Volume(name) if let Some(note) = doubt::due(self, name) => doubt::write(ports, note).await,
             Task::Volume(name) => volume::reconcile(self, ports, name, waited).await,
             Task::Disk(place) => disk::reconcile(self, ports, place).await,
             Task::Node(name) => node::reconcile(self, ports, name, waited).await,
@@ -128,6 +132,15 @@ impl State {
             Task::Request(name) => request::reconcile(self, ports, name, waited).await,
             Task::Capacity(node) => capacity::reconcile(self, ports, node.as_ref(), waited).await,
         };
-        self.queue.run(&run).await
+        let run_and_close = async |task: Task, waited: Duration| {
+            let teller = Teller::Task(task.clone());
+            let outcome = TELLER.scope(teller.clone(), run(task, waited)).await;
+            // A run that has lost a race has not had its say.
+            if !matches!(outcome, Err(Error::Api(ApiError::Stale))) {
+                ports.close(&teller);
+            }
+            outcome
+        };
+        self.queue.run(&run_and_close).await
     }
 }

@@ -1,6 +1,21 @@
 //! What users are told, as Events.
 
-use crate::model::{Claim, Node, Pod, Volume};
+use k8s_openapi::{Metadata, Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+
+use crate::model::{Claim, MoveObject, Node, Pod, Task, Volume};
+
+/// Who says, in each of its runs, all that is wrong with something. So what a run leaves out has passed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Teller {
+    Task(Task),
+    /// The watch of a kind, or of one object.
+    Watch(String),
+}
+
+tokio::task_local! {
+    /// Whose run a notice is part of.
+    pub static TELLER: Teller;
+}
 
 /// An Event's reason. Alerts and docs depend on these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,6 +31,12 @@ pub enum Reason {
     VolumeFailedDelete,
     CleanupWaiting,
     InvalidAnnotation,
+    UnknownKey,
+    KeptInDoubt,
+    ObjectUnreadable,
+    CrdMissing,
+    WatchFailing,
+    WatchRestored,
     NodeMayVanish,
     NodeDown,
     NodeGone,
@@ -64,13 +85,30 @@ pub enum Reason {
     VolumeMovedAway,
 }
 
-/// The object that an Event is about. All are of the core API group.
+/// The object that an Event is about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Subject {
     pub kind: &'static str,
     pub namespace: Option<String>,
     pub name: String,
     pub uid: String,
+}
+
+impl Subject {
+    pub fn of<K: Metadata<Ty = ObjectMeta>>(object: &K) -> Self {
+        let ObjectMeta { namespace, name, uid, .. } = object.metadata();
+        let (name, uid) = (name.clone().unwrap_or_default(), uid.clone().unwrap_or_default());
+        Self { kind: K::KIND, namespace: namespace.clone(), name, uid }
+    }
+
+    pub fn api_version(&self) -> &'static str {
+        match self.kind {
+            "StatefulSet" => "apps/v1",
+            "StorageClass" | "CSIDriver" | "CSIStorageCapacity" => "storage.k8s.io/v1",
+            "Disk" | "Survey" | "VolumeMove" | "DiskRequest" => MoveObject::API_VERSION,
+            _ => "v1",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

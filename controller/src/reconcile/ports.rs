@@ -30,6 +30,8 @@ pub trait Ports {
     async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError>;
     /// Best effort: it neither waits nor fails.
     fn notify(&self, notice: Notice);
+    /// Ends a run. What was told in the one before, and not in this, has passed.
+    fn close(&self, _teller: &super::Teller) {}
 
     /// What a place shows now.
     async fn look(&self, place: &Place) -> Result<Report, CallError> {

@@ -2,6 +2,7 @@
 
 mod choice;
 mod config;
+pub mod known_keys;
 mod local_path;
 mod moves;
 mod node_loss;

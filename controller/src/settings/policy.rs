@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use holdfast_proto::text::quoted;
-use k8s_openapi::jiff::SignedDuration;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::SignedDuration};
 
-use super::{choice::choice, quantity};
+use super::{choice::choice, known_keys, quantity};
 use crate::keys;
 
 choice!(
@@ -32,6 +32,8 @@ pub struct Policy {
     pub cleanup: Cleanup,
     /// Zero if a deleted volume is erased at once.
     pub keep_deleted_for: Duration,
+    /// The PV says that its claim has, or had, a key which seems to ask for the data to be kept.
+    pub claim_is_in_doubt: bool,
     pub on_node_loss: OnNodeLoss,
     pub node_loss_grace: Duration,
     /// Its default depends on `on_node_loss`.
@@ -92,6 +94,7 @@ impl Default for Policy {
         Self {
             cleanup: Cleanup::default(),
             keep_deleted_for: Duration::ZERO,
+            claim_is_in_doubt: false,
             on_node_loss: OnNodeLoss::default(),
             node_loss_grace: Duration::from_mins(5),
             protect_node: None,
@@ -116,6 +119,17 @@ impl Policy {
             Setting::FollowMaxSize => self.follow_max_size = quantity::bytes(text).or(Err("a size, such as 20Gi"))?,
         }
         Ok(())
+    }
+
+    /// As [`Self::from_annotations`]. While a key seems to mean `keep-deleted-for` and is not, the data is kept.
+    pub fn of_volume(meta: &ObjectMeta) -> (Self, Option<String>) {
+        let annotation = |key: &str| meta.annotations.as_ref()?.get(key).map(String::as_str);
+        let (mut policy, slip) = Self::from_annotations(annotation);
+        policy.claim_is_in_doubt = annotation(keys::KEEP_IN_DOUBT).is_some();
+        if policy.claim_is_in_doubt || known_keys::wish_to_keep(known_keys::VOLUME, meta).is_some() {
+            policy.keep_deleted_for = ENDLESS;
+        }
+        (policy, slip)
     }
 
     /// Also returns what is wrong with the annotations, if anything. A slip gives the value that risks least.

@@ -9,6 +9,7 @@ mod attach;
 mod capacity;
 mod cleanup;
 mod disks;
+mod events;
 mod examples;
 mod install;
 mod local_path;

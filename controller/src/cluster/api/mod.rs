@@ -89,8 +89,11 @@ impl Ports for Cluster<'_> {
     }
 
     async fn live_moves(&self) -> Result<Vec<Move>, ApiError> {
-        let moves = self.send(async || self.all().list(&ListParams::default()).await).await?;
-        Ok(moves.items.into_iter().filter_map(MoveObject::digest).collect())
+        self.send(async || match self.all().list(&ListParams::default()).await {
+            Err(error) if super::crd::is_missing::<MoveObject>(&error) => Ok(Vec::new()),
+            moves => Ok(moves?.items.into_iter().filter_map(MoveObject::digest).collect()),
+        })
+        .await
     }
 
     async fn write(&self, write: Write) -> Result<(), ApiError> {
@@ -103,5 +106,9 @@ impl Ports for Cluster<'_> {
 
     fn notify(&self, notice: Notice) {
         self.events.notify(notice);
+    }
+
+    fn close(&self, teller: &crate::reconcile::Teller) {
+        self.events.close(teller);
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use holdfast_proto::{Leader, NodeName, text::quoted};
+use holdfast_proto::{NodeName, text::quoted};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client};
 
 use super::{
     super::{
@@ -15,35 +15,19 @@ use super::{
     Options, Tally,
 };
 use crate::{
-    cluster::config_map,
+    cluster::{config_map, crd},
     keys::{CONFIG_MAP, PROVISIONER},
-    model::{DiskObject, MoveObject, RequestObject, SurveyObject, World},
+    model::World,
     reconcile::preview::Refusal,
 };
 
-/// Asks discovery, which anyone may read, rather than the CRDs themselves.
-pub async fn kinds(client: &Client, tally: &Tally) -> Result<bool, PluginError> {
-    let discovery = async {
-        match client.list_api_group_resources(&Leader::api_version(&())).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-            other => other.map(|list| list.resources),
-        }
-    };
-    let served = attempt("list Holdfast's kinds", discovery).await?;
-    let needed = [
-        Leader::plural(&()),
-        DiskObject::plural(&()),
-        SurveyObject::plural(&()),
-        MoveObject::plural(&()),
-        RequestObject::plural(&()),
-    ];
-    let missing: Vec<_> = needed.into_iter().filter(|plural| !served.iter().any(|it| it.name == *plural)).collect();
-    if missing.is_empty() {
-        tally.pass("The CRDs are installed");
-    } else {
-        tally.fail(format!("{PROVISIONER} has no CRD for {}; install or upgrade Holdfast", missing.join(", ")));
-    }
-    Ok(missing.is_empty())
+pub async fn kinds(client: &Client, tally: &Tally) -> Result<(), PluginError> {
+    let missing = attempt("list Holdfast's kinds", crd::all_missing(client)).await?;
+    tally.section(|| {
+        missing.iter().for_each(|it| tally.fail(it));
+        "The CRDs are installed".to_owned()
+    });
+    Ok(())
 }
 
 pub async fn leader(client: &Client, tally: &Tally) -> Result<bool, PluginError> {

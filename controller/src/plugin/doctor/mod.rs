@@ -79,8 +79,8 @@ pub async fn run(client: &Client, options: &Options, consent: Consent) -> Result
     if let Some(node) = options.node.as_ref().filter(|node| !world.nodes.contains_key(*node)) {
         return Err(PluginError::Refused(format!("there is no node {node}; see `kubectl get nodes`")));
     }
-    let has_kinds = checks::kinds(client, &tally).await?;
-    let has_leader = has_kinds && checks::leader(client, &tally).await?;
+    checks::kinds(client, &tally).await?;
+    let has_leader = checks::leader(client, &tally).await?;
     checks::config(client, &tally).await?;
     let attached = checks::agents(client, &world, options, &tally).await?;
     // Only a leader keeps the figures of the disks current.

@@ -6,6 +6,7 @@ mod controllers;
 mod crashes;
 mod local_path;
 mod maintenance;
+mod odd_cluster;
 mod recreate_bounds;
 mod slow_moves;
 mod uninstall;
