@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What setup, demo, test and .ci/run share. They build as the caller, and run only apt and the lab as root.
+# What the commands here and .ci/run share. They build as the caller, and run only apt and the lab as root.
 
 REPO=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 LAB=$REPO/integration/lab/lab
@@ -89,10 +89,33 @@ boot_cluster() { # BASE-NAME KEEP
   lab up 3
 }
 
+# Prints the binary's path. It is built beforehand because the cluster's network has no route out.
+build_program() { # NAME
+  local program
+  program=$(cargo build --workspace --locked --features holdfast-integration/cluster --bin "$1" \
+    --message-format=json-render-diagnostics | jq -r --arg name "$1" 'select(.target.name == $name) | .executable // empty')
+  [ -x "$program" ] || die "cargo built no binary named $1: check integration/src/bin"
+  echo "$program"
+}
+
+build_image() { # true, or false to take the one that is there
+  if "$1"; then
+    "$REPO/deploy/build-image"
+  elif [[ -f $REPO/target/holdfast-image.tar && -x $REPO/target/dist/kubectl-holdfast ]]; then
+    echo "Using target/holdfast-image.tar as it is."
+  else
+    die "target holds no image and plugin: run deploy/build-image, or leave out --no-build"
+  fi
+}
+
 install_holdfast() {
-  local workload
   lab load "$REPO/target/holdfast-image.tar"
-  kubectl apply -f "$REPO/deploy/holdfast.yaml"
+  apply_manifest "$REPO/deploy/holdfast.yaml"
+}
+
+apply_manifest() { # FILE, or - for standard input
+  local workload
+  kubectl apply -f "$1"
   for workload in deployment/holdfast-controller daemonset/holdfast-agent; do
     kubectl -n holdfast-system rollout status "$workload" --timeout="$((180 * PATIENCE))s"
   done

@@ -1,4 +1,4 @@
-//! Runs the soak on a lab cluster that has Holdfast installed. `integration/soak` makes one and starts this.
+//! Runs the soak on a lab cluster that has Holdfast with `limits.enabled`. `integration/soak` makes one and starts this.
 
 use std::time::Duration;
 
@@ -21,8 +21,9 @@ fn parse(mut arguments: impl Iterator<Item = String>) -> Result<soak::Plan> {
     let mut plan = soak::Plan {
         lives: 1000,
         seed: fastrand::u64(..1_000_000_000),
-        time: Duration::from_mins(30),
+        time: Duration::from_mins(60),
         longest_outage: Duration::from_secs(75),
+        has_limits: true,
     };
     while let Some(option) = arguments.next() {
         let value = arguments.next().and_then(|value| value.parse::<u32>().ok());

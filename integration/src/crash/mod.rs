@@ -2,11 +2,16 @@
 
 mod audit;
 pub mod election;
+mod loops;
 mod outage;
 mod process;
 mod stepper;
+mod stored;
 
-pub use audit::{Audit, Ledger, Stored};
+pub use audit::Audit;
+pub(crate) use audit::entries;
 pub use outage::Outage;
 pub use process::Process;
 pub use stepper::{Step, Stepper, Steps};
+pub(crate) use stored::on_host;
+pub use stored::{Ledger, Stored};

@@ -1,10 +1,13 @@
 //! Many volume lives at once under random faults, and then an audit of every disk.
 //!
 //! The run goes in rounds. Each starts a batch of lives and has one fault, which meets that batch being made and
-//! earlier ones being read and deleted. The seed fixes the lives and the faults, but not how they interleave.
+//! earlier ones being moved, cloned, read, deleted and restored. The seed fixes the lives and the faults, but not
+//! how they interleave.
 
+mod course;
 mod fault;
 mod life;
+mod snapshot;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,12 +16,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use fastrand::Rng;
-use serde_json::json;
 
+pub use self::course::Feat;
+use self::course::{Ending, Storage};
 pub use self::fault::Fault;
-use self::life::{Life, Snapshot};
-use crate::claim::Class;
-use crate::config::Pool;
+use self::life::Life;
+use self::snapshot::Snapshot;
 use crate::crash::Audit;
 use crate::product;
 use crate::test::Test;
@@ -42,6 +45,8 @@ pub struct Plan {
     pub time: Duration,
     /// The longest that a power cut, a partition or an API outage is kept up.
     pub longest_outage: Duration,
+    /// Whether some volumes are images, for which the install needs `limits.enabled`.
+    pub has_limits: bool,
 }
 
 /// How a run went.
@@ -50,6 +55,8 @@ pub struct Outcome {
     pub lives: usize,
     /// How often each fault struck.
     pub faults: BTreeMap<Fault, usize>,
+    /// How many lives did what.
+    pub feats: BTreeMap<Feat, usize>,
     /// What went wrong during the run, and what the disks show after it.
     pub audit: Audit,
 }
@@ -60,30 +67,19 @@ impl fmt::Display for Outcome {
         for (kind, findings) in kinds {
             findings.iter().try_for_each(|finding| writeln!(formatter, "{kind}: {finding}"))?;
         }
-        let faults: Vec<_> = self.faults.iter().map(|(fault, count)| format!("{fault}: {count}")).collect();
-        writeln!(formatter, "Faults: {}", faults.join(", "))?;
+        writeln!(formatter, "Faults: {}\nLives: {}", listed(&self.faults), listed(&self.feats))?;
         let totals = kinds.map(|(kind, findings)| format!("{} {kind}", findings.len()));
         write!(formatter, "{} lives: {}", self.lives, totals.join(", "))
     }
 }
 
-/// One pool, and a class for each way that a volume can end.
-struct Storage {
-    pool: Pool,
-    by_helper: Class,
-    by_agent: Class,
-    retained: Class,
+fn listed(counts: &BTreeMap<impl fmt::Display, usize>) -> String {
+    counts.iter().map(|(kind, count)| format!("{kind}: {count}")).collect::<Vec<_>>().join(", ")
 }
 
 /// Runs the soak within an exclusive test.
 pub fn run(test: &Test, plan: &Plan) -> Result<Outcome> {
-    let pool = test.pool().create()?;
-    let storage = Storage {
-        by_helper: test.class().pool(&pool).create()?,
-        by_agent: test.class().pool(&pool).parameter("cleanup", "agent").create()?,
-        retained: test.class().pool(&pool).with(json!({"reclaimPolicy": "Retain"})).create()?,
-        pool,
-    };
+    let storage = Storage::create(test, plan.has_limits)?;
     test.restore_later(product::wait_for_controllers);
     let mut soak = Soak { test, storage: &storage, plan, lives: Vec::new(), round: 0, moved_at: Instant::now() };
     let faults = std::thread::scope(|scope| soak.play_rounds(scope))?;
@@ -91,10 +87,13 @@ pub fn run(test: &Test, plan: &Plan) -> Result<Outcome> {
     soak.moved_at = Instant::now();
     soak.drive_until(|soak| soak.busy() == 0 || soak.moved_at.elapsed() > STUCK_AFTER)?;
 
-    let mut audit = Audit::once_settled(&storage.pool, &soak.lives.iter().filter_map(Life::data).collect())?;
+    let ledger = soak.lives.iter().filter_map(Life::data).collect();
+    let mut audit = Audit::once_settled(|| Audit::with_mounts(&storage.pool, &ledger))?;
     audit.lost.extend(soak.lives.iter().filter_map(Life::loss));
     audit.stuck.extend(soak.lives.iter().filter(|life| life.is_busy(soak.round)).map(Life::to_string));
-    Ok(Outcome { lives: soak.lives.len(), faults, audit })
+    let mut feats = BTreeMap::new();
+    soak.lives.iter().flat_map(|life| &life.feats).for_each(|feat| *feats.entry(*feat).or_default() += 1);
+    Ok(Outcome { lives: soak.lives.len(), faults, feats, audit })
 }
 
 struct Soak<'a> {
@@ -125,7 +124,7 @@ impl<'a> Soak<'a> {
 
             self.start_lives(rng.usize(first..=last), &mut rng)?;
             let (namespace, storage) = (self.test.namespace(), self.storage);
-            let striking = scope.spawn(move || strike.land(namespace, &storage.by_helper));
+            let striking = scope.spawn(move || strike.land(namespace, storage.class(Ending::ByHelper, false)));
             self.start_lives(last, &mut rng)?;
             self.finish_round(striking, began)?;
             *counts.entry(fault).or_default() += 1;

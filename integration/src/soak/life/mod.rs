@@ -1,6 +1,8 @@
-//! One volume's life: claim it, write to it, hold it, read it back, and let it go.
+//! One volume's life: claim it, write to it, hold it, perhaps move or clone it, read it back, and let it go.
 
-use std::collections::HashMap;
+mod detour;
+mod trash;
+
 use std::fmt;
 
 use anyhow::{Context, Result};
@@ -9,103 +11,72 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::Storage;
+use self::trash::Entry;
+use super::course::{Course, Detour, Ending, Fate, Feat, Storage};
+use super::snapshot::Snapshot;
 use crate::api::Objects;
 use crate::claim::{Class, SELECTED_NODE};
 use crate::crash::Stored;
-use crate::node::{NODES, Node};
+use crate::node::Node;
 use crate::test::Test;
-
-/// One look at the cluster, which all lives share.
-pub(super) struct Snapshot {
-    claims: HashMap<String, PersistentVolumeClaim>,
-    volumes: HashMap<String, PersistentVolume>,
-    pods: HashMap<String, Pod>,
-}
-
-impl Snapshot {
-    pub(super) fn take(namespace: &str) -> Result<Self> {
-        fn by_name<K: ResourceExt>(objects: Vec<K>) -> HashMap<String, K> {
-            objects.into_iter().map(|object| (object.name_any(), object)).collect()
-        }
-        // Claims first, so that the PV of each one that is bound is in the list too.
-        Ok(Self {
-            claims: by_name(Objects::within(namespace).list("", "")?),
-            volumes: by_name(Objects::all().list("", "")?),
-            pods: by_name(Objects::within(namespace).list("", "")?),
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Fate {
-    /// The claim is deleted as soon as it is made.
-    Abandoned,
-    Erased,
-    /// The claim is deleted, and the PV stays.
-    Retained,
-    /// The claim stays to the end.
-    Kept,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
     Claiming,
     Writing,
     Holding,
+    Moving(Node),
+    Cloning(Node),
     Reading,
     Deleting,
     Vanishing,
+    Restoring,
+    Purging,
+    Expiring,
     Over,
 }
 
 pub(super) struct Life {
+    /// Of its claim.
     name: String,
+    course: Course,
     class: Class,
-    fate: Fate,
-    /// Without one, the scheduler chooses, and pods write and read the data.
-    node: Option<Node>,
+    pool_path: String,
     held_until_round: usize,
     stage: Stage,
     volume: Option<String>,
     stored: Option<Stored>,
+    /// What the trash should have of it.
+    entry: Option<Entry>,
     loss: Option<String>,
-    /// Numbers its pods, since one that a fault has ended is tried again.
+    pub(super) feats: Vec<Feat>,
+    /// Numbers its pods and its moves, since one that a fault has ended is tried again.
     attempt: usize,
     last_error: Option<String>,
 }
 
 impl fmt::Display for Life {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} ({:?}) is at the stage {:?}", self.name, self.fate, self.stage)?;
+        write!(formatter, "{} ({:?}) is at the stage {:?}", self.name, self.course.fate, self.stage)?;
         self.last_error.iter().try_for_each(|error| write!(formatter, ": {error}"))
     }
 }
 
 impl Life {
     pub(super) fn draw(number: usize, round: usize, storage: &Storage, rng: &mut Rng) -> Self {
-        let fate = match rng.u8(..100) {
-            0..5 => Fate::Kept,
-            5..10 => Fate::Retained,
-            10..25 => Fate::Abandoned,
-            _ => Fate::Erased,
-        };
-        let class = match fate {
-            Fate::Retained => &storage.retained,
-            _ if rng.bool() => &storage.by_helper,
-            _ => &storage.by_agent,
-        };
-        let has_pods = fate != Fate::Abandoned && rng.u8(..100) < 8;
+        let course = Course::draw(storage.has_limits, rng);
         Self {
             name: format!("life-{number}"),
-            class: class.clone(),
-            fate,
-            node: (!has_pods).then(|| NODES[rng.usize(..NODES.len())]),
+            course,
+            class: storage.class(course.ending, course.is_limited).clone(),
+            pool_path: storage.pool.path.clone(),
             held_until_round: round + rng.usize(..3),
             stage: Stage::Claiming,
             volume: None,
             stored: None,
+            entry: None,
             loss: None,
+            feats: Vec::new(),
             attempt: 0,
             last_error: None,
         }
@@ -144,26 +115,38 @@ impl Life {
         Ok(match self.stage {
             Stage::Claiming => Some(self.claim(test, seen)?),
             Stage::Writing => self.write(test, seen)?.then_some(Stage::Holding),
-            Stage::Holding => (round >= self.held_until_round).then_some(Stage::Reading),
+            Stage::Holding if round < self.held_until_round => None,
+            Stage::Holding => Some(match self.course.detour {
+                Some(Detour::Move(steps)) => Stage::Moving(detour::further(self.stored()?.node, steps)),
+                Some(Detour::Clone(node)) => Stage::Cloning(node),
+                None => Stage::Reading,
+            }),
+            Stage::Moving(to) => self.move_to(to, test, seen)?.then_some(Stage::Reading),
+            Stage::Cloning(node) => self.clone_on(node, test, seen)?.then_some(Stage::Reading),
             Stage::Reading => {
-                self.read(test, seen)?.then_some(if self.fate == Fate::Kept { Stage::Over } else { Stage::Deleting })
+                let next = if self.course.fate == Fate::Kept { Stage::Over } else { Stage::Deleting };
+                self.read(test, seen)?.then_some(next)
             }
             Stage::Deleting => Some(self.delete(test)?),
-            Stage::Vanishing => self.has_vanished(seen).then_some(Stage::Over),
+            Stage::Vanishing if !self.has_vanished(seen) => None,
+            Stage::Vanishing => Some(self.find_in_trash()?),
+            Stage::Restoring => self.restore(test, seen)?.then_some(Stage::Reading),
+            Stage::Purging => self.purge()?.then_some(Stage::Over),
+            Stage::Expiring => self.expire()?.then_some(Stage::Over),
             Stage::Over => None,
         })
     }
 
     fn claim(&mut self, test: &Test, seen: &Snapshot) -> Result<Stage> {
         // An earlier request may have landed without an answer.
-        let uid = match (seen.claims.get(&self.name), test.claim(&self.name, &self.class), self.node) {
+        let uid = match (seen.claims.get(&self.name), test.claim(&self.name, &self.class), self.course.node) {
             (Some(claim), ..) => claim.uid().unwrap_or_default(),
             (None, draft, Some(node)) => draft.on(node).create()?.uid(),
             (None, draft, None) => draft.create()?.uid(),
         };
         self.volume = Some(format!("pvc-{uid}"));
         // Some go at once, and some at the next look, when the volume is likely to be made.
-        match self.fate {
+        match self.course.fate {
             Fate::Abandoned if self.held_until_round.is_multiple_of(2) => self.delete(test).or(Ok(Stage::Deleting)),
             Fate::Abandoned => Ok(Stage::Deleting),
             _ => Ok(Stage::Writing),
@@ -171,37 +154,51 @@ impl Life {
     }
 
     fn write(&mut self, test: &Test, seen: &Snapshot) -> Result<bool> {
-        let claim = seen.claims.get(&self.name).context("the claim is gone")?;
-        let is_bound = claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
-        self.stored = match self.node {
-            Some(_) if is_bound => Some(Stored::write(self.pv(seen).context("the PV is gone")?)?),
-            Some(node) if !claim.annotations().contains_key(SELECTED_NODE) => {
-                // It was handed back, and this driver is its scheduler.
-                claims(test).patch(&self.name, json!({"metadata": {"annotations": {SELECTED_NODE: node.0}}}))?;
-                None
-            }
-            Some(_) => None,
-            None => {
+        self.stored = match (self.course.node, seen.bound(&self.name)) {
+            (Some(_), Some(pv)) => Some(Stored::write(pv)?),
+            (Some(node), None) => return insist(test, seen, &self.name, node).map(|()| false),
+            (None, _) => {
                 let fill = format!("head -c 65536 /dev/urandom >{}", Stored::FILE);
                 let Some(sha256) = self.checksum_by_pod(test, seen, &fill)? else { return Ok(false) };
                 Some(Stored::reported(self.pv(seen).context("the PV is gone")?, sha256)?)
             }
         };
-        Ok(self.stored.is_some())
+        self.feats.extend(self.stored()?.is_in_image.then_some(Feat::Limited));
+        Ok(true)
     }
 
     fn read(&mut self, test: &Test, seen: &Snapshot) -> Result<bool> {
-        let stored = self.stored.clone().context("nothing was written")?;
-        self.loss = match (self.pv(seen), stored.verify()) {
-            (None, _) => Some("its PV went while it was claimed".to_owned()),
-            (_, Err(error)) => Some(format!("{error:#}")),
-            _ if self.node.is_some() => None,
-            _ => {
-                let Some(sha256) = self.checksum_by_pod(test, seen, "true")? else { return Ok(false) };
-                (sha256 != stored.sha256).then(|| format!("a pod read {sha256}, not {}", stored.sha256))
+        let stored = self.stored()?.clone();
+        if self.pv(seen).is_none() {
+            self.lose("its PV went while it was claimed");
+        } else if self.check(&stored)? && self.course.node.is_none() {
+            let Some(sha256) = self.checksum_by_pod(test, seen, "true")? else { return Ok(false) };
+            if sha256 != stored.sha256 {
+                self.lose(format!("a pod read {sha256}, not {}", stored.sha256));
             }
-        };
+        }
         Ok(true)
+    }
+
+    /// Says whether the data is whole, and notes its loss if not. An image that is not mounted is tried again.
+    fn check(&mut self, stored: &Stored) -> Result<bool> {
+        match stored.is_intact() {
+            Ok(true) => return Ok(true),
+            Ok(false) => self.lose(format!("{stored:?} has another checksum")),
+            Err(error) if stored.is_in_image => return Err(error),
+            Err(error) => self.lose(format!("{error:#}")),
+        }
+        Ok(false)
+    }
+
+    fn lose(&mut self, how: impl fmt::Display) {
+        self.loss.get_or_insert(format!("at the stage {:?}, {how}", self.stage));
+    }
+
+    /// Goes on with the data where `pv` has it.
+    fn follow(&mut self, pv: &PersistentVolume, stored: Stored, feat: Feat) {
+        (self.volume, self.stored) = (Some(pv.name_any()), Some(stored));
+        self.feats.push(feat);
     }
 
     /// Has a pod run `script` in the volume, and gives the checksum that it saw then.
@@ -227,20 +224,33 @@ impl Life {
     }
 
     fn delete(&mut self, test: &Test) -> Result<Stage> {
-        if self.fate != Fate::Retained {
-            self.stored = None;
+        if let Some(stored) = self.stored.take_if(|_| self.course.fate != Fate::Retained) {
+            let is_kept = matches!(self.course.ending, Ending::LongTerm | Ending::ShortTerm);
+            self.entry = is_kept.then(|| Entry::new(stored));
         }
         claims(test).delete(&self.name)?;
         Ok(Stage::Vanishing)
     }
 
     fn has_vanished(&self, seen: &Snapshot) -> bool {
-        !seen.claims.contains_key(&self.name) && (self.fate == Fate::Retained || self.pv(seen).is_none())
+        !seen.claims.contains_key(&self.name) && (self.course.fate == Fate::Retained || self.pv(seen).is_none())
+    }
+
+    fn stored(&self) -> Result<&Stored> {
+        self.stored.as_ref().context("nothing was written")
     }
 
     fn pv<'a>(&self, seen: &'a Snapshot) -> Option<&'a PersistentVolume> {
         seen.volumes.get(self.volume.as_ref()?)
     }
+}
+
+/// Selects the node again for a claim that was handed back, since this driver is its scheduler.
+fn insist(test: &Test, seen: &Snapshot, claim: &str, node: Node) -> Result<()> {
+    if !seen.claims.get(claim).context("the claim is gone")?.annotations().contains_key(SELECTED_NODE) {
+        claims(test).patch(claim, json!({"metadata": {"annotations": {SELECTED_NODE: node.0}}}))?;
+    }
+    Ok(())
 }
 
 fn claims(test: &Test) -> Objects<PersistentVolumeClaim> {
