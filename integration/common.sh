@@ -92,7 +92,8 @@ boot_cluster() { # BASE-NAME KEEP
 # Prints the binary's path. It is built beforehand because the cluster's network has no route out.
 build_program() { # NAME
   local program
-  program=$(cargo build --workspace --locked --features holdfast-integration/cluster --bin "$1" \
+  # With a test among the targets, the dependencies are those that integration/test has built.
+  program=$(cargo build --workspace --locked --features holdfast-integration/cluster --bin "$1" --test manifest \
     --message-format=json-render-diagnostics | jq -r --arg name "$1" 'select(.target.name == $name) | .executable // empty')
   [ -x "$program" ] || die "cargo built no binary named $1: check integration/src/bin"
   echo "$program"
