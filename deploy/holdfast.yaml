@@ -406,7 +406,7 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [holdfast.storage]
     resources: [diskrequests]
-    verbs: [list, watch, delete]
+    verbs: [list, watch, patch, delete]
   - apiGroups: [holdfast.storage]
     resources: [volumemoves/status, diskrequests/status]
     verbs: [patch]

@@ -3,6 +3,8 @@
 //! Each key under `holdfast.storage/` needs its place in `settings/known_keys.rs`, or it is reported as unknown.
 
 pub const PROVISIONER: &str = "holdfast.storage";
+/// The name under which the controller owns fields and reports Events. Only the creation of a PV uses it on a PV.
+pub const MANAGER: &str = "holdfast-controller";
 pub const CONFIG_MAP: &str = "holdfast-config";
 /// A copy of the last good config, so that a bad one is survived by the next leader too.
 pub const LAST_GOOD_CONFIG_MAP: &str = "holdfast-config-applied";
@@ -52,7 +54,7 @@ pub const LAST_MOVE: &str = "holdfast.storage/last-move";
 /// The key on its claim that seems to mean [`KEEP_DELETED_FOR`].
 pub const KEEP_IN_DOUBT: &str = "holdfast.storage/keep-in-doubt";
 
-// On VolumeMoves.
+// On VolumeMoves and DiskRequests.
 pub const CREATED_AS: &str = "holdfast.storage/created-as";
 
 // Finalizers: of a VolumeMove under way, and of a claim that is being cloned.

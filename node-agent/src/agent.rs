@@ -23,6 +23,7 @@ use crate::{
     impression::Impression,
     inspect::inspect,
     lane::Lane,
+    reclaim::deadline,
     request,
     transfer::Transfers,
 };
@@ -64,20 +65,25 @@ impl Agent {
         let result = match request {
             Some(Request::Create(call)) => self.create(call).await.map(Outcome::Created),
             Some(Request::Settle(call)) => self.settle(call).await.map(done),
-            Some(Request::Release(call)) => self.release(call).await.map(Outcome::Released),
+            Some(Request::Release(call)) => self.release(call, None, deadline()).await.map(Outcome::Released),
             Some(Request::Erase(call)) => self.erase(call).await.map(done),
             Some(Request::Inspect(call)) => self.inspect(call).await.map(Outcome::DiskReport),
             Some(Request::Describe(call)) => self.describe(call).await.map(Outcome::Described),
             Some(Request::Expand(call)) => self.expand(call).await.map(done),
             Some(Request::Adopt(call)) => self.adopt(call).await.map(Outcome::Created),
             Some(Request::FindStrays(call)) => self.find_strays(call).await.map(Outcome::Strays),
-            Some(Request::Depart(call)) => self.depart(call).await.map(Outcome::Departure),
+            Some(Request::Depart(call)) => self.depart(call, false).await.map(Outcome::Departure),
+            Some(Request::DepartInUse(call)) => self.depart(call, true).await.map(Outcome::Departure),
             Some(Request::Arrive(call)) => self.arrive(call).await.map(Outcome::Arrival),
             Some(Request::Send(call)) => self.send(call).await.map(Outcome::Progress),
             Some(Request::Admit(call)) => self.admit(call).await.map(Outcome::Created),
             Some(Request::Abort(call)) => self.abort(call).await.map(done),
             Some(Request::Restore(call)) => self.restore(call).await.map(done),
-            Some(Request::Purge(call)) => self.purge(call).await.map(done),
+            Some(Request::Purge(call)) => self.purge(call, None, deadline()).await.map(done),
+            Some(Request::Permit(call)) => self.carry_out(call).await,
+            Some(Request::Examine(call)) => self.examine(call).await.map(Outcome::Examined),
+            Some(Request::Amend(call)) => self.amend(call).await.map(done),
+            Some(Request::Reattach(call)) => self.reattach(call).await.map(done),
             None => Err(Error::UnknownCall),
         };
         result.unwrap_or_else(|error| Outcome::Failure(error.into()))
@@ -149,7 +155,7 @@ impl Agent {
         lane.run(move |index| disk::adopt(&host, index, &candidate, &record)).await
     }
 
-    async fn settle(&self, call: wire::Settle) -> Result<(), Error> {
+    pub(crate) async fn settle(&self, call: wire::Settle) -> Result<(), Error> {
         let volume = call.volume.parse()?;
         self.on_disk(call.disk, move |agent, lane, mut disk| {
             disk.settle(&volume, call.handed_out).map(|()| agent.note_change(&lane.path))

@@ -76,6 +76,17 @@ pub enum Error {
     #[error("the PV names the directory {}, but the volume's record names {}, so nothing is erased; set the PV to Retain and check the data", quoted(.named.as_str()), quoted(.recorded.as_str()))]
     WrongDirectory { named: RelativePath, recorded: RelativePath },
 
+    #[error("PV {0} leads to the same files; delete that PV if it does not need them")]
+    Named(String),
+    #[error(
+        "the PV is older than the disk, which says that the volume has been given to claim {0} since; bind the PV to that claim, or delete the PV and purge the orphan"
+    )]
+    Rebound(String),
+    #[error("the path of PV {0} does not answer, so it may lead to the same files; mend its mount, or delete that PV")]
+    PathHangs(String),
+    #[error("the disk says that this move has ended already, so its copy may be out of date; start a new move")]
+    MoveEnded,
+
     #[error(transparent)]
     Transfer(#[from] Fault),
     /// From another thread, or from the other end of a transfer.
@@ -137,7 +148,9 @@ impl Error {
             | Self::TooFullToKeep(_) => FailureKind::Transient,
             Self::Transfer(fault) => fault.kind(),
             Self::Relayed(failure) => failure.kind(),
-            Self::Mounted { .. } => FailureKind::InUse,
+            Self::Mounted { .. } | Self::Named(_) | Self::Rebound(_) => FailureKind::InUse,
+            Self::PathHangs(_) => FailureKind::Transient,
+            Self::MoveEnded => FailureKind::Conflict,
             Self::Busy(_) => FailureKind::Busy,
             Self::TicketReused(_) => FailureKind::Invalid,
             Self::InCompany(_, _, error) => error.kind(),

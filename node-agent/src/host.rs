@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::account::Accounts;
+use crate::{account::Accounts, lookups::Lookups};
 
 #[derive(Debug)]
 pub struct Host {
@@ -11,10 +11,11 @@ pub struct Host {
     /// The agent has the privileges that hard limits need.
     pub has_limits: bool,
     pub accounts: Accounts,
+    pub lookups: Lookups,
 }
 
 impl Host {
     pub fn new(root: PathBuf, has_limits: bool) -> Self {
-        Self { root, has_limits, accounts: Accounts::default() }
+        Self { root, has_limits, accounts: Accounts::default(), lookups: Lookups::default() }
     }
 }

@@ -1,6 +1,9 @@
 //! Says what a pool path shows.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use holdfast_proto::{
     Backend,
@@ -70,11 +73,26 @@ pub async fn inspect(host: &Arc<Host>, lane: &Arc<Lane>) -> Result<DiskReport, E
         }
         report.transits = transits(&disk);
         report.trash = trash(&disk);
+        add_history(&disk, &mut report);
         report.trash_count = disk.trashed().count() as u64;
         report.trash_bytes = disk.trashed().filter_map(|(_, entry)| entry.bytes).fold(0, u64::saturating_add);
         Ok(report)
     })
     .await
+}
+
+/// What tells the controller that an object is older than the disk.
+fn add_history(disk: &Disk<'_>, report: &mut DiskReport) {
+    let listed: BTreeSet<&str> = report.trash.iter().map(|entry| entry.id.as_str()).collect();
+    let records = || disk.records.at_home().map(|(record, _)| record);
+    let entries = || disk.trashed().filter(|(id, _)| listed.contains(id.as_str()));
+    let old_entries = entries().filter(|(_, entry)| entry.volume.old_copy).map(|(id, _)| id);
+    let old_copies = records().filter(|it| it.old_copy).map(|it| &it.name).chain(old_entries);
+    report.old_copies = old_copies.map(ToString::to_string).collect();
+    report.deleted = entries().filter(|(_, entry)| entry.deleted).map(|(id, _)| id.to_string()).collect();
+    report.rebound = records().filter(|it| it.was_rebound()).map(|it| it.name.to_string()).collect();
+    report.sharing = disk.sharing_a_directory().into_iter().map(ToString::to_string).collect();
+    report.replaces = disk.replaces.as_ref().map(ToString::to_string).unwrap_or_default();
 }
 
 fn transits(disk: &Disk<'_>) -> Vec<wire::Transit> {

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     Agent,
-    disk::{Claim, Disk, Release, Released},
+    disk::{Claim, Disk, Permit, Release, Released},
     error::Error,
     fs::Folder,
     lane::Lane,
@@ -32,8 +32,18 @@ enum Rest {
     Erase(Arc<Lane>, Folder),
 }
 
+/// Until when a call that has just come may condemn data.
+pub fn deadline() -> Instant {
+    Instant::now() + RELEASE_VALID_FOR
+}
+
 impl Agent {
-    pub(crate) async fn release(&self, call: wire::Release) -> Result<wire::Released, Error> {
+    pub(crate) async fn release(
+        &self,
+        call: wire::Release,
+        permit: Option<Permit>,
+        deadline: Instant,
+    ) -> Result<wire::Released, Error> {
         let release = Release {
             volume: call.volume.parse()?,
             directory: call.directory.parse()?,
@@ -42,7 +52,8 @@ impl Agent {
             keep: call.keep,
             last_claim: Some(Claim { namespace: call.claim_namespace, name: call.claim_name, uid: String::new() })
                 .filter(|claim| !claim.name.is_empty()),
-            deadline: Instant::now() + RELEASE_VALID_FOR,
+            permit,
+            deadline,
         };
         let _turn = match &release.ticket {
             Some(ticket) => Some(self.transfers.end_departure(ticket).await?),
@@ -119,13 +130,15 @@ impl Agent {
         }
     }
 
-    pub(crate) async fn purge(&self, call: wire::Purge) -> Result<(), Error> {
-        let (id, deadline) = (call.id.parse()?, Instant::now() + RELEASE_VALID_FOR);
+    pub(crate) async fn purge(
+        &self,
+        call: wire::Purge,
+        permit: Option<Permit>,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let id = call.id.parse()?;
         self.on_disk(call.disk, move |agent, lane, mut disk| {
-            if Instant::now() >= deadline {
-                return Err(Error::Expired);
-            }
-            disk.purge(&id).map(|()| agent.note_change(&lane.path))
+            disk.purge(&id, permit.as_ref(), deadline).map(|()| agent.note_change(&lane.path))
         })
         .await
     }

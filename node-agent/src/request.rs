@@ -77,6 +77,9 @@ impl TryFrom<wire::Volume> for Record {
             admitted: None,
             trashed_as: None,
             restored_from: None,
+            former_claims: Vec::new(),
+            ended_moves: Vec::new(),
+            old_copy: false,
             guest: (!volume.provisioner.is_empty())
                 .then_some(Guest { provisioner: volume.provisioner, maker: Maker::Agent }),
         })

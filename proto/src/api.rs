@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 64;
 const EARLIEST: &[u8] = b"0001-01-01T00:00:00Z";
 const LATEST: &[u8] = b"9999-01-01T00:00:00Z";
 
-/// A client that can read every object which the API server has accepted. It gives no `managedFields`.
+/// A client that can read every object which the API server has accepted.
 pub fn client(config: kube::Config) -> kube::Result<kube::Client> {
     Ok(ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(readable)).build())
 }
@@ -81,6 +81,9 @@ struct Filter {
     depth: usize,
     /// The depth of the list or map that is being emptied.
     emptied: Option<usize>,
+    /// The depth of `managedFields`. Only its plain names matter, so other text is emptied, and each number is 0.
+    fields: Option<usize>,
+    in_number: bool,
     in_text_map: bool,
     /// Of the last string, until a comma or a bracket.
     key: Key,
@@ -100,7 +103,7 @@ impl Filter {
         let mut output = Vec::with_capacity(rest.len());
         while let Some((&byte, after)) = rest.split_first() {
             if byte != b'"' {
-                output.extend(self.keeps(byte).then_some(byte));
+                output.extend(self.zeroed(byte).filter(|_| self.keeps(byte)));
                 rest = after;
                 continue;
             }
@@ -108,7 +111,9 @@ impl Filter {
                 self.unfinished = rest.to_vec();
                 break;
             };
-            let text = &after[..length];
+            let is_plain = |byte: &u8| byte.is_ascii_graphic() && *byte != b'\\';
+            let text = Some(&after[..length]).filter(|it| self.fields.is_none() || it.iter().all(is_plain));
+            let text = text.unwrap_or_default();
             if self.emptied.is_none() {
                 let is_time = self.key == Key::Time && !self.in_text_map;
                 output.push(b'"');
@@ -122,6 +127,13 @@ impl Filter {
         output
     }
 
+    fn zeroed(&mut self, byte: u8) -> Option<u8> {
+        let was_in_number = self.in_number;
+        let is_numeric = matches!(byte, b'0'..=b'9' | b'-') || (was_in_number && b"+.eE".contains(&byte));
+        self.in_number = is_numeric && self.fields.is_some();
+        if self.in_number { (!was_in_number).then_some(b'0') } else { Some(byte) }
+    }
+
     /// Takes a byte that is not in a string.
     fn keeps(&mut self, byte: u8) -> bool {
         let was_emptying = self.emptied.is_some();
@@ -130,12 +142,14 @@ impl Filter {
                 let key = std::mem::take(&mut self.key);
                 self.depth += 1;
                 self.in_text_map = key == Key::TextMap;
-                if !was_emptying && (key == Key::ManagedFields || self.depth > MAX_DEPTH) {
+                self.fields = self.fields.or((key == Key::ManagedFields).then_some(self.depth));
+                if !was_emptying && self.depth > MAX_DEPTH {
                     self.emptied = Some(self.depth);
                 }
             }
             b'}' | b']' => {
                 self.emptied = self.emptied.filter(|depth| *depth != self.depth);
+                self.fields = self.fields.filter(|depth| *depth != self.depth);
                 (self.depth, self.in_text_map, self.key) = (self.depth.saturating_sub(1), false, Key::Other);
             }
             b',' => self.key = Key::Other,
@@ -214,7 +228,16 @@ mod tests {
     #[test]
     fn managed_fields_may_hold_anything() {
         let set = b"{\"metadata\":{\"managedFields\":[{\"fieldsV1\":{\"\xff\\ud800]\":1e999}}],\"name\":\"a\"}}";
-        assert_eq!(filtered(set), r#"{"metadata":{"managedFields":[],"name":"a"}}"#);
+        assert_eq!(filtered(set), r#"{"metadata":{"managedFields":[{"fieldsV1":{"":0}}],"name":"a"}}"#);
+    }
+
+    /// The gate reads there who bound a PV.
+    #[test]
+    fn ordinary_managed_fields_are_kept() {
+        let fields = json!({"f:spec": {"f:claimRef": {".": {}, "f:uid": {}}}});
+        let entries = json!([{"manager": "a-1", "time": "2025-06-01T00:00:00Z", "fieldsV1": fields}, {"time": null}]);
+        let object = json!({"metadata": {"managedFields": entries, "name": "é"}, "spec": {"replicas": 12}}).to_string();
+        assert_eq!(filtered(object.as_bytes()), object);
     }
 
     #[test]

@@ -3,13 +3,14 @@
 use crate::wire::{self, call::Request};
 
 /// The level of this release's agent.
-pub const LEVEL: u32 = 1;
+pub const LEVEL: u32 = 2;
 
 impl Request {
-    /// The lowest level of an agent that may be sent this. One that does not know a whole call refuses it by itself.
+    /// The lowest level of an agent that may be sent this.
     pub fn level(&self) -> u32 {
         let is_guest = |rules: &Option<wire::PoolRules>| rules.is_some_and(|rules| rules.guest);
         u32::from(match self {
+            Self::DepartInUse(_) | Self::Permit(_) | Self::Examine(_) | Self::Amend(_) | Self::Reattach(_) => return 2,
             Self::Create(call) => [call].into_iter().chain(&call.companions).any(|it| is_guest(&it.rules)),
             Self::Release(call) => call.teardown != 0 || !call.ticket.is_empty() || call.keep.is_some(),
             _ => false,

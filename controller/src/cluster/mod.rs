@@ -14,7 +14,7 @@ pub mod watch;
 
 use std::time::Duration;
 
-pub use api::{Cluster, only};
+pub use api::{Cluster, only, rehearse_replacement};
 pub use events::Events;
 use futures::{Stream, StreamExt};
 pub use helper_pod::HelperTemplate;
@@ -27,21 +27,19 @@ use kube::{
     runtime::{utils::Backoff, watcher},
 };
 
-use crate::reconcile::ApiError;
+use crate::{keys::MANAGER, reconcile::ApiError};
 
 const API_DEADLINE: Duration = Duration::from_secs(15);
 
 /// The objects in one answer to a list. Few, since each page is in memory whole.
 const PAGE: u32 = 250;
 
-/// The name under which the controller owns fields and reports Events.
-const MANAGER: &str = "holdfast-controller";
-
 /// Gives a request its deadline, since the client has none.
 pub async fn request<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     tokio::time::timeout(API_DEADLINE, request).await.or(Err(ApiError::Timeout))?.map_err(|error| match error {
         kube::Error::Api(status) if status.is_already_exists() => ApiError::Exists,
         kube::Error::Api(status) if status.is_conflict() => ApiError::Stale,
+        kube::Error::Api(status) if status.code >= 500 => ApiError::Unavailable(printable(&status.message, 600)),
         kube::Error::Api(status) => ApiError::Refused(printable(&status.message, 600)),
         other => ApiError::Unavailable(with_causes(&other)),
     })

@@ -76,6 +76,7 @@ pub fn successor(old: PersistentVolume, change: &Succession) -> PersistentVolume
     let ObjectMeta { name, labels, annotations, mut finalizers, owner_references, .. } = old.metadata;
     let (mut annotations, mut spec) = (annotations.unwrap_or_default(), old.spec.unwrap_or_default());
     annotations.remove(keys::FORGOTTEN);
+    annotations.remove(keys::BOUND);
     if let Some(home) = &change.home {
         annotations.remove(keys::LIMIT);
         annotations.extend(home.whereabouts().map(|(key, value)| (key.to_owned(), value)));

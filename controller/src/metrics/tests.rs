@@ -36,7 +36,10 @@ fn volume(number: u32, phase: Phase, limit: Option<Backend>) -> Change {
     let directory = name(number).as_str().parse().unwrap();
     let home = Home::new(&node(), place().path, directory, DiskId::from_bits(1), "/mnt".into(), Policy::default());
     let origin = Origin::Ours(Box::new(Home { limit, ..home }));
-    Change::Volume(name(number), Some(Volume { phase, origin, ..Volume::digest(object).unwrap() }))
+    Change::Volume(
+        name(number),
+        Some(Volume { phase, origin, binding: crate::model::Binding::Provisioned, ..Volume::digest(object).unwrap() }),
+    )
 }
 
 fn report() -> Report {

@@ -143,6 +143,11 @@ impl Claim {
         ObjectKey::new(namespace.as_ref().is_none_or(|it| it == own).then_some(own)?, name)
     }
 
+    /// What the agents know its cloning by.
+    pub fn clone_ticket(&self) -> String {
+        format!("clone-{}", self.version.uid)
+    }
+
     /// The name of the PV that is made for this claim.
     pub fn own_volume(&self) -> Option<VolumeName> {
         format!("pvc-{}", self.version.uid).parse().ok()

@@ -1,5 +1,7 @@
 //! Tells apart the things that can happen to a volume's node and disk.
 
+use holdfast_proto::VolumeName;
+
 use super::{Home, Place, Report, Volume, World};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,6 +14,14 @@ pub enum Condition {
     /// The node's affinity label has this value now.
     LabelChanged(Option<String>),
     DirectoryMissing,
+    /// Its disk lacks it, and this place has it as an orphan. The PV is from before a move.
+    DataElsewhere(Place),
+    /// Its disk lacks it, and this entry of a trash was the volume.
+    InTrash {
+        place: Place,
+        id: VolumeName,
+        is_old_copy: bool,
+    },
     /// The agent cannot read the pool path.
     DiskFaulty(String),
     /// The disk and the volume's record show at another place, and not at its own.
@@ -47,7 +57,7 @@ impl Condition {
                 return gone(if is_replaced { Self::MachineReplaced } else { Self::DiskMissing });
             }
             if report.missing.contains(&volume.name) {
-                return Self::DirectoryMissing;
+                return Self::of_missing(world, volume);
             }
         }
         match &volume.pin {
@@ -60,13 +70,23 @@ impl Condition {
         }
     }
 
+    fn of_missing(world: &World, volume: &Volume) -> Self {
+        match (world.orphan_of(&volume.name), world.trash_of(&volume.name)) {
+            (Some((place, orphan)), _) if !orphan.old_copy => Self::DataElsewhere(place.clone()),
+            (_, Some((place, entry))) => {
+                Self::InTrash { place: place.clone(), id: entry.id.clone(), is_old_copy: entry.record.old_copy }
+            }
+            _ => Self::DirectoryMissing,
+        }
+    }
+
     /// No node matters to it, so only an operator can call it lost.
     fn of_shared(world: &World, volume: &Volume, home: &Home) -> Self {
         match world.reports.get(&home.place) {
             None => Self::Unknown,
             Some(Report { fault: Some(fault), .. }) => Self::DiskFaulty(fault.clone()),
             Some(report) if report.disk.as_ref() != Some(&home.disk) => Self::DiskMissing,
-            Some(report) if report.missing.contains(&volume.name) => Self::DirectoryMissing,
+            Some(report) if report.missing.contains(&volume.name) => Self::of_missing(world, volume),
             Some(_) => Self::Healthy,
         }
     }

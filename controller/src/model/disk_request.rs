@@ -5,7 +5,7 @@ use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::Objec
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ObjectKey, Orphan, Place, Version};
+use super::{ObjectKey, Orphan, Place, Stamp, Version};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DiskRequest {
@@ -13,6 +13,7 @@ pub struct DiskRequest {
     pub version: Version,
     /// In seconds, by the API server's clock.
     pub created: i64,
+    pub stamp: Stamp,
     pub spec: RequestSpec,
     pub answer: Option<Answer>,
 }
@@ -71,11 +72,13 @@ pub struct RequestObject {
 
 impl RequestObject {
     pub fn digest(self) -> Option<DiskRequest> {
+        let spec: RequestSpec = serde_json::from_value(self.spec).ok()?;
         Some(DiskRequest {
             name: self.metadata.name.as_ref()?.parse().ok()?,
             version: Version::of(&self.metadata),
-            created: self.metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
-            spec: serde_json::from_value(self.spec).ok()?,
+            created: self.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
+            stamp: Stamp::of(&self.metadata, &spec),
+            spec,
             answer: self.status.map(|status| serde_json::from_value(status).unwrap_or_default()),
         })
     }

@@ -6,6 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::{Node, Place, Replacement, annotation};
 use crate::{keys, settings::Policy};
 
+const MAX_PAST_MOVES: usize = 16;
+
 /// Where a volume's data is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Home {
@@ -28,6 +30,8 @@ pub struct Home {
     /// The pool that it was made in, if its PV says.
     pub pool: Option<String>,
     pub moved_from: Option<NodeName>,
+    /// The fingerprints of the VolumeMoves that have moved it, latest first, with commas between them.
+    pub past_moves: Option<Box<str>>,
 }
 
 /// Of a volume whose PV stands under another provisioner's name.
@@ -66,6 +70,7 @@ impl Home {
             guest: None,
             pool: None,
             moved_from: None,
+            past_moves: None,
         }
     }
 
@@ -81,7 +86,25 @@ impl Home {
             (keys::MOUNT_POINT, self.mount_point.clone()),
         ];
         let moved_from = self.moved_from.as_ref().map(|node| (keys::MOVED_FROM, node.to_string()));
-        always.into_iter().chain(moved_from).chain(self.limit.map(|limit| (keys::LIMIT, limit.to_string())))
+        let past_moves = self.past_moves.as_ref().map(|list| (keys::LAST_MOVE, list.to_string()));
+        always
+            .into_iter()
+            .chain(moved_from)
+            .chain(past_moves)
+            .chain(self.limit.map(|limit| (keys::LIMIT, limit.to_string())))
+    }
+
+    fn past_moves(&self) -> impl Iterator<Item = &str> {
+        self.past_moves.iter().flat_map(|list| list.split(','))
+    }
+
+    pub fn has_moved_by(&self, fingerprint: &str) -> bool {
+        self.past_moves().any(|it| it == fingerprint)
+    }
+
+    /// What [`Self::past_moves`] becomes by one more move.
+    pub fn past_moves_after(&self, fingerprint: &str) -> Option<Box<str>> {
+        Some(Vec::from_iter([fingerprint].into_iter().chain(self.past_moves()).take(MAX_PAST_MOVES)).join(",").into())
     }
 
     /// All that a PV with this home is annotated with.
@@ -166,6 +189,7 @@ pub(super) fn read(meta: &ObjectMeta, path: Option<&str>, has_affinity: bool) ->
         guest,
         pool: annotation(meta, keys::POOL).map(str::to_owned),
         moved_from: annotation(meta, keys::MOVED_FROM).and_then(|name| name.parse().ok()),
+        past_moves: annotation(meta, keys::LAST_MOVE).map(Into::into),
         used: annotation(meta, keys::USED) == Some("true"),
         forgotten: annotation(meta, keys::FORGOTTEN) == Some("true"),
         replacement: replacement.map_err(|_| format!("its annotation {} is damaged; remove it", keys::REPLACEMENT))?,

@@ -53,6 +53,9 @@ pub struct Orphan {
     /// When it was first listed, in seconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<i64>,
+    /// Its PV has gone on with another copy, as after a move.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub old_copy: bool,
 }
 
 impl Orphan {
@@ -74,7 +77,25 @@ impl Orphan {
             access_modes: record.access_modes,
             mount_options: record.mount_options,
             since: None,
+            old_copy: false,
         })
+    }
+
+    pub fn into_record(self) -> wire::Volume {
+        wire::Volume {
+            name: self.name.to_string(),
+            directory: self.directory.to_string(),
+            bytes: self.bytes,
+            claim_namespace: self.claim_namespace.to_string(),
+            claim_name: self.claim_name.to_string(),
+            class: self.class.to_string(),
+            parameters: self.parameters,
+            access_modes: self.access_modes,
+            mount_options: self.mount_options,
+            limit: Backend::code(self.limit),
+            provisioner: self.provisioner.unwrap_or_default(),
+            ..wire::Volume::default()
+        }
     }
 }
 

@@ -11,6 +11,7 @@ mod movement;
 mod needs;
 mod node;
 mod pod;
+mod provenance;
 mod replacement;
 mod report;
 mod script;
@@ -30,14 +31,17 @@ pub use claim::{Claim, Request, Resize, Source};
 pub use class::Class;
 pub use condition::Condition;
 pub use disk_request::{Action, Answer, DiskRequest, RequestObject, RequestSpec};
-use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
+use holdfast_proto::{DiskId, NodeName, ObjectName, PoolPath, VolumeName, wire};
 pub use home::{Guest, Home};
 pub use inventory::{DiskObject, Inventory, Orphan};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use movement::{End, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveStatus, Switch};
 pub use needs::{Needs, Taint, holds};
 pub use node::{LabelFlaw, Node};
+#[cfg(test)]
+pub use pod::Role;
 pub use pod::{Helper, HelperState, Holder, Placeholder, Pod, helper_state};
+pub use provenance::{Binding, Stamp};
 pub use replacement::{Member, Replacement};
 pub use report::{Erasure, Pending, Report, Transit, Usage, figure};
 pub use script::{ScriptRun, Stage};
@@ -45,7 +49,7 @@ pub use stateful_set::StatefulSet;
 pub use survey::{Stray, Survey, SurveyObject};
 pub use trash::Trashed;
 pub use volume::{Origin, Phase, Pin, Volume};
-pub use world::{Change, Crowding, Stance, World};
+pub use world::{Change, Crowding, Stance, World, on_node};
 
 /// A namespaced object's name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -78,6 +82,11 @@ pub struct Place {
 }
 
 impl Place {
+    /// For a call that must reach this disk and no other.
+    pub fn disk_ref(&self, disk: &DiskId) -> Option<wire::DiskRef> {
+        Some(wire::DiskRef { pool_path: self.path.to_string(), id: disk.to_string() })
+    }
+
     /// Tells places apart in the names of objects, where a path cannot stand.
     pub fn hash(&self) -> String {
         short_hash(&format!("{}{}", self.node, self.path))
@@ -131,6 +140,7 @@ pub enum Task {
     /// What the scheduler is told of a node or, with none, what autoscalers are told of new ones.
     Capacity(Option<NodeName>),
     Survey(Place),
+    Trash(Place),
     Pod(ObjectKey),
     Move(ObjectName),
     Request(ObjectName),
@@ -146,6 +156,7 @@ impl fmt::Display for Task {
             Self::Recovery(namespace) => write!(f, "recovery in {namespace}"),
             Self::Expansion(name) => write!(f, "expansion of {name}"),
             Self::Survey(place) => write!(f, "survey of {place}"),
+            Self::Trash(place) => write!(f, "trash of {place}"),
             Self::Move(name) => write!(f, "move {name}"),
             Self::Request(name) => write!(f, "request {name}"),
             Self::Pod(key) => write!(f, "pod {key}"),

@@ -7,7 +7,7 @@ use k8s_openapi::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Home, ObjectKey, Place, Version};
+use super::{Home, ObjectKey, Place, Stamp, Version, provenance};
 use crate::keys;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +19,7 @@ pub struct Move {
     /// It is being deleted, which cancels it.
     pub terminating: bool,
     pub has_finalizer: bool,
+    pub stamp: Stamp,
     pub spec: MoveSpec,
     pub status: MoveStatus,
 }
@@ -139,9 +140,16 @@ impl MovePhase {
 }
 
 impl Move {
+    /// How every move's ticket starts.
+    pub const TICKET: &str = "move-";
+
+    pub fn fingerprint(&self) -> String {
+        provenance::fingerprint(self.name.as_str(), &self.spec)
+    }
+
     /// What the agents know it by.
     pub fn ticket(&self) -> String {
-        format!("move-{}", self.version.uid)
+        format!("{}{}", Self::TICKET, self.version.uid)
     }
 }
 
@@ -195,13 +203,15 @@ pub struct MoveObject {
 impl MoveObject {
     pub fn digest(self) -> Option<Move> {
         let (meta, unreadable) = (self.metadata, MoveStatus { phase: MovePhase::Unreadable, ..MoveStatus::default() });
+        let spec: MoveSpec = serde_json::from_value(self.spec).ok()?;
         Some(Move {
             name: meta.name.as_ref()?.parse().ok()?,
             version: Version::of(&meta),
-            created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
+            created: meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
             terminating: meta.deletion_timestamp.is_some(),
             has_finalizer: meta.finalizers.iter().flatten().any(|finalizer| finalizer == keys::MOVING),
-            spec: serde_json::from_value(self.spec).ok()?,
+            stamp: Stamp::of(&meta, &spec),
+            spec,
             status: self.status.map(|status| serde_json::from_value(status).unwrap_or(unreadable)).unwrap_or_default(),
         })
     }

@@ -37,6 +37,14 @@ pub struct Report {
     /// Those that use more than was requested.
     pub excess: BTreeSet<VolumeName>,
     pub volume_faults: BTreeMap<VolumeName, String>,
+    /// The disk that was copied to this one by hand.
+    pub replaces: Option<DiskId>,
+    /// Those that have the very directory of another.
+    pub sharing: BTreeSet<VolumeName>,
+    /// Of the volumes and of the trash.
+    pub old_copies: BTreeSet<VolumeName>,
+    /// Those whose record may name another claim than they were made for.
+    pub rebound: BTreeSet<VolumeName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -86,7 +94,7 @@ impl Report {
 
     /// The disk that was seen, for a call that must reach no other.
     pub fn disk_ref(&self, place: &Place) -> Option<wire::DiskRef> {
-        self.disk.as_ref().map(|id| wire::DiskRef { pool_path: place.path.to_string(), id: id.to_string() })
+        place.disk_ref(self.disk.as_ref()?)
     }
 }
 
@@ -109,7 +117,20 @@ impl From<wire::DiskReport> for Report {
             Some((usage.volume.parse().ok()?, Usage { bytes: figure(usage.bytes), inodes: figure(usage.inodes) }))
         };
         let obstacle = |it: &wire::Obstacle| Some((Backend::named(it.limit())?, text(&it.reason)?));
+        let names =
+            |names: &[String]| -> BTreeSet<VolumeName> { names.iter().filter_map(|it| it.parse().ok()).collect() };
+        let (old_copies, deleted) = (names(&report.old_copies), names(&report.deleted));
+        let entry = |entry| {
+            let mut entry = Trashed::checked(entry)?;
+            (entry.deleted, entry.record.old_copy) = (deleted.contains(&entry.id), old_copies.contains(&entry.id));
+            Some((entry.id.clone(), entry))
+        };
         Self {
+            trash: report.trash.into_iter().filter_map(entry).collect(),
+            replaces: report.replaces.parse().ok(),
+            sharing: names(&report.sharing),
+            rebound: names(&report.rebound),
+            old_copies,
             space: report.space,
             transits: report.transits.iter().take(MAX_PENDING).filter_map(transit).collect(),
             volatile_type: printable(&report.volatile_type, 40),
@@ -132,11 +153,10 @@ impl From<wire::DiskReport> for Report {
             mount_point: printable(&report.mount_point, 1024),
             fault: None,
             unwritable: text(&report.unwritable),
-            volumes: report.volumes.iter().filter_map(|name| name.parse().ok()).collect(),
-            missing: report.missing.iter().filter_map(|name| name.parse().ok()).collect(),
+            volumes: names(&report.volumes),
+            missing: names(&report.missing),
             pending: report.pending.into_iter().take(MAX_PENDING).filter_map(pending).collect(),
             erasures: report.erasures.into_iter().filter_map(erasure).collect(),
-            trash: report.trash.into_iter().filter_map(Trashed::checked).map(|it| (it.id.clone(), it)).collect(),
             trash_count: figure(report.trash_count),
             trash_bytes: figure(report.trash_bytes),
             unreadable_records: report.unreadable_records.iter().filter_map(text).take(10).collect(),

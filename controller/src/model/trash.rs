@@ -21,6 +21,9 @@ pub struct Trashed {
     /// What it takes of the disk, once that has been measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
+    /// It is known to be the last state of a deleted volume. Only an agent's report says so.
+    #[serde(skip)]
+    pub deleted: bool,
 }
 
 impl Trashed {
@@ -33,6 +36,7 @@ impl Trashed {
             until: keep.until,
             protects_node: keep.protects_node,
             bytes: entry.bytes.map(figure),
+            deleted: false,
         })
     }
 

@@ -1,9 +1,9 @@
 //! A PersistentVolume, which is the record of a volume in the cluster.
 
-use holdfast_proto::{NodeName, VolumeName};
+use holdfast_proto::{NodeName, VolumeName, wire};
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume};
 
-use super::{Home, ObjectKey, Version, annotation, home};
+use super::{Binding, Home, ObjectKey, Version, annotation, home};
 use crate::{keys, local_path::Evidence, settings::quantity};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,7 @@ pub struct Volume {
     pub class: String,
     pub claim: Option<ObjectKey>,
     pub claim_uid: Option<String>,
+    pub binding: Binding,
     pub pin: Option<Pin>,
     /// The node that its affinity names in `matchFields` alone, which keeps no pod there.
     pub field_node: Option<NodeName>,
@@ -29,6 +30,8 @@ pub struct Volume {
     /// In seconds, by the API server's clock.
     pub created: i64,
     pub origin: Origin,
+    /// The path that it names, if its origin is unreadable.
+    pub bare_path: Option<Box<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +68,14 @@ impl Volume {
             spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(|it| &it.node_selector_terms[..]);
         let term = terms.filter(|terms| terms.len() == 1).and_then(<[NodeSelectorTerm]>::first);
         let (pin, field) = term.map_or((None, None), |it| (only(&it.match_expressions), only(&it.match_fields)));
+        let origin = match (annotation(&meta, keys::PROVISIONED_BY), annotation(&meta, keys::FORMAT)) {
+            (Some(keys::PROVISIONER), _) | (Some(_), Some(_)) => {
+                let path = evidence.as_ref().map(|it| it.path.as_str());
+                home::read(&meta, path, spec.node_affinity.is_some()).map_or_else(Origin::Unreadable, Origin::Ours)
+            }
+            _ => Origin::Foreign(evidence),
+        };
+        let claim_uid = claim.and_then(|claim| claim.uid.clone()).filter(|uid| !uid.is_empty());
         Some(Self {
             name: super::volume_name(&meta)?,
             version: Version::of(&meta),
@@ -80,19 +91,15 @@ impl Volume {
             deletes: spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"),
             has_finalizer: meta.finalizers.iter().flatten().any(|finalizer| finalizer == keys::FINALIZER),
             claim: claim.and_then(|claim| ObjectKey::new(claim.namespace.as_ref()?, claim.name.as_ref()?)),
-            claim_uid: claim.and_then(|claim| claim.uid.clone()).filter(|uid| !uid.is_empty()),
+            binding: Binding::of(&meta, claim_uid.as_deref()),
+            claim_uid,
             field_node: field.filter(|_| pin.is_none()).and_then(|field| field.value.parse().ok()),
             pin,
             is_host_path: spec.host_path.is_some(),
             makes_stand_in: spec.host_path.as_ref().is_some_and(|it| it.type_.as_deref() != Some("Directory")),
             created: meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
-            origin: match (annotation(&meta, keys::PROVISIONED_BY), annotation(&meta, keys::FORMAT)) {
-                (Some(keys::PROVISIONER), _) | (Some(_), Some(_)) => {
-                    let path = evidence.as_ref().map(|it| it.path.as_str());
-                    home::read(&meta, path, spec.node_affinity.is_some()).map_or_else(Origin::Unreadable, Origin::Ours)
-                }
-                _ => Origin::Foreign(evidence),
-            },
+            bare_path: path.filter(|_| matches!(origin, Origin::Unreadable(_))).map(Into::into),
+            origin,
         })
     }
 
@@ -102,7 +109,11 @@ impl Volume {
 
     /// The path on a node that it names.
     pub fn path(&self) -> Option<String> {
-        self.home().map(Home::path).or_else(|| Some(self.evidence()?.path.clone()))
+        match &self.origin {
+            Origin::Ours(home) => Some(home.path()),
+            Origin::Foreign(evidence) => evidence.as_ref().map(|it| it.path.clone()),
+            Origin::Unreadable(_) => self.bare_path.as_deref().map(str::to_owned),
+        }
     }
 
     pub fn home(&self) -> Option<&Home> {
@@ -112,8 +123,42 @@ impl Volume {
         }
     }
 
-    /// Whether Kubernetes asks for the data to be erased. Without the finalizer, a deleted PV was let go on purpose.
+    /// Whether it asks for its data to be erased.
     pub fn is_due(&self) -> bool {
+        self.seems_due() && self.binding != Binding::Unproven
+    }
+
+    /// Whether it would, had it ever been seen Bound.
+    pub fn is_released_unproven(&self) -> bool {
+        self.seems_due() && self.binding == Binding::Unproven
+    }
+
+    /// Tells this object's binding to this claim from every other.
+    pub fn binding_mark(&self) -> Option<String> {
+        Some(Binding::mark(&self.version.uid, self.claim_uid.as_ref()?))
+    }
+
+    /// Whether it has the claim that it was made for, by its provisioner's own word.
+    pub fn is_as_provisioned(&self) -> bool {
+        self.binding == Binding::Provisioned && self.name.as_str().strip_prefix("pvc-") == self.claim_uid.as_deref()
+    }
+
+    /// Its name, size, claim and class, for a record on a disk.
+    pub fn record(&self) -> wire::Volume {
+        let unknown = || "unknown".to_owned();
+        wire::Volume {
+            name: self.name.to_string(),
+            bytes: self.bytes,
+            claim_namespace: self.claim.as_ref().map_or_else(unknown, |key| key.namespace.to_string()),
+            claim_name: self.claim.as_ref().map_or_else(unknown, |key| key.name.to_string()),
+            claim_uid: self.claim_uid.clone().unwrap_or_default(),
+            class: Some(self.class.clone()).filter(|name| !name.is_empty()).unwrap_or_else(unknown),
+            ..wire::Volume::default()
+        }
+    }
+
+    /// Without the finalizer, a deleted PV was let go on purpose.
+    fn seems_due(&self) -> bool {
         self.phase == Phase::Released
             && self.deletes
             && self.claim_uid.is_some()

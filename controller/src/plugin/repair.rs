@@ -11,11 +11,15 @@ use serde_json::json;
 use super::{
     PluginError, attempt,
     console::{Consent, say},
-    plan::{Fix, Scope, plan},
+    plan::{Fix, Scope, binding, plan},
     replace::{self, Journal},
     snapshot,
 };
-use crate::{cluster::pv, model::World, reconcile::NewVolume};
+use crate::{
+    cluster::pv,
+    model::{Volume, World},
+    reconcile::NewVolume,
+};
 
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 
@@ -46,12 +50,20 @@ pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(),
     let fixes = plan(&world, scope);
     fixes.iter().for_each(|(name, fix)| say(format!("{name}: {fix}")));
     let mut left = fixes.values().filter(|fix| matches!(fix, Fix::Leave(_))).count();
-    if !fixes.values().any(|fix| matches!(fix, Fix::Replace(..) | Fix::Rebuild(_))) {
+    if !fixes.values().any(|fix| matches!(fix, Fix::Replace(..) | Fix::Rebuild(_) | Fix::Bind(..))) {
         say("Nothing to change.");
     } else if consent.ask()? {
         for (name, fix) in fixes {
             let outcome = match fix {
-                Fix::Replace(volume, change, _) => replace::run(client, &volume, &change).await,
+                Fix::Bind(volume, claim_uid) => bind(client, &volume, claim_uid).await,
+                // The successor keeps the old PV's claimRef, so the two are bound first.
+                Fix::Replace(volume, change, _) => {
+                    let bound = match binding(&world, &volume, scope) {
+                        Some(claim_uid) => bind(client, &volume, claim_uid).await,
+                        None => Ok(()),
+                    };
+                    async { bound.map(|()| replace::run(client, &volume, &change))?.await }.await
+                }
                 Fix::Rebuild(volume) => rebuild(client, &world, volume).await,
                 Fix::Skip(_) | Fix::Leave(_) => continue,
             };
@@ -92,6 +104,14 @@ fn check_names(world: &World, scope: &Scope) -> Result<(), PluginError> {
         Some(node) => Err(PluginError::Unknown(format!("a live node {node}"))),
         None => Ok(()),
     }
+}
+
+/// Points a PV at the claim with this UID or, with none, at the next claim of its name.
+async fn bind(client: &Client, volume: &Volume, claim_uid: Option<String>) -> Result<(), PluginError> {
+    let claim = json!({"uid": claim_uid, "resourceVersion": null});
+    let patch = Patch::Merge(json!({"metadata": {"uid": volume.version.uid}, "spec": {"claimRef": claim}}));
+    let volumes: Api<PersistentVolume> = Api::all(client.clone());
+    attempt("bind the PV", volumes.patch(volume.name.as_str(), &PatchParams::default(), &patch)).await.map(drop)
 }
 
 pub async fn rebuild(client: &Client, world: &World, volume: NewVolume) -> Result<(), PluginError> {

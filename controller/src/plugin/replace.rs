@@ -16,8 +16,8 @@ use serde_json::json;
 
 use super::{PluginError, attempt, snapshot::list};
 use crate::{
-    cluster::{only, pv},
-    model::{Home, Phase, Version, Volume},
+    cluster::{only, pv, rehearse_replacement},
+    model::{Binding, Home, Phase, Version, Volume},
 };
 
 const LABEL: &str = "holdfast.storage/repair";
@@ -30,6 +30,9 @@ pub struct Journal {
     version: u32,
     old_uid: String,
     was_bound: bool,
+    /// The old PV's binding was believed, and so is the successor's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_proven: bool,
     successor: PersistentVolume,
 }
 
@@ -45,8 +48,10 @@ pub async fn run(client: &Client, volume: &Volume, change: &pv::Succession) -> R
         version: VERSION,
         old_uid: uid.clone(),
         was_bound: volume.phase == Phase::Bound,
+        is_proven: volume.binding != Binding::Unproven,
         successor: pv::successor(old, change),
     };
+    attempt("replace the PV", rehearse_replacement(&volumes, &journal.successor)).await?;
     let map = ConfigMap {
         metadata: ObjectMeta {
             name: Some(journal.name()),
@@ -59,6 +64,11 @@ pub async fn run(client: &Client, volume: &Volume, change: &pv::Succession) -> R
     attempt("save the journal", Api::default_namespaced(client.clone()).create(&PostParams::default(), &map)).await?;
     attempt("delete the old PV", volumes.delete(name, &only(&uid, Some(&resource_version)))).await?;
     journal.resume(client).await
+}
+
+/// For the creation of a PV whose claim's deletion is to count as a request to erase.
+pub fn as_provisioner() -> PostParams {
+    PostParams { field_manager: Some(crate::keys::MANAGER.to_owned()), ..PostParams::default() }
 }
 
 impl Journal {
@@ -97,7 +107,8 @@ impl Journal {
             if self.claim_is_gone(client).await? {
                 self.retain();
             }
-            attempt("create the new PV", volumes.create(&PostParams::default(), &self.successor)).await?;
+            let params = if self.is_proven { as_provisioner() } else { PostParams::default() };
+            attempt("create the new PV", volumes.create(&params, &self.successor)).await?;
         }
         let maps: Api<ConfigMap> = Api::default_namespaced(client.clone());
         attempt("remove the journal", maps.delete_opt(&self.name(), &DeleteParams::default())).await.map(drop)

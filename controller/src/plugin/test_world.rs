@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::{
     keys,
-    model::{Change, Claim, Class, Node, ObjectKey, Place, Pod, Survey, Usage, Volume, World},
+    model::{Binding, Change, Claim, Class, Node, ObjectKey, Place, Pod, Survey, Usage, Volume, World},
     settings::Config,
 };
 
@@ -82,9 +82,9 @@ pub fn claim(world: &mut World, name: &str, fields: Value) {
 pub fn volume(world: &mut World, name: &str, fields: Value) {
     let need = json!({"key": keys::HOSTNAME, "operator": "In", "values": ["a"]});
     let volume = json!({
-        "metadata": {"name": format!("pvc-{name}"), "finalizers": [keys::FINALIZER], "annotations": {
+        "metadata": {"name": format!("pvc-{name}"), "uid": name, "finalizers": [keys::FINALIZER], "annotations": {
             keys::PROVISIONED_BY: keys::PROVISIONER, keys::FORMAT: "1", keys::NODE: "a", keys::POOL_PATH: "/data",
-            keys::DISK_ID: DiskId::from_bits(1)}},
+            keys::DISK_ID: DiskId::from_bits(1), keys::BOUND: Binding::mark(name, name)}},
         "spec": {"local": {"path": format!("/data/{name}")}, "persistentVolumeReclaimPolicy": "Delete",
             "claimRef": {"namespace": "shop", "name": name, "uid": name},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [need]}]}}},

@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `claim` | Has a volume made and writes its PV, or says why not |
 //! | `volume` | Reports on the volume's node and disk; has released data condemned, then removes the PV |
-//! | `disk` | Settles pending volumes, lists orphans, expires the trash, and sees to it that condemned data is erased |
+//! | `disk` | Settles pending volumes, keeps records true, lists orphans, and sees to it that condemned data is erased |
+//! | `trash` | Purges the entries whose time has run out |
 //! | `doubt` | Notes on a PV that its claim seems to ask for the data to be kept |
 //! | `node` | Keeps autoscalers from removing a node that holds data |
 //! | `recovery` | Lets replicas whose volumes are lost start again elsewhere |
@@ -14,12 +15,15 @@
 //! | `movement` | Moves a volume to another node |
 //! | `request` | Restores or purges what an operator has named |
 //! | `pod` | Has volumes follow a pod that cannot reach them, and sees a user's script to its end |
+//!
+//! Whichever of them wants data to go asks `gate`.
 
 mod capacity;
 mod claim;
 mod disk;
 mod doubt;
 mod expansion;
+mod gate;
 mod headway;
 mod loss;
 mod movement;
@@ -47,6 +51,7 @@ use std::{
 };
 
 pub use claim::{NewVolume, Terms};
+pub use gate::Message;
 use holdfast_proto::process::lock;
 pub use loss::known_disks;
 pub use movement::obstacle as obstacle_to_moving;
@@ -97,6 +102,7 @@ pub struct State {
     world: Mutex<World>,
     erasers: Mutex<BTreeMap<Place, disk::Memory>>,
     headway: headway::Headway,
+    listing: gate::Listing,
     queue: Queue,
     doubts: Mutex<doubt::Doubts>,
     pub tally: Arc<Tally>,
@@ -127,6 +133,7 @@ impl State {
             Task::Recovery(namespace) => recovery::reconcile(self, ports, namespace, waited).await,
             Task::Expansion(name) => expansion::reconcile(self, ports, name).await,
             Task::Survey(place) => survey::reconcile(self, ports, place, waited).await,
+            Task::Trash(place) => trash::reconcile(self, ports, place).await,
             Task::Pod(key) => pod::reconcile(self, ports, key, waited).await,
             Task::Move(name) => movement::reconcile(self, ports, name, waited).await,
             Task::Request(name) => request::reconcile(self, ports, name, waited).await,

@@ -8,7 +8,7 @@ use holdfast_proto::NodeName;
 use super::{Error, Next, Ports, State, Write, placement};
 use crate::{
     keys::{DO_NOT_REMOVE, PROTECTED_WITH},
-    model::{Annotations, Condition, Home, Move, MovePhase, Node, Origin, Volume, World},
+    model::{Annotations, Condition, Home, Move, MovePhase, Node, Origin, Volume, World, on_node},
     settings::ProtectNode,
 };
 
@@ -54,7 +54,12 @@ pub fn keepers<'a>(world: &'a World, node: &'a Node) -> impl Iterator<Item = (&'
     let volumes = world.volumes_on(&node.name).chain(
         world.volumes_shown_by(&node.name).filter(|(_, home)| home.place.node != node.name).filter(has_come_here),
     );
-    volumes.filter(|(volume, home)| needs_node(world, volume, home))
+    // Their PVs are from before they moved here.
+    let orphans = on_node(&world.inventories, &node.name).flat_map(|(_, it)| &it.orphans).filter(|it| !it.old_copy);
+    let misplaced = orphans.filter_map(|it| world.volumes.get(&it.name)).filter(|it| world.lacks_data(it));
+    volumes
+        .chain(misplaced.filter_map(|it| Some((it, it.home()?))))
+        .filter(|(volume, home)| needs_node(world, volume, home))
 }
 
 fn needs_node(world: &World, volume: &Volume, home: &Home) -> bool {

@@ -1,16 +1,16 @@
 //! All the I/O that a reconciler can do.
 
 use holdfast_proto::{
-    NodeName, ObjectName, VolumeName,
-    wire::{FailureKind, Inspect, call::Request, reply::Outcome},
+    DiskId, NodeName, ObjectName, VolumeName,
+    wire::{Amend, FailureKind, Inspect, amend, call::Request, reply::Outcome},
 };
 
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
 
-use super::{NewVolume, Notice};
+use super::{Message, NewVolume, Notice};
 use crate::model::{
-    Annotations, Answer, Capacity, CapacityKey, Claim, Inventory, Move, MoveSpec, MoveStatus, Node, ObjectKey, Place,
-    Placeholder, Pod, Report, Resize, Survey, Version, Volume,
+    Annotations, Answer, Capacity, CapacityKey, Change, Claim, Inventory, Move, MoveSpec, MoveStatus, Node, ObjectKey,
+    Place, Placeholder, Pod, Report, Resize, Survey, Version, Volume,
 };
 
 /// The API server and the agents. Every method has a deadline, and after an error the effect is unknown.
@@ -25,13 +25,38 @@ pub trait Ports {
     async fn live_users(&self, claim: &ObjectKey) -> Result<Vec<Pod>, ApiError>;
     async fn live_move(&self, name: &ObjectName) -> Result<Option<Move>, ApiError>;
     async fn live_moves(&self) -> Result<Vec<Move>, ApiError>;
+    /// Every claim, and then every PV. That is costly.
+    async fn live_claims_and_volumes(&self, each: impl FnMut(Change)) -> Result<(), ApiError>;
     async fn write(&self, write: Write) -> Result<(), ApiError>;
     /// A reply of failure comes back as an error.
-    async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError>;
+    async fn send(&self, node: &NodeName, message: Message) -> Result<Outcome, CallError>;
     /// Best effort: it neither waits nor fails.
     fn notify(&self, notice: Notice);
     /// Ends a run. What was told in the one before, and not in this, has passed.
     fn close(&self, _teller: &super::Teller) {}
+
+    /// In seconds since 1970.
+    fn now(&self) -> i64 {
+        Timestamp::now().as_second()
+    }
+
+    /// For a call that removes no data. Any other needs a permit of the gate's.
+    async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
+        let message = "the controller has tried to remove data without its checks; report this as a bug";
+        let refusal = || CallError::Failed { kind: FailureKind::Invalid, message: message.to_owned() };
+        self.send(node, Message::harmless(request).ok_or_else(refusal)?).await
+    }
+
+    /// Changes the record of a volume, or of an entry of the trash.
+    async fn amend(
+        &self,
+        (place, disk): (&Place, &DiskId),
+        name: &VolumeName,
+        change: amend::Change,
+    ) -> Result<(), CallError> {
+        let call = Amend { disk: place.disk_ref(disk), name: name.to_string(), change: Some(change) };
+        self.call(&place.node, Request::Amend(call)).await.map(drop)
+    }
 
     /// What a place shows now.
     async fn look(&self, place: &Place) -> Result<Report, CallError> {
@@ -84,6 +109,11 @@ pub enum Write {
         uid: String,
     },
     PutVolume(Box<core::PersistentVolume>),
+    /// Those three steps as dry runs, for the PV that this one is to replace.
+    RehearseReplacement(Box<core::PersistentVolume>),
+    /// These two write the annotation that tells a request from a later copy of it.
+    StampMove(ObjectName, Version, String),
+    StampRequest(ObjectName, Version, String),
     CreateMove(ObjectName, MoveSpec),
     MarkMove {
         name: ObjectName,

@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use holdfast_proto::{
     ObjectName, RelativePath, VolumeName,
-    wire::{self, call::Request, reply::Outcome},
+    wire::{self, amend::Change, call::Request, reply::Outcome},
 };
-use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{ApiError, CallError, Error, Next, Ports, State, Write, loss};
+use super::{
+    ApiError, CallError, Error, Next, Ports, State, Write,
+    gate::{self, Denial, Leftover},
+    loss,
+};
 use crate::{
     metrics::{Cause, Operation},
-    model::{Action, Answer, ObjectKey, Orphan, RequestSpec, Stance, Volume, World, short_hash},
+    model::{Action, Answer, ObjectKey, Orphan, RequestSpec, Stamp, Stance, World, short_hash},
     settings::Pool,
 };
 
@@ -39,6 +42,15 @@ impl<E: Into<Error>> From<E> for Stop {
     }
 }
 
+impl From<Denial> for Stop {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::Kept(why) | Denial::NotYet(why) => Self::Refused(why),
+            Denial::Failed(error) => error.into(),
+        }
+    }
+}
+
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, waited: Duration) -> Result<Next, Error> {
     let Some(request) = state.world().requests.get(name).cloned() else { return Ok(Next::Never) };
     let (name, version) = (name.clone(), request.version);
@@ -49,11 +61,21 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         ports.write(Write::RemoveRequest { name, uid: version.uid }).await?;
         return Ok(Next::Never);
     }
+    if let Stamp::Due(stamp) = request.stamp.clone() {
+        match ports.write(Write::StampRequest(name.clone(), version.clone(), stamp)).await {
+            // The role may still be an earlier release's.
+            Err(ApiError::Refused(_)) => {}
+            // The write wakes this task.
+            written => return Ok(written.map(|()| Next::Never)?),
+        }
+    }
     let operation =
         if matches!(request.spec.action, Action::Restore { .. }) { Operation::Restore } else { Operation::Purge };
     state.tally.attempt(operation, &version.uid);
-    let is_old = Timestamp::now().as_second().saturating_sub(request.created) > TOO_OLD_SECONDS;
-    let outcome = if is_old && !matches!(request.spec.action, Action::Restore { .. }) {
+    let is_old = ports.now().saturating_sub(request.created) > TOO_OLD_SECONDS;
+    let outcome = if request.stamp == Stamp::MadeAgain {
+        Err(Stop::Refused("the request was made again from a saved one; ask afresh".to_owned()))
+    } else if is_old && !matches!(request.spec.action, Action::Restore { .. }) {
         Err(Stop::Refused("the request is too old; ask again, and check the controller's clock".to_owned()))
     } else {
         perform(state, ports, &request.spec).await
@@ -77,33 +99,45 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
 }
 
 async fn perform(state: &State, ports: &impl Ports, spec: &RequestSpec) -> Result<Option<Orphan>, Stop> {
-    match &spec.action {
+    let (place, disk) = (&spec.place(), &spec.disk_id);
+    let purge = async |leftover| gate::authorize(state, ports, gate::Cause::Purged(leftover)).await;
+    let (entry, record, stray);
+    let permit = match &spec.action {
         Action::Restore { name, claim } => return restore(ports, spec, name, claim).await.map(Some),
         Action::PurgeTrash(id) => {
-            check_unclaimed(state, ports, id).await?;
-            if !ports.look(&spec.place()).await?.trash.contains_key(id) {
-                return Err(Stop::Refused("it is no longer in the trash".to_owned()));
-            }
-            ports.call(&spec.node, Request::Purge(wire::Purge { disk: spec.disk_ref(), id: id.to_string() })).await?;
+            entry = ports.look(place).await?.trash.remove(id);
+            let entry = entry.as_ref().ok_or_else(|| Stop::Refused("it is no longer in the trash".to_owned()))?;
+            purge(Leftover::trashed(place, disk, entry)).await?
         }
         Action::PurgeOrphan(name) => {
-            let directory = record_of(ports, spec, name).await?.directory;
-            check_unnamed(ports, spec, name).await?;
-            check_unclaimed(state, ports, name).await?;
-            check_unused(&state.world(), spec, name, &directory).map_err(Stop::Refused)?;
-            release(ports, spec, name, &directory).await?;
+            record = record_of(ports, spec, name).await?;
+            purge(Leftover::orphan(place, disk, &record)).await?
         }
         Action::PurgeStray(directory) => {
             let (name, call) = record_for_stray(&state.world(), spec, directory).map_err(Stop::Refused)?;
+            stray = name;
+            let permit = purge(Leftover::stray(place, disk, &stray, directory)).await?;
             ports.call(&spec.node, Request::Adopt(call)).await?;
-            release(ports, spec, &name, directory).await?;
+            permit
         }
+    };
+    match permit.carry_out(ports).await?.kept {
+        true => Err(Stop::Refused("only its record is gone, since another volume has the same files".to_owned())),
+        false => Ok(None),
     }
-    Ok(None)
 }
 
 async fn restore(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName, claim: &ObjectKey) -> Result<Orphan, Stop> {
-    check_unnamed(ports, spec, name).await?;
+    // A claim that is back from a backup names the volume as that was called, and its name for it cannot be changed.
+    let awaited = ports.live_claim(claim).await?.and_then(|it| it.volume).filter(|it| it != name.as_str());
+    if let Some(awaited) = awaited
+        && let Some(entry) = ports.look(&spec.place()).await?.trash.remove(name)
+        && entry.record.name.as_str() == awaited
+    {
+        ports.amend((&spec.place(), &spec.disk_id), name, Change::PutBack(wire::Done {})).await?;
+        return record_of(ports, spec, &entry.record.name).await;
+    }
+    gate::check_unnamed(ports, &spec.disk_id, name).await?;
     let call = wire::Restore {
         disk: spec.disk_ref(),
         id: name.to_string(),
@@ -123,44 +157,6 @@ async fn record_of(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName) ->
     record.ok_or_else(|| Stop::Refused("the disk no longer has it".to_owned()))
 }
 
-/// Reads past the caches that no PV leads to this volume, and that none is about to.
-async fn check_unnamed(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName) -> Result<(), Stop> {
-    // The PV is read on both sides of the moves, since a move takes it away for a moment.
-    let before = ports.live_volume(name).await?;
-    let moves = ports.live_moves().await?;
-    if let Some(it) = moves.iter().find(|it| !it.status.phase.has_ended() && it.status.volume.as_ref() == Some(name)) {
-        return Err(Stop::Refused(format!("VolumeMove {} has not ended", it.name)));
-    }
-    let after = ports.live_volume(name).await?;
-    if before.is_some() != after.is_some() {
-        return Err(ApiError::Stale.into());
-    }
-    match after {
-        Some(volume) if volume.home().is_none_or(|home| home.disk == spec.disk_id) => {
-            Err(Stop::Refused(format!("PV {name} may name it; see `kubectl holdfast repair --dry-run`")))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// A claim that names the volume must be seen to have its data elsewhere.
-async fn check_unclaimed(state: &State, ports: &impl Ports, name: &VolumeName) -> Result<(), Stop> {
-    let Some(claim) = state.world().claim_naming(name).map(|claim| claim.key.clone()) else { return Ok(()) };
-    if let Some(home) = ports.live_volume(name).await?.as_ref().and_then(Volume::home)
-        && ports.look(&home.place).await.is_ok_and(|report| report.has_data_of(name, &home.disk))
-    {
-        return Ok(());
-    }
-    Err(Stop::Refused(format!("claim {claim} has no other copy; restore it, or delete the claim first")))
-}
-
-fn check_unused(world: &World, spec: &RequestSpec, name: &VolumeName, directory: &RelativePath) -> Result<(), String> {
-    if world.is_being_restored(name) {
-        return Err("it is being restored".to_owned());
-    }
-    world.rival(&spec.place(), None, directory).map_or(Ok(()), |it| Err(format!("PV {} names its files", it.name)))
-}
-
 /// The agent erases nothing that has no record.
 fn record_for_stray(
     world: &World,
@@ -177,7 +173,6 @@ fn record_for_stray(
         .ok_or("its folder is not Holdfast's to look after; finish the switch from local-path-provisioner first")?;
     let name: VolumeName =
         format!("stray-{}", short_hash(directory.as_str())).parse().map_err(|error| format!("{error}"))?;
-    check_unused(world, spec, &name, directory)?;
     let unknown = || "unknown".to_owned();
     let volume = wire::Volume {
         name: name.to_string(),
@@ -190,21 +185,4 @@ fn record_for_stray(
     };
     let candidate = loss::candidate(world, &place, &Pool::GUEST_RULES, Instant::now());
     Ok((name, wire::Adopt { volume: Some(volume), candidate: Some(candidate) }))
-}
-
-async fn release(
-    ports: &impl Ports,
-    spec: &RequestSpec,
-    name: &VolumeName,
-    directory: &RelativePath,
-) -> Result<(), Stop> {
-    let (disk, volume, directory) = (spec.disk_ref(), name.to_string(), directory.to_string());
-    let call = wire::Release { disk, volume, directory, ..wire::Release::default() };
-    match ports.call(&spec.node, Request::Release(call)).await? {
-        Outcome::Released(wire::Released { kept: false, .. }) => Ok(()),
-        Outcome::Released(_) => {
-            Err(Stop::Refused("only its record is gone, since another volume has the same files".to_owned()))
-        }
-        _ => Err(CallError::Nonsense.into()),
-    }
 }

@@ -8,7 +8,7 @@ use holdfast_proto::{
 };
 use tokio::time::Instant;
 
-use super::{CallError, Error, Next, Ports, State, Write, offer::room_at};
+use super::{CallError, Error, Next, Ports, State, Write, gate, offer::room_at};
 use crate::{
     model::{Place, Report, Stray, Survey, Volume, World, figure},
     settings::Pool,
@@ -35,10 +35,12 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited:
     };
     let mut is_costly = false;
     if let (Some(survey), Some((call, again))) = (&mut new, search) {
+        let sought = call.sought.clone();
         let Outcome::Strays(found) = ports.call(&place.node, Request::FindStrays(call)).await? else {
             return Err(CallError::Nonsense.into());
         };
         survey.strays = found.strays.into_iter().take(MAX_STRAYS).filter_map(Stray::checked).collect();
+        drop_false_strays(state, ports, place, &sought, survey).await?;
         (next, is_costly) = (next.or_sooner(Some(again)), true);
     }
     let is_due = match (&new, state.world().surveys.get(place)) {
@@ -96,4 +98,31 @@ fn search(world: &World, place: &Place) -> Option<(wire::FindStrays, Duration)> 
     let sought = paths.filter_map(|path| place.path.directory_of(&path)).map(|it| it.to_string()).take(MAX_LISTED);
     let again = if world.unpinned_volumes().next().is_some() { SEARCH_EVERY_WHILE_UNPINNED } else { SEARCH_EVERY };
     Some((wire::FindStrays { pool_path: place.path.to_string(), sought: sought.collect() }, again))
+}
+
+/// Leaves out the directories that a PV reaches under another name, and the folders that a pathPattern has left empty.
+async fn drop_false_strays(
+    state: &State,
+    ports: &impl Ports,
+    place: &Place,
+    sought: &[String],
+    survey: &mut Survey,
+) -> Result<(), CallError> {
+    if survey.strays.is_empty() {
+        return Ok(());
+    }
+    let disk = survey.disk_id.clone().unwrap_or_else(|| holdfast_proto::DiskId::from_bits(0));
+    let others = gate::others(&state.world(), (place, &disk), None, &[]);
+    let mut findings =
+        match gate::examine(ports, place, survey.strays.iter().map(|it| &it.directory), others, false).await {
+            Err(CallError::Outdated) => return Ok(()),
+            findings => findings?.into_iter(),
+        };
+    survey.strays.retain(|stray| {
+        let (found, leaf) = (findings.next().unwrap_or_default(), stray.directory.split().1);
+        let is_leaked = found.named_by.is_empty() && (found.has_files || leaf.starts_with("pvc-"));
+        // `repair` needs to know what each node has of a PV that is not pinned.
+        is_leaked || sought.iter().any(|it| it.parse().is_ok_and(|it| stray.directory.overlaps(&it)))
+    });
+    Ok(())
 }

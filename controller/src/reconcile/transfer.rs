@@ -6,7 +6,10 @@ use holdfast_proto::{
     wire::{self, FailureKind, call::Request, reply::Outcome},
 };
 
-use super::{CallError, Ports};
+use super::{
+    CallError, Ports, State,
+    gate::{self, Cause},
+};
 use crate::{model::End, settings::Moves};
 
 #[derive(Debug)]
@@ -49,14 +52,20 @@ fn nonsense(node: &NodeName) -> Setback {
     Setback { node: node.clone(), error: CallError::Nonsense }
 }
 
-/// Ends all that a ticket has on a node.
+/// Ends all that a ticket has on a node. `moved` is the volume, if the node may have a move's copy of it.
 pub async fn abort(
+    state: &State,
     ports: &impl Ports,
-    node: &NodeName,
-    disk: Option<wire::DiskRef>,
+    (node, disk): (&NodeName, Option<wire::DiskRef>),
     ticket: &str,
+    moved: Option<&VolumeName>,
 ) -> Result<(), Setback> {
-    call(ports, node, Request::Abort(wire::Abort { disk, ticket: ticket.to_owned() })).await.map(drop)
+    let outcome = match gate::authorize(state, ports, Cause::GivenUp { node, disk: disk.as_ref(), ticket, moved }).await
+    {
+        Ok(permit) => permit.carry_out(ports).await.map(drop),
+        Err(_) => Err(CallError::Timeout),
+    };
+    outcome.map_err(|error| Setback { node: node.clone(), error })
 }
 
 /// Puts a whole copy into its place.
@@ -72,10 +81,15 @@ impl Transfer<'_> {
             volume: self.volume.to_string(),
             ticket: self.ticket.clone(),
             seal,
-            keep_seal: self.keeps_seal,
             max_transfers: self.limits.max_per_node.get(),
         };
-        match call(ports, &self.source.node, Request::Depart(depart)).await? {
+        let plain = Request::Depart(depart.clone());
+        let request = if self.keeps_seal { Request::DepartInUse(depart) } else { plain.clone() };
+        let outcome = match call(ports, &self.source.node, request).await {
+            Err(Setback { error: CallError::Outdated, .. }) => call(ports, &self.source.node, plain).await,
+            outcome => outcome,
+        };
+        match outcome? {
             Outcome::Departure(departure) => Ok(departure),
             _ => Err(nonsense(&self.source.node)),
         }

@@ -2,51 +2,66 @@
 
 use std::time::Duration;
 
-use holdfast_proto::wire::{self, call::Request};
-use k8s_openapi::jiff::Timestamp;
+use holdfast_proto::wire;
+use tokio::time::Instant;
 
-use super::{Error, Notice, Ports, REMINDER, Reason, State};
+use super::{
+    Error, Next, Notice, Ports, REMINDER, Reason, State,
+    gate::{self, Cause, Denial, Leftover},
+};
 use crate::{
-    model::{Place, Report},
+    model::{Place, Trashed},
     settings::{Policy, ProtectNode},
 };
 
 /// Later ones wait for the next run, which follows at once.
 const MAX_PURGES: usize = 50;
+/// What keeps an entry does not wake this task when it ends.
+const RECHECK_KEPT: Duration = Duration::from_secs(30);
 
-pub fn keep(policy: &Policy) -> Option<wire::Keep> {
-    let since = Timestamp::now().as_second();
+pub fn keep(policy: &Policy, since: i64) -> Option<wire::Keep> {
     let seconds = policy.keep_deleted_for.as_secs_f64().ceil() as i64;
     let protects_node = policy.protect_node() == ProtectNode::Always;
     (seconds > 0).then(|| wire::Keep { since, until: since.saturating_add(seconds), protects_node })
 }
 
-/// Purges the entries whose time has run out, and says when to look again.
-pub async fn expire(
-    state: &State,
-    ports: &impl Ports,
-    place: &Place,
-    report: &Report,
-) -> Result<Option<Duration>, Error> {
-    let now = Timestamp::now().as_second();
-    let is_awaited = |id| {
-        let world = state.world();
-        world.is_being_restored(id) || world.claim_naming(id).is_some()
+/// Purges the entries of one place whose time has run out.
+pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Result<Next, Error> {
+    let (now, began) = (ports.now(), Instant::now());
+    let shown = state.world().reports.get(place).and_then(|it| Some((it.disk.clone()?, it.trash.clone())));
+    let Some((disk, entries)) = shown else { return Ok(Next::Never) };
+    let tell = |warning, reason, entry: &Trashed, what: &str| {
+        let message = format!("{}, of claim {}, in the trash of {} {what}", entry.id, entry.record.claim(), place.path);
+        let notice = state.world().nodes.get(&place.node).map(|node| Notice::normal(node, reason, message));
+        notice.into_iter().for_each(|notice| ports.notify(Notice { warning, ..notice }));
     };
-    let mut outcome = Ok(());
-    for entry in report.trash.values().filter(|it| it.time_left(now).is_none() && !is_awaited(&it.id)).take(MAX_PURGES)
-    {
-        let call = wire::Purge { disk: report.disk_ref(place), id: entry.id.to_string() };
-        if let Err(error) = ports.call(&place.node, Request::Purge(call)).await {
-            outcome = Err(error);
-        } else if let Some(node) = state.world().nodes.get(&place.node) {
-            let (id, claim) = (&entry.id, entry.record.claim());
-            let message =
-                format!("Erasing {id}, of claim {claim}, from the trash in {}: its time has run out", place.path);
-            ports.notify(Notice::normal(node, Reason::TrashExpired, message));
+    // A timer does not follow a clock that is set.
+    let next_expiry = entries.values().filter_map(|entry| entry.time_left(now)).min().map(|left| left.min(REMINDER));
+    let (mut outcome, mut purges) = (Ok(Next::Never.or_sooner(next_expiry)), 0);
+    for entry in entries.values().filter(|entry| entry.time_left(now).is_none()) {
+        let leftover = Leftover::trashed(place, &disk, entry);
+        let objection = gate::objection_to_expiry(&state.world(), leftover);
+        let purge = async {
+            objection.map_or(Ok(()), |why| Err(Denial::Kept(why)))?;
+            purges += 1;
+            Ok(gate::authorize(state, ports, Cause::Expired(leftover, began)).await?.carry_out(ports).await?)
+        };
+        match purge.await {
+            Ok(_) => tell(false, Reason::TrashExpired, entry, "is being erased: its time has run out"),
+            Err(Denial::Kept(why) | Denial::NotYet(why)) => {
+                tell(true, Reason::TrashKept, entry, &format!("is kept beyond its time, because {why}"));
+                outcome = outcome.map(|next| next.or_sooner(Some(RECHECK_KEPT)));
+            }
+            Err(Denial::Failed(error)) => {
+                if let Error::Call(super::CallError::Failed { message, .. }) = &error {
+                    tell(true, Reason::TrashKept, entry, &format!("cannot be erased: {message}"));
+                }
+                outcome = Err(error);
+            }
+        }
+        if purges == MAX_PURGES {
+            break;
         }
     }
-    outcome?;
-    // A timer does not follow a clock that is set.
-    Ok(report.trash.values().map(|entry| entry.time_left(now).map_or(REMINDER, |left| left.min(REMINDER))).min())
+    outcome
 }

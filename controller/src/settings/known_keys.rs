@@ -54,6 +54,7 @@ const KNOWN: &[(&str, Field, &[&str])] = &[
     (CLAIM, Field::Annotation, &[keys::REBOUND]),
     (CLAIM, Field::Finalizer, &[keys::CLONING]),
     ("VolumeMove", Field::Annotation, &[keys::CREATED_AS]),
+    ("DiskRequest", Field::Annotation, &[keys::CREATED_AS]),
     ("VolumeMove", Field::Finalizer, &[keys::MOVING]),
     ("Pod", Field::Annotation, &[keys::PLACEHOLDER, keys::SCRIPT, keys::POOL_PATH]),
     ("Node", Field::Label, &[keys::NO_NEW_VOLUMES, keys::NODE_NAME]),

@@ -1,6 +1,6 @@
 //! The API server: versions, preconditions, and deletion that waits for finalizers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_proto::{NodeName, ObjectName, VolumeName};
 use k8s_openapi::{
@@ -8,16 +8,21 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
 };
+use serde_json::json;
+use tokio::time::Instant;
 
+use super::leader::{LOCAL_PATH, LOCAL_PATH_CLASS};
 use crate::{
     keys,
     model::{
-        Annotations, Capacity, CapacityKey, Change, Claim, Inventory, Move, MoveSpec, Node, ObjectKey, Place, Pod,
-        Request, StatefulSet, Version, Volume,
+        Annotations, Capacity, CapacityKey, Change, Claim, DiskRequest, Inventory, Move, MoveSpec, Needs, Node,
+        ObjectKey, Place, Pod, Request, Stamp, StatefulSet, Version, Volume,
     },
 };
 
-#[derive(Default)]
+pub const TENANT: &str = "tenant";
+
+#[derive(Clone, Default)]
 pub struct Api {
     pub claims: BTreeMap<ObjectKey, Claim>,
     pub volumes: BTreeMap<VolumeName, Volume>,
@@ -32,11 +37,26 @@ pub struct Api {
     pub changes: Vec<Change>,
     /// PVs are stored whole, so that what the controller writes and reads of them is under test too.
     pub objects: BTreeMap<VolumeName, PersistentVolume>,
-    counter: u64,
+    /// What each placeholder asks of a node.
+    pub needs: BTreeMap<ObjectKey, Needs>,
+    pub requests: BTreeMap<ObjectName, DiskRequest>,
+    /// The volumes whose claim has been deleted, as far as this state of the cluster goes.
+    pub given_up: BTreeSet<VolumeName>,
+    /// When each PV and claim was made, by its UID.
+    pub born: BTreeMap<String, Instant>,
+    pub counter: u64,
 }
 
 pub fn key(name: &str) -> ObjectKey {
-    ObjectKey::new("tenant", name).unwrap()
+    ObjectKey::new(TENANT, name).unwrap()
+}
+
+/// Notes who has written a PV's `claimRef`.
+pub fn provisioned_by(manager: &str, mut object: PersistentVolume) -> PersistentVolume {
+    let fields = json!({"f:spec": {"f:claimRef": {"f:uid": {}}}});
+    let entry = json!({"manager": manager, "time": Time(Timestamp::UNIX_EPOCH), "fieldsV1": fields});
+    object.metadata.managed_fields = serde_json::from_value(json!([entry])).ok();
+    object
 }
 
 impl Api {
@@ -57,20 +77,21 @@ impl Api {
         let capacities = self.capacities.iter().map(|(key, it)| Change::Capacity(key.clone(), Some(it.clone())));
         let others = disks.chain(sets).chain(capacities).chain([Change::PublishesCapacity(self.publishes_capacity)]);
         let moves = self.moves.values().map(|it| Change::Move(it.name.clone(), Some(Box::new(it.clone()))));
-        claims.chain(moves).chain(volumes).chain(nodes).chain(pods).chain(others).collect()
+        let requests = self.requests.values().map(|it| Change::Request(it.name.clone(), Some(Box::new(it.clone()))));
+        claims.chain(moves).chain(requests).chain(volumes).chain(nodes).chain(pods).chain(others).collect()
     }
 
     pub fn create_claim(&mut self, key: &ObjectKey, class: &str) {
         let request = Request {
             class: class.to_owned(),
-            provisioner: keys::PROVISIONER.to_owned(),
+            provisioner: if class == LOCAL_PATH_CLASS { LOCAL_PATH } else { keys::PROVISIONER }.to_owned(),
             size: "1Gi".to_owned(),
             access_modes: vec!["ReadWriteOnce".to_owned()],
             ..Request::default()
         };
         let claim = Claim {
             key: key.clone(),
-            version: Version { uid: self.fresh(), resource_version: String::new() },
+            version: Version::default(),
             terminating: false,
             is_lost: false,
             is_held: false,
@@ -80,8 +101,26 @@ impl Api {
             request: Some(Box::new(request)),
             growth: None,
         };
+        self.add_claim(claim);
+    }
+
+    /// Says whether it did, which it does not if either exists.
+    pub fn create_claim_and_pod(&mut self, name: &str, class: &str) -> bool {
+        let key = key(name);
+        let is_new = !self.claims.contains_key(&key) && !self.pods.contains_key(&key);
+        if is_new {
+            self.create_claim(&key, class);
+            self.create_pod(&key, vec![key.clone()], false);
+        }
+        is_new
+    }
+
+    /// It gets a new UID.
+    pub fn add_claim(&mut self, claim: Claim) {
+        let (key, uid) = (claim.key.clone(), self.fresh());
+        self.born.insert(uid.clone(), Instant::now());
         self.claims.insert(key.clone(), claim);
-        self.edit_claim(key, |_| {});
+        self.edit_claim(&key, |claim| claim.version.uid = uid);
     }
 
     pub fn edit_claim(&mut self, key: &ObjectKey, edit: impl FnOnce(&mut Claim)) {
@@ -139,16 +178,17 @@ impl Api {
         self.edit_pod(key, |pod| pod.terminating = true);
     }
 
-    pub fn create_move(&mut self, spec: MoveSpec) {
+    pub fn create_move(&mut self, name: Option<ObjectName>, spec: MoveSpec) {
         let uid = self.fresh();
-        let (name, created): (ObjectName, _) = (format!("move-{uid}").parse().unwrap(), uid.parse().unwrap());
+        let (name, created) = (name.unwrap_or_else(|| format!("move-{uid}").parse().unwrap()), uid.parse().unwrap());
         let version = Version { uid, resource_version: String::new() };
         let it = Move {
             name: name.clone(),
             version,
             created,
             terminating: false,
-            has_finalizer: false,
+            has_finalizer: spec.follows.is_some(),
+            stamp: Stamp::Due(String::new()),
             spec,
             status: Default::default(),
         };
@@ -167,6 +207,7 @@ impl Api {
 
     pub fn add_volume(&mut self, object: PersistentVolume) {
         let (name, uid): (VolumeName, _) = (object.metadata.name.as_ref().unwrap().parse().unwrap(), self.fresh());
+        self.born.insert(uid.clone(), Instant::now());
         self.objects.insert(name.clone(), object);
         self.edit_volume(&name, |object| object.metadata.uid = Some(uid));
     }

@@ -6,12 +6,14 @@ use holdfast_proto::{NodeName, VolumeName};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
-    api::{Api, key},
+    api::{Api, TENANT, key},
+    leader::LOCAL_PATH_CLASS,
     machine::GI,
+    mishap::OLD_NODE,
     promises,
     truth::{Sim, Truth},
 };
-use crate::model::{Claim, Helper, HelperState, Node, ObjectKey, Phase, Pod, Volume};
+use crate::model::{Claim, Helper, HelperState, Node, ObjectKey, Phase, Pod, Role, Volume};
 
 const LONGEST_MOVE: Duration = Duration::from_millis(60);
 /// Of the scheduler's next try after a claim is handed back, and of the collection of a deleted Node's pods.
@@ -26,6 +28,7 @@ enum Move {
     CreatePod(ObjectKey, Vec<ObjectKey>),
     SelectNode(ObjectKey, NodeName),
     Schedule(ObjectKey, NodeName),
+    Refuse(ObjectKey),
     SetReady(NodeName, bool),
     StartPod(ObjectKey),
     StopPod(ObjectKey),
@@ -58,7 +61,7 @@ fn possible_moves(truth: &mut Truth) -> (Vec<Move>, Vec<Move>) {
     let (choice, api) = (truth.rng.usize(..), &truth.api);
     let mut prompt: Vec<Move> = api.volumes.values().filter_map(|volume| bind(api, volume)).collect();
     let is_held = |claim: &Claim| api.pods.values().any(|pod| pod.node.is_some() && pod.claims.contains(&claim.key));
-    let unheld = api.claims.values().filter(|claim| claim.terminating && !is_held(claim));
+    let unheld = api.claims.values().filter(|claim| claim.terminating && !claim.is_held && !is_held(claim));
     prompt.extend(unheld.map(|claim| Move::DropClaim(claim.key.clone())));
     let misjudged = api.nodes.iter().filter(|(name, (node, _))| node.ready != truth.machines[*name].is_on);
     prompt.extend(misjudged.map(|(name, (node, _))| Move::SetReady(name.clone(), !node.ready)));
@@ -75,6 +78,10 @@ fn possible_moves(truth: &mut Truth) -> (Vec<Move>, Vec<Move>) {
                 {
                     slow.push(Move::SelectNode(claim, node));
                 }
+                // Only a cordon strands a pod here.
+                None if pod.role.is_none() && api.nodes.values().any(|(node, _)| !node.taints.is_empty()) => {
+                    prompt.push(Move::Refuse(pod.key.clone()));
+                }
                 other => prompt.extend(other),
             },
         }
@@ -84,13 +91,14 @@ fn possible_moves(truth: &mut Truth) -> (Vec<Move>, Vec<Move>) {
 
 fn bind(api: &Api, volume: &Volume) -> Option<Move> {
     let name = volume.name.clone();
-    let claim = api.claims.get(volume.claim.as_ref()?).filter(|it| volume.claim_uid.as_ref() == Some(&it.version.uid));
+    let claim = volume.claim.as_ref().and_then(|key| api.claims.get(key));
+    let claim = claim.filter(|it| volume.claim_uid.as_ref() == Some(&it.version.uid));
     match (volume.phase, claim) {
         (Phase::Unbound | Phase::Released, _) if volume.terminating && !volume.has_finalizer => {
             Some(Move::DropVolume(name))
         }
-        (Phase::Unbound | Phase::Bound, None) => Some(Move::SetPhase(name, "Released")),
-        (Phase::Unbound, Some(_)) if !volume.terminating => Some(Move::SetPhase(name, "Bound")),
+        (Phase::Unbound | Phase::Bound, None) if volume.claim.is_some() => Some(Move::SetPhase(name, "Released")),
+        (Phase::Unbound | Phase::Released, Some(_)) if !volume.terminating => Some(Move::SetPhase(name, "Bound")),
         (Phase::Bound, Some(claim)) if claim.volume.is_none() => Some(Move::BindClaim(claim.key.clone(), name)),
         _ => None,
     }
@@ -119,13 +127,17 @@ fn replicate(truth: &Truth) -> Vec<Move> {
 }
 
 fn volume_of<'a>(api: &'a Api, claim: &Claim) -> Option<&'a Volume> {
-    api.volumes.get(&claim.volume.as_ref()?.parse().ok()?)
+    let volume = api.volumes.get(&claim.volume.as_ref()?.parse().ok()?);
+    volume.filter(|it| it.claim_uid.as_ref() == Some(&claim.version.uid))
 }
 
 fn has_room(api: &Api, node: &Node, class: &str) -> bool {
     let mut offers =
         api.capacities.values().filter(|it| it.class == class && node.labels.get(&it.pin.key) == Some(&it.pin.value));
-    !api.publishes_capacity || offers.any(|it| it.largest >= GI)
+    match node.name.as_str() {
+        OLD_NODE => class == LOCAL_PATH_CLASS,
+        _ => class != LOCAL_PATH_CLASS && (!api.publishes_capacity || offers.any(|it| it.largest >= GI)),
+    }
 }
 
 fn schedule(api: &Api, pod: &Pod, choice: usize) -> Option<Move> {
@@ -141,7 +153,10 @@ fn schedule(api: &Api, pod: &Pod, choice: usize) -> Option<Move> {
             .is_some_and(|pin| node.labels.get(&pin.key) == Some(&pin.value)),
     };
     let nodes = api.nodes.values().map(|(node, _)| node);
-    let fit: Vec<_> = nodes.filter(|node| node.ready && claims.iter().all(|claim| suits(node, claim))).collect();
+    let is_open = |node: &Node| {
+        node.ready && api.needs.get(&pod.key).map_or(node.taints.is_empty(), |it| it.obstacle(node).is_none())
+    };
+    let fit: Vec<_> = nodes.filter(|node| is_open(node) && claims.iter().all(|claim| suits(node, claim))).collect();
     let node = fit.get(choice.checked_rem(fit.len())?)?.name.clone();
     match claims.iter().find(|claim| claim.request.as_ref().is_some_and(|it| it.selected_node.is_none())) {
         Some(claim) => Some(Move::SelectNode(claim.key.clone(), node)),
@@ -164,9 +179,8 @@ fn run_pod(truth: &Truth, pod: &Pod, node: &NodeName) -> Option<Move> {
         None => {
             let directories = &truth.disks[machine.shown()].directories;
             // The kubelet checks the PV's affinity.
-            let exists = |it: &&Volume| {
-                it.home().is_some_and(|it| it.place.node == *node && directories.contains_key(it.directory.as_str()))
-            };
+            let exists =
+                |it: &&Volume| truth.target_of(it).is_some_and(|it| it.0 == *node && directories.contains_key(&it.1));
             mounts(&truth.api, pod)?.iter().all(exists).then_some(Move::StartPod(key))
         }
     }
@@ -181,7 +195,18 @@ impl Move {
                 api.edit_claim(&key, |claim| (claim.volume, claim.request) = (Some(volume.to_string()), None));
             }
             Self::DropVolume(name) => api.drop_volume(&name),
-            Self::DropClaim(key) => api.drop_claim(&key),
+            Self::DropClaim(key) => {
+                let claim = &api.claims[&key];
+                let bound = api.volumes.values().filter(|it| it.claim_uid.as_ref() == Some(&claim.version.uid));
+                // Its PV may yet be written, or be between two objects.
+                let named =
+                    claim.volume.as_ref().filter(|_| key.namespace.as_str() == TENANT).map(|it| it.parse().unwrap());
+                api.given_up.extend(bound.map(|it| it.name.clone()).chain(claim.own_volume()).chain(named));
+                api.drop_claim(&key);
+            }
+            Self::Refuse(key) => {
+                api.edit_pod(&key, |pod| pod.role = Some(Box::new(Role::Unschedulable(Box::default()))))
+            }
             Self::CreateClaim(key) => api.create_claim(&key, "recreate"),
             Self::CreatePod(key, claims) => api.create_pod(&key, claims, true),
             Self::SelectNode(key, node) => {
@@ -192,7 +217,10 @@ impl Move {
                     }
                 }
             }
-            Self::Schedule(key, node) => api.edit_pod(&key, |pod| pod.node = Some(node)),
+            Self::Schedule(key, node) => api.edit_pod(&key, |pod| {
+                pod.role.take_if(|it| matches!(**it, Role::Unschedulable(_)));
+                pod.node = Some(node);
+            }),
             Self::SetReady(name, ready) => api.edit_node(&name, |node| node.ready = ready),
             Self::StartPod(key) => start_pod(truth, &key),
             Self::StopPod(key) => api.edit_pod(&key, |pod| pod.ready = false),
@@ -206,8 +234,8 @@ fn start_pod(truth: &mut Truth, key: &ObjectKey) {
     let pod = &truth.api.pods[key];
     let node = pod.node.clone().unwrap();
     for volume in mounts(&truth.api, pod).unwrap().into_iter().cloned().collect::<Vec<_>>() {
-        let directories = &mut truth.disk_of(&node).directories;
-        let directory = directories.get_mut(volume.home().unwrap().directory.as_str()).unwrap();
+        let name = truth.target_of(&volume).unwrap().1;
+        let directory = truth.disk_of(&node).directories.get_mut(&name).unwrap();
         let found = directory.clone();
         directory.writes += 1;
         promises::check_mount(truth, &volume.name, &found);
@@ -220,7 +248,9 @@ fn advance_helper(truth: &mut Truth, key: &ObjectKey) {
     let state = match (state, truth.rng.u8(..8)) {
         (HelperState::Starting, 0) => HelperState::CannotStart("OutOfpods".to_owned()),
         (HelperState::Starting, _) => HelperState::Running,
-        (_, 0) => HelperState::Failed { exit_code: 137, log: String::new() },
+        (_, luck) if luck == 0 || truth.disk_of(&place.node).is_read_only => {
+            HelperState::Failed { exit_code: 137, log: String::new() }
+        }
         _ => {
             truth.disk_of(&place.node).erasing.clear();
             HelperState::Succeeded

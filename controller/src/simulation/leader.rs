@@ -16,19 +16,23 @@ use tokio::{
 };
 
 use super::{
-    machine::POOL_PATH,
+    machine::{POOL_PATH, is_a_look},
+    mishap::{OLD_NODE, POOL_LABEL},
     promises,
     truth::{Sim, Truth},
 };
 use crate::{
     keys,
+    local_path::{self, Setup, Takeover},
     model::{Change, Claim, Class, Move, Node, ObjectKey, Pod, Version, Volume},
-    reconcile::{ApiError, CallError, Notice, Ports, State, Write},
+    reconcile::{ApiError, CallError, Message, Notice, Ports, State, Write},
     settings::Config,
 };
 
 pub const GRACE: Duration = Duration::from_mins(2);
-pub const CLASSES: [&str; 5] = ["helper", "agent", "retain", "by-name", "recreate"];
+pub const CLASSES: [&str; 7] = ["helper", "agent", "retain", "by-name", "recreate", "trash", "follow"];
+pub const LOCAL_PATH: &str = "rancher.io/local-path";
+pub const LOCAL_PATH_CLASS: &str = "local-path";
 /// Claims, PVs, Nodes, pods, and the rest.
 pub const WATCHES: usize = 5;
 pub const CLAIM_WATCH: usize = 0;
@@ -44,6 +48,8 @@ static SETTINGS: LazyLock<Vec<Change>> = LazyLock::new(|| {
             "agent" => json!({"cleanup": "agent"}),
             "by-name" => json!({"pathPattern": "{{ .PVC.Name }}"}),
             "recreate" => json!({"onNodeLoss": "recreate"}),
+            "trash" => json!({"keepDeletedFor": "200s"}),
+            "follow" => json!({"followPod": "true", "followAfter": "5s"}),
             _ => json!({}),
         };
         parameters["nodeLossGrace"] = format!("{}s", GRACE.as_secs()).into();
@@ -55,9 +61,18 @@ static SETTINGS: LazyLock<Vec<Change>> = LazyLock::new(|| {
         });
         Change::Class(name.to_owned(), Class::digest(serde_json::from_value(class).unwrap()))
     };
-    let config =
-        Config::parse(&format!("pools: [{{name: default, paths: [{POOL_PATH}], reserve: 0, overcommit: 1}}]")).unwrap();
-    CLASSES.into_iter().map(class).chain([Change::Config(config)]).collect()
+    let pool = format!(
+        "{{name: default, paths: [{POOL_PATH}], reserve: 0, overcommit: 1, nodeSelector: {{{POOL_LABEL}: own}}}}"
+    );
+    let local_path = format!("{{provisioners: [{LOCAL_PATH}], namespace: old, configMap: old, serviceAccount: old}}");
+    let config = Config::parse(&format!("{{pools: [{pool}], localPath: {local_path}}}")).unwrap();
+
+    let settings = config.local_path.as_ref().unwrap();
+    let paths = json!({"nodePathMap": [{"node": OLD_NODE, "paths": [POOL_PATH]}]});
+    let setup = Setup::parse(settings, &[(local_path::CONFIG_KEY.to_owned(), paths.to_string())].into()).unwrap();
+    let old_class = json!({"metadata": {"name": LOCAL_PATH_CLASS}, "provisioner": LOCAL_PATH, "volumeBindingMode": "WaitForFirstConsumer"});
+    let takeover = Takeover::new(settings, Some(&setup), [serde_json::from_value(old_class).unwrap()].iter());
+    CLASSES.into_iter().map(class).chain([Change::Config(config), Change::Takeover(Some(Box::new(takeover)))]).collect()
 });
 
 /// Dropping it is a crash. What it has sent still arrives.
@@ -93,7 +108,12 @@ pub fn start(sim: &Sim, overlap: Duration) {
     let (watches, inboxes): (Vec<_>, Vec<_>) = (0..WATCHES).map(|_| mpsc::unbounded_channel()).unzip();
     sim.peek(|truth| {
         let id = truth.leaders.last_key_value().map_or(0, |(id, _)| id + 1);
-        SETTINGS.iter().cloned().chain(truth.api.list()).for_each(|change| state.observe(change));
+        SETTINGS
+            .iter()
+            .cloned()
+            .chain(truth.api.list())
+            .filter(|it| truth.shows(it))
+            .for_each(|change| state.observe(change));
         let (link, own_state) = (Link { sim: sim.clone(), id }, Rc::clone(&state));
         let work = spawn_local(async move {
             let watches = inboxes.into_iter().enumerate().map(|(watch, inbox)| link.watch(&own_state, watch, inbox));
@@ -201,12 +221,16 @@ fn keep_last_states(batch: &mut Vec<Change>) {
 impl Ports for Link {
     async fn live_claim(&self, key: &ObjectKey) -> Result<Option<Claim>, ApiError> {
         let key = key.clone();
-        self.read(move |truth| truth.api.claims.get(&key).cloned()).await
+        self.read(move |truth| truth.api.claims.get(&key).filter(|it| !truth.hidden.contains(&it.version.uid)).cloned())
+            .await
     }
 
     async fn live_volume(&self, name: &VolumeName) -> Result<Option<Volume>, ApiError> {
         let name = name.clone();
-        self.read(move |truth| truth.api.volumes.get(&name).cloned()).await
+        self.read(move |truth| {
+            truth.api.volumes.get(&name).filter(|it| !truth.hidden.contains(&it.version.uid)).cloned()
+        })
+        .await
     }
 
     async fn live_node(&self, name: &NodeName) -> Result<Option<(Node, Version)>, ApiError> {
@@ -234,6 +258,15 @@ impl Ports for Link {
         self.read(|truth| truth.api.moves.values().cloned().collect()).await
     }
 
+    async fn live_claims_and_volumes(&self, each: impl FnMut(Change)) -> Result<(), ApiError> {
+        let list = |truth: &mut Truth| Vec::from_iter(truth.api.list().into_iter().filter(|it| truth.shows(it)));
+        self.read(list).await.map(|all| all.into_iter().for_each(each))
+    }
+
+    fn now(&self) -> i64 {
+        self.sim.peek(|truth| truth.now())
+    }
+
     async fn write(&self, write: Write) -> Result<(), ApiError> {
         let id = self.id;
         let serve = move |truth: &mut Truth, is_reply_lost| {
@@ -248,8 +281,8 @@ impl Ports for Link {
         self.exchange(|sim, is_lost| sim.step(|truth| serve(truth, is_lost))).await.unwrap_or(Err(ApiError::Timeout))
     }
 
-    async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
-        let (id, own_node) = (self.id, node.clone());
+    async fn send(&self, node: &NodeName, message: Message) -> Result<Outcome, CallError> {
+        let (id, own_node, request) = (self.id, node.clone(), message.into_request());
         let check_stream = || {
             let is_attached = self.sim.peek(|truth| truth.machines[node].leader == Some(id));
             if is_attached { Ok(()) } else { Err(CallError::Detached) }
@@ -258,7 +291,7 @@ impl Ports for Link {
         if matches!(request, Request::Send(_)) {
             sleep(Duration::from_secs(1)).await;
         }
-        let changes_nothing = matches!(request, Request::Inspect(_) | Request::Describe(_));
+        let changes_nothing = is_a_look(&request);
         let serve = move |truth: &mut Truth| {
             truth.trace(format_args!("leader {id} to {own_node}: {request:?}"));
             if truth.machines[&own_node].is_on { truth.answer(&own_node, request) } else { Err(CallError::Detached) }

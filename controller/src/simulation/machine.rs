@@ -8,7 +8,7 @@ use holdfast_proto::{
 };
 use tokio::time::Instant;
 
-use super::{promises, transit::Arriving, truth::Truth};
+use super::{removal::Entry, transit::Arriving, truth::Truth};
 use crate::{
     model::{Place, Task},
     reconcile::CallError,
@@ -18,9 +18,13 @@ pub const POOL_PATH: &str = "/mnt/data/pool";
 pub const GI: u64 = 1 << 30;
 const MOUNT_POINT: &str = "/mnt/data";
 
+pub type Answer = Result<Outcome, CallError>;
+pub const DONE: Answer = Ok(Outcome::Done(wire::Done {}));
+
 pub struct Machine {
     pub id: String,
     pub is_on: bool,
+    pub off_since: Instant,
     /// Until then, its disk answers nothing.
     pub hung_until: Instant,
     /// The leader that its agent has a stream to.
@@ -45,6 +49,16 @@ pub struct Disk {
     pub sealed: BTreeMap<VolumeName, (String, Directory)>,
     pub arriving: BTreeMap<VolumeName, Arriving>,
     pub admitted: BTreeMap<VolumeName, String>,
+    /// The sources of clones, by ticket.
+    pub cloned: BTreeMap<String, VolumeName>,
+    pub trash: BTreeMap<VolumeName, Entry>,
+    /// From one name in the pool path to another.
+    pub symlinks: BTreeMap<String, String>,
+    pub old_copies: BTreeSet<VolumeName>,
+    pub former_claims: BTreeSet<(VolumeName, String)>,
+    pub ended_moves: BTreeSet<String>,
+    pub is_full: bool,
+    pub is_read_only: bool,
 }
 
 #[derive(Clone)]
@@ -62,12 +76,16 @@ pub fn failure(kind: FailureKind, message: &str) -> CallError {
     CallError::Failed { kind, message: message.to_owned() }
 }
 
+pub fn is_a_look(request: &Request) -> bool {
+    matches!(request, Request::Inspect(_) | Request::Describe(_) | Request::Examine(_) | Request::FindStrays(_))
+}
+
 impl Machine {
     pub fn shown(&self) -> usize {
         self.mounted.unwrap_or(self.root_disk)
     }
 
-    fn mount_point(&self) -> String {
+    pub fn mount_point(&self) -> String {
         if self.mounted.is_some() { MOUNT_POINT } else { "/" }.to_owned()
     }
 }
@@ -91,7 +109,12 @@ impl Truth {
 
     pub fn answer(&mut self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
         if self.machines[node].hung_until > Instant::now() {
-            return Err(failure(FailureKind::DiskUnfit, "the disk hangs"));
+            return Err(failure(FailureKind::Transient, "the disk hangs"));
+        }
+        let only_reads = is_a_look(&request)
+            || matches!(request, Request::Send(_) | Request::Depart(wire::Depart { seal: false, .. }));
+        if self.disk_of(node).is_read_only && !only_reads {
+            return Err(failure(FailureKind::DiskUnfit, "the disk is read-only"));
         }
         let done = Outcome::Done(wire::Done {});
         let outcome = match request {
@@ -122,27 +145,23 @@ impl Truth {
                 self.expect(node, call.disk)?.settle(&call.volume.parse().unwrap(), call.handed_out);
                 done
             }
-            Request::Release(call) if !call.ticket.is_empty() => self.release_old_copy(node, call)?,
-            Request::Release(call) => {
-                let name = call.volume.parse().unwrap();
-                let disk = self.expect(node, call.disk)?;
-                disk.check_unsealed(&name)?;
-                let (is_condemned_now, gone) = (disk.condemn(&name), !disk.erasing.contains(&name));
-                if is_condemned_now {
-                    promises::check_condemned(self, &name);
-                } else if gone {
-                    return Ok(Outcome::Released(wire::Released { gone, kept: false }));
-                }
-                Outcome::Released(wire::Released { gone, kept: false })
+            Request::Permit(permit) => self.carry_out(node, permit)?,
+            Request::Release(_) | Request::Purge(_) | Request::Abort(_) => unreachable!("it has not passed the gate"),
+            Request::Reattach(_) => unreachable!("no history copies a disk"),
+            Request::Examine(call) => return Ok(self.examine(node, &call)),
+            Request::Amend(call) => self.amend(node, call)?,
+            Request::Restore(call) => self.restore(node, call)?,
+            Request::Adopt(call) => self.adopt(node, call)?,
+            Request::FindStrays(_) => {
+                let disk = self.shown_on(node);
+                let stray = |directory: &String| wire::Stray { directory: directory.clone(), ..wire::Stray::default() };
+                let strays = disk.directories.keys().filter(|it| !disk.is_taken(it)).map(stray).collect();
+                return Ok(Outcome::Strays(wire::Strays { strays }));
             }
-            Request::Adopt(_) | Request::FindStrays(_) | Request::Restore(_) | Request::Purge(_) => {
-                unreachable!("no history leads to it")
-            }
-            Request::Depart(call) => self.depart(node, call)?,
+            Request::Depart(call) | Request::DepartInUse(call) => self.depart(node, call)?,
             Request::Arrive(call) => self.arrive(node, call)?,
             Request::Send(call) => return self.send(node, &call),
             Request::Admit(call) => self.admit(node, call)?,
-            Request::Abort(call) => self.abort(node, call)?,
             Request::Erase(call) => {
                 self.expect(node, call.disk)?.erasing.retain(|name| !call.volumes.contains(&name.to_string()));
                 done
@@ -163,18 +182,30 @@ impl Truth {
         let disk = self.disk_of(node);
         let records = |handed_out| disk.records.values().filter(move |it| it.1 == handed_out).map(|it| &it.0);
         let erasure = |name: &VolumeName| wire::Erasure { volume: name.to_string(), ..wire::Erasure::default() };
+        let entries =
+            |deleted| disk.trash.iter().filter(move |it| it.1.is_deleted == deleted).map(|it| it.0.to_string());
+        let is_rebound = |it: &&wire::Volume| {
+            let mut marked = disk.former_claims.iter().map(|(name, _)| name).chain(&disk.old_copies);
+            it.claim_uid.is_empty() || marked.any(|name| *name.as_str() == it.name)
+        };
         wire::DiskReport {
             disk_id: disk.id.as_ref().map(DiskId::to_string).unwrap_or_default(),
             mount_point,
             space: Some(wire::Space {
                 total: disk.size,
-                free: disk.size,
+                free: if disk.is_full { 0 } else { disk.size },
                 promised: disk.size - disk.room(),
                 ..wire::Space::default()
             }),
             pending: records(false).cloned().collect(),
             volumes: records(true).map(|record| record.name.clone()).collect(),
             transits: disk.transits(),
+            unwritable: if disk.is_read_only { "the disk is read-only" } else { "" }.to_owned(),
+            trash: disk.listed_trash(),
+            trash_count: disk.trash.len() as u64,
+            deleted: entries(true).collect(),
+            old_copies: entries(false).chain(disk.old_copies.iter().map(ToString::to_string)).collect(),
+            rebound: records(true).filter(is_rebound).map(|record| record.name.clone()).collect(),
             erasures: disk.erasing.iter().map(erasure).collect(),
             ..wire::DiskReport::default()
         }
@@ -197,6 +228,18 @@ impl Truth {
             directory,
             ..wire::Created::default()
         })
+    }
+
+    fn adopt(&mut self, node: &NodeName, call: wire::Adopt) -> Answer {
+        let (record, candidates) = (call.volume.unwrap(), Vec::from_iter(call.candidate));
+        let name = record.name.parse().unwrap();
+        if !self.disk_of(node).directories.contains_key(&record.directory) {
+            return Err(failure(FailureKind::Conflict, "there is no such directory"));
+        }
+        let create = wire::Create { volume: Some(record.clone()), candidates, ..wire::Create::default() };
+        let created = self.site(node, &create)?;
+        self.disk_of(node).records.entry(name).or_insert((record, true));
+        Ok(Outcome::Created(created))
     }
 
     fn create(&mut self, node: &NodeName, call: wire::Create) -> Result<wire::Created, CallError> {
@@ -227,14 +270,19 @@ impl Disk {
     }
 
     pub fn room(&self) -> u64 {
-        self.size - self.all_records().map(|record| record.bytes).sum::<u64>()
+        let records = self.all_records().chain(self.trash.values().map(|entry| &entry.record));
+        self.size - records.map(|record| record.bytes).sum::<u64>()
     }
 
     pub fn admit(&self, bytes: u64) -> Result<(), CallError> {
-        if bytes <= self.room() { Ok(()) } else { Err(failure(FailureKind::NoRoom, "the disk is full")) }
+        if bytes == 0 || (bytes <= self.room() && !self.is_full) {
+            Ok(())
+        } else {
+            Err(failure(FailureKind::NoRoom, "the disk is full"))
+        }
     }
 
-    fn settle(&mut self, volume: &VolumeName, is_named: bool) {
+    pub fn settle(&mut self, volume: &VolumeName, is_named: bool) {
         let Some((record, handed_out @ false)) = self.records.get_mut(volume) else { return };
         if is_named || self.directories[&record.directory].writes > 0 {
             *handed_out = true;
@@ -242,12 +290,5 @@ impl Disk {
             self.directories.remove(&record.directory);
             self.records.remove(volume);
         }
-    }
-
-    fn condemn(&mut self, volume: &VolumeName) -> bool {
-        let Some((record, _)) = self.records.remove(volume) else { return false };
-        self.directories.remove(&record.directory);
-        self.erasing.insert(volume.clone());
-        true
     }
 }

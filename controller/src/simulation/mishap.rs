@@ -3,17 +3,25 @@
 use std::time::Duration;
 
 use holdfast_proto::NodeName;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{
     leader,
     machine::{GI, Machine},
     truth::{Sim, Truth},
 };
-use crate::{keys, model::Node};
+use crate::{
+    keys,
+    model::{Node, Taint},
+};
 
 /// Nothing happens to the last, so that there is always somewhere to go.
 pub const NODES: [&str; 3] = ["a", "b", "c"];
+
+/// Some histories have this one too. Its pool path is local-path-provisioner's.
+pub const OLD_NODE: &str = "d";
+/// Selects the nodes of Holdfast's own pool.
+pub const POOL_LABEL: &str = "pool";
 
 #[derive(Clone, Debug)]
 pub enum Mishap {
@@ -32,6 +40,9 @@ pub enum Mishap {
     Forget,
     Hang(Duration),
     RestartAgent(Duration),
+    Fill(Duration),
+    TurnReadOnly(Duration),
+    Cordon(Duration),
 }
 
 impl Mishap {
@@ -39,7 +50,7 @@ impl Mishap {
         let machine = truth.machines.get_mut(&node).unwrap();
         match *self {
             Self::PowerOff => {
-                machine.is_on = false;
+                (machine.is_on, machine.off_since) = (false, Instant::now());
                 leader::detach(truth, &node);
             }
             Self::DeleteNode => {
@@ -83,11 +94,23 @@ impl Mishap {
             Self::Hang(length) => {
                 machine.hung_until = Instant::now() + length;
                 truth.ring(&node);
-                let sim = sim.clone();
-                tokio::task::spawn_local(async move {
-                    sleep(length).await;
-                    sim.peek(|truth| truth.ring(&node));
-                });
+                sim.later(length, move |truth| truth.ring(&node));
+            }
+            Self::Fill(length) | Self::TurnReadOnly(length) => {
+                let (disk, is_filled) = (machine.shown(), matches!(self, Self::Fill(_)));
+                let set = move |truth: &mut Truth, is_sick| {
+                    let disk = &mut truth.disks[disk];
+                    *(if is_filled { &mut disk.is_full } else { &mut disk.is_read_only }) = is_sick;
+                    truth.ring(&node);
+                };
+                set(truth, true);
+                sim.later(length, move |truth| set(truth, false));
+            }
+            Self::Cordon(length) => {
+                let cordon =
+                    Taint { key: Taint::CORDON.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() };
+                truth.api.edit_node(&node, |it| it.taints = vec![cordon]);
+                sim.later(length, move |truth| truth.api.edit_node(&node, |it| it.taints.clear()));
             }
             Self::RestartAgent(length) => {
                 leader::detach(truth, &node);
@@ -98,11 +121,20 @@ impl Mishap {
 }
 
 pub fn build_machine(truth: &mut Truth, name: &NodeName) {
-    let size = NODES.into_iter().zip([3 * GI, 6 * GI, 100 * GI]).find(|it| it.0 == name.as_str()).unwrap().1;
+    let size = NODES.into_iter().zip([3 * GI, 6 * GI]).find(|it| it.0 == name.as_str()).map_or(100 * GI, |it| it.1);
     let (id, root_disk, disk) = (truth.api.fresh(), truth.new_disk(size), truth.new_disk(size));
     let first_disk = truth.machines.get(name).map_or(disk, |old| old.first_disk);
     let hung_until = Instant::now();
-    let machine = Machine { id, is_on: true, hung_until, leader: None, root_disk, mounted: Some(disk), first_disk };
+    let machine = Machine {
+        id,
+        is_on: true,
+        off_since: hung_until,
+        hung_until,
+        leader: None,
+        root_disk,
+        mounted: Some(disk),
+        first_disk,
+    };
     truth.machines.insert(name.clone(), machine);
 }
 
@@ -111,10 +143,11 @@ pub fn register(truth: &mut Truth, name: &NodeName) {
     if truth.api.nodes.contains_key(name) {
         return truth.api.edit_node(name, |node| node.machine_id = machine_id);
     }
+    let pool = if name.as_str() == OLD_NODE { "old" } else { "own" };
     let node = Node {
         name: name.clone(),
         uid: truth.api.fresh(),
-        labels: [(keys::HOSTNAME.to_owned(), name.to_string())].into(),
+        labels: [(keys::HOSTNAME.to_owned(), name.to_string()), (POOL_LABEL.to_owned(), pool.to_owned())].into(),
         annotations: [].into(),
         created: 0,
         machine_id,

@@ -22,8 +22,14 @@ pub fn check_outcome(truth: &mut Truth, settled_at: Instant) {
     let check = || {
         promise!(truth.ledger.last_write.is_none_or(|at| at < settled_at), "a settled system writes");
         truth.api.nodes.keys().filter(|node| truth.machines[*node].is_on).try_for_each(|node| audit(truth, node))?;
+        if truth.ledger.is_out_of_date {
+            return check_out_of_date(truth, is_told);
+        }
         for (volume, home) in truth.homes().filter(|(volume, _)| is_due(volume)) {
-            let can_be_erased = !truth.is_absent(home) && truth.machines[&home.place.node].is_on;
+            let is_twin = |other: &Volume| other.home().is_none() && truth.target_of(other) == truth.target_of(volume);
+            let can_be_erased = !truth.is_absent(home)
+                && truth.machines[&home.place.node].is_on
+                && !truth.api.volumes.values().any(is_twin);
             let is_lost = !truth.api.nodes.contains_key(&home.place.node);
             promise!(
                 !can_be_erased && !is_lost || is_moving(truth, volume.name.as_str()),
@@ -64,6 +70,31 @@ pub fn check_outcome(truth: &mut Truth, settled_at: Instant) {
         Ok(())
     };
     truth.report(check());
+}
+
+/// Every claim that lacks its data is told so, and none that is Bound waits for data that its disk has in the trash.
+fn check_out_of_date(truth: &Truth, is_told: impl Fn(&String) -> bool) -> Result<(), String> {
+    for (volume, home) in truth.homes().filter(|(volume, home)| truth.is_usable(volume, home)) {
+        let disk = truth.disk_with(home);
+        if volume.phase == Phase::Released && volume.deletes {
+            promise!(is_told(&volume.version.uid), "promise 6: PV {} waits with no Event", volume.name);
+        }
+        if volume.phase == Phase::Bound
+            && !disk.records.contains_key(&volume.name)
+            && !is_moving(truth, volume.name.as_str())
+        {
+            let is_kept = disk.trash.values().any(|it| it.is_deleted && it.data.volume == volume.name);
+            let has_other_copy = truth.disks.iter().any(|it| it.records.contains_key(&volume.name));
+            let may_wait = !is_kept || has_other_copy || disk.is_taken(home.directory.as_str());
+            promise!(may_wait, "promise 5: {} is never put back from the trash", volume.name);
+            promise!(
+                volume.claim_uid.as_ref().is_some_and(&is_told),
+                "promise 6: {} has no data and no Event",
+                volume.name
+            );
+        }
+    }
+    Ok(())
 }
 
 fn is_moving(truth: &Truth, volume: &str) -> bool {
@@ -120,7 +151,17 @@ fn audit(truth: &Truth, node: &NodeName) -> Result<(), String> {
     for transit in disk.transits() {
         let is_wanted =
             truth.api.moves.values().any(|it| it.ticket() == transit.ticket && !it.status.phase.has_ended());
+        let is_wanted = is_wanted
+            || truth.api.claims.values().any(|it| it.request.is_some() && it.clone_ticket() == transit.ticket);
         promise!(is_wanted, "promise 5: {} is never undone on {node}", transit.ticket);
+    }
+    for (id, entry) in &disk.trash {
+        let is_named = truth.api.volumes.values().any(|it| it.name == entry.data.volume || it.home().is_none());
+        let is_awaited = truth.api.claims.values().any(|it| it.volume.as_deref() == Some(id.as_str()));
+        promise!(
+            is_named || is_awaited || truth.ledger.is_out_of_date,
+            "promise 5: {id} never leaves the trash on {node}"
+        );
     }
     for (name, (record, handed_out)) in disk.records.iter().filter(|(name, _)| !is_moving(truth, name.as_str())) {
         let has_pv = truth.homes().any(|(volume, home)| volume.name == *name && disk.id.as_ref() == Some(&home.disk));

@@ -15,13 +15,39 @@ use super::{
 };
 use crate::{
     keys,
-    model::{Home, ObjectKey, Phase, Pod, Resize, Volume},
+    model::{Home, MovePhase, ObjectKey, Phase, Pod, Resize, Volume},
     reconcile::{Reason, Write},
     settings::OnNodeLoss,
 };
 
 /// How stale a live read can be when it is acted on: the transits of a few requests.
-const LIVE: Duration = LONGEST_TRANSIT.saturating_mul(6);
+const LIVE_READ: Duration = LONGEST_TRANSIT.saturating_mul(6);
+/// The same for the gate's lists, which other reads follow.
+pub const LIVE: Duration = LONGEST_TRANSIT.saturating_mul(14);
+
+/// What some history must lead to, and no Event tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Feat {
+    Reclaimed,
+    Purged,
+    ErasedOldCopy,
+    ErasedFromTrash,
+    Restored,
+    Cloned,
+    Followed,
+}
+
+impl Feat {
+    pub const ALL: [Self; 7] = [
+        Self::Reclaimed,
+        Self::Purged,
+        Self::ErasedOldCopy,
+        Self::ErasedFromTrash,
+        Self::Restored,
+        Self::Cloned,
+        Self::Followed,
+    ];
+}
 
 /// What the checks remember.
 #[derive(Default)]
@@ -40,9 +66,13 @@ pub struct Ledger {
     /// When each PV's node or disk was first gone, and when last.
     absent: BTreeMap<VolumeName, (Instant, Instant)>,
     /// How often pods have written to each volume.
-    writes: BTreeMap<VolumeName, u32>,
+    pub writes: BTreeMap<VolumeName, u32>,
     /// Those whose claim Holdfast has deleted.
     recreated: BTreeSet<VolumeName>,
+    pub feats: BTreeSet<Feat>,
+    pub rolled_back_at: Option<Instant>,
+    /// Some objects are older than the disks. Nothing can give each pod its latest data then, and none may be erased.
+    pub is_out_of_date: bool,
     pub last_write: Option<Instant>,
 }
 
@@ -61,7 +91,7 @@ impl Truth {
     }
 
     pub fn homes(&self) -> impl Iterator<Item = (&Volume, &Home)> {
-        self.api.volumes.values().map(|volume| (volume, volume.home().unwrap()))
+        self.api.volumes.values().filter_map(|volume| Some((volume, volume.home()?)))
     }
 
     /// Whether Holdfast and a pod can both use the volume.
@@ -75,7 +105,11 @@ impl Truth {
     fn was_lost(&self, name: &VolumeName) -> bool {
         let now = Instant::now();
         self.ledger.forgotten.contains(name)
-            || self.ledger.absent.get(name).is_some_and(|(first, last)| now - *first >= GRACE && now - *last <= LIVE)
+            || self
+                .ledger
+                .absent
+                .get(name)
+                .is_some_and(|(first, last)| now - *first >= GRACE && now - *last <= LIVE_READ)
     }
 
     pub fn report(&mut self, outcome: Result<(), String>) {
@@ -111,7 +145,14 @@ pub fn note_the_time(truth: &mut Truth) {
 pub fn note_write(truth: &mut Truth, write: &Write) {
     match write {
         // The next arm says why a node may go on being chosen, and found too small.
-        Write::Capacity(..) if truth.api.claims.values().any(|claim| claim.request.is_some()) => {}
+        Write::RehearseReplacement(_) => {}
+        Write::MarkMove { name, status, .. }
+            if status.phase == MovePhase::Succeeded && name.as_str().starts_with("follow") =>
+        {
+            truth.ledger.feats.insert(Feat::Followed);
+        }
+        Write::Capacity(..) | Write::HoldClaim { .. }
+            if truth.api.claims.values().any(|claim| claim.request.is_some()) => {}
         // As long as the scheduler chooses a node that will not do, the claim is handed back.
         Write::SelectNode { version, .. } => drop(truth.ledger.handed_back.insert(version.uid.clone())),
         _ => truth.ledger.last_write = Some(Instant::now()),
@@ -122,7 +163,7 @@ pub fn note_write(truth: &mut Truth, write: &Write) {
 pub fn check_state(truth: &mut Truth) {
     note_the_time(truth);
     let check = || {
-        for (volume, home) in truth.homes().filter(|(volume, _)| volume.phase == Phase::Bound) {
+        for (volume, home) in truth.homes().filter(|(it, _)| it.phase == Phase::Bound && !truth.ledger.is_out_of_date) {
             let size = truth.disk_with(home).records.get(&volume.name).map(|(record, _)| record.bytes);
             promise!(size.is_some(), "promise 3: {} is Bound and has no directory", volume.name);
             promise!(size >= Some(volume.bytes), "PV {} is larger than its volume", volume.name);
@@ -135,7 +176,7 @@ pub fn check_state(truth: &mut Truth) {
 
 pub fn check_condemned(truth: &mut Truth, name: &VolumeName) {
     let check = || {
-        let is_requested = truth.ledger.due_at.get(name).is_some_and(|at| at.elapsed() <= LIVE);
+        let is_requested = truth.ledger.due_at.get(name).is_some_and(|at| at.elapsed() <= LIVE_READ);
         promise!(is_requested, "promise 1: {name} is erased, and its PV is not Released with the policy Delete");
         promise!(!truth.ledger.recreated.contains(name), "promise 1: {name} is erased because it was lost");
         Ok(())
@@ -147,6 +188,9 @@ pub fn check_mount(truth: &mut Truth, wanted: &VolumeName, found: &Directory) {
     let writes = truth.ledger.writes.entry(wanted.clone()).or_default();
     let before = std::mem::replace(writes, *writes + 1);
     let check = || {
+        if truth.ledger.is_out_of_date {
+            return Ok(());
+        }
         promise!(found.volume == *wanted, "promise 3: the pod of {wanted} gets the files of {}", found.volume);
         promise!(found.writes == before, "promise 3: the pod of {wanted} finds {} of {before} writes", found.writes);
         Ok(())
@@ -154,19 +198,33 @@ pub fn check_mount(truth: &mut Truth, wanted: &VolumeName, found: &Directory) {
     truth.report(check());
 }
 
-pub fn check_old_copy_condemned(truth: &mut Truth, name: &VolumeName) {
+pub fn check_old_copy_condemned(truth: &mut Truth, name: &VolumeName, old: &Directory) {
     let check = || {
         let Some((_, home)) = truth.homes().find(|(volume, _)| volume.name == *name) else { return Ok(()) };
-        let (disk, writes) = (truth.disk_with(home), truth.ledger.writes.get(name).copied().unwrap_or(0));
+        let (disk, latest) = (truth.disk_with(home), truth.ledger.writes.get(name).copied().unwrap_or(0));
         let copy = disk.directories.get(home.directory.as_str()).or(disk.sealed.get(name).map(|it| &it.1));
-        let is_whole = copy.is_some_and(|copy| copy.volume == *name && copy.writes == writes);
+        let has_all = |writes| if truth.ledger.is_out_of_date { writes >= old.writes } else { writes == latest };
+        let is_whole = copy.is_some_and(|copy| copy.volume == *name && has_all(copy.writes));
+        let is_late = truth.ledger.rolled_back_at.is_some_and(|at| at.elapsed() <= LIVE);
         promise!(
-            is_whole || truth.ledger.due_at.contains_key(name),
+            is_whole || is_late || truth.ledger.due_at.contains_key(name),
             "promise 1: the old copy of {name} is erased, and its PV names no whole one"
         );
         Ok(())
     };
     truth.report(check());
+}
+
+pub fn check_whole_copy_condemned(truth: &mut Truth, name: &VolumeName) {
+    let source =
+        truth.homes().find(|(volume, _)| volume.name == *name).map(|(_, home)| &truth.machines[&home.place.node]);
+    let has_been_lost =
+        source.is_some_and(|it| !it.is_on && it.off_since.elapsed() > LIVE) && !truth.ledger.is_out_of_date;
+    truth.report(if has_been_lost {
+        Err(format!("promise 1: a whole copy of {name} is erased, and its source is lost"))
+    } else {
+        Ok(())
+    });
 }
 
 /// Before a write of Holdfast's takes effect.
@@ -212,7 +270,9 @@ fn check_volume_removal(truth: &Truth, volume: &Volume) -> Result<(), String> {
 
 fn check_pod_removal(truth: &Truth, pod: &Pod) -> Result<(), String> {
     let has_lost_a_claim = pod.claims.iter().any(|key| truth.api.claims.get(key).is_none_or(|claim| claim.terminating));
-    let is_harmless = pod.helper.is_some() || (pod.controller.is_some() && (has_lost_a_claim || !pod.ready));
+    let is_harmless = pod.helper.is_some()
+        || pod.placeholder().is_some()
+        || (pod.controller.is_some() && (has_lost_a_claim || !pod.ready));
     promise!(is_harmless, "pod {} is deleted, and is not stuck", pod.key);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What the agents do for a move. The copying itself is tested on real disks.
+//! What the agents do for a move or a clone. The copying itself is tested on real disks.
 
 use holdfast_proto::{
     NodeName, VolumeName,
@@ -6,8 +6,8 @@ use holdfast_proto::{
 };
 
 use super::{
-    machine::{Directory, Disk, failure},
-    promises,
+    machine::{Answer, DONE, Directory, Disk, POOL_PATH, failure},
+    promises::{self, Feat},
     truth::Truth,
 };
 use crate::reconcile::CallError;
@@ -19,13 +19,19 @@ pub struct Arriving {
     copy: Option<Directory>,
 }
 
-type Answer = Result<Outcome, CallError>;
-
-const DONE: Answer = Ok(Outcome::Done(wire::Done {}));
-
 impl Disk {
     pub fn check_unsealed(&self, name: &VolumeName) -> Result<(), CallError> {
         if self.sealed.contains_key(name) { Err(failure(FailureKind::Transient, "it is sealed")) } else { Ok(()) }
+    }
+
+    /// Admits the ticket's copy if that is whole, and gives its writes.
+    fn put_in_place(&mut self, ticket: &str, handed_out: bool) -> Option<u32> {
+        let (name, arrived) = self.arriving.extract_if(.., |_, it| it.ticket == ticket && it.copy.is_some()).next()?;
+        let (Arriving { ticket, record, .. }, copy) = (&arrived, arrived.copy.clone()?);
+        self.directories.insert(record.directory.clone(), copy.clone());
+        self.records.insert(name.clone(), (record.clone(), handed_out));
+        self.admitted.insert(name, ticket.clone());
+        Some(copy.writes)
     }
 
     pub fn transits(&self) -> Vec<wire::Transit> {
@@ -43,15 +49,15 @@ impl Disk {
 impl Truth {
     pub fn depart(&mut self, node: &NodeName, call: wire::Depart) -> Answer {
         let name: VolumeName = call.volume.parse().unwrap();
-        let running = self.api.pods.values().filter(|pod| pod.ready && pod.node.as_ref() == Some(node));
-        let is_mounted = running
-            .flat_map(|pod| &pod.claims)
-            .any(|key| self.api.claims.get(key).is_some_and(|it| it.volume.as_ref() == Some(&call.volume)));
-        let disk = self.expect(node, call.disk)?;
-        let (record, handed_out) =
-            disk.records.get(&name).cloned().ok_or_else(|| failure(FailureKind::Conflict, "no record"))?;
+        let record = self.expect(node, call.disk)?.records.get(&name).cloned();
+        let (record, handed_out) = record.ok_or_else(|| failure(FailureKind::Conflict, "no record"))?;
+        let (is_mounted, disk) = (self.is_mounted(node, &record.directory), self.disk_of(node));
         match disk.sealed.get(&name) {
+            None if !call.seal => drop(disk.cloned.insert(call.ticket, name)),
             Some((ticket, _)) if *ticket == call.ticket => {}
+            None if disk.ended_moves.contains(&call.ticket) => {
+                return Err(failure(FailureKind::Conflict, "it has ended"));
+            }
             None if is_mounted => return Err(failure(FailureKind::InUse, "it is mounted")),
             None if handed_out => {
                 drop(disk.sealed.insert(name, (call.ticket, disk.directories.remove(&record.directory).unwrap())))
@@ -85,47 +91,51 @@ impl Truth {
 
     pub fn send(&mut self, node: &NodeName, call: &wire::Send) -> Answer {
         let (to, done): (NodeName, _) = (call.address.parse().unwrap(), self.rng.bool());
-        let source =
-            self.disk_of(node).sealed.values().find(|(ticket, _)| *ticket == call.ticket).map(|it| it.1.clone());
+        let disk = self.disk_of(node);
+        let sealed = disk.sealed.values().find(|(ticket, _)| *ticket == call.ticket).map(|it| &it.1);
+        let in_place = || disk.directories.get(&disk.records.get(disk.cloned.get(&call.ticket)?)?.0.directory);
+        let source = sealed.or_else(in_place).cloned();
         let is_reachable = self.machines[&to].is_on;
         let arriving = self.disk_of(&to).arriving.values_mut().find(|it| it.ticket == call.ticket && is_reachable);
         let (source, arriving) =
             source.zip(arriving).ok_or_else(|| failure(FailureKind::Transient, "the link is cut"))?;
+        let source = Directory { volume: arriving.record.name.parse().unwrap(), ..source };
         arriving.copy = arriving.copy.take().or(done.then_some(source));
         Ok(Outcome::Progress(wire::Progress { bytes: done.into(), done }))
     }
 
     pub fn admit(&mut self, node: &NodeName, call: wire::Admit) -> Answer {
         let (name, disk): (VolumeName, _) = (call.volume.parse().unwrap(), self.expect(node, call.disk)?);
-        if disk.arriving.get(&name).is_some_and(|it| it.ticket == call.ticket && it.copy.is_some()) {
-            let Arriving { ticket, record, copy } = disk.arriving.remove(&name).unwrap();
-            disk.directories.insert(record.directory.clone(), copy.unwrap());
-            disk.records.insert(name.clone(), (record, true));
-            disk.admitted.insert(name.clone(), ticket);
+        if let Some(writes) = disk.put_in_place(&call.ticket, call.handed_out).filter(|_| !call.handed_out) {
+            self.ledger.writes.insert(name.clone(), writes);
+            self.ledger.feats.insert(Feat::Cloned);
         }
-        let is_there = disk.records.contains_key(&name) && disk.admitted.get(&name) == Some(&call.ticket);
-        is_there
-            .then(|| Outcome::Created(wire::Created::default()))
-            .ok_or_else(|| failure(FailureKind::Conflict, "no copy"))
+        let (mount_point, disk) = (self.machines[node].mount_point(), self.shown_on(node));
+        let record = disk.records.get(&name).filter(|_| disk.admitted.get(&name) == Some(&call.ticket));
+        Ok(Outcome::Created(wire::Created {
+            pool_path: POOL_PATH.to_owned(),
+            disk_id: disk.id.as_ref().unwrap().to_string(),
+            mount_point,
+            directory: record.ok_or_else(|| failure(FailureKind::Conflict, "no copy"))?.0.directory.clone(),
+            ..wire::Created::default()
+        }))
     }
 
-    pub fn abort(&mut self, node: &NodeName, call: wire::Abort) -> Answer {
+    pub fn abort(&mut self, node: &NodeName, call: wire::Abort, keep_whole_copy: bool) -> Answer {
         let disk = if call.disk.is_some() { self.expect(node, call.disk)? } else { self.disk_of(node) };
-        for (name, (_, directory)) in disk.sealed.extract_if(.., |_, (ticket, _)| *ticket == call.ticket) {
+        if keep_whole_copy {
+            disk.put_in_place(&call.ticket, true);
+        }
+        for (name, (ticket, directory)) in disk.sealed.extract_if(.., |_, (ticket, _)| *ticket == call.ticket) {
             disk.directories.insert(disk.records[&name].0.directory.clone(), directory);
+            disk.ended_moves.insert(ticket);
         }
-        disk.erasing.extend(disk.arriving.extract_if(.., |_, it| it.ticket == call.ticket).map(|(name, _)| name));
+        disk.cloned.remove(&call.ticket);
+        let copies = Vec::from_iter(disk.arriving.extract_if(.., |_, it| it.ticket == call.ticket));
+        disk.erasing.extend(copies.iter().map(|(name, _)| name.clone()));
+        for (name, _) in copies.iter().filter(|(_, it)| it.copy.is_some() && it.ticket.starts_with("move")) {
+            promises::check_whole_copy_condemned(self, name);
+        }
         DONE
-    }
-
-    pub fn release_old_copy(&mut self, node: &NodeName, call: wire::Release) -> Answer {
-        let (name, disk): (VolumeName, _) = (call.volume.parse().unwrap(), self.expect(node, call.disk)?);
-        let is_condemned_now = disk.sealed.extract_if(.., |_, (ticket, _)| *ticket == call.ticket).count() > 0;
-        if is_condemned_now {
-            disk.records.remove(&name);
-            disk.erasing.insert(name.clone());
-            promises::check_old_copy_condemned(self, &name);
-        }
-        Ok(Outcome::Released(wire::Released { gone: !self.disk_of(node).erasing.contains(&name), kept: false }))
     }
 }

@@ -1,6 +1,12 @@
 //! How things really stand, which no leader can see directly.
 
-use std::{cell::RefCell, collections::BTreeMap, fmt, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    rc::Rc,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use holdfast_proto::NodeName;
@@ -28,8 +34,24 @@ pub struct Truth {
     pub stalled_until: Instant,
     /// StatefulSets start one pod after another.
     pub is_ordered: bool,
-    /// When the history began, if its steps are printed.
-    traced_since: Option<Instant>,
+    /// What a restore of etcd would bring back.
+    pub backup: Option<Api>,
+    pub blindness: Option<Blindness>,
+    /// The UIDs of the objects that no leader is shown.
+    pub hidden: BTreeSet<String>,
+    began: Instant,
+    is_traced: bool,
+}
+
+/// What is kept from the gate, to show that the checks would catch a gate without that rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blindness {
+    /// That a PV was applied again.
+    Provenance,
+    /// That a deleted PV and its claim are back.
+    Returns,
+    /// Where a path leads.
+    Symlinks,
 }
 
 /// A handle on the one [`Truth`] of a history.
@@ -48,7 +70,11 @@ impl Sim {
             flaky_until: Instant::now(),
             stalled_until: Instant::now(),
             is_ordered: false,
-            traced_since: is_traced.then(Instant::now),
+            backup: None,
+            blindness: None,
+            hidden: BTreeSet::new(),
+            began: Instant::now(),
+            is_traced,
         };
         Self(Rc::new((RefCell::new(truth), Notify::new())))
     }
@@ -65,12 +91,20 @@ impl Sim {
             let outcome = change(truth);
             for change in std::mem::take(&mut truth.api.changes) {
                 truth.trace(format_args!("  {}", Summary(&change)));
-                truth.leaders.values().for_each(|leader| leader.send(change.clone()));
+                truth.leaders.values().filter(|_| truth.shows(&change)).for_each(|leader| leader.send(change.clone()));
             }
             promises::check_state(truth);
             self.0.1.notify_one();
             outcome
         })
+    }
+
+    pub fn later(&self, delay: Duration, change: impl FnOnce(&mut Truth) + 'static) {
+        let sim = self.clone();
+        tokio::task::spawn_local(async move {
+            tokio::time::sleep(delay).await;
+            sim.step(change);
+        });
     }
 
     pub async fn next_step(&self) {
@@ -80,8 +114,21 @@ impl Sim {
 
 impl Truth {
     pub fn trace(&self, line: fmt::Arguments<'_>) {
-        if let Some(since) = self.traced_since {
-            println!("{:9.3} {:.260}", since.elapsed().as_secs_f64(), line.to_string());
+        if self.is_traced {
+            println!("{:9.3} {:.260}", self.began.elapsed().as_secs_f64(), line.to_string());
+        }
+    }
+
+    /// The wall clock, in seconds.
+    pub fn now(&self) -> i64 {
+        self.began.elapsed().as_secs().cast_signed()
+    }
+
+    pub fn shows(&self, change: &Change) -> bool {
+        match change {
+            Change::Claim(_, Some(it)) => !self.hidden.contains(&it.version.uid),
+            Change::Volume(_, Some(it)) => !self.hidden.contains(&it.version.uid),
+            _ => true,
         }
     }
 

@@ -2,10 +2,13 @@
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use super::api::{Api, annotate};
+use super::api::{Api, annotate, provisioned_by};
 use crate::{
     cluster::pv,
-    model::{Change, Growth, Helper, HelperState, ObjectKey, Place, Resize},
+    keys::{MANAGER, NODE_NAME},
+    model::{
+        Change, Growth, Helper, HelperState, Needs, ObjectKey, Place, Placeholder, Resize, Role, Stamp, short_hash,
+    },
     reconcile::{ApiError, Write},
 };
 
@@ -17,9 +20,9 @@ impl Api {
         }
         let vacant = |is_taken| if is_taken { Err(ApiError::Exists) } else { Ok(true) };
         match write {
-            Write::SelectNode { claim, version, .. } | Write::MarkClaim { claim, version, .. } => {
-                same(self.claims.get(claim).map(|it| &it.version), version)
-            }
+            Write::SelectNode { claim, version, .. }
+            | Write::MarkClaim { claim, version, .. }
+            | Write::HoldClaim { claim, version, .. } => same(self.claims.get(claim).map(|it| &it.version), version),
             Write::RemoveClaim { claim, uid } => same(self.claims.get(claim).map(|it| &it.version.uid), uid),
             Write::CreateVolume(new) => vacant(self.volumes.contains_key(&new.terms.name)),
             Write::AnnotateVolume { volume, version, .. }
@@ -30,26 +33,24 @@ impl Api {
             Write::AnnotateNode { node, version, .. } => same(self.nodes.get(node).map(|it| &it.1), version),
             Write::StartHelper(place) => vacant(self.pods.contains_key(&helper_key(place))),
             Write::RemovePod { pod, uid, .. } => same(self.pods.get(pod).map(|it| &it.uid), uid),
-            Write::Inventory(..)
-            | Write::Capacity(..)
-            | Write::Survey(..)
-            | Write::AnswerRequest { .. }
-            | Write::RemoveRequest { .. } => Ok(true),
+            Write::Inventory(..) | Write::Capacity(..) | Write::Survey(..) => Ok(true),
+            Write::RehearseReplacement(_) => Ok(false),
+            Write::AnswerRequest { name, version, .. } | Write::StampRequest(name, version, _) => {
+                same(self.requests.get(name).map(|it| &it.version), version)
+            }
+            Write::RemoveRequest { name, uid } => same(self.requests.get(name).map(|it| &it.version.uid), uid),
+            Write::CreateMove(name, _) => Ok(!self.moves.contains_key(name)),
+            Write::StartPlaceholder(placeholder, _) => vacant(self.pods.contains_key(&placeholder_key(placeholder))),
             Write::PutVolume(object) => {
                 vacant(self.volumes.contains_key(&object.metadata.name.as_ref().unwrap().parse().unwrap()))
             }
             Write::FreeVolume { volume, uid } => same(self.volumes.get(volume).map(|it| &it.version.uid), uid),
-            Write::MarkMove { name, version, .. } | Write::HoldMove { name, version, .. } => {
-                same(self.moves.get(name).map(|it| &it.version), version)
-            }
+            Write::MarkMove { name, version, .. }
+            | Write::HoldMove { name, version, .. }
+            | Write::StampMove(name, version, _) => same(self.moves.get(name).map(|it| &it.version), version),
             Write::RemoveMove { name, uid } => same(self.moves.get(name).map(|it| &it.version.uid), uid),
-            Write::StartPod(_)
-            | Write::StartPlaceholder(..)
-            | Write::NameNode { .. }
-            | Write::EvictPod { .. }
-            | Write::CreateMove(..)
-            | Write::HoldClaim { .. }
-            | Write::NudgeClaim { .. } => {
+            Write::NameNode { .. } => Ok(true),
+            Write::StartPod(_) | Write::NudgeClaim { .. } | Write::EvictPod { .. } => {
                 unreachable!("no history leads to {write:?}")
             }
         }
@@ -78,8 +79,8 @@ impl Api {
                 self.capacities.extend(capacity.clone().map(|capacity| (key.clone(), capacity)));
                 self.changes.push(Change::Capacity(key, capacity));
             }
-            Write::CreateVolume(new) => self.add_volume(pv::render(*new)),
-            Write::PutVolume(object) => self.add_volume(*object),
+            Write::CreateVolume(new) => self.add_volume(provisioned_by(MANAGER, pv::render(*new))),
+            Write::PutVolume(object) => self.add_volume(provisioned_by(MANAGER, *object)),
             Write::DeleteVolume { volume, .. } => self.delete_volume(&volume),
             Write::FreeVolume { volume, .. } => self.drop_volume(&volume),
             Write::MarkMove { name, status, .. } => self.edit_move(&name, |it| it.status = *status),
@@ -107,15 +108,28 @@ impl Api {
                 });
             }
             Write::RemovePod { pod, at_once, .. } => self.delete_pod(&pod, at_once),
-            Write::StartPod(_)
-            | Write::StartPlaceholder(..)
-            | Write::NameNode { .. }
-            | Write::EvictPod { .. }
-            | Write::CreateMove(..)
-            | Write::HoldClaim { .. }
-            | Write::AnswerRequest { .. }
-            | Write::RemoveRequest { .. }
-            | Write::NudgeClaim { .. } => {}
+            Write::StartPod(_) | Write::NudgeClaim { .. } | Write::EvictPod { .. } | Write::RehearseReplacement(_) => {}
+            Write::NameNode { node, value } => {
+                self.edit_node(&node, |it| annotate(&mut it.labels, [(NODE_NAME, value)].into()))
+            }
+            Write::StartPlaceholder(placeholder, spec) => {
+                let key = placeholder_key(&placeholder);
+                self.create_pod(&key, Vec::new(), false);
+                self.needs.insert(key.clone(), Needs::of(&spec, None));
+                self.edit_pod(&key, |pod| pod.role = Some(Box::new(Role::Placeholder(placeholder))));
+            }
+            Write::CreateMove(name, spec) => self.create_move(Some(name), spec),
+            Write::HoldClaim { claim, present, .. } => self.edit_claim(&claim, |claim| claim.is_held = present),
+            Write::StampMove(name, ..) => self.edit_move(&name, |it| it.stamp = Stamp::Original),
+            Write::StampRequest(name, ..) => self.edit_request(&name, |it| it.stamp = Stamp::Original),
+            Write::AnswerRequest { name, answer, .. } => {
+                self.edit_request(&name, |it| it.answer = Some(*answer));
+                self.finish_restoring(&name);
+            }
+            Write::RemoveRequest { name, .. } => {
+                self.requests.remove(&name);
+                self.changes.push(Change::Request(name, None));
+            }
             Write::Survey(place, survey) => self.changes.push(Change::Survey(place, survey.map(|it| *it))),
             Write::Inventory(place, inventory) => {
                 self.inventories.remove(&place);
@@ -128,4 +142,9 @@ impl Api {
 
 fn helper_key(place: &Place) -> ObjectKey {
     ObjectKey::new("holdfast-system", &Helper::pod_name(place)).unwrap()
+}
+
+fn placeholder_key(placeholder: &Placeholder) -> ObjectKey {
+    ObjectKey::new("holdfast-system", &format!("placeholder-{}", short_hash(&format!("{:?}", placeholder.holder))))
+        .unwrap()
 }

@@ -2,7 +2,7 @@
 
 use holdfast_proto::{Backend, VolumeName, wire};
 
-use super::{Checkpoint, Disk, Record, Stage, Transit, records::State};
+use super::{Checkpoint, Disk, Record, Stage, Transit, condemn::Cleared, records::State};
 use crate::{
     error::Error,
     fs::Site,
@@ -186,9 +186,8 @@ impl Disk<'_> {
             if self.erasing.has(name)? {
                 return Err(Error::StillErasing(record.name.clone()));
             }
-            tracing::info!(volume = name, "condemning a copy that was not admitted");
             self.limit(record, Some(folder), |limiter, volume| limiter.retire(volume))?;
-            self.staging.rename(name, &self.erasing, name)?;
+            self.condemn(Cleared::never_served(), (&self.staging, name), &record.name, "a copy that was not admitted")?;
         }
         Ok(self.forget(record)?)
     }

@@ -37,6 +37,9 @@ impl Stored for Record {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Marker {
     pub id: DiskId,
+    /// The disk whose volumes were copied to this one by hand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<DiskId>,
 }
 
 /// Says whose a directory is, and holds enough to make its PV again.
@@ -66,6 +69,15 @@ pub struct Record {
     /// The entry of the trash that it has been.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restored_from: Option<VolumeName>,
+    /// The UIDs of the claims that had it before. A PV that names one of them is older than this record.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_claims: Vec<String>,
+    /// The tickets whose seals were lifted for good.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ended_moves: Vec<VolumeName>,
+    /// The volume has gone on with another copy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub old_copy: bool,
 }
 
 /// Of a volume in another provisioner's base path. Only such records may name the same directory.

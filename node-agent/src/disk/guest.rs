@@ -41,7 +41,7 @@ pub fn adopt(host: &Host, index: &mut Index, candidate: &Candidate, record: &Rec
     Ok(disk.describe(&site, record))
 }
 
-fn has_directory(site: &Site, record: &Record) -> Result<bool, FsError> {
+pub(super) fn has_directory(site: &Site, record: &Record) -> Result<bool, FsError> {
     let (names, leaf) = record.directory.split();
     let parent = names.iter().try_fold(site.existing()?, |folder, name| folder.map_or(Ok(None), |it| it.open(name)))?;
     // A script may have mounted something there.

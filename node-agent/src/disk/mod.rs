@@ -14,7 +14,9 @@
 //!
 //! Every step is durable before the next, and a repeat of any call finishes what a crash interrupted.
 
+mod amend;
 mod arrive;
+mod condemn;
 mod create;
 mod fitness;
 mod format;
@@ -22,6 +24,7 @@ mod format;
 mod fuzz;
 mod guest;
 mod lazy;
+mod reattach;
 mod records;
 mod release;
 mod seal;
@@ -34,12 +37,14 @@ mod trash;
 
 use std::{collections::BTreeSet, fs::File, io::Read, os::fd::OwnedFd, sync::Arc};
 
+pub use condemn::Permit;
 pub use create::{Made, Offer, create, offer};
 pub use fitness::{check_exclusive, check_inodes, check_place};
 pub use format::{Claim, Guest, Maker, Record, Unreadable};
 pub use guest::adopt;
 use holdfast_proto::{DiskId, ERASING_FOLDER, PoolPath, RelativePath, STATE_FOLDER, VolumeName, fitness::Misfit};
 use nix::fcntl::Flock;
+pub use reattach::reattach;
 pub use records::Index;
 pub use release::{Release, Released};
 pub use transit::{Checkpoint, Stage, Transit};
@@ -52,12 +57,15 @@ use crate::{
 };
 
 const MARKER: &str = "disk.json";
-const LEAVING: &str = "leaving";
+const RECORDS: &str = "records";
+pub const LEAVING: &str = "leaving";
+pub const TRASH: &str = "trash";
 const PRIVATE: u32 = 0o700;
 
 /// A pool path that shows a disk ID, locked against other agents and other paths to the same folder.
 pub struct Disk<'a> {
     pub id: DiskId,
+    pub replaces: Option<DiskId>,
     pub records: Records<'a>,
     pub erasing: Folder,
     host: &'a Host,
@@ -77,17 +85,18 @@ impl<'a> Disk<'a> {
         let Some(state) = root.open(STATE_FOLDER)? else { return Ok(None) };
         let lock = state.lock()?;
         let Some(bytes) = state.read(MARKER)? else { return Ok(None) };
-        let Marker { id } = format::decode(&bytes, state.path_of(MARKER))?;
+        let Marker { id, replaces } = format::decode(&bytes, state.path_of(MARKER))?;
         let spare = Spare::within(&state)?;
         let (root, state) = (root.drawing_on(&spare), state.drawing_on(&spare));
-        let trash = LazyFolder::new(&state, "trash")?;
+        let trash = LazyFolder::new(&state, TRASH)?;
         Ok(Some(Self {
-            records: Records::load(state.ensure("records", PRIVATE)?, trash.existing(), index, &id)?,
+            records: Records::load(state.ensure(RECORDS, PRIVATE)?, trash.existing(), index, &id)?,
             leaving: LazyFolder::new(&state, LEAVING)?,
             trash,
             erasing: state.ensure(ERASING_FOLDER, PRIVATE)?,
             staging: state.ensure("staging", PRIVATE)?,
             id,
+            replaces,
             host,
             path,
             root,
@@ -111,14 +120,16 @@ impl<'a> Disk<'a> {
     fn initialise(site: &Site) -> Result<(), Error> {
         let state = site.make()?.ensure(STATE_FOLDER, PRIVATE)?;
         let _lock = state.lock()?;
-        if !state.has(MARKER)? {
-            let mut bits = [0; 16];
-            let random = File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bits));
-            random.map_err(|_| Error::System("read /dev/urandom"))?;
-            let id = DiskId::from_bits(u128::from_ne_bytes(bits));
-            state.write_new(MARKER, &format::encode(&Marker { id: id.clone() })?)?;
-            tracing::info!(path = site.real_path, disk = %id, "took a new disk into use");
-        }
+        if state.has(MARKER)? { Ok(()) } else { Self::mark(site, &state, None) }
+    }
+
+    fn mark(site: &Site, state: &Folder, replaces: Option<DiskId>) -> Result<(), Error> {
+        let mut bits = [0; 16];
+        let random = File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bits));
+        random.map_err(|_| Error::System("read /dev/urandom"))?;
+        let id = DiskId::from_bits(u128::from_ne_bytes(bits));
+        state.write_new(MARKER, &format::encode(&Marker { id: id.clone(), replaces })?)?;
+        tracing::info!(path = site.real_path, disk = %id, "took a new disk into use");
         Ok(())
     }
 

@@ -25,7 +25,7 @@ pub enum State {
 }
 
 impl State {
-    fn file_name(self, volume: &VolumeName) -> String {
+    pub(super) fn file_name(self, volume: &VolumeName) -> String {
         match self {
             Self::Pending => format!("{volume}.pending"),
             Self::HandedOut => format!("{volume}.json"),

@@ -7,7 +7,7 @@ use holdfast_proto::{
     wire::{Keep, Teardown},
 };
 
-use super::{Claim, Disk, Maker, Record, records::State};
+use super::{Claim, Disk, Maker, Permit, Record, records::State};
 use crate::{error::Error, fs::Folder};
 
 /// A call to release a volume.
@@ -21,6 +21,7 @@ pub struct Release {
     pub keep: Option<Keep>,
     /// For the trash, since the PV may have been given to another claim.
     pub last_claim: Option<Claim>,
+    pub permit: Option<Permit>,
     pub deadline: Instant,
 }
 
@@ -73,6 +74,12 @@ impl Disk<'_> {
     /// Only what is in `leaving` is the old copy. Whatever is in the volume's place may have been written since.
     fn release_sealed(&mut self, record: &Record, call: &Release) -> Result<Released, Error> {
         let (name, (above, leaf)) = (record.name.as_str(), record.directory.split());
+        // The seal stays whole if the old copy is to be kept.
+        if let Some(other) = call.permit.as_ref().and_then(|it| it.named_by.clone())
+            && self.leaving.has(name)?
+        {
+            return Err(Error::Named(other));
+        }
         self.parents(&record.directory)?.get(above.len()).map(|parent| parent.unblock(leaf)).transpose()?;
         if !self.leaving.has(name)? {
             return if self.is_taken(&record.directory)? { Ok(Released::Gone) } else { self.finish_release(record) };
@@ -102,7 +109,13 @@ impl Disk<'_> {
         }
         self.check_none_unreadable(record)?;
         match call.teardown {
-            Teardown::Before if !self.erasing.has(volume.as_str())? => return Ok(Released::LeftToScript),
+            Teardown::Before if !self.erasing.has(volume.as_str())? => {
+                let (above, leaf) = directory.split();
+                if let Some(parent) = self.parents(directory)?.get(above.len()) {
+                    self.clear(record, (parent, leaf), call.permit.as_ref(), call.deadline)?;
+                }
+                return Ok(Released::LeftToScript);
+            }
             Teardown::After if self.is_taken(directory)? => {
                 self.records.replace(&record.made_by(Maker::Left), State::HandedOut)?;
                 return Ok(Released::Kept);
@@ -127,16 +140,18 @@ impl Disk<'_> {
         if keep.is_none() && self.erasing.has(volume.as_str())? {
             return Ok(false);
         }
-        if Instant::now() >= call.deadline {
-            return Err(Error::Expired);
-        }
+        let cleared = self.clear(record, (parent, name), call.permit.as_ref(), call.deadline)?;
+        let old_copy = call.ticket.is_some();
         if let Some(keep) = keep {
             let claim = call.last_claim.clone().unwrap_or_else(|| record.claim.clone());
-            return self.keep(&Record { claim, ..record.clone() }, parent, name, keep).map(|()| true);
+            return self
+                .keep(cleared, &Record { claim, old_copy, ..record.clone() }, parent, name, keep)
+                .map(|()| true);
         }
-        tracing::info!(%volume, claim = format!("{}/{}", record.claim.namespace, record.claim.name), "condemning a volume");
         self.limit(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;
-        match parent.rename(name, &self.erasing, volume.as_str()) {
+        let what = if old_copy { "the old copy of a volume" } else { "a volume" };
+        let cause = format!("{what} of claim {}/{}", record.claim.namespace, record.claim.name);
+        match self.condemn(cleared, (parent, name), volume, &cause) {
             Err(error) if error.is_full() => Err(Error::TooFullToMove(error)),
             other => Ok(other.map(|()| true)?),
         }

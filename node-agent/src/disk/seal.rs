@@ -7,7 +7,7 @@ use std::ffi::CString;
 
 use holdfast_proto::{Backend, STATE_FOLDER, VolumeName};
 
-use super::{Disk, LEAVING, Record, Transit, records::State};
+use super::{Disk, LEAVING, Record, Transit, condemn::inner_device, records::State};
 use crate::{
     error::Error,
     fs::{Folder, Reach, find_user},
@@ -22,6 +22,9 @@ impl Disk<'_> {
         if record.is_sealed_under(ticket) && self.leaving.has(volume.as_str())? {
             self.make_parents(&record)?.block(record.directory.split().1)?;
             return Ok(false);
+        }
+        if record.ended_moves.contains(ticket) {
+            return Err(Error::MoveEnded);
         }
         let is_begun = record.is_sealed_under(ticket);
         if !is_begun {
@@ -55,9 +58,7 @@ impl Disk<'_> {
     /// Checks that the seal holds, and that nothing on the node has the volume mounted.
     pub fn check_unused(&mut self, volume: &VolumeName, ticket: &VolumeName) -> Result<(), Error> {
         let (record, folder) = self.departing(volume, Some(ticket))?;
-        let is_loop = record.backend().is_some_and(Backend::is_loop);
-        let mounted = if is_loop { folder.open_mount(Backend::MOUNT_FOLDER)? } else { None };
-        let device = mounted.map(|mounted| mounted.stat()).transpose()?.map(|stat| stat.st_dev);
+        let device = inner_device(&record, &folder)?;
         let reach = Reach { path_end: format!("/{STATE_FOLDER}/{LEAVING}/{volume}"), device };
         match find_user(&self.host.root, &reach)? {
             Some(process) => Err(Error::Mounted { volume: record.name, process }),

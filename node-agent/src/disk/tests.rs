@@ -72,7 +72,16 @@ impl Node {
 
 fn release(name: &str, directory: &str, deadline: Instant) -> Release {
     let (volume, directory) = (name.parse().unwrap(), directory.parse().unwrap());
-    Release { volume, directory, teardown: wire::Teardown::None, ticket: None, keep: None, last_claim: None, deadline }
+    Release {
+        volume,
+        directory,
+        teardown: wire::Teardown::None,
+        ticket: None,
+        keep: None,
+        permit: None,
+        last_claim: None,
+        deadline,
+    }
 }
 
 #[test]

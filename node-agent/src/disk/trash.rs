@@ -3,19 +3,23 @@
 //! On the way in, the volume's record gets the entry's ID, the entry gets its record, the directory moves, and the
 //! volume's record goes. The way out is the reverse. So the directory has a record at every instant.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
 use holdfast_proto::{Backend, VolumeName, wire};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Claim, Disk, Record, Unreadable,
+    Claim, Disk, Permit, Record, Unreadable,
+    condemn::Cleared,
     format::{self, Stored},
     records::State,
 };
 use crate::{
     error::Error,
-    fs::{Folder, FsError},
+    fs::{Folder, FsError, find_user_of},
     limit::loop_file_name,
 };
 
@@ -29,6 +33,9 @@ pub struct Trashed {
     pub protects_node: bool,
     /// What it takes of the disk, once that has been measured.
     pub bytes: Option<u64>,
+    /// It is known to be the last state of a deleted volume. An entry of an earlier release may be an old copy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deleted: bool,
 }
 
 impl Stored for Trashed {
@@ -83,7 +90,14 @@ impl Disk<'_> {
     }
 
     /// Moves a volume's directory, which is `name` in `parent`, into the trash. Its record is left to the caller.
-    pub(super) fn keep(&mut self, record: &Record, parent: &Folder, name: &str, keep: wire::Keep) -> Result<(), Error> {
+    pub(super) fn keep(
+        &mut self,
+        _: Cleared,
+        record: &Record,
+        parent: &Folder,
+        name: &str,
+        keep: wire::Keep,
+    ) -> Result<(), Error> {
         self.move_to_trash(record, parent, name, keep).map_err(|error| match error {
             Error::Fs(error) if error.is_full() => Error::TooFullToKeep(self.path.clone()),
             other => other,
@@ -100,8 +114,8 @@ impl Disk<'_> {
             }
         };
         let volume = Record { transit: None, admitted: None, trashed_as: None, restored_from: None, ..record.clone() };
-        let entry =
-            Trashed { volume, since: keep.since, until: keep.until, protects_node: keep.protects_node, bytes: None };
+        let (wire::Keep { since, until, protects_node }, deleted) = (keep, !record.old_copy);
+        let entry = Trashed { volume, since, until, protects_node, bytes: None, deleted };
         self.trash.made()?.replace(&record_name(&id), &format::encode(&entry)?)?;
         self.limit(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;
         parent.rename(name, self.trash.made()?, id.as_str())?;
@@ -110,7 +124,7 @@ impl Disk<'_> {
         Ok(())
     }
 
-    fn find(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Record> {
+    pub(super) fn find(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Record> {
         self.records.readable().map(|(record, _)| record).filter(|record| wanted(record)).cloned().collect()
     }
 
@@ -145,9 +159,53 @@ impl Disk<'_> {
         if state != State::HandedOut || self.is_in_trash(record.trashed_as.as_ref())? {
             return Err(Error::NotInTrash(id.clone()));
         }
-        self.records.replace(&Record { claim, ..record.clone() }, state)?;
+        self.records.replace(&record.clone().bound_to(claim), state)?;
         self.post_share()?;
         self.enforce_if_lapsed(&record)
+    }
+
+    /// Makes an entry the volume that it was, under its old name and in its old directory.
+    pub fn put_back(&mut self, id: &VolumeName) -> Result<(), Error> {
+        let record = match self.find(|record| record.restored_from.as_ref() == Some(id) && record.name != *id).pop() {
+            Some(begun) => begun,
+            None if id.as_str().contains('.') || !self.is_in_trash(Some(id))? => {
+                return Err(Error::NotInTrash(id.clone()));
+            }
+            None => {
+                let record =
+                    Record { restored_from: Some(id.clone()), old_copy: false, ..self.claim_entry(id)?.volume };
+                if self.records.has(&record.name) {
+                    return Err(Error::NameTaken(record.name));
+                }
+                self.remove_stand_in(&record)?;
+                self.check_vacant(&record)?;
+                self.records.add(&record, State::HandedOut)?;
+                record
+            }
+        };
+        self.finish_restoring(&record)?;
+        self.post_share()?;
+        self.enforce_if_lapsed(&record)
+    }
+
+    /// The kubelet makes an empty directory for a hostPath of type DirectoryOrCreate.
+    fn remove_stand_in(&self, record: &Record) -> Result<(), Error> {
+        let (Some(parent), leaf) = (self.holder(&record.directory)?, record.directory.split().1) else { return Ok(()) };
+        if let Some(folder) = parent.open(leaf)?.filter(|_| self.records.overlapping(record).next().is_none()) {
+            if let Some(process) = find_user_of(&self.host.root, &folder, None)? {
+                return Err(Error::Mounted { volume: record.name.clone(), process });
+            }
+            parent.remove_if_empty(leaf)?;
+        }
+        Ok(())
+    }
+
+    /// The directory that an entry has left, unless another volume has it now. A PV that names it means the entry.
+    pub fn vacated_by(&self, id: &VolumeName) -> Option<String> {
+        let volume = &self.records.trash().get(id)?.as_ref().ok()?.volume;
+        let is_reused =
+            |(other, _): (&Record, State)| other.directory == volume.directory && other.trashed_as.as_ref() != Some(id);
+        (!self.records.readable().any(is_reused)).then(|| volume.directory.to_string())
     }
 
     pub(super) fn finish_restoring(&mut self, record: &Record) -> Result<(), Error> {
@@ -163,13 +221,14 @@ impl Disk<'_> {
     }
 
     /// Condemns an entry, if it is there.
-    pub fn purge(&mut self, id: &VolumeName) -> Result<(), Error> {
+    pub fn purge(&mut self, id: &VolumeName, permit: Option<&Permit>, deadline: Instant) -> Result<(), Error> {
         if id.as_str().contains('.') || !self.is_in_trash(Some(id))? {
             return Ok(());
         }
-        self.claim_entry(id)?;
-        tracing::info!(%id, "condemning an entry of the trash");
-        self.trash.made()?.rename(id.as_str(), &self.erasing, id.as_str())?;
+        let entry = self.claim_entry(id)?;
+        let directory = (self.trash.made()?, id.as_str());
+        let cleared = self.clear(&entry.volume, directory, permit, deadline)?;
+        self.condemn(cleared, directory, id, "an entry of the trash")?;
         self.drop_entry(id)?;
         Ok(self.post_share().map(drop)?)
     }
@@ -205,9 +264,13 @@ impl Disk<'_> {
     }
 
     pub fn note_entry_size(&mut self, id: &VolumeName, bytes: u64) -> Result<(), Error> {
+        self.edit_entry(id, |entry| entry.bytes = Some(bytes))
+    }
+
+    pub(super) fn edit_entry(&mut self, id: &VolumeName, edit: impl FnOnce(&mut Trashed)) -> Result<(), Error> {
         let Some(Ok(entry)) = self.records.trash_mut().get_mut(id) else { return Ok(()) };
-        // In memory first, so that a full disk is not walked again and again.
-        entry.bytes = Some(bytes);
+        // In memory first, so that a full disk is not asked again and again.
+        edit(entry);
         Ok(self.trash.made()?.replace(&record_name(id), &format::encode(entry)?)?)
     }
 }

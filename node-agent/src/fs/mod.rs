@@ -4,20 +4,24 @@ mod entries;
 mod erase;
 mod file_system;
 mod folder;
+mod glance;
 pub mod kernel;
 mod mounts;
 mod site;
 mod spare;
+mod trail;
 mod walk;
 
 pub use entries::Listing;
 pub use erase::{erase, erase_entry};
 pub use folder::{Access, Folder, path_through};
+pub use glance::{Glance, glance};
 use holdfast_proto::text::quoted;
-pub use mounts::{Reach, find_user};
+pub use mounts::{Reach, find_user, find_user_of};
 use nix::errno::Errno;
 pub use site::Site;
 pub use spare::Spare;
+pub use trail::Directories;
 pub use walk::{Usage, measure, sample};
 
 /// A failed system call, with its path on the node and what to do about it.

@@ -1,9 +1,10 @@
-//! Finds the mounts through which a pod can still reach a directory that has been moved away.
+//! Finds the mounts through which a process can reach a directory.
 
 use std::{
     collections::BTreeSet,
     fs::File,
     io::{self, BufRead, BufReader},
+    os::fd::{AsFd, AsRawFd},
     path::Path,
 };
 
@@ -13,7 +14,7 @@ use nix::{
 };
 use twox_hash::XxHash3_64;
 
-use super::FsError;
+use super::{Folder, FsError, path_through};
 
 /// What a mount must show to count.
 pub struct Reach {
@@ -23,17 +24,56 @@ pub struct Reach {
     pub device: Option<u64>,
 }
 
+fn failed(path: String, error: io::Error) -> FsError {
+    let errno = error.raw_os_error().map_or(Errno::EIO, Errno::from_raw);
+    FsError { action: "look for the volume's users in", path, errno }
+}
+
 /// A process on the node that has such a mount. Where that cannot be told, it is an error.
 pub fn find_user(host_root: &Path, reach: &Reach) -> Result<Option<u32>, FsError> {
-    let failed = |path: String, error: io::Error| {
-        let errno = error.raw_os_error().map_or(Errno::EIO, Errno::from_raw);
-        FsError { action: "look for the volume's users in", path, errno }
-    };
+    find_mount(host_root, reach.device, |_, root| root.split(&reach.path_end).skip(1).any(is_beneath))
+}
+
+/// A process that has this folder mounted, or something in it, under whichever name. `inner` is as [`Reach::device`].
+pub fn find_user_of(host_root: &Path, folder: &Folder, inner: Option<u64>) -> Result<Option<u32>, FsError> {
+    let (device, path) = locate(folder).map_err(|error| failed("/proc/self".into(), error))?;
+    find_mount(host_root, inner, |shown, root| {
+        shown == device && !root.ends_with("//deleted") && root.strip_prefix(&path).is_some_and(is_beneath)
+    })
+}
+
+fn is_beneath(rest: &str) -> bool {
+    rest.is_empty() || rest.starts_with('/')
+}
+
+/// A folder's file system, and its path within that, as mount tables spell them.
+fn locate(folder: &Folder) -> io::Result<(String, String)> {
+    let read = |path: String| std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let facts = read(format!("/proc/self/fdinfo/{}", folder.as_fd().as_raw_fd()))?;
+    let mount = facts.lines().find_map(|line| line.strip_prefix("mnt_id:")).unwrap_or_default().trim();
+    let path = std::fs::read_link(path_through(folder))?.to_string_lossy().into_owned();
+    let path = ['\\', ' ', '\t', '\n'].into_iter().fold(path, |it, c| it.replace(c, &format!("\\{:03o}", c as u8)));
+    let located = read("/proc/self/mountinfo".to_owned())?.split('\n').find_map(|line| {
+        let [id, _, device, root, mount_point] = *line.split(' ').collect::<Vec<_>>().first_chunk()?;
+        let below = path.strip_prefix(mount_point.trim_end_matches('/')).filter(|_| id == mount)?;
+        Some((device.to_owned(), format!("{}{below}", root.trim_end_matches('/'))))
+    });
+    Ok(located.ok_or(Errno::ENOENT)?)
+}
+
+/// `counts` is given each mount's device and root.
+fn find_mount(
+    host_root: &Path,
+    inner: Option<u64>,
+    counts: impl Fn(&str, &str) -> bool,
+) -> Result<Option<u32>, FsError> {
+    let inner = inner.map(|number| format!("{}:{}", major(number), minor(number)));
+    let counts = |device: &str, root: &str| counts(device, root) || (inner.as_deref() == Some(device) && root != "/");
     let mut seen = BTreeSet::new();
     for entry in std::fs::read_dir(host_root.join("proc")).map_err(|error| failed("/proc".into(), error))? {
         let entry = entry.map_err(|error| failed("/proc".into(), error))?;
         let Some(process) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
-        match shows(&entry.path().join("mountinfo"), reach, &mut seen) {
+        match shows(&entry.path().join("mountinfo"), counts, &mut seen) {
             Ok(true) => return Ok(Some(process)),
             Ok(false) => {}
             Err(error) if has_ended(&error) => {}
@@ -47,23 +87,19 @@ fn has_ended(error: &io::Error) -> bool {
     matches!(error.raw_os_error().map(Errno::from_raw), Some(Errno::ENOENT | Errno::ESRCH | Errno::EINVAL))
 }
 
-fn shows(table: &Path, reach: &Reach, seen: &mut BTreeSet<u64>) -> io::Result<bool> {
+fn shows(table: &Path, counts: impl Fn(&str, &str) -> bool, seen: &mut BTreeSet<u64>) -> io::Result<bool> {
     let mut table = BufReader::with_capacity(4096, File::open(table)?);
     // Naming a process's namespace takes SYS_PTRACE. Mount IDs are unique on a node, so the table's start will do.
     let start = XxHash3_64::oneshot(table.fill_buf()?);
     if seen.contains(&start) {
         return Ok(false);
     }
-    let device = reach.device.map(|number| format!("{}:{}", major(number), minor(number)));
     for line in table.split(b'\n') {
         let line = line?;
         let line = String::from_utf8_lossy(&line);
         let mut fields = line.split(' ').skip(2);
         let (Some(shown), Some(root)) = (fields.next(), fields.next()) else { continue };
-        let mut rests = root.split(&reach.path_end).skip(1);
-        if rests.any(|rest| rest.is_empty() || rest.starts_with('/'))
-            || (device.as_deref() == Some(shown) && root != "/")
-        {
+        if counts(shown, root) {
             return Ok(true);
         }
     }
@@ -91,6 +127,27 @@ mod tests {
             assert!(is_free || String::from_utf8_lossy(table).contains(&reach.path_end));
             is_free
         });
+    }
+
+    #[test]
+    fn a_mount_counts_by_its_file_system_and_the_path_within_that() {
+        let host = tempfile::tempdir().unwrap();
+        ["proc/9", "pool/a b"].iter().for_each(|it| std::fs::create_dir_all(host.path().join(it)).unwrap());
+        let folder = Folder::at(&host.path().join("pool/a b")).unwrap();
+        let (device, path) = locate(&folder).unwrap();
+        assert!(path.ends_with("/pool/a\\040b"), "{path}");
+        for (mount, counts) in [
+            (format!("{device} {path}"), true),
+            (format!("{device} {path}/inner"), true),
+            (format!("{device} {path}2"), false),
+            (format!("{device} {path}//deleted"), false),
+            (format!("{device} /"), false),
+            (format!("9{device} {path}"), false),
+        ] {
+            std::fs::write(host.path().join("proc/9/mountinfo"), format!("2 1 {mount} /a rw - xfs /dev/b rw\n"))
+                .unwrap();
+            assert_eq!(find_user_of(host.path(), &folder, None).unwrap(), counts.then_some(9), "{mount}");
+        }
     }
 
     #[test]

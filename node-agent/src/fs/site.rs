@@ -18,7 +18,7 @@ use super::{
 };
 
 /// The kernel's own limit.
-const MAX_SYMLINKS: usize = 40;
+pub(super) const MAX_SYMLINKS: usize = 40;
 
 /// Where a pool path leads.
 #[derive(Debug)]

@@ -1,6 +1,7 @@
 //! Agents on temporary roots, driven as the controller drives them.
 
 mod frozen;
+mod gate;
 mod moves;
 mod reclaim;
 mod trash;

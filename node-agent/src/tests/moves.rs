@@ -2,8 +2,8 @@
 
 use super::{trees::*, *};
 
-const TICKET: &str = "move-1";
-const DIRECTORY: &str = "team/db";
+pub(super) const TICKET: &str = "move-1";
+pub(super) const DIRECTORY: &str = "team/db";
 
 fn with_ticket(ticket: &str) -> wire::Release {
     wire::Release { ticket: ticket.into(), ..Default::default() }
@@ -11,14 +11,8 @@ fn with_ticket(ticket: &str) -> wire::Release {
 
 impl Node {
     pub(super) async fn depart(&self, name: &str, ticket: &str, seal: bool) -> Result<wire::Departure, Failure> {
-        let call = wire::Depart {
-            disk: self.disk(),
-            volume: name.into(),
-            ticket: ticket.into(),
-            seal,
-            max_transfers: 2,
-            ..Default::default()
-        };
+        let call =
+            wire::Depart { disk: self.disk(), volume: name.into(), ticket: ticket.into(), seal, max_transfers: 2 };
         loop {
             let departure = call!(self, Depart(call.clone()) -> Departure)?;
             if departure.totals.is_some() {
@@ -44,7 +38,7 @@ impl Node {
     }
 
     /// Copies the volume "pv" until it is whole.
-    async fn copy(&self, target: &Self, create: wire::Create, seal: bool) -> Result<(), Failure> {
+    pub(super) async fn copy(&self, target: &Self, create: wire::Create, seal: bool) -> Result<(), Failure> {
         loop {
             let mut departure = self.depart("pv", TICKET, seal).await?;
             if std::ptr::eq(self, target) {
@@ -67,7 +61,7 @@ impl Node {
     }
 }
 
-async fn pair() -> (Node, Node) {
+pub(super) async fn pair() -> (Node, Node) {
     let source = Node::new();
     source.provide("pv", DIRECTORY).await;
     (source, Node::new())
@@ -201,10 +195,10 @@ async fn a_mount_before_or_during_the_copy_stops_it() {
 async fn a_seal_that_is_kept_for_an_eviction_is_checked_again_and_can_be_lifted() {
     let (source, _) = pair().await;
     let (volume, ticket) = ("pv".to_owned(), TICKET.to_owned());
-    let call = wire::Depart { disk: source.disk(), volume, ticket, seal: true, max_transfers: 2, keep_seal: true };
+    let call = wire::Depart { disk: source.disk(), volume, ticket, seal: true, max_transfers: 2 };
     source.mount("/data/pool/.holdfast/leaving/pv");
     for _ in 0..2 {
-        assert_eq!(kind(call!(source, Depart(call.clone()) -> Departure)), FailureKind::InUse);
+        assert_eq!(kind(call!(source, DepartInUse(call.clone()) -> Departure)), FailureKind::InUse);
         assert!(fs::metadata(source.path(DIRECTORY)).is_err());
     }
     source.mount("/");

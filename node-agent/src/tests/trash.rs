@@ -8,7 +8,7 @@ fn keep(since: i64) -> wire::Release {
 
 impl Node {
     /// Deletes a new volume, and gives its entry.
-    async fn trash(&self, name: &str, directory: &str, since: i64) -> String {
+    pub(super) async fn trash(&self, name: &str, directory: &str, since: i64) -> String {
         self.provide(name, directory).await;
         assert!(self.release(name, directory, keep(since)).await.unwrap());
         self.report().await.trash.into_iter().find(|entry| entry.keep.unwrap().since == since).unwrap().id

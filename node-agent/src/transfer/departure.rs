@@ -89,8 +89,8 @@ fn parse_address(text: &str) -> Result<SocketAddr, Fault> {
 }
 
 impl Agent {
-    pub(crate) async fn depart(&self, call: wire::Depart) -> Result<wire::Departure, Error> {
-        let (record, slot) = self.ready(call).await.map_err(sort)?;
+    pub(crate) async fn depart(&self, call: wire::Depart, keeps_seal: bool) -> Result<wire::Departure, Error> {
+        let (record, slot) = self.ready(call, keeps_seal).await.map_err(sort)?;
         let mut job = match &mut *lock(&slot.state.measuring) {
             Some(job) => job.clone(),
             none => {
@@ -118,7 +118,7 @@ impl Agent {
         if has_turn { Ok(()) } else { Err(Error::Busy("sends")) }
     }
 
-    async fn ready(&self, call: wire::Depart) -> Result<(Record, Arc<Slot<Outbound>>), Error> {
+    async fn ready(&self, call: wire::Depart, keeps_seal: bool) -> Result<(Record, Arc<Slot<Outbound>>), Error> {
         let (volume, ticket): (VolumeName, VolumeName) = (call.volume.parse()?, call.ticket.parse()?);
         let ((path, disk), outbound) = (request::disk(call.disk.clone())?, &self.transfers.outbound);
         let _turn = self.transfers.turn(&ticket).await;
@@ -157,7 +157,7 @@ impl Agent {
                     agent.note_change(&lane.path);
                     let checked = disk.check_unused(&volume, ticket);
                     // An older seal may have been copied, and that copy would miss what is written from now on.
-                    if is_fresh && !call.keep_seal && matches!(checked, Err(Error::Mounted { .. })) {
+                    if is_fresh && !keeps_seal && matches!(checked, Err(Error::Mounted { .. })) {
                         disk.unseal(&volume, ticket)?;
                     }
                     checked?;

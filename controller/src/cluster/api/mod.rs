@@ -2,20 +2,17 @@
 
 mod write;
 
-use holdfast_proto::{
-    NodeName, ObjectName, VolumeName,
-    wire::{call::Request, reply::Outcome},
-};
+use holdfast_proto::{NodeName, ObjectName, VolumeName, wire::reply::Outcome};
 use k8s_openapi::api::core::v1 as core;
 use kube::{Api, Client, api::ListParams};
 use tokio::sync::Semaphore;
-pub use write::only;
+pub use write::{only, rehearse_replacement};
 
 use super::{Events, HelperTemplate, PAGE, Watchable};
 use crate::{
     agents::Sessions,
-    model::{Claim, Move, MoveObject, Node, ObjectKey, Pod, Version, Volume},
-    reconcile::{ApiError, CallError, Notice, Ports, Write},
+    model::{Change, Claim, Move, MoveObject, Node, ObjectKey, Pod, Version, Volume},
+    reconcile::{ApiError, CallError, Message, Notice, Ports, Write},
 };
 
 /// Enough to keep an API server busy, and few enough that a burst opens no flood of connections.
@@ -40,6 +37,23 @@ impl<'a> Cluster<'a> {
 
     fn beside<K: Watchable<Scope = k8s_openapi::NamespaceResourceScope>>(&self, key: &ObjectKey) -> Api<K> {
         Api::namespaced(self.client.clone(), key.namespace.as_str())
+    }
+
+    async fn list<K: Watchable>(
+        &self,
+        api: Api<K>,
+        params: ListParams,
+        mut each: impl FnMut(K),
+    ) -> Result<(), ApiError> {
+        let mut params = params.limit(PAGE);
+        loop {
+            let page = self.send(async || api.list(&params).await).await?;
+            page.items.into_iter().for_each(&mut each);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
     }
 
     /// The request is boxed only once it has its turn, so that a task which waits stays small.
@@ -71,17 +85,19 @@ impl Ports for Cluster<'_> {
     }
 
     async fn live_users(&self, claim: &ObjectKey) -> Result<Vec<Pod>, ApiError> {
-        let mut params = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed").limit(PAGE);
-        let mut users = Vec::new();
-        loop {
-            let page = self.send(async || self.beside::<core::Pod>(claim).list(&params).await).await?;
-            let pods = page.items.into_iter().filter_map(|pod| Pod::digest(pod, self.client.default_namespace()));
-            users.extend(pods.filter(|pod| pod.claims.contains(claim)));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(users);
-            }
-        }
+        let (params, mut users) =
+            (ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed"), Vec::new());
+        let note = |pod| {
+            users.extend(Pod::digest(pod, self.client.default_namespace()).filter(|it| it.claims.contains(claim)))
+        };
+        self.list(self.beside(claim), params, note).await.map(|()| users)
+    }
+
+    async fn live_claims_and_volumes(&self, mut each: impl FnMut(Change)) -> Result<(), ApiError> {
+        let claim = |it| Claim::digest(it).into_iter().for_each(|it| each(Change::Claim(it.key.clone(), Some(it))));
+        self.list(self.all(), ListParams::default(), claim).await?;
+        let volume = |it| Volume::digest(it).into_iter().for_each(|it| each(Change::Volume(it.name.clone(), Some(it))));
+        self.list(self.all(), ListParams::default(), volume).await
     }
 
     async fn live_move(&self, name: &ObjectName) -> Result<Option<Move>, ApiError> {
@@ -100,8 +116,8 @@ impl Ports for Cluster<'_> {
         self.perform(write).await
     }
 
-    async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
-        self.sessions.call(node, request).await
+    async fn send(&self, node: &NodeName, message: Message) -> Result<Outcome, CallError> {
+        self.sessions.call(node, message.into_request()).await
     }
 
     fn notify(&self, notice: Notice) {

@@ -69,6 +69,11 @@ impl Cluster<'_> {
                 self.patch(volumes(), volume.as_str(), json!({"metadata": {"uid": uid, "finalizers": null}})).await
             }
             Write::PutVolume(volume) => self.create(volumes(), &*volume).await,
+            Write::RehearseReplacement(successor) => {
+                self.send(async || rehearse_replacement(&volumes(), &successor).await).await
+            }
+            Write::StampMove(name, version, stamp) => self.stamp::<MoveObject>(&name, &version, stamp).await,
+            Write::StampRequest(name, version, stamp) => self.stamp::<RequestObject>(&name, &version, stamp).await,
             Write::CreateMove(name, spec) => {
                 let fields = json!({"metadata": {"finalizers": [keys::MOVING]}, "spec": spec});
                 self.send(async || apply(&self.all::<MoveObject>(), name.as_str(), fields).await).await
@@ -140,7 +145,14 @@ impl Cluster<'_> {
     }
 
     async fn patch<K: Watchable>(&self, api: Api<K>, name: &str, patch: Value) -> Result<(), ApiError> {
-        self.send(async || or_gone(api.patch(name, &patch_params(), &Patch::Strategic(patch)).await)).await
+        // Under the name that creates PVs, a patch would make a restored one look as if it had been created here.
+        let params = PatchParams { field_manager: Some(format!("{MANAGER}-patch")), ..PatchParams::default() };
+        self.send(async || or_gone(api.patch(name, &params, &Patch::Strategic(patch)).await)).await
+    }
+
+    async fn stamp<K: Watchable>(&self, name: &ObjectName, version: &Version, stamp: String) -> Result<(), ApiError> {
+        let patch = Patch::Merge(annotated(version, [(keys::CREATED_AS, Some(stamp))].into()));
+        self.send(async || or_gone(self.all::<K>().patch(name.as_str(), &patch_params(), &patch).await)).await
     }
 
     /// Writes the status of one of Holdfast's own objects.
@@ -191,6 +203,22 @@ async fn evict(pod: &ObjectKey, uid: &str, dry_run: bool) -> kube::Result<()> {
         post_options: PostParams { dry_run, ..PostParams::default() },
     };
     or_gone(Api::<core::Pod>::namespaced(client, pod.namespace.as_str()).evict(pod.name.as_str(), &params).await)
+}
+
+/// Has admission judge each step of replacing a PV by `successor`, and changes nothing.
+pub async fn rehearse_replacement(
+    api: &Api<core::PersistentVolume>,
+    successor: &core::PersistentVolume,
+) -> kube::Result<()> {
+    let (name, free) =
+        (successor.metadata.name.as_deref().unwrap_or_default(), json!({"metadata": {"finalizers": null}}));
+    or_gone(api.delete(name, &DeleteParams::default().dry_run()).await)?;
+    or_gone(api.patch(name, &PatchParams::default().dry_run(), &Patch::Merge(free)).await)?;
+    match api.create(&PostParams { dry_run: true, field_manager: None }, successor).await {
+        // The name is checked after admission.
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        other => other.map(drop),
+    }
 }
 
 fn with_finalizer(mut metadata: Value, finalizer: &str, present: bool) -> Value {

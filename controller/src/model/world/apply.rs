@@ -7,7 +7,7 @@ use holdfast_proto::{NodeName, ObjectName, VolumeName};
 use super::{Change, World, on_node, replace, set, wake};
 use crate::{
     keys,
-    model::{Home, Node, ObjectKey, Place, Pod, Report, Task, Volume},
+    model::{Claim, Home, Node, ObjectKey, Origin, Phase, Place, Pod, Report, Task, Volume},
 };
 
 /// A stream that was down no longer than this was renewed, and its machine has not restarted.
@@ -18,12 +18,7 @@ impl World {
     pub fn apply(&mut self, change: Change) -> BTreeSet<Task> {
         let mut tasks = BTreeSet::new();
         match change {
-            Change::Claim(key, new) => {
-                set(&mut self.unbound, &key, new.as_ref().is_some_and(|claim| claim.request.is_some()));
-                if let Some(old) = replace(&mut self.claims, &key, new) {
-                    both(&old, self.claims.get(&key)).for_each(|claim| wake::claim(self, claim, &mut tasks));
-                }
-            }
+            Change::Claim(key, new) => self.apply_claim(&key, new, &mut tasks),
             Change::Volume(name, new) => self.apply_volume(&name, new, &mut tasks),
             Change::Node(name, new) => self.apply_node(&name, new, &mut tasks),
             Change::Pod(key, new) => self.apply_pod(&key, new, &mut tasks),
@@ -52,7 +47,8 @@ impl World {
                 }
             }
             Change::Inventory(place, new) => {
-                if replace(&mut self.inventories, &place, new).is_some() {
+                if let Some(old) = replace(&mut self.inventories, &place, new) {
+                    both(&old, self.inventories.get(&place)).for_each(|it| wake::inventory(self, it, &mut tasks));
                     let node = place.node.clone();
                     tasks.extend([Task::Capacity(Some(node.clone())), Task::Node(node), Task::Disk(place)]);
                 }
@@ -98,6 +94,7 @@ impl World {
                 let is_cached = self.volumes.get(&name).is_some_and(|volume| volume.version.uid == uid);
                 set(&mut self.reclaimed, &name, is_cached);
             }
+            Change::Compared(name, new) => drop(replace(&mut self.compared, &name, new)),
             Change::Absence(name, new) => {
                 let was_troubled_in = self.troubled_in(&name);
                 if replace(&mut self.absent_since, &name, new).is_some() {
@@ -111,6 +108,22 @@ impl World {
             }
         }
         tasks
+    }
+
+    fn apply_claim(&mut self, key: &ObjectKey, new: Option<Claim>, tasks: &mut BTreeSet<Task>) {
+        set(&mut self.unbound, key, new.as_ref().is_some_and(|claim| claim.request.is_some()));
+        let Some(old) = replace(&mut self.claims, key, new) else { return };
+        let named = |claim: Option<&Claim>| claim?.volume.as_ref()?.parse::<VolumeName>().ok();
+        let foreign = |claim: Option<&Claim>| {
+            named(claim).filter(|name| claim.and_then(Claim::own_volume).as_ref() != Some(name))
+        };
+        let (was, is) = (foreign(old.as_ref()), foreign(self.claims.get(key)));
+        tasks.extend(was.iter().chain(&is).filter(|name| self.volumes.contains_key(*name)).cloned().map(Task::Volume));
+        self.claims_by_volume.update(key, was, is);
+        if let Some(name) = named(self.claims.get(key)) {
+            self.witness(&name);
+        }
+        both(&old, self.claims.get(key)).for_each(|claim| wake::claim(self, claim, tasks));
     }
 
     fn apply_node(&mut self, name: &NodeName, new: Option<Node>, tasks: &mut BTreeSet<Task>) {
@@ -161,6 +174,7 @@ impl World {
     fn apply_volume(&mut self, name: &VolumeName, new: Option<Volume>, tasks: &mut BTreeSet<Task>) {
         let was_troubled_in = self.troubled_in(name);
         let Some(old) = replace(&mut self.volumes, name, new) else { return };
+        self.witness(name);
         let (old, new) = (old.as_ref(), self.volumes.get(name));
         let (old_home, new_home) = (old.and_then(Volume::home), new.and_then(Volume::home));
         let node = |home: Option<&Home>| home.map(|home| home.place.node.clone());
@@ -173,6 +187,23 @@ impl World {
         self.shared_by_path.update(name, shared(old_home), shared(new_home));
         if old.map(|it| &it.version.uid) != new.map(|it| &it.version.uid) {
             self.reclaimed.remove(name);
+            self.compared.remove(name);
+            // Its path may lead to a directory that is listed as a stray.
+            let surveys = new.and_then(Volume::evidence).into_iter().flat_map(|_| &self.surveys);
+            tasks.extend(surveys.filter(|(_, it)| !it.strays.is_empty()).map(|(place, _)| Task::Survey(place.clone())));
+        }
+        set(&mut self.unreadable, name, new.is_some_and(|volume| matches!(volume.origin, Origin::Unreadable(_))));
+        if let (Some(old), Some(new), Some(home)) = (old, new, new_home) {
+            let is_rebound = || self.reports.get(&home.place).is_some_and(|report| report.rebound.contains(name));
+            let is_bound_anew =
+                new.phase == Phase::Bound && (old.phase != Phase::Bound || old.claim_uid != new.claim_uid);
+            // Its record may be gone, or name another claim.
+            if old.version.uid != new.version.uid
+                || (old.is_due() && !new.is_due())
+                || (is_bound_anew && (!new.is_as_provisioned() || is_rebound()))
+            {
+                tasks.insert(Task::Disk(home.place.clone()));
+            }
         }
         set(&mut self.foreign, name, new.is_some_and(|volume| volume.evidence().is_some()));
         set(&mut self.unpinned, name, new.is_some_and(|volume| volume.field_node.is_some()));
@@ -202,6 +233,9 @@ impl World {
         let Some(old) = replace(&mut self.reports, place, new) else { return };
         let new = self.reports.get(place);
         tasks.extend([Task::Capacity(Some(place.node.clone())), Task::Survey(place.clone())]);
+        if old.as_ref().map(|it| &it.trash) != new.map(|it| &it.trash) && new.is_some_and(|it| !it.trash.is_empty()) {
+            tasks.insert(Task::Trash(place.clone()));
+        }
         let pending = |report: Option<&Report>| {
             report.iter().flat_map(|it| it.pending.keys().chain(it.transits.keys())).cloned().collect::<Vec<_>>()
         };
@@ -212,6 +246,7 @@ impl World {
             let here = self.volumes_at(place).map(|(volume, _)| &volume.name);
             tasks.extend(on_disks.chain(here).cloned().map(Task::Volume));
             tasks.insert(Task::Node(place.node.clone()));
+            self.inventories.get(place).into_iter().for_each(|it| wake::inventory(self, it, tasks));
             wake::all_recoveries(self, tasks);
             wake::all_moves(self, tasks);
         }

@@ -35,6 +35,8 @@ pub enum Change {
     Absence(VolumeName, Option<Instant>),
     /// This leader has removed the PV with this UID, which the cache may show for a moment yet.
     Reclaimed(VolumeName, String),
+    /// The volume's record names the claim of this binding.
+    Compared(VolumeName, Option<String>),
     Capacity(CapacityKey, Option<Capacity>),
     /// Whether the CSIDriver object has the scheduler heed capacity.
     PublishesCapacity(bool),

@@ -2,6 +2,7 @@
 
 mod apply;
 mod change;
+mod copies;
 mod index;
 mod moves;
 mod pools;
@@ -58,7 +59,15 @@ pub struct World {
     /// The Nodes that have joined since the last absence began, and may be its replacements.
     pub newcomers: BTreeSet<NodeName>,
 
+    /// The bindings that this leader has seen, of the PVs that do not prove theirs.
+    seen_bound: BTreeMap<VolumeName, String>,
+    /// The bindings that this leader has compared with the volumes' records.
+    compared: BTreeMap<VolumeName, String>,
+
     unbound: BTreeSet<ObjectKey>,
+    /// The claims that name a volume which was not made for them. Most need no entry.
+    claims_by_volume: Index<VolumeName, ObjectKey>,
+    unreadable: BTreeSet<VolumeName>,
     nodes_by_hostname: Index<String, NodeName>,
     volumes_by_node: Index<NodeName, VolumeName>,
     volumes_by_disk: Index<DiskId, VolumeName>,

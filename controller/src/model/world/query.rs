@@ -85,9 +85,13 @@ impl World {
         self.requests.values().any(|it| matches!(&it.spec.action, Action::Restore { name, .. } if name == wanted))
     }
 
-    /// A claim that names this volume, which proves nothing of whose it is.
-    pub fn claim_naming(&self, volume: &VolumeName) -> Option<&Claim> {
-        self.claims.values().find(|claim| claim.volume.as_deref() == Some(volume.as_str()))
+    /// The claims that name this volume, which proves nothing of whose it is. The one that it was made for is left out.
+    pub fn claims_naming<'a>(&'a self, volume: &VolumeName) -> impl Iterator<Item = &'a Claim> + use<'a> {
+        self.claims_by_volume.get(volume).filter_map(|key| self.claims.get(key))
+    }
+
+    pub fn is_compared(&self, volume: &Volume) -> bool {
+        self.compared.get(&volume.name) == volume.binding_mark().as_ref()
     }
 
     pub fn trash_on(&self, node: &NodeName) -> impl Iterator<Item = &Trashed> {

@@ -9,7 +9,6 @@ use crate::{
     keys,
     local_path::{self, Scripts, Takeover},
     model::{Home, Node, ObjectKey, Place, Pod, Task, Volume},
-    settings::Pool,
 };
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -102,21 +101,13 @@ impl World {
 
     /// A PV that has no record at this place, and whose pods may have all or part of `path` there.
     pub fn foreign_user(&self, place: &Place, path: &str) -> Option<&Volume> {
-        let labels = self.nodes.get(&place.node).map(|node| &node.labels);
-        let is_shared =
-            self.pool_at(place).is_some_and(Pool::is_shared) || self.shared_at(&place.path).next().is_some();
-        let is_here = |volume: &&Volume| {
-            is_shared
-                || volume.evidence().is_some_and(|it| it.names(&place.node))
-                || volume.pin.as_ref().zip(labels).is_none_or(|(pin, labels)| labels.get(&pin.key) == Some(&pin.value))
-        };
         // One for the whole pool path, such as a backup tool's, holds no volume back.
         let directory = place.path.directory_of(path)?;
         let overlaps = |it: &&Volume| {
             it.path().and_then(|path| place.path.directory_of(&path)).is_some_and(|it| it.overlaps(&directory))
         };
         let roaming = self.unpinned_volumes().filter(|it| it.home().is_some_and(|home| home.place != *place));
-        self.foreign_volumes().filter(is_here).chain(roaming).find(overlaps)
+        self.foreign_volumes().filter(|it| self.may_be_at(it, place)).chain(roaming).find(overlaps)
     }
 
     /// A PV that was copied from one of Holdfast's, and so names its files without the agent knowing.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use holdfast_proto::{NodeName, ObjectName, VolumeName};
 
-use crate::model::{Claim, Holder, Home, Move, ObjectKey, Origin, Pin, Pod, Request, Task, Volume, World};
+use crate::model::{Claim, Holder, Home, Inventory, Move, ObjectKey, Origin, Pin, Pod, Request, Task, Volume, World};
 
 type Tasks = BTreeSet<Task>;
 
@@ -44,6 +44,12 @@ pub fn volume(world: &World, volume: &Volume, tasks: &mut Tasks) {
         tasks.extend(world.users(key).filter(|_| is_moved).map(|pod| Task::Pod(pod.key.clone())));
         recovery(world, &key.namespace, tasks);
     }
+}
+
+/// The PVs of which a disk has a copy that they do not name.
+pub fn inventory(world: &World, inventory: &Inventory, tasks: &mut Tasks) {
+    let records = inventory.orphans.iter().chain(inventory.trash.iter().map(|entry| &entry.record));
+    tasks.extend(records.filter(|it| world.volumes.contains_key(&it.name)).map(|it| Task::Volume(it.name.clone())));
 }
 
 pub fn pod(world: &World, pod: &Pod, tasks: &mut Tasks) {

@@ -82,7 +82,10 @@ fn trouble(facts: &Facts, claim: &Claim, volume: &Volume, home: &Home, condition
         Condition::NodeGone | Condition::MachineReplaced | Condition::DirectoryMissing => {
             format!("{}   # only to give up the data", kubectl("delete pvc", &claim.key))
         }
-        Condition::DiskMoved(_) | Condition::LabelChanged(_) => format!("kubectl holdfast repair {}", volume.name),
+        Condition::InTrash { id, .. } => format!("kubectl holdfast restore {id}"),
+        Condition::DiskMoved(_) | Condition::DataElsewhere(_) | Condition::LabelChanged(_) => {
+            format!("kubectl holdfast repair {}", volume.name)
+        }
         Condition::Healthy | Condition::DiskMissing | Condition::DiskFaulty(_) => {
             format!("kubectl holdfast disks --node {node} -o wide")
         }

@@ -29,6 +29,8 @@ struct Row<'a> {
     pool_path: &'a PoolPath,
     /// False while the disk is missing.
     present: bool,
+    /// Its volume has gone on with another copy, as after a move.
+    old_copy: bool,
     requested_bytes: Option<u64>,
     used_bytes: Option<u64>,
     since: Option<String>,
@@ -49,6 +51,7 @@ impl<'a> From<Leftover<'a>> for Row<'a> {
             node: &it.place.node,
             pool_path: &it.place.path,
             present: it.inventory.is_none_or(|inventory| inventory.present),
+            old_copy: it.is_old_copy(),
             requested_bytes: it.record().map(|record| record.bytes),
             used_bytes: it.bytes,
             since: text(it.time()),
@@ -86,6 +89,10 @@ pub async fn run(
     if is_trash {
         let left = |row: &Row<'_>| or_none(row.times.1.map(|it| span(it.saturating_sub(Timestamp::now().as_second()))));
         columns.push(Column::new("EXPIRES-IN", left));
+    }
+    if rows.iter().any(|row| row.old_copy) {
+        columns
+            .push(Column::new("NOTE", |row: &Row<'_>| or_none(row.old_copy.then_some("old copy, from before a move"))));
     }
     output.print(if is_trash { "deleted volumes" } else { "orphans" }, &rows, &columns)?;
 

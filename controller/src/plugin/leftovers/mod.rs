@@ -85,6 +85,11 @@ impl<'a> Leftover<'a> {
         }
     }
 
+    /// Its volume has gone on with another copy, as after a move.
+    fn is_old_copy(&self) -> bool {
+        self.record().is_some_and(|record| record.old_copy)
+    }
+
     fn claim(&self) -> Option<ObjectKey> {
         self.record().map(Orphan::claim)
     }
@@ -104,6 +109,13 @@ impl fmt::Display for Leftover<'_> {
         let (name, place, bytes) = (self.name(), self.place, self.bytes.map_or("not measured yet".to_owned(), size));
         let age = super::output::age(self.time().unwrap_or_default());
         match self.kind {
+            Kind::Trashed(Trashed { record, .. }) | Kind::Orphan(record) if record.old_copy => {
+                write!(
+                    f,
+                    "{name} ({bytes}, an old copy of claim {}, left by a move {age} ago) in {place}",
+                    record.claim()
+                )
+            }
             Kind::Trashed(it) => {
                 write!(f, "{name} ({bytes}, of claim {}, deleted {age} ago) in {place}", it.record.claim())
             }

@@ -16,11 +16,12 @@ use serde_json::json;
 use super::{Kind, Leftover, request};
 use crate::{
     cluster::pv,
-    model::{Action, Claim, ObjectKey, Orphan, Phase, Volume, World},
+    model::{Action, Claim, ObjectKey, Orphan, Phase, RequestSpec, Volume, World},
     plugin::{
         PluginError, attempt,
         console::{Consent, say},
         plan::{Sighting, new_volume},
+        replace::as_provisioner,
         snapshot,
     },
     reconcile::NewVolume,
@@ -57,12 +58,17 @@ pub async fn run(
     let name: VolumeName = leftover.name().parse().map_err(|error| refuse(format!("{error}")))?;
     let spec = request::spec(&leftover, Action::Restore { name: name.clone(), claim: key.clone() })?;
 
-    let mut expected = Orphan { name: name.clone(), ..record.clone() };
-    if let Kind::Trashed(_) = leftover.kind {
+    let existing = world.claims.get(&key);
+    // A claim that is back from a backup names the volume as that was called.
+    let goes_back = matches!(leftover.kind, Kind::Trashed(_)) && existing.is_some_and(|it| lacks(&world, it, record));
+    if goes_back && let Some(volume) = world.volumes.get(&record.name) {
+        return put_back(client, &leftover, volume, &spec, consent).await;
+    }
+    let mut expected = Orphan { name: if goes_back { record.name.clone() } else { name.clone() }, ..record.clone() };
+    if matches!(leftover.kind, Kind::Trashed(_)) && !goes_back {
         expected.directory = name.as_str().parse().map_err(|error| refuse(format!("{error}")))?;
     }
     let planned = volume_for(&world, &leftover, &expected, &key).map_err(refuse)?;
-    let existing = world.claims.get(&key);
     existing.map_or(Ok(()), |claim| check_fit(claim, &expected)).map_err(refuse)?;
 
     say(format!("Restore {leftover}"));
@@ -78,11 +84,12 @@ pub async fn run(
     let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), key.namespace.as_str());
     let uid = point_claim(&claims, &key, existing, &planned).await?;
     let restored = request::ask(client, &spec, async |answer| {
-        let record = answer.record.ok_or_else(|| refuse("the controller's answer cannot be read".into()))?;
+        let record = answer.record.filter(|it| it.name == expected.name);
+        let record = record.ok_or_else(|| refuse("the controller's answer cannot be read".into()))?;
         let mut volume = volume_for(&world, &leftover, &record, &key).map_err(refuse)?;
         volume.terms.claim_uid = uid;
         let volumes = Api::<PersistentVolume>::all(client.clone());
-        attempt("create the PV", volumes.create(&PostParams::default(), &pv::render(volume))).await
+        attempt("create the PV", volumes.create(&as_provisioner(), &pv::render(volume))).await
     });
     restored
         .await
@@ -96,19 +103,56 @@ pub async fn run(
     Ok(())
 }
 
+/// Whether the claim names this record's volume, and is not seen to have another copy of it.
+fn lacks(world: &World, claim: &Claim, record: &Orphan) -> bool {
+    let is_served = |it: &Volume| it.home().is_none_or(|home| world.shows(home) && !world.lacks_data(it));
+    claim.volume.as_deref() == Some(record.name.as_str()) && !world.volumes.get(&record.name).is_some_and(is_served)
+}
+
+/// For an entry whose PV and claim are both there.
+async fn put_back(
+    client: &Client,
+    leftover: &Leftover<'_>,
+    volume: &Volume,
+    spec: &RequestSpec,
+    consent: Consent,
+) -> Result<(), PluginError> {
+    say(format!("Put back {leftover}, as the data of PV {}", volume.name));
+    if consent.ask()? {
+        request::ask(client, spec, async |_| Ok(())).await?;
+        let is_home = volume.phase == Phase::Bound && volume.home().is_some_and(|home| home.place == *leftover.place);
+        say(match is_home {
+            true => format!("PV {} has its data again.", volume.name),
+            false => format!("Now run `kubectl holdfast repair {} --node {}`.", volume.name, leftover.place.node),
+        });
+    }
+    Ok(())
+}
+
 fn find<'a>(world: &'a World, namespace: &ObjectName, options: &Options) -> Result<Leftover<'a>, PluginError> {
     let (name, node) = (options.name.as_str(), options.node.as_ref());
     let key = ObjectKey::new(namespace.as_str(), name);
     let awaited = key.as_ref().and_then(|key| world.claims.get(key)?.volume.as_deref());
-    let is_awaited = |it: &Leftover<'_>| Some(it.name()) == awaited && options.to.is_none();
+    let is_awaited = |it: &Leftover<'_>| Some(it.name()) == awaited && options.to.is_none() && !it.is_old_copy();
     let mut found = Leftover::matching(world, node, is_awaited);
     if found.is_empty() {
         found = Leftover::matching(world, node, |it| it.name() == name || (key.is_some() && it.claim() == key));
-        // What is listed may be the old copy of a move.
-        let pending = world.volumes.values().find(|it| key.is_some() && it.claim == key && it.phase == Phase::Released);
-        if let Some(Volume { name: volume, .. }) = pending {
+        // An old copy is restored only by its own name.
+        let old_copies: Vec<_> = found.extract_if(.., |it| it.is_old_copy() && it.name() != name).collect();
+        let is_last = |it: &&Volume| it.phase == Phase::Released && found.iter().all(|found| found.name() != name);
+        let pending = world.volumes.values().filter(|it| key.is_some() && it.claim == key).find(is_last);
+        if let Some(Volume { name: volume, .. }) =
+            pending.filter(|it| !it.is_released_unproven() || !world.lacks_data(it))
+        {
             return Err(PluginError::Refused(format!(
                 "PV {volume} still has the claim's last data; see its Events, or give the name that `trash` prints"
+            )));
+        }
+        if found.is_empty() && !old_copies.is_empty() {
+            old_copies.iter().for_each(say);
+            return Err(PluginError::Refused(format!(
+                "the last data of claim {name} is not kept, and an old copy lacks what was written after its move; to \
+                 restore one all the same, give its name as above"
             )));
         }
     }

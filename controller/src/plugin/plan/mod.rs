@@ -12,7 +12,7 @@ use holdfast_proto::{NodeName, RelativePath, VolumeName, text::quoted};
 use crate::{
     cluster::pv::Succession,
     keys::ACCESS_MODES,
-    model::{Guest, Home, Inventory, Node, ObjectKey, Orphan, Pin, Place, Stance, Volume, World},
+    model::{Guest, Home, Inventory, Node, ObjectKey, Orphan, Phase, Pin, Place, Stance, Volume, World},
     reconcile::{NewVolume, Terms},
     settings::{Parameters, Policy, quantity},
 };
@@ -25,11 +25,19 @@ pub struct Scope {
     pub to_local: bool,
 }
 
+impl Scope {
+    fn names_a_copy(&self) -> bool {
+        self.node.is_some() && !self.volumes.is_empty()
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Fix {
     /// Replaces a PV, with the words for what that does.
     Replace(Volume, Succession, String),
     Rebuild(NewVolume),
+    /// Points a PV at the claim with this UID or, with none, at the next claim of its name.
+    Bind(Volume, Option<String>),
     /// The data is kept, and is meant to have no PV.
     Skip(String),
     /// A person must decide.
@@ -47,6 +55,10 @@ impl fmt::Display for Fix {
                     "rebuild for claim {} ({}, Retain) from {directory} in {}",
                     terms.claim, terms.size, home.place
                 )
+            }
+            Self::Bind(volume, uid) => {
+                let claim = volume.claim.as_ref().map(ToString::to_string).unwrap_or_default();
+                write!(f, "{} claim {claim}", if uid.is_some() { "bind to" } else { "reserve for the next" })
             }
             Self::Skip(why) => write!(f, "stays an orphan, because {why}"),
             Self::Leave(why) => write!(f, "left to you, because {why}"),
@@ -87,9 +99,7 @@ pub fn plan(world: &World, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
                 (Some(node), true) if volume.field_node.as_ref() != Some(node) => Ok(None),
                 (node, is_unnamed) => adopted::pin(world, volume, node.as_ref().filter(|_| !is_unnamed)),
             },
-            Some(home) if is_on_node(&home.place) || !seen.is_empty() => {
-                repin(world, volume, home, &seen, scope.node.is_some())
-            }
+            Some(home) if is_on_node(&home.place) || !seen.is_empty() => repin(world, volume, home, &seen, scope),
             None if !seen.is_empty()
                 && volume.evidence().is_none_or(|it| world.stance(&it.provisioner) == Stance::NotServed) =>
             {
@@ -103,16 +113,41 @@ pub fn plan(world: &World, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
         } else {
             fix
         };
+        let fix = fix.or_else(|| binding(world, volume, scope).map(|uid| Fix::Bind(volume.clone(), uid)));
         fixes.extend(fix.map(|fix| (volume.name.clone(), fix)));
     }
     for (name, seen) in sightings {
-        fixes.insert(name.clone(), only(&seen).and_then(|seen| rebuild(world, seen)).unwrap_or_else(Fix::Leave));
+        let fix = match &current(&seen, scope)[..] {
+            [] => Fix::Skip(
+                "it is an old copy, from before a move; to have it all the same, name it and its --node".into(),
+            ),
+            seen => only(seen).and_then(|seen| rebuild(world, seen)).unwrap_or_else(Fix::Leave),
+        };
+        fixes.insert(name.clone(), fix);
     }
     fixes.retain(|name, _| world.move_under_way(name).is_none());
     for (name, why) in clashes(&fixes) {
         fixes.insert(name, Fix::Leave(why));
     }
     fixes
+}
+
+/// How to point a PV that was applied again at its claim, whose UID is another now: see [`Fix::Bind`].
+pub fn binding(world: &World, volume: &Volume, scope: &Scope) -> Option<Option<String>> {
+    let is_ours = |it: &&Home| !it.is_in_flux() && scope.node.as_ref().is_none_or(|node| *node == it.place.node);
+    volume.home().filter(is_ours).filter(|_| !volume.terminating && volume.phase != Phase::Bound)?;
+    let claim = world.claims.get(volume.claim.as_ref()?).filter(|claim| !claim.terminating);
+    match claim.map(|claim| (claim.volume.as_deref(), &claim.version.uid)) {
+        Some((_, uid)) if volume.claim_uid.as_ref() == Some(uid) => None,
+        Some((Some(wanted), uid)) => (wanted == volume.name.as_str()).then(|| Some(uid.clone())),
+        // Kubernetes checks that the two fit.
+        Some((None, _)) | None => volume.is_released_unproven().then_some(None),
+    }
+}
+
+/// Leaves out the old copies, unless the operator has named both volume and node.
+fn current<'a>(seen: &[Sighting<'a>], scope: &Scope) -> Vec<Sighting<'a>> {
+    seen.iter().filter(|it| !it.record.old_copy || scope.names_a_copy()).copied().collect()
 }
 
 fn only<'a>(seen: &[Sighting<'a>]) -> Result<Sighting<'a>, String> {
@@ -132,13 +167,17 @@ fn repin(
     volume: &Volume,
     home: &Home,
     seen: &[Sighting<'_>],
-    node_is_named: bool,
+    scope: &Scope,
 ) -> Result<Option<Fix>, String> {
     let Some(old_pin) = &volume.pin else { return Ok(None) };
-    // A record on another disk is that of a copy which was given up.
-    let seen = if world.shows(home) && seen.iter().all(|it| it.inventory.disk_id != home.disk) { &[] } else { seen };
+    let (seen, lacks_data) = (&current(seen, scope)[..], world.lacks_data(volume));
+    // A record on another disk is that of a copy which was given up, unless the PV is from before a move.
+    let is_served = world.shows(home) && !lacks_data;
+    let seen = if is_served && seen.iter().all(|it| it.inventory.disk_id != home.disk) { &[] } else { seen };
     let last_seen = world.inventories.get(&home.place);
-    let is_gone = home.forgotten || last_seen.is_some_and(|it| !it.present || it.disk_id != home.disk);
+    let is_gone = home.forgotten
+        || (lacks_data && !seen.is_empty())
+        || last_seen.is_some_and(|it| !it.present || it.disk_id != home.disk);
     let (node, home) = match (world.nodes.get(&home.place.node).filter(|_| !is_gone), seen) {
         (None, []) => return Ok(None),
         (Some(node), []) => (node, home.clone()),
@@ -148,16 +187,21 @@ fn repin(
                 node.name
             ));
         }
-        (Some(_), _) if node_is_named => {
+        (Some(_), _) if scope.node.is_some() => {
             return Err(format!("its PV is live at {}, and no live PV is displaced", home.place));
         }
         (Some(_), _) => return Err(shown_twice([&home.place].into_iter().chain(seen.iter().map(|it| it.place)))),
         (None, _) => {
             let seen = only(seen)?;
-            if seen.inventory.disk_id != home.disk
-                || (&seen.record.directory, seen.record.limit) != (&home.directory, home.limit)
-            {
-                return Err(format!("the record at {} names another disk, directory or limit than the PV", seen.place));
+            let is_the_disk = seen.inventory.disk_id == home.disk && seen.record.limit == home.limit;
+            if seen.record.directory != home.directory {
+                return Err(format!("the record at {} names another directory than the PV", seen.place));
+            } else if !is_the_disk && !lacks_data && !scope.names_a_copy() {
+                return Err(format!(
+                    "the record at {} names another disk or limit than the PV, and may be of an older copy; to go on with \
+                     it, run `repair {} --node {}`",
+                    seen.place, volume.name, seen.place.node
+                ));
             }
             (seen.node, Home { guest: home.guest.clone(), ..home_at(world, seen, &old_pin.key, home.policy)?.0 })
         }

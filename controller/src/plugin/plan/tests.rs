@@ -17,6 +17,7 @@ fn world() -> World {
 fn record(name: &str, claim: &str, directory: &str) -> Orphan {
     Orphan {
         since: None,
+        old_copy: false,
         name: name.parse().unwrap(),
         directory: directory.parse().unwrap(),
         bytes: 1 << 30,

@@ -23,11 +23,6 @@ use crate::{
 /// The live reads are made again after this long.
 const ROUNDS_FOR: Duration = Duration::from_secs(10);
 
-/// What the agents know a clone by.
-pub fn ticket(claim: &Claim) -> String {
-    format!("clone-{}", claim.version.uid)
-}
-
 /// Checks, as far as the cache knows, that the clone can be made. The error completes "because".
 pub fn screen(
     world: &World,
@@ -89,7 +84,7 @@ pub async fn advance(
     key: &ObjectKey,
     order: &Order,
 ) -> Result<Option<wire::Created>, Error> {
-    let copy = format!("{} on {}", ticket(claim), order.node.name);
+    let copy = format!("{} on {}", claim.clone_ticket(), order.node.name);
     state.headway.check_rested(&copy)?;
     let original = ports.live_claim(key).await?.ok_or(ApiError::Stale)?;
     let name = original.volume.as_ref().and_then(|name| name.parse().ok()).ok_or(ApiError::Stale)?;
@@ -103,7 +98,7 @@ pub async fn advance(
 
     let limits = state.world().config.as_ref().map(|config| config.moves.clone()).unwrap_or_default();
     let transfer = Transfer {
-        ticket: ticket(claim),
+        ticket: claim.clone_ticket(),
         volume: &name,
         source: &source,
         to: &order.node.name,
@@ -138,7 +133,8 @@ pub async fn advance(
                     state.headway.rest(&copy, error.clone());
                 }
                 // A clone that cannot be made must not keep one of the node's few turns to send.
-                let _ends_by_itself = transfer::abort(ports, &source.node, source.disk_ref(), &transfer.ticket).await;
+                let _ends_by_itself =
+                    transfer::abort(state, ports, (&source.node, source.disk_ref()), &transfer.ticket, None).await;
                 return Err(error.into());
             }
         };
@@ -147,10 +143,15 @@ pub async fn advance(
         }
         if let Round::Whole(created) = round {
             let disk = Some(wire::DiskRef { pool_path: created.pool_path, id: created.disk_id });
-            let admit =
-                wire::Admit { disk, volume: order.terms.name.to_string(), ticket: ticket(claim), handed_out: false };
+            let admit = wire::Admit {
+                disk,
+                volume: order.terms.name.to_string(),
+                ticket: claim.clone_ticket(),
+                handed_out: false,
+            };
             let created = transfer::admit(ports, transfer.to, admit).await.map_err(at_either)?;
-            let _ends_by_itself = transfer::abort(ports, &source.node, source.disk_ref(), &transfer.ticket).await;
+            let _ends_by_itself =
+                transfer::abort(state, ports, (&source.node, source.disk_ref()), &transfer.ticket, None).await;
             return Ok(Some(created));
         }
     }

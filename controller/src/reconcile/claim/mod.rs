@@ -9,7 +9,6 @@ mod unplaced;
 
 use std::time::Duration;
 
-pub use clone::ticket as clone_ticket;
 use futures::future::{try_join, try_join_all};
 use holdfast_proto::wire::{FailureKind, call::Request, reply::Outcome};
 pub use order::{NewVolume, Terms};

@@ -5,10 +5,9 @@ use holdfast_proto::{
     VolumeName, is_unmounted,
     wire::{self, call::Request, reply::Outcome},
 };
-use k8s_openapi::jiff::Timestamp;
 
 use crate::{
-    model::{Inventory, Orphan, Place, Report, Stance, Volume, World},
+    model::{Home, Inventory, Orphan, Place, Report, Stance, Trashed, Volume, World},
     reconcile::{ApiError, CallError, Error, Notice, Ports, Reason, State, Write},
 };
 
@@ -50,7 +49,8 @@ pub async fn take(state: &State, ports: &impl Ports, place: &Place, report: Opti
         return Err(CallError::Nonsense.into());
     };
     inventory.orphans = described.volumes.into_iter().take(orphans.len()).filter_map(Orphan::from_record).collect();
-    date(&mut inventory, state.world().inventories.get(place), Timestamp::now().as_second());
+    date(&mut inventory, state.world().inventories.get(place), ports.now());
+    report.into_iter().for_each(|report| mark_old_copies(&mut inventory, report));
     let message = format!(
         "Pool path {} holds {} volumes that no PV names. They are kept, and `kubectl holdfast orphans -A` lists them",
         place.path, inventory.orphan_count
@@ -94,10 +94,13 @@ fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
         let volume = world.volumes.get(*name);
         let is_being_adopted =
             volume.and_then(Volume::evidence).is_some_and(|it| world.stance(&it.provisioner) == Stance::Served);
+        // Its PV is about to get this disk's ID.
+        let is_here =
+            |home: &Home| [Some(disk), report.replaces.as_ref()].into_iter().flatten().any(|it| home.is_at(place, it));
         !is_being_adopted
             && world.move_under_way(name).is_none()
             && !world.is_being_restored(name)
-            && volume.and_then(Volume::home).is_none_or(|home| !home.is_at(place, disk))
+            && volume.and_then(Volume::home).is_none_or(|home| !is_here(home))
     };
     let names: Vec<VolumeName> = report.volumes.iter().filter(is_orphan).take(MAX_LISTED_ORPHANS).cloned().collect();
     let mut trash: Vec<_> = report.trash.values().collect();
@@ -109,7 +112,7 @@ fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
         orphan_count: report.volumes.iter().filter(is_orphan).count(),
         orphans: Vec::new(),
         trash_count: usize::try_from(report.trash_count).unwrap_or(usize::MAX),
-        trash: trash.into_iter().take(MAX_LISTED_TRASH).cloned().collect(),
+        trash: trash.into_iter().take(MAX_LISTED_TRASH).map(|it| Trashed { deleted: false, ..it.clone() }).collect(),
         transits: world.transits_at(place, Some(report)),
         missing: names.iter().filter(|name| report.missing.contains(*name)).cloned().collect(),
     };
@@ -118,7 +121,12 @@ fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
         None if names.is_empty() => {}
         None => return Step::Describe(new, names),
     }
+    mark_old_copies(&mut new, report);
     write(Some(new))
+}
+
+fn mark_old_copies(inventory: &mut Inventory, report: &Report) {
+    inventory.orphans.iter_mut().for_each(|orphan| orphan.old_copy = report.old_copies.contains(&orphan.name));
 }
 
 /// Notes on each orphan since when it has been listed.

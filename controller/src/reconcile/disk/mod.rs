@@ -2,6 +2,8 @@
 
 mod erase;
 mod inventory;
+mod reattach;
+mod records;
 mod settle;
 mod transit;
 
@@ -15,8 +17,8 @@ use holdfast_proto::{
 };
 use tokio::time::Instant;
 
-pub use self::erase::Memory;
-use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, trash};
+pub use self::{erase::Memory, records::drop_superseded};
+use super::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write};
 use crate::model::{Change, DiskObject, Place, Report, Task, World};
 
 pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Result<Next, Error> {
@@ -47,8 +49,10 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     let remind = (!troubles.is_empty()).then_some(REMINDER);
     troubles.into_iter().for_each(|notice| ports.notify(notice));
     let swept = transit::sweep(state, ports, place, &report).await;
-    let expiry = trash::expire(state, ports, place, &report).await;
-    let outcome = settle::perform(state, ports, place, &report).await.and(swept).and(erased).and(listed).and(expiry);
+    let settled = settle::perform(state, ports, place, &report).await;
+    let amended = records::perform(state, ports, place, &report).await;
+    let reattached = reattach::perform(state, ports, place, &report).await;
+    let outcome = settled.and(swept).and(erased).and(listed).and(amended).and(reattached);
     if let Err(Error::Call(error @ CallError::Failed { .. })) = &outcome {
         complain(state, ports, place, error);
     }
@@ -57,8 +61,10 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
 
 /// Brings the world's report up to date. Gives nothing while the node has no agent.
 async fn inspect(state: &State, ports: &impl Ports, place: &Place) -> Result<Option<Report>, Error> {
+    let expected = records::expected(&state.world(), place);
     match ports.look(place).await {
-        Ok(report) => {
+        Ok(mut report) => {
+            records::add_unrecorded(state, ports, place, &expected, &mut report).await;
             let matters = report.disk.is_some() || state.world().cares_about(place);
             state.observe(Change::Report(place.clone(), matters.then(|| report.clone())));
             Ok(Some(report))

@@ -3,21 +3,12 @@
 use holdfast_proto::VolumeName;
 
 use crate::{
-    model::{Claim, Move, ObjectKey, Place, Report, Transit, Volume, World},
-    reconcile::{ApiError, Error, Ports, State, claim::clone_ticket, transfer},
+    model::{ObjectKey, Place, Report, Volume, World},
+    reconcile::{
+        ApiError, Error, Ports, State,
+        gate::{self, Cause, Denial, is_wanted},
+    },
 };
-
-fn is_wanted<'a>(
-    name: &VolumeName,
-    transit: &Transit,
-    mut moves: impl Iterator<Item = &'a Move>,
-    claim: Option<&Claim>,
-) -> bool {
-    let is_cloning =
-        |claim: &Claim| claim.request.is_some() && !claim.terminating && claim.own_volume().as_ref() == Some(name);
-    claim.is_some_and(|claim| is_cloning(claim) && clone_ticket(claim) == transit.ticket.as_str())
-        || moves.any(|it| it.ticket() == transit.ticket.as_str() && !it.status.phase.has_ended())
-}
 
 /// Whether a pod that was left behind would start on the old copy of a volume that has moved.
 fn is_awaited_in_vain(world: &World, place: &Place, name: &VolumeName, claim: &ObjectKey) -> bool {
@@ -27,6 +18,7 @@ fn is_awaited_in_vain(world: &World, place: &Place, name: &VolumeName, claim: &O
 }
 
 pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Report) -> Result<(), Error> {
+    let Some(disk) = &report.disk else { return Ok(()) };
     let mut outcome = Ok(());
     for (name, transit) in &report.transits {
         let key = &transit.made_for.claim;
@@ -41,15 +33,12 @@ pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Re
             outcome = Err(ApiError::Stale.into());
             continue;
         }
-        let (moves, claim) = (ports.live_moves().await?, ports.live_claim(key).await?);
-        if is_wanted(name, transit, moves.iter(), claim.as_ref()) {
-            // The cache may never see it, and then nothing would wake this task.
-            outcome = Err(ApiError::Stale.into());
-        } else if let Err(setback) =
-            transfer::abort(ports, &place.node, report.disk_ref(place), transit.ticket.as_str()).await
-        {
-            outcome = Err(setback.error.into());
-        }
+        let ended = match gate::authorize(state, ports, Cause::Unowned { place, disk, name, transit }).await {
+            Ok(permit) => permit.carry_out(ports).await.map(drop).map_err(Error::Call),
+            Err(Denial::Failed(error)) => Err(error),
+            Err(Denial::Kept(_) | Denial::NotYet(_)) => Ok(()),
+        };
+        outcome = outcome.and(ended);
     }
     outcome
 }

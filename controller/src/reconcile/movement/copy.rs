@@ -167,13 +167,13 @@ fn target(transfer: &Transfer<'_>, order: &wire::Create, created: &wire::Created
 pub async fn undo(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     let (status, ticket) = (&it.status, it.ticket());
     if let Some(source) = &status.source {
-        let aborted = transfer::abort(ports, &source.node, source.disk_ref(), &ticket).await;
+        let aborted = transfer::abort(state, ports, (&source.node, source.disk_ref()), &ticket, None).await;
         let is_there =
             state.world().reports.get(&source.place()).is_some_and(|it| it.disk.as_ref() == Some(&source.disk_id));
         aborted.or_else(|setback| if is_there { Err(setback) } else { Ok(()) })?;
     }
     if let Some(to) = &status.to {
-        let _left_to_the_disk = transfer::abort(ports, to, None, &ticket).await;
+        let _left_to_the_disk = transfer::abort(state, ports, (to, None), &ticket, status.volume.as_ref()).await;
     }
     Ok((
         status.enter(if status.failed { MovePhase::Failed } else { MovePhase::Cancelled }, status.reason.clone()),

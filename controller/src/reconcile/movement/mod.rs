@@ -14,6 +14,7 @@
 mod copy;
 mod decide;
 mod evict;
+mod preflight;
 mod switch;
 
 use std::time::Duration;
@@ -28,7 +29,7 @@ use super::{
 };
 use crate::{
     metrics::{Cause, Operation},
-    model::{Holder, Move, MovePhase, MoveStatus},
+    model::{Holder, Move, MovePhase, MoveStatus, Stamp},
 };
 
 /// An ended move is kept for this long to be read. One that `followPod` made also keeps it from trying again.
@@ -57,6 +58,13 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         }
     }
     let Some(cached) = cached.filter(|it| it.status.phase != MovePhase::Unreadable) else { return Ok(Next::Never) };
+    if let (Stamp::Due(stamp), None, false) = (&cached.stamp, &cached.spec.follows, cached.terminating) {
+        match ports.write(Write::StampMove(name.clone(), cached.version.clone(), stamp.clone())).await {
+            // The journal is read live, so a cache that lags holds up no move.
+            Ok(()) | Err(ApiError::Stale) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
     if cached.status.phase.has_ended() {
         return retire(ports, &cached, waited).await;
     }
@@ -100,7 +108,24 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
 }
 
 async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration) -> Progress {
+    if let Some(why) = preflight::has_run_before(&state.world(), it) {
+        return Ok((it.status.give_up(false, why), REMINDER));
+    }
     let step = decide::decide(&state.world(), it, waited, Instant::now());
+    // Before the source is touched, and again before the point of no return.
+    let at_stake = match &step {
+        Step::Note(next, _) if (it.status.phase, next.phase) == (MovePhase::Waiting, MovePhase::Copying) => {
+            next.volume.as_ref()
+        }
+        Step::Convert(volume) => Some(volume),
+        Step::Commit => it.status.volume.as_ref(),
+        _ => None,
+    };
+    if let Some(volume) = at_stake
+        && let Some(why) = preflight::objection(state, ports, volume).await?
+    {
+        return Ok((it.status.give_up(true, format!("The volume stays where it was, because {why}")), REMINDER));
+    }
     match step {
         Step::Note(status, wait) => Ok((*status, wait)),
         Step::Do(writes) => {

@@ -4,19 +4,24 @@ use std::time::Duration;
 
 use holdfast_proto::{
     VolumeName,
-    wire::{self, FailureKind, call::Request, reply::Outcome},
+    wire::{self, FailureKind},
 };
 use k8s_openapi::api::core::v1::PersistentVolume;
 
-use super::{Progress, copy::check_idle, decide::obstacle};
+use super::{Progress, copy::check_idle, decide::obstacle, preflight::cannot_replace};
 use crate::{
     cluster::pv::{self, Succession},
     model::{Home, Move, MovePhase, MoveStatus, Phase, Switch, Version, Volume},
-    reconcile::{ApiError, Ports, State, Write, transfer, trash},
+    reconcile::{
+        ApiError, Error, Ports, State, Write,
+        gate::{self, Cause, Denial},
+        transfer::{self, Setback},
+    },
 };
 
 /// The watches usually tell sooner.
 const RECHECK: Duration = Duration::from_secs(1);
+const RECHECK_CLEANING: Duration = Duration::from_secs(10);
 const RECHECK_ERASURE: Duration = Duration::from_millis(250);
 
 fn journal(old: PersistentVolume, change: &Succession) -> Option<Box<Switch>> {
@@ -48,6 +53,12 @@ pub async fn commit(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     else {
         return cancel("The PV has changed".to_owned());
     };
+    // A journal from a backup may outlast its seal, and a pod may have written since.
+    let at_source = ports.look(&home.place).await.ok().filter(|report| report.has_data_of(name, &home.disk));
+    if at_source.is_some_and(|report| report.transits.get(name).is_none_or(|seal| seal.ticket.as_str() != it.ticket()))
+    {
+        return cancel("The source is no longer sealed, so the copy may be out of date".to_owned());
+    }
     let world = state.world();
     if let Some(why) = obstacle(&world, volume, home) {
         return cancel(format!("The volume cannot be moved, because {why}"));
@@ -73,7 +84,8 @@ pub async fn commit(state: &State, ports: &impl Ports, it: &Move) -> Progress {
         target.mount_point.clone(),
         home.policy,
     );
-    let moved = Home { limit: target.limit, moved_from: Some(source.node.clone()), ..moved };
+    let past_moves = it.spec.follows.is_none().then(|| home.past_moves_after(&it.fingerprint())).flatten();
+    let moved = Home { limit: target.limit, moved_from: Some(source.node.clone()), past_moves, ..moved };
     let switch = journal(old, &Succession { home: Some(moved), pin: Some(pin), ..Succession::default() });
     Ok((MoveStatus { switch, ..it.status.enter(MovePhase::Switching, "Replacing the PV".to_owned()) }, RECHECK))
 }
@@ -95,7 +107,14 @@ pub async fn replace(state: &State, ports: &impl Ports, it: &Move) -> Progress {
                 return Ok((MoveStatus { switch: Some(switch), ..status.clone() }, Duration::ZERO));
             }
             if !is_deleted {
-                ports.write(Write::DeleteVolume { volume: name.clone(), version: version.clone() }).await?;
+                match ports.write(Write::DeleteVolume { volume: name.clone(), version: version.clone() }).await {
+                    // The rule is newer than the dry run. The PV still names the source, which is whole.
+                    Err(ApiError::Refused(why)) => {
+                        let why = format!("The volume stays where it was, because {}", cannot_replace(&why));
+                        return Ok((MoveStatus { switch: None, ..status.give_up(true, why) }, RECHECK));
+                    }
+                    deleted => deleted?,
+                }
             }
             ports.write(Write::FreeVolume { volume: name.clone(), uid: version.uid }).await?;
         }
@@ -144,10 +163,7 @@ fn renewed(switch: &Switch, old: PersistentVolume) -> Option<Box<Switch>> {
 
 pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     let status = &it.status;
-    let (Some(name), Some(source), Some(target)) = (&status.volume, &status.source, &status.target) else {
-        return Err(ApiError::Stale.into());
-    };
-    let (claim, volume) = (ports.live_claim(&it.spec.claim).await?, ports.live_volume(name).await?);
+    let (source, target) = status.source.as_ref().zip(status.target.as_ref()).ok_or(ApiError::Stale)?;
     // The task of the source's disk lifts the seal.
     let keep_source = |why: &str| {
         let reason = format!(
@@ -156,34 +172,9 @@ pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
         );
         Ok((status.enter(MovePhase::Succeeded, reason), RECHECK))
     };
-    let Some(volume) = volume else { return keep_source("the PV was deleted") };
-    let Some(home) = volume.home().filter(|home| target.is(home)) else {
-        return keep_source("the PV names another place");
-    };
-    let claim = claim.filter(|claim| claim.volume.as_deref() == Some(name.as_str()));
-    if claim.is_some_and(|claim| volume.phase != Phase::Bound || claim.is_lost) {
-        return Ok((status.clone(), RECHECK));
-    }
-    if !ports.look(&home.place).await.is_ok_and(|report| report.has_data_of(name, &home.disk)) {
-        let reason = format!("The old copy is kept until the agent on node {} shows the new one", target.node);
-        return if it.terminating {
-            keep_source("the new one cannot be seen")
-        } else {
-            Ok((status.enter(MovePhase::Cleaning, reason), 10 * RECHECK))
-        };
-    }
-    let release = wire::Release {
-        disk: source.disk_ref(),
-        volume: name.to_string(),
-        directory: source.directory.to_string(),
-        ticket: it.ticket(),
-        keep: trash::keep(&home.policy),
-        claim_namespace: it.spec.claim.namespace.to_string(),
-        claim_name: it.spec.claim.name.to_string(),
-        ..wire::Release::default()
-    };
-    match transfer::call(ports, &source.node, Request::Release(release)).await {
-        Ok(Outcome::Released(released)) if released.gone || it.terminating => Ok((
+    let release = async { Ok(gate::authorize(state, ports, Cause::Moved(it)).await?.carry_out(ports).await?) };
+    match release.await {
+        Ok(released) if released.gone || it.terminating => Ok((
             status.enter(MovePhase::Succeeded, format!("Moved from node {} to node {}", source.node, target.node)),
             RECHECK,
         )),
@@ -194,9 +185,12 @@ pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
             ),
             RECHECK_ERASURE,
         )),
-        Err(_) if it.terminating || !state.world().nodes.contains_key(&source.node) => {
+        Err(Denial::Kept(why)) => keep_source(&why),
+        Err(Denial::NotYet(why)) => Ok((status.enter(MovePhase::Cleaning, why), RECHECK_CLEANING)),
+        Err(Denial::Failed(Error::Api(error))) => Err(error.into()),
+        Err(Denial::Failed(_)) if it.terminating || !state.world().nodes.contains_key(&source.node) => {
             keep_source("that node cannot be reached")
         }
-        Err(setback) => Err(setback.into()),
+        Err(Denial::Failed(Error::Call(error))) => Err(Setback { node: source.node.clone(), error }.into()),
     }
 }

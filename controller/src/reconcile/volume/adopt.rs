@@ -23,6 +23,7 @@ pub struct Adoption {
     directory: RelativePath,
     policy: Policy,
     guest: Guest,
+    binding: Option<String>,
 }
 
 /// On a shared path, this many nodes are asked at a time.
@@ -51,19 +52,12 @@ pub fn plan(world: &World, volume: &Volume, evidence: &Evidence, now: Instant) -
     written.extend((!evidence.has_affinity).then(|| ("cleanup".into(), "agent".into())));
     let policy = Parameters::parse(&written).map_err(|error| format!("it {error}"))?.policy;
 
-    let unknown = || "unknown".to_owned();
     let record = wire::Volume {
-        name: volume.name.to_string(),
         directory: directory.to_string(),
-        bytes: volume.bytes,
-        claim_namespace: volume.claim.as_ref().map_or_else(unknown, |key| key.namespace.to_string()),
-        claim_name: volume.claim.as_ref().map_or_else(unknown, |key| key.name.to_string()),
-        claim_uid: volume.claim_uid.clone().unwrap_or_default(),
-        class: Some(volume.class.clone()).filter(|name| !name.is_empty()).unwrap_or_else(unknown),
         parameters: written,
         access_modes: evidence.access_modes.clone(),
         provisioner: evidence.provisioner.clone(),
-        ..wire::Volume::default()
+        ..volume.record()
     };
     let call = |node: &Node| {
         let place = Place { node: node.name.clone(), path: base.clone() };
@@ -75,7 +69,14 @@ pub fn plan(world: &World, volume: &Volume, evidence: &Evidence, now: Instant) -
         is_shared: !evidence.has_affinity,
         is_scripted: scripts.has(Stage::Teardown),
     };
-    Ok(Adoption { calls: nodes.into_iter().map(call).collect(), base, directory, policy, guest })
+    Ok(Adoption {
+        calls: nodes.into_iter().map(call).collect(),
+        base,
+        directory,
+        policy,
+        guest,
+        binding: world.binding_to_note(volume),
+    })
 }
 
 pub async fn perform(ports: &impl Ports, volume: &Volume, adoption: Adoption) -> Result<Next, Error> {
@@ -92,7 +93,11 @@ pub async fn perform(ports: &impl Ports, volume: &Volume, adoption: Adoption) ->
 }
 
 pub fn refusal(volume: &Volume, why: &str) -> Notice {
-    let way_out = if volume.is_due() { ". If its data is gone already, delete the PV" } else { "" };
+    let way_out = if volume.is_due() || volume.is_released_unproven() {
+        ". If its data is gone already, delete the PV"
+    } else {
+        ""
+    };
     Notice::warning(
         volume,
         Reason::NotAdopted,
@@ -118,6 +123,7 @@ async fn annotate(
     let mut annotations: Annotations =
         home.annotations().filter(|it| !is_set(it.0)).map(|(key, it)| (key, Some(it))).collect();
     annotations.insert(keys::FORGOTTEN, None);
+    annotations.extend(adoption.binding.clone().map(|mark| (keys::BOUND, Some(mark))));
     let (name, version) = (volume.name.clone(), volume.version.clone());
     ports.write(Write::AnnotateVolume { volume: name, version, annotations, retain: false }).await?;
     ports.notify(Notice::normal(volume, Reason::Adopted, format!("Adopted where it is, in {}", home.place)));

@@ -6,19 +6,20 @@ use tokio::time::Instant;
 
 use super::{
     adopt::{self, Adoption, MAX_STEWARDS},
-    health::{explain, explain_size, explain_unpinned},
+    health::{explain, explain_size, explain_unpinned, other_copy},
+    put_back::{self, PutBack},
 };
 use crate::{
     keys,
     model::{Annotations, Claim, Condition, Home, Origin, Phase, Place, Stage, Stance, Volume, World},
-    reconcile::{Next, Notice, QUIET_WAIT, REMINDER, Reason, Subject, Write, loss},
+    reconcile::{Next, Notice, QUIET_WAIT, REMINDER, Reason, Subject, Write, gate, loss},
     settings::ProtectNode,
 };
 
 /// No PV wakes another.
 const RECHECK_OTHERS: Duration = Duration::from_secs(10);
 
-/// `Release` and `Abandon` may be acted on only when they were decided on a live read of the PV.
+/// `Abandon` may be acted on only when it was decided on a live read of the PV.
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Wait {
@@ -27,11 +28,12 @@ pub enum Step {
     },
     SetFinalizer(bool),
     Annotate(Annotations, Option<Notice>),
-    /// Has the agent condemn the data.
+    /// Asks the gate to let the data go.
     Release {
         home: Home,
         by_script: bool,
     },
+    PutBack(PutBack),
     Nudge(Box<Write>),
     Adopt(Box<Adoption>),
     /// Finds another agent to look after a volume on a shared file system.
@@ -72,17 +74,37 @@ pub fn decide(world: &World, volume: &Volume, claim: Option<&Claim>, waited: Dur
         Origin::Unreadable(why) => {
             warn(Reason::InvalidAnnotation, format!("Holdfast cannot manage this volume: {why}"))
         }
-        // The phase lags when someone points a released PV at another claim.
-        Origin::Ours(home) if volume.is_due() => match claim
-            .filter(|it| it.volume.as_ref().is_none_or(|name| name == volume.name.as_str()))
-        {
-            Some(claim) => warn(Reason::CleanupWaiting, format!("Nothing is erased while claim {} exists", claim.key)),
-            None => reclaim(world, volume, home, waited, now),
-        },
+        Origin::Ours(_) if let Some(mark) = world.binding_to_note(volume) => {
+            Step::Annotate([(keys::BOUND, Some(mark))].into(), None)
+        }
+        Origin::Ours(home) if let Some(disk) = successor_disk(world, home) => {
+            Step::Annotate([(keys::DISK_ID, Some(disk))].into(), None)
+        }
+        Origin::Ours(home) if volume.is_due() => reclaim(world, volume, home, claim, waited, now),
         Origin::Ours(home) => {
             finalizer_change(volume, claim).map_or_else(|| tend(world, volume, home, waited), Step::SetFinalizer)
         }
     }
+}
+
+/// The disk to which someone has copied the volume's.
+fn successor_disk(world: &World, home: &Home) -> Option<String> {
+    let report = world.reports.get(&home.place).filter(|report| report.replaces.as_ref() == Some(&home.disk))?;
+    report.disk.as_ref().filter(|disk| **disk != home.disk).map(ToString::to_string)
+}
+
+/// For a PV that is Released with the policy Delete, and that came from elsewhere.
+fn never_bound(world: &World, volume: &Volume) -> Vec<Notice> {
+    let message = format!(
+        "PV {0} is Released, and was never seen Bound in this cluster, so it may come from a backup and nothing is erased. \
+         To bind it to its claim, run `kubectl holdfast repair {0}`. If the data is not wanted, delete the PV and purge the \
+         orphan",
+        volume.name
+    );
+    let claim = volume.claim.as_ref().and_then(|key| world.claims.get(key));
+    let claim = claim.filter(|it| it.volume.as_deref() == Some(volume.name.as_str()));
+    let subjects = claim.map(Subject::from).into_iter().chain([Subject::from(volume)]);
+    subjects.map(|subject| Notice::warning(subject, Reason::NeverBound, message.clone())).collect()
 }
 
 /// For a guest whose provisioner's name is not Holdfast's to act under now.
@@ -171,18 +193,27 @@ fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
     if !annotations.is_empty() {
         return Step::Annotate(annotations, notice);
     }
-    let trouble =
-        explain(&Condition::of(world, volume, home), volume, home).or_else(|| explain_size(world, volume, home));
+    if let Some(plan) = put_back::plan(world, volume) {
+        return Step::PutBack(plan);
+    }
+    if volume.is_released_unproven() {
+        return wait(never_bound(world, volume), waited, None);
+    }
+    let condition = Condition::of(world, volume, home);
+    let with_hint = |(reason, message)| (reason, format!("{message}{}", other_copy(world, &condition, volume)));
+    let trouble = explain(&condition, volume, home).map(with_hint).or_else(|| explain_size(world, volume, home));
     let trouble =
         trouble.filter(|_| claim.is_some()).map(|(reason, message)| Notice::warning(subject, reason, message));
     let slip = home.slip.clone().map(|slip| Notice::warning(volume, Reason::InvalidAnnotation, slip));
     wait(trouble.into_iter().chain(slip).chain(unpinned(world, volume)).collect(), waited, None)
 }
 
-fn reclaim(world: &World, volume: &Volume, home: &Home, waited: Duration, now: Instant) -> Step {
+fn reclaim(world: &World, volume: &Volume, home: &Home, claim: Option<&Claim>, waited: Duration, now: Instant) -> Step {
+    let objection = gate::objection_to_reclaim(world, volume, home, &Vec::from_iter(claim));
     let (place, condition) = (&home.place, Condition::of(world, volume, home));
     let time_left = loss::time_until_written_off(world, volume, home, now);
-    if time_left == Some(Duration::ZERO) && world.move_under_way(&volume.name).is_none() {
+    let is_awaited = claim.is_some_and(|it| it.volume.as_ref().is_none_or(|name| name == volume.name.as_str()));
+    if time_left == Some(Duration::ZERO) && !is_awaited && world.move_under_way(&volume.name).is_none() {
         let message = format!(
             "The disk at {place} is lost, so the PV is removed and nothing is erased. If the disk returns, its data is \
              listed as an orphan"
@@ -190,8 +221,8 @@ fn reclaim(world: &World, volume: &Volume, home: &Home, waited: Duration, now: I
         return Step::Abandon(home.clone(), Notice::warning(volume, Reason::VolumeAbandoned, message));
     }
     let is_elsewhere = condition.is_absence() || matches!(condition, Condition::DiskMoved(_));
-    if world.agents.contains(&place.node) && !is_elsewhere {
-        return release(world, volume, home, waited);
+    if is_awaited || (world.agents.contains(&place.node) && !is_elsewhere) {
+        return release(world, volume, home, objection, waited);
     }
     let mut message = match explain(&condition, volume, home).filter(|_| is_elsewhere) {
         Some((_, message)) => message,
@@ -210,17 +241,11 @@ fn reclaim(world: &World, volume: &Volume, home: &Home, waited: Duration, now: I
     )
 }
 
-fn release(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
+fn release(world: &World, volume: &Volume, home: &Home, objection: Option<String>, waited: Duration) -> Step {
     let hold =
         |message| wait(vec![Notice::warning(volume, Reason::CleanupWaiting, message)], waited, Some(RECHECK_OTHERS));
-    if let Some(it) = world.move_under_way(&volume.name) {
-        return hold(format!("Nothing is erased until VolumeMove {} has ended", it.name));
-    }
-    if let Some(other) = world.foreign_user(&home.place, &home.path()).or_else(|| world.unrecorded_twin(volume, home)) {
-        return hold(format!(
-            "Nothing is erased while PV {} names the same files; delete that, or set this one to Retain",
-            other.name
-        ));
+    if let Some(why) = objection {
+        return hold(format!("Nothing is erased, because {why}"));
     }
     let by_script = match (&home.guest, world.scripts()) {
         (Some(_), Some(scripts)) => scripts.has(Stage::Teardown),
@@ -241,8 +266,8 @@ fn release(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Ste
 fn finalizer_change(volume: &Volume, claim: Option<&Claim>) -> Option<bool> {
     // Kubernetes binds no PV that is being deleted, so a claim that still waits needs it out of the way.
     let is_awaited = volume.phase == Phase::Unbound && claim.is_some_and(|claim| !claim.terminating);
-    let can_be_released =
-        !volume.terminating || (volume.claim_uid.is_some() && volume.phase != Phase::Failed && !is_awaited);
+    let asks_for_nothing = volume.claim_uid.is_none() || volume.phase == Phase::Failed || volume.is_released_unproven();
+    let can_be_released = !volume.terminating || !(asks_for_nothing || is_awaited);
     let holds_journal = volume.home().is_some_and(|home| home.replacement.is_some());
     match (volume.has_finalizer, holds_journal || (volume.deletes && can_be_released)) {
         (true, false) => Some(false),

@@ -53,6 +53,22 @@ pub fn explain(condition: &Condition, volume: &Volume, home: &Home) -> Option<(R
                 quoted(&path.join(&home.directory))
             ),
         ),
+        Condition::DataElsewhere(place) => (
+            Reason::DataElsewhere,
+            format!(
+                "The PV names {}, but the volume's data is in {place}, so the PV is probably from before a move. Run \
+                 `kubectl holdfast repair {}` to pin it there",
+                home.place, volume.name
+            ),
+        ),
+        Condition::InTrash { place, id, is_old_copy } => {
+            let what = if *is_old_copy { "An old copy of it, from before a move," } else { "Its data" };
+            let message = format!(
+                "The volume's directory is missing on node {node}. {what} is kept in the trash of {place}. To put that \
+                 back, run `kubectl holdfast restore {id}`"
+            );
+            (Reason::VolumeInTrash, message)
+        }
         Condition::LabelChanged(value) => {
             let pin = volume.pin.as_ref()?;
             let now = value.as_deref().map_or("gone".to_owned(), quoted);
@@ -64,6 +80,20 @@ pub fn explain(condition: &Condition, volume: &Volume, home: &Home) -> Option<(R
             (Reason::AffinityLabelChanged, message)
         }
     })
+}
+
+/// The sentences that name another copy of a volume which is out of reach, if there is one.
+pub fn other_copy(world: &World, condition: &Condition, volume: &Volume) -> String {
+    if !condition.is_absence() && !matches!(condition, Condition::NodeDown | Condition::DirectoryMissing) {
+        return String::new();
+    }
+    let (what, place, command) = match (world.orphan_of(&volume.name), world.trash_of(&volume.name)) {
+        (Some((place, orphan)), _) => (orphan, place, format!("repair {} --node {}", volume.name, place.node)),
+        (None, Some((place, entry))) => (&entry.record, place, format!("restore {}", entry.id)),
+        (None, None) => return String::new(),
+    };
+    let what = if what.old_copy { "An old copy" } else { "Another copy" };
+    format!(". {what} of the volume is kept in {place}; to go on with that one, run `kubectl holdfast {command}`")
 }
 
 /// For a volume whose node and disk are in order.

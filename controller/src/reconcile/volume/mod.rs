@@ -3,6 +3,7 @@
 mod adopt;
 mod decide;
 pub mod health;
+mod put_back;
 mod release;
 
 use std::time::Duration;
@@ -33,8 +34,8 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, wai
         }
         decide(&world, &volume, world.claim_of(&volume), waited, Instant::now())
     };
-    if matches!(step, Step::Release { .. } | Step::Abandon(..)) {
-        // The cache can say when to look, but never that data may be erased. The PV is read last, as it has the last word.
+    if matches!(step, Step::Abandon(..)) {
+        // The PV is read last, as it has the last word.
         let claim = match &volume.claim {
             Some(key) => ports.live_claim(key).await?,
             None => None,
@@ -55,9 +56,10 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, wai
         }
         Step::Release { home, by_script } => {
             state.tally.attempt(Operation::Reclaim, &version.uid);
-            let outcome = release::perform(state, ports, &volume, &home, by_script).await;
+            let outcome = release::perform(state, ports, &volume, &home, by_script, waited).await;
             return outcome.inspect_err(|error| state.tally.error(Operation::Reclaim, error));
         }
+        Step::PutBack(plan) => return put_back::perform(ports, &volume, plan).await,
         Step::Adopt(adoption) => {
             state.tally.attempt(Operation::Adopt, &version.uid);
             let outcome = adopt::perform(ports, &volume, *adoption).await;

@@ -1,31 +1,58 @@
 //! Has a released volume's data removed, and then its PV.
 
-use holdfast_proto::wire::{self, Teardown, call::Request, reply::Outcome};
+use std::time::Duration;
+
+use holdfast_proto::wire;
 
 use crate::{
-    local_path::Invocation,
     metrics::Operation,
-    model::{Change, Home, ScriptRun, Stage, Volume},
-    reconcile::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write, script, trash},
+    model::{Change, Home, Volume},
+    reconcile::{
+        ApiError, CallError, Error, Next, Notice, Ports, QUIET_WAIT, REMINDER, Reason, State, Write,
+        gate::{self, Cause, Denial},
+    },
     settings::{Cleanup, duration_text},
 };
 
-/// `volume` must have been read live.
+/// Nothing tells when a mount goes. That of a pod which was deleted by force goes within seconds.
+const FIRST_RECHECK: Duration = Duration::from_millis(250);
+const LONGEST_RECHECK: Duration = Duration::from_secs(30);
+
 pub async fn perform(
     state: &State,
     ports: &impl Ports,
     volume: &Volume,
     home: &Home,
     by_script: bool,
+    waited: Duration,
 ) -> Result<Next, Error> {
-    let outcome = remove_data(state, ports, volume, home, by_script).await.inspect_err(|error| {
-        if !matches!(error, Error::Call(CallError::Detached) | Error::Api(ApiError::Stale)) {
-            let message = format!("Cannot remove the volume on node {}: {error}", home.place.node);
-            ports.notify(Notice::warning(volume, Reason::VolumeFailedDelete, message));
+    let remove_data = async {
+        let permit = gate::authorize(state, ports, Cause::Released(volume, waited)).await?;
+        Ok(if by_script {
+            permit.tear_down(state, ports, (volume, home)).await?
+        } else {
+            permit.carry_out(ports).await?
+        })
+    };
+    let kept = match remove_data.await {
+        Ok(wire::Released { gone: true, kept }) => kept,
+        // The disk's task, or the script's pod, wakes this task when the data is gone.
+        Ok(_) => return Ok(Next::After(REMINDER)),
+        Err(Denial::Kept(why) | Denial::NotYet(why)) => {
+            if waited >= QUIET_WAIT {
+                let message = format!("Nothing is erased on node {}, because {why}", home.place.node);
+                ports.notify(Notice::warning(volume, Reason::CleanupWaiting, message));
+            }
+            return Ok(Next::After((waited / 4).clamp(FIRST_RECHECK, LONGEST_RECHECK)));
         }
-    });
-    // The disk's task, or the script's pod, wakes this task when the data is gone.
-    let wire::Released { gone: true, kept } = outcome? else { return Ok(Next::After(REMINDER)) };
+        Err(Denial::Failed(error)) => {
+            if !matches!(error, Error::Call(CallError::Detached) | Error::Api(ApiError::Stale)) {
+                let message = format!("Cannot remove the volume on node {}: {error}", home.place.node);
+                ports.notify(Notice::warning(volume, Reason::VolumeFailedDelete, message));
+            }
+            return Err(error);
+        }
+    };
     ports.write(Write::RemoveVolume { volume: volume.name.clone(), version: volume.version.clone() }).await?;
     state.observe(Change::Reclaimed(volume.name.clone(), volume.version.uid.clone()));
     state.tally.success(Operation::Reclaim, &volume.version.uid);
@@ -52,41 +79,4 @@ pub async fn perform(
     let claim = volume.claim.as_ref().map(ToString::to_string);
     tracing::info!(volume = %volume.name, claim, node = %home.place.node, kept, "reclaimed a volume");
     Ok(Next::Never)
-}
-
-async fn remove_data(
-    state: &State,
-    ports: &impl Ports,
-    volume: &Volume,
-    home: &Home,
-    by_script: bool,
-) -> Result<wire::Released, Error> {
-    let release = async |teardown: Teardown| {
-        let call = wire::Release {
-            disk: Some(home.disk_ref()),
-            volume: volume.name.to_string(),
-            directory: home.directory.to_string(),
-            teardown: teardown.into(),
-            keep: trash::keep(&home.policy),
-            ticket: String::new(),
-            erase: home.policy.cleanup == Cleanup::Agent,
-            claim_namespace: volume.claim.as_ref().map(|key| key.namespace.to_string()).unwrap_or_default(),
-            claim_name: volume.claim.as_ref().map(|key| key.name.to_string()).unwrap_or_default(),
-        };
-        match ports.call(&home.place.node, Request::Release(call)).await? {
-            Outcome::Released(released) => Ok::<_, Error>(released),
-            _ => Err(CallError::Nonsense.into()),
-        }
-    };
-    if !by_script {
-        return release(Teardown::None).await;
-    }
-    let (node, path) = (home.place.node.clone(), home.path());
-    let run = ScriptRun { stage: Stage::Teardown, volume: volume.name.clone(), claim: None, node, path };
-    let invocation = Invocation { run, bytes: volume.bytes, access: Default::default() };
-    let checked = release(Teardown::Before).await?;
-    if checked.gone || !script::has_run(state, ports, &invocation).await? {
-        return Ok(checked);
-    }
-    release(Teardown::After).await
 }

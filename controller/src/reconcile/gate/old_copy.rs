@@ -1,0 +1,57 @@
+//! Whether the source of a move may go.
+
+use holdfast_proto::wire::{self, permit::Call};
+use tokio::time::Instant;
+
+use super::{Denial, Permit, listing, named_by, others};
+use crate::{
+    model::{Move, Phase},
+    reconcile::{ApiError, Ports, State, trash},
+};
+
+pub async fn authorize(state: &State, ports: &impl Ports, it: &Move) -> Result<Permit, Denial> {
+    let (Some(name), Some(source), Some(target)) = (&it.status.volume, &it.status.source, &it.status.target) else {
+        return Err(ApiError::Stale.into());
+    };
+    let (place, kept) = (source.place(), |why: &str| Err(Denial::Kept(why.to_owned())));
+    let (claim, volume) = (ports.live_claim(&it.spec.claim).await?, ports.live_volume(name).await?);
+    let Some(volume) = volume else { return kept("the PV was deleted") };
+    let Some(home) = volume.home().filter(|home| target.is(home)) else { return kept("the PV names another place") };
+    let claim = claim.filter(|claim| claim.volume.as_deref() == Some(name.as_str()));
+    if claim.is_some_and(|claim| volume.phase != Phase::Bound || claim.is_lost) {
+        return Err(Denial::NotYet("Waiting for the claim to be Bound again".to_owned()));
+    }
+    match ports.look(&home.place).await.ok().filter(|report| report.disk.as_ref() == Some(&home.disk)) {
+        Some(report) if report.has_data_of(name, &home.disk) => {}
+        // The journal is older than the disks.
+        Some(report) if !report.transits.contains_key(name) => return kept("the new one is gone"),
+        _ if it.terminating => return kept("the new one cannot be seen"),
+        _ => {
+            let why = format!("The old copy is kept until the agent on node {} shows the new one", target.node);
+            return Err(Denial::NotYet(why));
+        }
+    }
+    // A later call only learns that the erasing has ended.
+    let is_in_place = state.world().reports.get(&place).is_some_and(|report| report.holds(name));
+    let is_known = state.world().reports.get(&place).is_some_and(|report| report.fault.is_none());
+    let unseen = match is_in_place || (!is_known && state.world().agents.contains(&source.node)) {
+        true => listing::unseen(state, ports, Instant::now()).await?,
+        false => Default::default(),
+    };
+    let world = state.world();
+    if let Some(other) = world.foreign_user(&place, &place.path.join(&source.directory)) {
+        return kept(&named_by(&other.name));
+    }
+    let release = wire::Release {
+        disk: source.disk_ref(),
+        volume: name.to_string(),
+        directory: source.directory.to_string(),
+        ticket: it.ticket(),
+        keep: trash::keep(&home.policy, ports.now()),
+        claim_namespace: it.spec.claim.namespace.to_string(),
+        claim_name: it.spec.claim.name.to_string(),
+        ..wire::Release::default()
+    };
+    let others = others(&world, (&place, &source.disk_id), Some(name), &unseen.volumes);
+    Ok(Permit::new(&source.node, Call::Release(release), others))
+}

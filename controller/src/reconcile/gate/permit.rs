@@ -1,0 +1,113 @@
+//! What may be sent to an agent.
+
+use holdfast_proto::{
+    NodeName,
+    wire::{self, Teardown, call::Request, permit::Call, reply::Outcome},
+};
+
+use crate::{
+    local_path::Invocation,
+    model::{Home, ScriptRun, Stage, Volume},
+    reconcile::{CallError, Error, Ports, State, script},
+};
+
+/// A call that removes no data, or that has passed the gate. [`Ports::send`] takes no other.
+#[derive(Debug)]
+pub struct Message(Request);
+
+impl Message {
+    /// Gives nothing for a call that can remove data.
+    pub fn harmless(request: Request) -> Option<Self> {
+        match &request {
+            Request::Permit(_) | Request::Release(_) | Request::Purge(_) | Request::Abort(_) => None,
+            Request::Settle(call) if !call.handed_out => None,
+            _ => Some(Self(request)),
+        }
+    }
+
+    pub fn into_request(self) -> Request {
+        self.0
+    }
+}
+
+/// Leave to remove one thing on one node. It rests on live reads, so it is used at once.
+#[derive(Debug)]
+#[must_use]
+pub struct Permit {
+    node: NodeName,
+    pub(super) terms: wire::Permit,
+}
+
+impl Permit {
+    pub(super) fn new(node: &NodeName, call: Call, others: Vec<wire::NamedPath>) -> Self {
+        Self { node: node.clone(), terms: wire::Permit { call: Some(call), others, ..wire::Permit::default() } }
+    }
+
+    /// Anything but a release is done when this returns.
+    pub async fn carry_out(self, ports: &impl Ports) -> Result<wire::Released, CallError> {
+        self.send(ports).await
+    }
+
+    /// For a released volume that a user's script removes. The script's pod wakes the caller's task.
+    pub async fn tear_down(
+        mut self,
+        state: &State,
+        ports: &impl Ports,
+        (volume, home): (&Volume, &Home),
+    ) -> Result<wire::Released, Error> {
+        let (node, path) = (self.node.clone(), home.path());
+        let run = ScriptRun { stage: Stage::Teardown, volume: volume.name.clone(), claim: None, node, path };
+        let invocation = Invocation { run, bytes: volume.bytes, access: Default::default() };
+        let checked = self.at(Teardown::Before).send(ports).await?;
+        if checked.gone || !script::has_run(state, ports, &invocation).await? {
+            return Ok(checked);
+        }
+        Ok(self.at(Teardown::After).send(ports).await?)
+    }
+
+    fn at(&mut self, stage: Teardown) -> &Self {
+        if let Some(Call::Release(call)) = &mut self.terms.call {
+            call.set_teardown(stage);
+        }
+        self
+    }
+
+    async fn send(&self, ports: &impl Ports) -> Result<wire::Released, CallError> {
+        let outcome = match ports.send(&self.node, Message(Request::Permit(self.terms.clone()))).await {
+            // During an upgrade, the controller's own checks have to do.
+            Err(CallError::Outdated) if let Some(call) = self.bare() => ports.send(&self.node, Message(call)).await,
+            outcome => outcome,
+        };
+        match (outcome?, &self.terms.call) {
+            (Outcome::Released(released), _) => Ok(released),
+            (_, Some(Call::Release(_))) => Err(CallError::Nonsense),
+            _ => Ok(wire::Released { gone: true, kept: false }),
+        }
+    }
+
+    fn bare(&self) -> Option<Request> {
+        Some(match self.terms.call.clone().filter(|_| !self.terms.keep_whole_copy)? {
+            Call::Release(call) => Request::Release(call),
+            Call::Purge(call) => Request::Purge(call),
+            Call::Settle(call) => Request::Settle(call),
+            Call::Abort(call) => Request::Abort(call),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_call_that_removes_data_goes_around_the_gate() {
+        let settle = |handed_out| Request::Settle(wire::Settle { handed_out, ..Default::default() });
+        let (release, permit) = (Request::Release(Default::default()), Request::Permit(Default::default()));
+        for request in
+            [release, permit, Request::Purge(Default::default()), Request::Abort(Default::default()), settle(false)]
+        {
+            assert!(Message::harmless(request.clone()).is_none(), "{request:?}");
+        }
+        assert!(Message::harmless(settle(true)).is_some());
+    }
+}

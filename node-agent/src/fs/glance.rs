@@ -1,0 +1,57 @@
+//! A short look into a directory: whether it holds anything, and how it came to be.
+
+use std::ffi::{CStr, CString};
+
+use nix::{dir::Dir, errno::Errno};
+use rustix::fs::{AtFlags, StatxFlags, StatxTimestamp, statx};
+
+use super::{
+    Folder, FsError,
+    folder::{DIRECTORY, open_beneath},
+};
+
+/// A directory with more entries than this counts as holding files.
+const MAX_ENTRIES: usize = 64;
+
+pub struct Glance {
+    /// It holds something other than folders.
+    pub has_files: bool,
+    /// Its owner, mode, name or times were set after its last entry was made. A bare `mkdir` does none of that.
+    pub was_changed: bool,
+    /// It, or something in it, is older than its inode, as after `cp -a`.
+    pub was_copied: bool,
+}
+
+pub fn glance(folder: &Folder) -> Result<Glance, FsError> {
+    let times = |name: &CStr| {
+        let wanted = StatxFlags::MTIME | StatxFlags::CTIME | StatxFlags::BTIME;
+        statx(folder, name, AtFlags::SYMLINK_NOFOLLOW, wanted).map_err(|errno| Errno::from_raw(errno.raw_os_error()))
+    };
+    let instant = |time: StatxTimestamp| (time.tv_sec, time.tv_nsec);
+    let own = times(c".").map_err(folder.failed("examine", ""))?;
+    let born = instant(if own.stx_mask & StatxFlags::BTIME.bits() == 0 { own.stx_ctime } else { own.stx_btime });
+    let entries = first_names(folder)?.into_iter().filter_map(|name| times(&name).ok());
+    Ok(Glance {
+        has_files: has_files(folder, &mut 0)?,
+        was_changed: instant(own.stx_mtime) < instant(own.stx_ctime),
+        was_copied: entries.chain([own]).any(|it| instant(it.stx_mtime) < born),
+    })
+}
+
+fn has_files(folder: &Folder, seen: &mut usize) -> Result<bool, FsError> {
+    for name in first_names(folder)? {
+        *seen += 1;
+        let inner = name.to_str().ok().filter(|_| *seen < MAX_ENTRIES).and_then(|name| folder.open(name).ok()?);
+        if inner.map_or(Ok(true), |inner| has_files(&inner, seen))? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn first_names(folder: &Folder) -> Result<Vec<CString>, FsError> {
+    let entries = open_beneath(folder, ".", DIRECTORY).and_then(Dir::from_fd).map_err(folder.failed("list", ""))?;
+    let names = entries.into_iter().map(|entry| entry.map(|it| it.file_name().to_owned()));
+    let names = names.filter(|name| !name.as_ref().is_ok_and(|it| matches!(it.to_bytes(), b"." | b"..")));
+    names.take(MAX_ENTRIES).collect::<Result<_, _>>().map_err(folder.failed("list", ""))
+}
