@@ -101,7 +101,6 @@ impl Pool {
             ticket: ticket.clone(),
             seal: true,
             max_transfers: 1,
-            ..wire::Depart::default()
         };
         self.path = path.to_owned();
         loop {

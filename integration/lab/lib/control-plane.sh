@@ -4,10 +4,16 @@
 API=https://198.18.0.1:6443
 
 start_control_plane() {
-  local pki=$STATE/pki client=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0)
-  [ -z "${LAB_QPS:-}" ] || client+=(--kube-api-qps="$LAB_QPS" --kube-api-burst="$LAB_QPS")
   create_hub
   create_pki
+  echo "${LAB_QPS:-}" >"$STATE/qps"
+  start_daemons
+}
+
+start_daemons() {
+  local qps pki=$STATE/pki client=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0)
+  qps=$(<"$STATE/qps")
+  [ -z "$qps" ] || client+=(--kube-api-qps="$qps" --kube-api-burst="$qps")
   daemon etcd etcd --data-dir "$STATE/etcd"
   cmd_start_api
   daemon controller-manager kube-controller-manager "${client[@]}" --root-ca-file="$pki/ca.crt" \
@@ -76,4 +82,27 @@ clusters: [{name: lab, cluster: {server: "$API", certificate-authority-data: $(b
 users: [{name: lab, user: {client-certificate-data: $(base64 -w0 "$1.crt"), client-key-data: $(base64 -w0 "$1.key")}}]
 YAML
   chmod 600 "$1"
+}
+
+# etcd stands still meanwhile, so the copy is as after a power cut.
+cmd_save_etcd() {
+  local status=0
+  need_cluster
+  rm -rf "$STATE/etcd-backup"
+  kill -STOP "$(<"$STATE/etcd.pid")"
+  cp -a "$STATE/etcd" "$STATE/etcd-backup" || status=$?
+  kill -CONT "$(<"$STATE/etcd.pid")"
+  return "$status"
+}
+
+# Resource versions go back too, so all of Kubernetes that watches is restarted. Pods keep running.
+cmd_restore_etcd() {
+  local name dir
+  need_cluster
+  [ -d "$STATE/etcd-backup" ] || die "there is no backup: run save-etcd first"
+  for name in scheduler controller-manager apiserver etcd; do reap "$STATE/$name.pid"; done
+  rm -r "$STATE/etcd"
+  cp -a "$STATE/etcd-backup" "$STATE/etcd"
+  start_daemons
+  for dir in "$STATE"/nodes/*; do gone "$dir/pid" || replace_kubelet "${dir##*/}"; done
 }

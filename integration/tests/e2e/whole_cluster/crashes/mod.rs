@@ -6,6 +6,7 @@ mod kill_points;
 mod moves;
 mod outages;
 mod quiet;
+mod restore;
 mod site;
 mod soak;
 mod sweep;
