@@ -1,6 +1,9 @@
 //! What is done for pod `app`, whose claim `data` is on node `a`.
 
-use holdfast_proto::{DiskId, wire::Space};
+use holdfast_proto::{
+    DiskId,
+    wire::{Limit, Space},
+};
 use k8s_openapi::{api::core::v1::PodSpec, jiff::Timestamp};
 use serde_json::{Value, json};
 
@@ -9,6 +12,7 @@ use crate::{
     keys::{self, HOSTNAME, NODE_NAME},
     model::{Change, Needs, Node, Place, Report},
     plugin::test_world::{claim, class, key, merged, volume},
+    reconcile::offer::{Demand, Shortage, shortage},
     settings::Config,
 };
 
@@ -180,6 +184,18 @@ fn room_is_counted_for_each_file_system() {
     pod(&mut world, "app", &["data", "log"], requiring(json!([host("NotIn", "a")])));
     let spec = place(&mut world, None);
     assert_eq!(reached(&world, &spec), ["apart", "shared-large"]);
+}
+
+#[test]
+fn a_shortage_is_laid_to_the_largest_volume_on_the_file_system_that_is_short() {
+    let mut world =
+        cluster("pools: [{name: default, paths: [/data], reserve: 0}, {name: logs, paths: [/logs], reserve: 0}]");
+    node(&mut world, "a", json!({}), &[("/data", 1, 100 * GI), ("/logs", 2, 4 * GI)]);
+    let pools: Vec<_> = world.pools().collect();
+    let demands = [(0, 50), (1, 2), (1, 3)];
+    let demands = demands.map(|(pool, size)| Demand { pool: pools[pool], limit: Limit::None, bytes: size * GI });
+    let short = |demands| shortage(&world, &"a".parse().unwrap(), demands, Instant::now());
+    assert_eq!((short(&demands[..2]), short(&demands)), (None, Some(Shortage { room: GI, largest: 2 })));
 }
 
 #[test]
