@@ -1,7 +1,26 @@
-//! Generates the gRPC code from `holdfast.proto`, with no need for `protoc`.
+//! Generates the gRPC code from `holdfast.proto`, with no need for `protoc`: once for `rpc`, and once for `wire`.
+
+use std::{env, fs, path::Path};
+
+/// The messages that have grown since commit d24b753, or hold one that has.
+const GROWN: [&str; 4] = ["AgentMessage", "Call", "Reply", "DiskReport"];
+/// What they have gained has this number or a higher one, and comes last.
+const FIRST_NEW_FIELD: i32 = 30;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=holdfast.proto");
-    tonic_prost_build::configure().btree_map(".").compile_fds(protox::compile(["holdfast.proto"], ["."])?)?;
-    Ok(())
+    let mut files = protox::compile(["holdfast.proto"], ["."])?;
+    tonic_prost_build::configure().btree_map(".").compile_fds(files.clone())?;
+
+    let folder = Path::new(&env::var("OUT_DIR")?).join("wire");
+    fs::create_dir_all(&folder)?;
+    let mut wire = tonic_prost_build::configure().btree_map(".").out_dir(folder);
+    for file in &mut files.file {
+        file.message_type.iter_mut().for_each(|it| it.field.retain(|field| field.number() < FIRST_NEW_FIELD));
+        let names = file.message_type.iter().map(|it| it.name()).chain(file.enum_type.iter().map(|it| it.name()));
+        for name in names.filter(|name| !GROWN.contains(name)) {
+            wire = wire.extern_path(format!(".holdfast.v1.{name}"), format!("crate::rpc::{name}"));
+        }
+    }
+    Ok(wire.compile_fds(files)?)
 }

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use holdfast_proto::{PoolPath, process::lock, wire};
+use holdfast_proto::{PoolPath, process::lock, rpc};
 
 use crate::fs::{Folder, FsError};
 
@@ -36,13 +36,13 @@ impl Accounts {
     }
 
     /// Notes a path's share, and returns the account of the file system that `folder` is on.
-    pub fn post(&self, path: &PoolPath, folder: &Folder, share: Share) -> Result<wire::Space, FsError> {
+    pub fn post(&self, path: &PoolPath, folder: &Folder, share: Share) -> Result<rpc::Space, FsError> {
         let (file_system, space) = (folder.file_system()?, folder.space()?);
         let mut shares = lock(&self.shares);
         shares.insert(path.clone(), (file_system, share));
         let Share { promised, held } =
             shares.values().filter(|it| it.0 == file_system).fold(Share::default(), |sum, it| sum.plus(it.1));
-        Ok(wire::Space { file_system, total: space.total, free: space.free, held, promised })
+        Ok(rpc::Space { file_system, total: space.total, free: space.free, held, promised })
     }
 
     /// Runs `admission` alone on its file system. It must post its share before it ends.

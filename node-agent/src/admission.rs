@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use holdfast_proto::{PoolPath, VolumeName, process::lock, wire};
+use holdfast_proto::{PoolPath, VolumeName, process::lock, rpc};
 use tokio::sync::Notify;
 
 use crate::{
@@ -50,7 +50,7 @@ impl Drop for Turn<'_> {
 }
 
 impl Agent {
-    pub(crate) async fn create(&self, mut call: wire::Create) -> Result<wire::Created, Error> {
+    pub(crate) async fn create(&self, mut call: rpc::Create) -> Result<rpc::Created, Error> {
         self.open_accounts(&call.neighbours).await?;
         let companions = std::mem::take(&mut call.companions);
         let mut orders = [call].into_iter().chain(companions).map(request::create).collect::<Result<Vec<_>, _>>()?;
@@ -102,7 +102,7 @@ impl Agent {
                 Ok(made)
             };
             match lane.run(step).await {
-                Err(refusal) if matches!(refusal.kind(), wire::FailureKind::NoRoom | wire::FailureKind::DiskUnfit) => {
+                Err(refusal) if matches!(refusal.kind(), rpc::FailureKind::NoRoom | rpc::FailureKind::DiskUnfit) => {
                     refusals.push(refusal)
                 }
                 outcome => return outcome,
@@ -134,7 +134,7 @@ impl Agent {
     /// What this fails to remove stays pending, and is settled like any other.
     async fn take_back(&self, made: Vec<(VolumeName, Made)>) {
         for (name, Made { created, .. }) in made.into_iter().filter(|(_, made)| made.is_new) {
-            let disk = wire::DiskRef { pool_path: created.pool_path, id: created.disk_id };
+            let disk = rpc::DiskRef { pool_path: created.pool_path, id: created.disk_id };
             let step = move |agent: &Self, lane: &Arc<Lane>, mut disk: Disk<'_>| {
                 agent.note_change(&lane.path);
                 disk.settle(&name, false)

@@ -10,7 +10,8 @@ use std::{
 use holdfast_proto::{
     PoolPath,
     process::lock,
-    wire::{self, call::Request, reply::Outcome},
+    rpc::{self, call::Request, reply::Outcome},
+    wire,
 };
 use tokio::sync::Notify;
 
@@ -59,9 +60,13 @@ impl Agent {
         Self { pod_ip, ..self }
     }
 
-    /// Performs one call.
-    pub async fn answer(&self, request: Option<Request>) -> Outcome {
-        let done = |()| Outcome::Done(wire::Done {});
+    /// Performs one call, in the types that never change.
+    pub async fn answer(&self, request: Option<wire::call::Request>) -> wire::reply::Outcome {
+        self.perform(request.and_then(wire::call::Request::into_rpc)).await.into()
+    }
+
+    pub(crate) async fn perform(&self, request: Option<Request>) -> Outcome {
+        let done = |()| Outcome::Done(rpc::Done {});
         let result = match request {
             Some(Request::Create(call)) => self.create(call).await.map(Outcome::Created),
             Some(Request::Settle(call)) => self.settle(call).await.map(done),
@@ -117,7 +122,7 @@ impl Agent {
     /// Runs `step` on the disk that the call names, and on no other.
     pub(crate) async fn on_disk<T: Send + 'static>(
         &self,
-        disk: Option<wire::DiskRef>,
+        disk: Option<rpc::DiskRef>,
         step: impl FnOnce(&Self, &Arc<Lane>, Disk<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (path, id) = request::disk(disk)?;
@@ -136,7 +141,7 @@ impl Agent {
             .await
     }
 
-    async fn expand(&self, call: wire::Expand) -> Result<(), Error> {
+    async fn expand(&self, call: rpc::Expand) -> Result<(), Error> {
         let (volume, rules) = (call.volume.parse()?, call.rules.ok_or(Error::Incomplete("the pool's rules"))?);
         self.open_accounts(&call.neighbours).await?;
         self.on_disk(call.disk, move |agent, lane, mut disk| {
@@ -148,14 +153,14 @@ impl Agent {
         .await
     }
 
-    async fn adopt(&self, call: wire::Adopt) -> Result<wire::Created, Error> {
+    async fn adopt(&self, call: rpc::Adopt) -> Result<rpc::Created, Error> {
         let record = call.volume.ok_or(Error::Incomplete("a volume"))?.try_into()?;
         let candidate = request::candidate(call.candidate.ok_or(Error::Incomplete("a pool path"))?)?;
         let (host, lane) = (Arc::clone(&self.host), self.lane(&candidate.path));
         lane.run(move |index| disk::adopt(&host, index, &candidate, &record)).await
     }
 
-    pub(crate) async fn settle(&self, call: wire::Settle) -> Result<(), Error> {
+    pub(crate) async fn settle(&self, call: rpc::Settle) -> Result<(), Error> {
         let volume = call.volume.parse()?;
         self.on_disk(call.disk, move |agent, lane, mut disk| {
             disk.settle(&volume, call.handed_out).map(|()| agent.note_change(&lane.path))
@@ -163,7 +168,7 @@ impl Agent {
         .await
     }
 
-    async fn restore(&self, call: wire::Restore) -> Result<(), Error> {
+    async fn restore(&self, call: rpc::Restore) -> Result<(), Error> {
         let (id, claim) =
             (call.id.parse()?, Claim { namespace: call.claim_namespace, name: call.claim_name, uid: String::new() });
         self.on_disk(call.disk, move |agent, lane, mut disk| {
@@ -173,7 +178,7 @@ impl Agent {
         .await
     }
 
-    async fn inspect(&self, call: wire::Inspect) -> Result<wire::DiskReport, Error> {
+    async fn inspect(&self, call: rpc::Inspect) -> Result<rpc::DiskReport, Error> {
         let lane = self.lane(&call.pool_path.parse()?);
         let report = inspect(&self.host, &lane).await;
         *lock(&lane.reported) = Some(Impression::of(&report));
@@ -183,11 +188,11 @@ impl Agent {
         report
     }
 
-    async fn describe(&self, call: wire::Describe) -> Result<wire::Described, Error> {
+    async fn describe(&self, call: rpc::Describe) -> Result<rpc::Described, Error> {
         let names: BTreeSet<String> = call.volumes.into_iter().collect();
         self.on_disk(call.disk, move |_, _, disk| {
             let records = disk.records.at_home().filter(|(record, _)| names.contains(record.name.as_str()));
-            Ok(wire::Described { volumes: records.map(|(record, _)| record.clone().into()).collect() })
+            Ok(rpc::Described { volumes: records.map(|(record, _)| record.clone().into()).collect() })
         })
         .await
     }
@@ -200,7 +205,7 @@ mod tests {
     #[tokio::test]
     async fn a_call_of_a_later_release_is_refused_in_words() {
         let agent = Agent::new(Path::new("/"), false).unwrap();
-        let Outcome::Failure(failure) = agent.answer(None).await else { panic!("it was accepted") };
-        assert!(failure.kind() == wire::FailureKind::Invalid && failure.message.contains("upgrade"));
+        let Outcome::Failure(failure) = agent.perform(None).await else { panic!("it was accepted") };
+        assert!(failure.kind() == rpc::FailureKind::Invalid && failure.message.contains("upgrade"));
     }
 }

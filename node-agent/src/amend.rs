@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use holdfast_proto::{
     Backend, VolumeName,
-    wire::{self, amend::Change},
+    rpc::{self, amend::Change},
 };
 
 use crate::{
@@ -14,16 +14,16 @@ use crate::{
 };
 
 impl Agent {
-    pub(crate) async fn amend(&self, call: wire::Amend) -> Result<(), Error> {
+    pub(crate) async fn amend(&self, call: rpc::Amend) -> Result<(), Error> {
         let (name, change): (VolumeName, _) = (call.name.parse()?, call.change.ok_or(Error::UnknownCall)?);
         self.on_disk(call.disk, move |agent, lane, mut disk| {
             match change {
-                Change::Rebind(wire::Binding { claim_namespace, claim_name, claim_uid, class }) => {
+                Change::Rebind(rpc::Binding { claim_namespace, claim_name, claim_uid, class }) => {
                     disk.rebind(&name, Claim { namespace: claim_namespace, name: claim_name, uid: claim_uid }, class)
                 }
                 Change::PutBack(_) => disk.put_back(&name),
                 Change::MarkOldCopy(_) => disk.mark_old_copy(&name),
-                Change::DropRecord(wire::Heirs { volumes }) => {
+                Change::DropRecord(rpc::Heirs { volumes }) => {
                     disk.drop_record(&name, &volumes.iter().map(|it| it.parse()).collect::<Result<Vec<_>, _>>()?)
                 }
             }
@@ -32,9 +32,9 @@ impl Agent {
         .await
     }
 
-    pub(crate) async fn reattach(&self, call: wire::Reattach) -> Result<(), Error> {
+    pub(crate) async fn reattach(&self, call: rpc::Reattach) -> Result<(), Error> {
         let (path, replaces) = crate::request::disk(call.old_disk)?;
-        let parse = |volume: wire::Volume| {
+        let parse = |volume: rpc::Volume| {
             let backend = Backend::named(volume.limit.try_into().or(Err(Error::UnknownCall))?);
             Ok((Record::try_from(volume)?, backend))
         };

@@ -3,8 +3,8 @@
 use holdfast_proto::{
     InvalidName, InvalidPath, PoolPath, RelativePath, VolumeName,
     fitness::Misfit,
+    rpc::{Failure, FailureKind},
     text::quoted,
-    wire::{Failure, FailureKind},
 };
 
 use crate::{disk::Unreadable, fs::FsError, transfer::Fault};

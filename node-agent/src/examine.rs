@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use holdfast_proto::{PoolPath, RelativePath, text::printable, wire};
+use holdfast_proto::{PoolPath, RelativePath, rpc, text::printable};
 use tokio::{task::spawn_blocking, time::timeout};
 
 use crate::{
@@ -17,13 +17,13 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Agent {
-    pub(crate) async fn examine(&self, call: wire::Examine) -> Result<wire::Examined, Error> {
+    pub(crate) async fn examine(&self, call: rpc::Examine) -> Result<rpc::Examined, Error> {
         let path: PoolPath = call.pool_path.parse()?;
         call.directories.iter().try_for_each(|it| it.parse::<RelativePath>().map(drop))?;
         self.beside_the_queue(path, move |host, pool| {
             let namers = namers(host, pool, &call.directories, &call.others)?;
             let find = |(directory, named_by): (&String, Option<String>)| {
-                let mut finding = wire::Finding { named_by: named_by.unwrap_or_default(), ..Default::default() };
+                let mut finding = rpc::Finding { named_by: named_by.unwrap_or_default(), ..Default::default() };
                 let open = |folder: Folder, name| folder.open(name).ok().flatten();
                 if let Some(folder) = directory.split('/').try_fold(pool.duplicate()?, open) {
                     let user = call.with_mounts.then(|| find_user_of(&host.root, &folder, None)).transpose()?;
@@ -36,9 +36,7 @@ impl Agent {
                 }
                 Ok(finding)
             };
-            Ok(wire::Examined {
-                findings: call.directories.iter().zip(namers).map(find).collect::<Result<_, Error>>()?,
-            })
+            Ok(rpc::Examined { findings: call.directories.iter().zip(namers).map(find).collect::<Result<_, Error>>()? })
         })
         .await
     }
@@ -48,7 +46,7 @@ impl Agent {
         &self,
         path: PoolPath,
         directories: Vec<String>,
-        others: Vec<wire::NamedPath>,
+        others: Vec<rpc::NamedPath>,
     ) -> Result<Option<String>, Error> {
         if others.is_empty() {
             return Ok(None);
@@ -84,7 +82,7 @@ fn namers(
     host: &Host,
     pool: &Folder,
     directories: &[String],
-    others: &[wire::NamedPath],
+    others: &[rpc::NamedPath],
 ) -> Result<Vec<Option<String>>, Error> {
     let (root, wanted) = (Folder::at(&host.root)?, Directories::new(pool, directories)?);
     let mut namers = vec![None; directories.len()];

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_proto::wire::{self, DiskReport};
+use holdfast_proto::rpc::{self, DiskReport};
 use prost::Message;
 
 use crate::error::Error;
@@ -29,7 +29,7 @@ impl Impression {
             Ok(report) => report.clone(),
             Err(error) => return Self { facts: hash(&error.to_string()), figures: 0, room: 0, at: Instant::now() },
         };
-        let rough = |it: &wire::Usage| (roughly(it.bytes), roughly(it.inodes));
+        let rough = |it: &rpc::Usage| (roughly(it.bytes), roughly(it.inodes));
         let figures = hash(&Vec::from_iter(report.usage.iter().map(rough)));
         let space = report.space.take().unwrap_or_default();
         report.usage.retain(|usage| usage.exceeds_request);

@@ -8,7 +8,7 @@ use std::{
 use holdfast_proto::{
     Backend,
     process::lock,
-    wire::{self, DiskReport},
+    rpc::{self, DiskReport},
 };
 
 use crate::{
@@ -33,7 +33,7 @@ pub async fn inspect(host: &Arc<Host>, lane: &Arc<Lane>) -> Result<DiskReport, E
         let (lane, site) = (&own_lane, Site::find(&host.root, &own_lane.path)?);
         let obstacle = |backend| {
             let reason = limit::obstacle(backend, &host, &site.nearest)?;
-            Some(wire::Obstacle { limit: wire::Limit::from(backend).into(), reason })
+            Some(rpc::Obstacle { limit: rpc::Limit::from(backend).into(), reason })
         };
         let writable = site.nearest.check_writable().map_err(Error::from);
         let is_writable = writable.is_ok();
@@ -95,24 +95,24 @@ fn add_history(disk: &Disk<'_>, report: &mut DiskReport) {
     report.replaces = disk.replaces.as_ref().map(ToString::to_string).unwrap_or_default();
 }
 
-fn transits(disk: &Disk<'_>) -> Vec<wire::Transit> {
+fn transits(disk: &Disk<'_>) -> Vec<rpc::Transit> {
     let transits = disk.records.readable().filter_map(|(record, _)| {
         let ticket = record.transit.as_ref()?.ticket().to_string();
-        Some(wire::Transit { volume: Some(record.clone().into()), ticket, sealed: record.is_sealed() })
+        Some(rpc::Transit { volume: Some(record.clone().into()), ticket, sealed: record.is_sealed() })
     });
     transits.take(MAX_LISTED).collect()
 }
 
-fn trash(disk: &Disk<'_>) -> Vec<wire::Trashed> {
+fn trash(disk: &Disk<'_>) -> Vec<rpc::Trashed> {
     let (mut entries, mut chosen) = (Vec::from_iter(disk.trashed()), BTreeMap::new());
     entries.sort_by_key(|(_, entry)| entry.until);
     chosen.extend(entries.iter().take(MAX_DUE).chain(entries.iter().rev().take(MAX_LISTED)).copied());
     entries.sort_by_key(|(_, entry)| entry.since);
     chosen.extend(entries.iter().rev().take(MAX_LISTED).copied());
-    let listed = chosen.into_iter().map(|(id, entry)| wire::Trashed {
+    let listed = chosen.into_iter().map(|(id, entry)| rpc::Trashed {
         id: id.to_string(),
         volume: Some(entry.volume.clone().into()),
-        keep: Some(wire::Keep { since: entry.since, until: entry.until, protects_node: entry.protects_node }),
+        keep: Some(rpc::Keep { since: entry.since, until: entry.until, protects_node: entry.protects_node }),
         bytes: entry.bytes,
     });
     listed.collect()
@@ -135,7 +135,7 @@ fn add_usage(disk: &Disk<'_>, lane: &Lane, report: &mut DiskReport) {
         let (counted, walked) = (reading.filter(|it| it.is_enforced).map(|it| it.used), tended.walked.map(|it| it.0));
         if let Some((bytes, inodes)) = counted.or(walked).zip(walked.or(counted)).map(|(a, b)| (a.bytes, b.inodes)) {
             let exceeds_request = record.limit.is_none() && bytes > record.bytes;
-            report.usage.push(wire::Usage { volume, bytes, inodes, exceeds_request });
+            report.usage.push(rpc::Usage { volume, bytes, inodes, exceeds_request });
         }
     }
 }

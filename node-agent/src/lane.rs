@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_proto::{PoolPath, VolumeName, process::lock, wire};
+use holdfast_proto::{PoolPath, VolumeName, process::lock, rpc};
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use crate::{
@@ -127,7 +127,7 @@ impl Lane {
         &self,
         set_aside: BTreeSet<VolumeName>,
         has_record: impl Fn(&VolumeName) -> bool,
-    ) -> Vec<wire::Erasure> {
+    ) -> Vec<rpc::Erasure> {
         let mut states: BTreeMap<_, _> = set_aside.into_iter().map(|volume| (volume, None)).collect();
         let mut own = lock(&self.erasures);
         // Someone else may have finished what failed here.
@@ -135,7 +135,7 @@ impl Lane {
             matches!(erasure, Erasure::Running) || states.contains_key(volume) || has_record(volume)
         });
         states.extend(own.iter().map(|(volume, erasure)| (volume.clone(), Some(erasure))));
-        let describe = |(volume, erasure): (VolumeName, Option<&Erasure>)| wire::Erasure {
+        let describe = |(volume, erasure): (VolumeName, Option<&Erasure>)| rpc::Erasure {
             volume: volume.to_string(),
             running: matches!(erasure, Some(Erasure::Running)),
             failure: if let Some(Erasure::Failed(reason)) = erasure { reason.clone() } else { String::new() },

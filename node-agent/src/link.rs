@@ -10,8 +10,8 @@ use futures::{StreamExt, TryStreamExt};
 use holdfast_proto::{
     LEVEL, Leader, LeaderSpec, MAX_MESSAGE_BYTES, NodeName,
     process::{Readiness, WatchBackoff, backoff, jittered},
+    rpc::{self, agent_message::Body, controller_client::ControllerClient},
     text::with_causes,
-    wire::{self, agent_message::Body, controller_client::ControllerClient},
 };
 use kube::runtime::{WatchStreamExt, watcher};
 use tokio::{
@@ -102,9 +102,9 @@ impl Link {
     async fn attach(&self, leader: &LeaderSpec) -> Result<Infallible, LinkError> {
         let (outbox, outgoing) = mpsc::unbounded_channel();
         // A failed send means that the stream is gone, and the controller asks again on the next.
-        let send = move |body| drop(outbox.send(wire::AgentMessage { body: Some(body) }));
+        let send = move |body| drop(outbox.send(rpc::AgentMessage { body: Some(body) }));
         let version = env!("CARGO_PKG_VERSION").to_owned();
-        send(Body::Hello(wire::Hello { node: self.node.to_string(), version, level: LEVEL }));
+        send(Body::Hello(rpc::Hello { node: self.node.to_string(), version, level: LEVEL }));
         let mut calls = timeout(DIAL_TIMEOUT, self.dial(leader, outgoing)).await.or(Err(LinkError::Timeout))??;
         tracing::info!(address = leader.address, "attached to the controller");
         self.readiness.set(true);
@@ -113,10 +113,10 @@ impl Link {
                 call = calls.message() => {
                     let (call, agent, send) = (call?.ok_or(LinkError::Ended)?, self.agent.clone(), send.clone());
                     tokio::spawn(async move {
-                        send(Body::Reply(wire::Reply::within_limit(call.id, agent.answer(call.request).await)));
+                        send(Body::Reply(rpc::Reply::within_limit(call.id, agent.perform(call.request).await)));
                     });
                 }
-                path = self.agent.next_change() => send(Body::DiskChanged(wire::DiskChanged { pool_path: path.to_string() })),
+                path = self.agent.next_change() => send(Body::DiskChanged(rpc::DiskChanged { pool_path: path.to_string() })),
             }
         }
     }
@@ -124,8 +124,8 @@ impl Link {
     async fn dial(
         &self,
         leader: &LeaderSpec,
-        outgoing: mpsc::UnboundedReceiver<wire::AgentMessage>,
-    ) -> Result<tonic::Streaming<wire::Call>, LinkError> {
+        outgoing: mpsc::UnboundedReceiver<rpc::AgentMessage>,
+    ) -> Result<tonic::Streaming<rpc::Call>, LinkError> {
         let mut request = tonic::Request::new(UnboundedReceiverStream::new(outgoing));
         let bearer = format!("Bearer {}", std::fs::read_to_string(&self.token_file)?.trim());
         request.metadata_mut().insert("authorization", bearer.parse().or(Err(LinkError::TokenText))?);

@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     STATE_FOLDER, VolumeName,
-    wire::{self, permit::Call, reply::Outcome},
+    rpc::{self, permit::Call, reply::Outcome},
 };
 
 use crate::{
@@ -14,10 +14,10 @@ use crate::{
 };
 
 impl Agent {
-    pub(crate) async fn carry_out(&self, permit: wire::Permit) -> Result<Outcome, Error> {
-        let wire::Permit { call, others, claim_uid, keep_whole_copy } = permit;
+    pub(crate) async fn carry_out(&self, permit: rpc::Permit) -> Result<Outcome, Error> {
+        let rpc::Permit { call, others, claim_uid, keep_whole_copy } = permit;
         let deadline = deadline();
-        let check = async |disk: &Option<wire::DiskRef>, directories| {
+        let check = async |disk: &Option<rpc::DiskRef>, directories| {
             let named_by = self.find_namer(request::disk(disk.clone())?.0, directories, others).await?;
             Ok::<_, Error>(Permit { named_by, claim_uid })
         };
@@ -50,10 +50,10 @@ impl Agent {
                 self.abort(call).await?;
             }
         }
-        Ok(Outcome::Done(wire::Done {}))
+        Ok(Outcome::Done(rpc::Done {}))
     }
 
-    async fn prepare_abort(&self, call: &wire::Abort, keep_whole_copy: bool) -> Result<(), Error> {
+    async fn prepare_abort(&self, call: &rpc::Abort, keep_whole_copy: bool) -> Result<(), Error> {
         let ticket: VolumeName = call.ticket.parse()?;
         let prepare = move |mut disk: Disk<'_>| {
             // A disk that takes no write must still get its volume back.

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_proto::{VolumeName, wire};
+use holdfast_proto::{VolumeName, rpc};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -27,7 +27,7 @@ const FOLLOW_HELPER_FOR: Duration = Duration::from_secs(5);
 
 /// What a release has left to do.
 enum Rest {
-    Nothing(wire::Released),
+    Nothing(rpc::Released),
     /// The data is in this folder, under the volume's name.
     Erase(Arc<Lane>, Folder),
 }
@@ -40,10 +40,10 @@ pub fn deadline() -> Instant {
 impl Agent {
     pub(crate) async fn release(
         &self,
-        call: wire::Release,
+        call: rpc::Release,
         permit: Option<Permit>,
         deadline: Instant,
-    ) -> Result<wire::Released, Error> {
+    ) -> Result<rpc::Released, Error> {
         let release = Release {
             volume: call.volume.parse()?,
             directory: call.directory.parse()?,
@@ -72,7 +72,7 @@ impl Agent {
             if timeout(QUICK_ERASURE, &mut erasure).await.is_err() {
                 self.note_change(&lane.path);
                 self.note_change_after(&lane, erasure);
-                return Ok(wire::Released::default());
+                return Ok(rpc::Released::default());
             }
             // Only a release can tell that all is gone, and make that durable.
             rest = attempt().await?;
@@ -82,7 +82,7 @@ impl Agent {
             Rest::Erase(lane, _) => {
                 self.note_change(&lane.path);
                 tokio::spawn(self.clone().follow_helper(lane, release.volume));
-                Ok(wire::Released::default())
+                Ok(rpc::Released::default())
             }
         }
     }
@@ -90,7 +90,7 @@ impl Agent {
     fn condemn(&self, lane: &Arc<Lane>, mut disk: Disk<'_>, release: &Release) -> Result<Rest, Error> {
         let Release { volume, directory, ticket, .. } = release;
         if lane.is_erasing(volume) {
-            return Ok(Rest::Nothing(wire::Released::default()));
+            return Ok(Rest::Nothing(rpc::Released::default()));
         }
         if ticket.is_none() && self.transfers.is_cloning(&lane.path, volume) {
             return Err(Error::BeingCloned(volume.clone()));
@@ -100,15 +100,15 @@ impl Agent {
             self.note_change(&lane.path);
         }
         Ok(Rest::Nothing(match released {
-            Released::Gone => wire::Released { gone: true, kept: false },
-            Released::Kept => wire::Released { gone: true, kept: true },
-            Released::LeftToScript => wire::Released::default(),
+            Released::Gone => rpc::Released { gone: true, kept: false },
+            Released::Kept => rpc::Released { gone: true, kept: true },
+            Released::LeftToScript => rpc::Released::default(),
             Released::SetAside => return Ok(Rest::Erase(Arc::clone(lane), disk.erasing)),
             Released::TooFullToMove(parent) => {
                 let erasure = lane.erase(volume.clone(), Arc::new(parent), directory.split().1.to_owned());
                 self.note_change_after(lane, erasure);
                 self.note_change(&lane.path);
-                wire::Released::default()
+                rpc::Released::default()
             }
         }))
     }
@@ -130,12 +130,7 @@ impl Agent {
         }
     }
 
-    pub(crate) async fn purge(
-        &self,
-        call: wire::Purge,
-        permit: Option<Permit>,
-        deadline: Instant,
-    ) -> Result<(), Error> {
+    pub(crate) async fn purge(&self, call: rpc::Purge, permit: Option<Permit>, deadline: Instant) -> Result<(), Error> {
         let id = call.id.parse()?;
         self.on_disk(call.disk, move |agent, lane, mut disk| {
             disk.purge(&id, permit.as_ref(), deadline).map(|()| agent.note_change(&lane.path))
@@ -143,7 +138,7 @@ impl Agent {
         .await
     }
 
-    pub(crate) async fn erase(&self, call: wire::Erase) -> Result<(), Error> {
+    pub(crate) async fn erase(&self, call: rpc::Erase) -> Result<(), Error> {
         let volumes = call.volumes.iter().map(|name| name.parse()).collect::<Result<Vec<VolumeName>, _>>()?;
         self.on_disk(call.disk, move |agent, lane, disk| {
             let erasing = Arc::new(disk.erasing);

@@ -1,6 +1,6 @@
 //! Parses the controller's messages into values that are safe to act on.
 
-use holdfast_proto::{Backend, DiskId, PoolPath, VolumeName, wire};
+use holdfast_proto::{Backend, DiskId, PoolPath, VolumeName, rpc};
 
 use crate::{
     disk::{Claim, Guest, Maker, Record},
@@ -12,11 +12,11 @@ use crate::{
 #[derive(Debug)]
 pub struct NewVolume {
     pub record: Record,
-    pub rules: wire::PoolRules,
+    pub rules: rpc::PoolRules,
     pub access: Access,
     pub parent_mode: Option<u32>,
     /// The record gets the limit that is chosen for this wish.
-    pub limit: wire::Limit,
+    pub limit: rpc::Limit,
     /// Set if a transfer will fill it.
     pub copy: Option<NewCopy>,
 }
@@ -33,10 +33,10 @@ pub struct NewCopy {
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub path: PoolPath,
-    pub known_disks: Vec<wire::KnownDisk>,
+    pub known_disks: Vec<rpc::KnownDisk>,
 }
 
-pub fn create(call: wire::Create) -> Result<(NewVolume, Vec<Candidate>), Error> {
+pub fn create(call: rpc::Create) -> Result<(NewVolume, Vec<Candidate>), Error> {
     let volume = call.volume.ok_or(Error::Incomplete("a volume"))?;
     let limit = volume.limit.try_into().or(Err(Error::UnknownCall))?;
     let rules = call.rules.ok_or(Error::Incomplete("the pool's rules"))?;
@@ -50,19 +50,19 @@ pub fn create(call: wire::Create) -> Result<(NewVolume, Vec<Candidate>), Error> 
     Ok((NewVolume { record, rules, access, parent_mode: call.parent_mode, limit, copy: None }, candidates))
 }
 
-pub fn candidate(candidate: wire::Candidate) -> Result<Candidate, Error> {
+pub fn candidate(candidate: rpc::Candidate) -> Result<Candidate, Error> {
     Ok(Candidate { path: candidate.pool_path.parse()?, known_disks: candidate.known_disks })
 }
 
-pub fn disk(disk: Option<wire::DiskRef>) -> Result<(PoolPath, DiskId), Error> {
+pub fn disk(disk: Option<rpc::DiskRef>) -> Result<(PoolPath, DiskId), Error> {
     let disk = disk.ok_or(Error::Incomplete("a disk"))?;
     Ok((disk.pool_path.parse()?, disk.id.parse()?))
 }
 
-impl TryFrom<wire::Volume> for Record {
+impl TryFrom<rpc::Volume> for Record {
     type Error = Error;
 
-    fn try_from(volume: wire::Volume) -> Result<Self, Error> {
+    fn try_from(volume: rpc::Volume) -> Result<Self, Error> {
         Ok(Self {
             name: volume.name.parse()?,
             directory: volume.directory.parse()?,
@@ -86,7 +86,7 @@ impl TryFrom<wire::Volume> for Record {
     }
 }
 
-impl From<Record> for wire::Volume {
+impl From<Record> for rpc::Volume {
     fn from(record: Record) -> Self {
         Self {
             limit: Backend::code(record.backend()),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use holdfast_proto::{RelativePath, wire};
+use holdfast_proto::{RelativePath, rpc};
 use tokio::task::spawn_blocking;
 
 use crate::{
@@ -24,7 +24,7 @@ struct Search {
 }
 
 impl Agent {
-    pub(crate) async fn find_strays(&self, call: wire::FindStrays) -> Result<wire::Strays, Error> {
+    pub(crate) async fn find_strays(&self, call: rpc::FindStrays) -> Result<rpc::Strays, Error> {
         let (host, lane) = (Arc::clone(&self.host), self.lane(&call.pool_path.parse()?));
         let path = lane.path.clone();
         let look = lane.run(move |index| {
@@ -33,13 +33,13 @@ impl Agent {
             let records = disk.iter().flat_map(|disk| disk.records.readable());
             Ok((site.existing()?, records.map(|(record, _)| record.directory.to_string()).collect()))
         });
-        let (Some(root), recorded) = look.await? else { return Ok(wire::Strays::default()) };
+        let (Some(root), recorded) = look.await? else { return Ok(rpc::Strays::default()) };
         let strays = spawn_blocking(move || find(&root, recorded, &call.sought)).await;
-        Ok(wire::Strays { strays: strays.or(Err(Error::System("start a thread")))?? })
+        Ok(rpc::Strays { strays: strays.or(Err(Error::System("start a thread")))?? })
     }
 }
 
-fn find(root: &Folder, recorded: BTreeSet<String>, sought: &[String]) -> Result<Vec<wire::Stray>, FsError> {
+fn find(root: &Folder, recorded: BTreeSet<String>, sought: &[String]) -> Result<Vec<rpc::Stray>, FsError> {
     let above = |path: &String| path.match_indices('/').map(|(at, _)| path[..at].to_owned()).collect::<Vec<_>>();
     let parents = recorded.iter().chain(sought).flat_map(above).collect();
     let mut search = Search { recorded, parents, found: Vec::new() };
@@ -51,7 +51,7 @@ fn find(root: &Folder, recorded: BTreeSet<String>, sought: &[String]) -> Result<
     let describe = |directory: String| {
         let folder = directory.split('/').try_fold(root.duplicate().ok()?, |it, name| it.open(name).ok()?)?;
         let (usage, changed) = sample(folder, share);
-        Some(wire::Stray { directory, entries: usage.inodes.saturating_sub(1), bytes: usage.bytes, changed })
+        Some(rpc::Stray { directory, entries: usage.inodes.saturating_sub(1), bytes: usage.bytes, changed })
     };
     Ok(search.found.into_iter().filter_map(describe).collect())
 }

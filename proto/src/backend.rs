@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::Limit;
+use crate::rpc::Limit;
 
 const MI: u64 = 1 << 20;
 /// The smallest file system that `mkfs.xfs` makes.

@@ -3,8 +3,8 @@
 
 use crate::{
     Backend, DiskId, PoolPath, is_unmounted,
+    rpc::{KnownDisk, Limit, PoolRules, Space, pool_rules::Reserve},
     text::{quoted, size},
-    wire::{KnownDisk, Limit, PoolRules, Space, pool_rules::Reserve},
 };
 
 /// Why a pool path cannot take a volume.

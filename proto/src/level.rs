@@ -1,6 +1,6 @@
 //! Keeps a call from an agent that would ignore one of its fields, and so do something else.
 
-use crate::wire::{self, call::Request};
+use crate::rpc::{self, call::Request};
 
 /// The level of this release's agent.
 pub const LEVEL: u32 = 2;
@@ -8,7 +8,7 @@ pub const LEVEL: u32 = 2;
 impl Request {
     /// The lowest level of an agent that may be sent this.
     pub fn level(&self) -> u32 {
-        let is_guest = |rules: &Option<wire::PoolRules>| rules.is_some_and(|rules| rules.guest);
+        let is_guest = |rules: &Option<rpc::PoolRules>| rules.is_some_and(|rules| rules.guest);
         u32::from(match self {
             Self::DepartInUse(_) | Self::Permit(_) | Self::Examine(_) | Self::Amend(_) | Self::Reattach(_) => return 2,
             Self::Create(call) => [call].into_iter().chain(&call.companions).any(|it| is_guest(&it.rules)),
@@ -25,8 +25,8 @@ mod tests {
     #[test]
     fn an_agent_that_would_erase_regardless_gets_no_release_with_a_ticket_or_a_keep() {
         let level = |call| Request::Release(call).level();
-        assert_eq!(level(wire::Release::default()), 0);
-        assert_eq!(level(wire::Release { ticket: "move".into(), ..Default::default() }), 1);
-        assert_eq!(level(wire::Release { keep: Some(wire::Keep::default()), ..Default::default() }), 1);
+        assert_eq!(level(rpc::Release::default()), 0);
+        assert_eq!(level(rpc::Release { ticket: "move".into(), ..Default::default() }), 1);
+        assert_eq!(level(rpc::Release { keep: Some(rpc::Keep::default()), ..Default::default() }), 1);
     }
 }

@@ -12,6 +12,7 @@ mod names;
 mod paths;
 pub mod process;
 pub mod text;
+pub mod wire;
 
 pub use backend::Backend;
 pub use leader::{Leader, LeaderSpec};
@@ -20,9 +21,9 @@ pub use message_size::MAX_MESSAGE_BYTES;
 pub use names::{DiskId, InvalidName, NodeName, ObjectName, VolumeName};
 pub use paths::{InvalidPath, PoolPath, RelativePath, is_unmounted};
 
-/// The messages and the service of `holdfast.proto`.
+/// The messages and the service of `holdfast.proto`. They gain fields and variants, which those of [`wire`] never do.
 #[allow(missing_docs, clippy::large_enum_variant, reason = "generated code")]
-pub mod wire {
+pub mod rpc {
     tonic::include_proto!("holdfast.v1");
 }
 

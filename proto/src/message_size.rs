@@ -3,8 +3,8 @@
 use prost::Message;
 
 use crate::{
+    rpc::{Call, Failure, FailureKind, Reply, call::Request, reply::Outcome},
     text::size,
-    wire::{Call, Failure, FailureKind, Reply, call::Request, reply::Outcome},
 };
 
 /// The largest gRPC message that either end accepts.
@@ -47,7 +47,7 @@ fn check(what: &str, message: &impl Message) -> Result<(), Failure> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::{DiskReport, Erasure, FindStrays, Usage};
+    use crate::rpc::{DiskReport, Erasure, FindStrays, Usage};
 
     /// Each volume is in every list that has no cap of its own.
     fn worst_report(volumes: usize) -> Outcome {

@@ -84,6 +84,57 @@ const _: fn(Backend, Misfit, Leader) = |backend, misfit, leader| {
     let _: (ObjectMeta, String, String) = (metadata, address, certificate);
 };
 
+const _: fn(Request, Outcome, DiskReport) = |request, outcome, report| {
+    use {Outcome as O, Request as R};
+    let (R::Create(_)
+    | R::Settle(_)
+    | R::Release(_)
+    | R::Erase(_)
+    | R::Inspect(_)
+    | R::Describe(_)
+    | R::Expand(_)
+    | R::Adopt(_)
+    | R::FindStrays(_)
+    | R::Depart(_)
+    | R::Arrive(_)
+    | R::Send(_)
+    | R::Admit(_)
+    | R::Abort(_)
+    | R::Restore(_)
+    | R::Purge(_)) = request;
+    let (O::Failure(_)
+    | O::Done(_)
+    | O::Created(_)
+    | O::Released(_)
+    | O::DiskReport(_)
+    | O::Described(_)
+    | O::Strays(_)
+    | O::Departure(_)
+    | O::Arrival(_)
+    | O::Progress(_)) = outcome;
+    let DiskReport {
+        disk_id: _,
+        mount_point: _,
+        unwritable: _,
+        pending: _,
+        erasures: _,
+        unreadable_records: _,
+        volumes: _,
+        missing: _,
+        space: _,
+        volatile_type: _,
+        misplaced: _,
+        obstacles: _,
+        usage: _,
+        volume_faults: _,
+        not_exclusive: _,
+        transits: _,
+        trash: _,
+        trash_count: _,
+        trash_bytes: _,
+    } = report;
+};
+
 #[expect(unused_imports, reason = "they only have to exist; compatibility.rs has their meaning")]
 use wire::{
     Abort, Admit, Adopt, AgentMessage, Arrival, Arrive, Call, Candidate, Create, Created, Depart, Departure, Describe,

@@ -4,12 +4,12 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use holdfast_proto::{
     Leader, LeaderSpec, MAX_MESSAGE_BYTES,
-    text::{printable, quoted},
-    wire::{
+    rpc::{
         self,
         agent_message::Body,
         controller_server::{Controller, ControllerServer},
     },
+    text::{printable, quoted},
 };
 use tokio::{net::TcpListener, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -94,11 +94,11 @@ struct Door {
 
 #[tonic::async_trait]
 impl Controller for Door {
-    type AttachStream = ReceiverStream<Result<wire::Call, Status>>;
+    type AttachStream = ReceiverStream<Result<rpc::Call, Status>>;
 
     async fn attach(
         &self,
-        request: Request<Streaming<wire::AgentMessage>>,
+        request: Request<Streaming<rpc::AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
         let visitor = request.extensions().get::<TlsConnectInfo<Arc<Visitor>>>().map(|it| Arc::clone(it.get_ref()));
         let visitor = visitor.ok_or_else(|| Status::internal("the connection has no TLS"))?;
@@ -114,11 +114,11 @@ impl Door {
     async fn admit(
         &self,
         visitor: &Arc<Visitor>,
-        request: Request<Streaming<wire::AgentMessage>>,
+        request: Request<Streaming<rpc::AgentMessage>>,
     ) -> Result<<Self as Controller>::AttachStream, Status> {
         let (metadata, _, mut messages) = request.into_parts();
         let node = self.reviewer.node_of(visitor.address, &metadata).await?;
-        let Some(wire::AgentMessage { body: Some(Body::Hello(hello)) }) = messages.message().await? else {
+        let Some(rpc::AgentMessage { body: Some(Body::Hello(hello)) }) = messages.message().await? else {
             return Err(Status::invalid_argument("the first message must be a Hello"));
         };
         if hello.node != node.as_str() {

@@ -12,8 +12,8 @@ use std::{
 use holdfast_proto::{
     NodeName,
     process::{jittered, lock},
+    rpc::{self, agent_message::Body, call::Request, reply::Outcome},
     text::printable,
-    wire::{self, agent_message::Body, call::Request, reply::Outcome},
 };
 use tokio::{
     sync::{mpsc, oneshot},
@@ -33,7 +33,7 @@ const CALL_DEADLINE: Duration = Duration::from_secs(30);
 const MAX_STREAM_AGE: Duration = Duration::from_secs(60 * 60);
 const MAX_UNSENT_CALLS: usize = 256;
 
-type Outbox = mpsc::Sender<Result<wire::Call, Status>>;
+type Outbox = mpsc::Sender<Result<rpc::Call, Status>>;
 
 /// Who waits for the reply to each call.
 type Waiters = Mutex<BTreeMap<u64, oneshot::Sender<Option<Outcome>>>>;
@@ -73,8 +73,8 @@ impl Sessions {
         node: NodeName,
         level: u32,
         admission: Admission,
-        messages: Streaming<wire::AgentMessage>,
-    ) -> Result<mpsc::Receiver<Result<wire::Call, Status>>, Status> {
+        messages: Streaming<rpc::AgentMessage>,
+    ) -> Result<mpsc::Receiver<Result<rpc::Call, Status>>, Status> {
         let mut by_node = lock(&self.by_node);
         let by_node = by_node.as_mut().ok_or_else(|| Status::unavailable("this controller no longer leads"))?;
         let (id, (outbox, calls), waiters) =
@@ -97,7 +97,7 @@ impl Sessions {
     pub async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
         let (id, (reply_to, reply)) = (self.new_id(), oneshot::channel());
         let level = request.level();
-        let call = wire::Call::within_limit(id, request)
+        let call = rpc::Call::within_limit(id, request)
             .map_err(|failure| CallError::Failed { kind: failure.kind(), message: failure.message })?;
         let outbox = {
             let by_node = lock(&self.by_node);
@@ -134,7 +134,7 @@ impl Sessions {
         self: Arc<Self>,
         node: NodeName,
         id: u64,
-        mut messages: Streaming<wire::AgentMessage>,
+        mut messages: Streaming<rpc::AgentMessage>,
         waiters: Arc<Waiters>,
     ) {
         let end = Instant::now() + jittered(MAX_STREAM_AGE);

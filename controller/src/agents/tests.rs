@@ -5,7 +5,7 @@ use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 use futures::StreamExt;
 use holdfast_proto::{
     LEVEL, Leader, TOKEN_AUDIENCE,
-    wire::{self, agent_message::Body, call::Request, controller_client::ControllerClient, reply::Outcome},
+    rpc::{self, agent_message::Body, call::Request, controller_client::ControllerClient, reply::Outcome},
 };
 use serde_json::json;
 use tokio::{
@@ -53,21 +53,21 @@ async fn an_agent_attaches_during_a_flood_and_reports_ten_thousand_volumes() {
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&spec.certificate)).domain_name(Leader::NAME);
     let endpoint = Endpoint::from_shared(format!("https://{}", spec.address)).unwrap().tls_config(tls).unwrap();
     let (outbox, outgoing) = mpsc::unbounded_channel();
-    let send = |body| outbox.send(wire::AgentMessage { body: Some(body) }).unwrap();
-    send(Body::Hello(wire::Hello { node: "a".into(), version: String::new(), level: LEVEL }));
+    let send = |body| outbox.send(rpc::AgentMessage { body: Some(body) }).unwrap();
+    send(Body::Hello(rpc::Hello { node: "a".into(), version: String::new(), level: LEVEL }));
     let mut request = tonic::Request::new(UnboundedReceiverStream::new(outgoing));
     request.metadata_mut().insert("authorization", "Bearer any".parse().unwrap());
     let mut client = ControllerClient::new(endpoint.connect().await.unwrap());
     let mut calls = client.attach(request).await.unwrap().into_inner();
 
     let names = vec!["v".repeat(240); 10_000];
-    let report = Outcome::DiskReport(wire::DiskReport { volumes: names.clone(), missing: names, ..Default::default() });
+    let report = Outcome::DiskReport(rpc::DiskReport { volumes: names.clone(), missing: names, ..Default::default() });
     let answer = async {
         let call = calls.message().await.unwrap().unwrap();
-        send(Body::Reply(wire::Reply::within_limit(call.id, report.clone())));
+        send(Body::Reply(rpc::Reply::within_limit(call.id, report.clone())));
     };
     let node = "a".parse().unwrap();
-    let (outcome, ()) = tokio::join!(sessions.call(&node, Request::Inspect(wire::Inspect::default())), answer);
+    let (outcome, ()) = tokio::join!(sessions.call(&node, Request::Inspect(rpc::Inspect::default())), answer);
     assert!(outcome.is_ok_and(|outcome| outcome == report));
 }
 

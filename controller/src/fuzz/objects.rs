@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use holdfast_proto::wire;
+use holdfast_proto::rpc;
 use prost::Message;
 use serde_json::json;
 
@@ -61,8 +61,8 @@ fn fuzz_pv_annotations() {
 #[test]
 fn fuzz_agent_reports() {
     let (name, why) = (|| "pvc-1".to_owned(), || "cannot open it".to_owned());
-    let volume = wire::Volume { name: name(), claim_namespace: name(), claim_name: name(), ..Default::default() };
-    let sample = wire::DiskReport {
+    let volume = rpc::Volume { name: name(), claim_namespace: name(), claim_name: name(), ..Default::default() };
+    let sample = rpc::DiskReport {
         disk_id: "0123456789abcdef0123456789abcdef".into(),
         mount_point: "/mnt".into(),
         unwritable: why(),
@@ -70,16 +70,16 @@ fn fuzz_agent_reports() {
         volumes: vec![name()],
         missing: vec![name()],
         pending: vec![volume.clone()],
-        transits: vec![wire::Transit { volume: Some(volume), ticket: name(), sealed: true }],
-        erasures: vec![wire::Erasure { volume: name(), running: false, failure: why() }],
+        transits: vec![rpc::Transit { volume: Some(volume), ticket: name(), sealed: true }],
+        erasures: vec![rpc::Erasure { volume: name(), running: false, failure: why() }],
         unreadable_records: vec![why()],
-        usage: vec![wire::Usage { volume: name(), bytes: u64::MAX, inodes: 1, exceeds_request: true }],
-        obstacles: vec![wire::Obstacle { limit: wire::Limit::Btrfs.into(), reason: why() }],
+        usage: vec![rpc::Usage { volume: name(), bytes: u64::MAX, inodes: 1, exceeds_request: true }],
+        obstacles: vec![rpc::Obstacle { limit: rpc::Limit::Btrfs.into(), reason: why() }],
         volume_faults: [(name(), why())].into(),
         ..Default::default()
     };
     holdfast_fuzz::bytes(3000, &[sample.encode_to_vec()], &["../..", "\x1b[31m"], |bytes| {
-        let Ok(report) = wire::DiskReport::decode(bytes).map(Report::from) else { return false };
+        let Ok(report) = rpc::DiskReport::decode(bytes).map(Report::from) else { return false };
         let failures =
             report.erasures.values().filter_map(|it| if let Erasure::Failed(why) = it { Some(why) } else { None });
         let mut texts = [&report.mount_point, &report.volatile_type]

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use holdfast_proto::wire::pool_rules::Reserve;
+use holdfast_proto::rpc::pool_rules::Reserve;
 
 use super::{YAML_TOKENS, is_one_line, pairs};
 use crate::settings::{Absent, Config, Parameters, PathPattern, PatternInput, Policy, Setting, quantity, render};

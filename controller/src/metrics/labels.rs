@@ -1,6 +1,6 @@
 //! The closed sets of label values. Alerts and docs depend on these words.
 
-use holdfast_proto::wire::FailureKind;
+use holdfast_proto::rpc::FailureKind;
 
 use crate::{
     model::MovePhase,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use holdfast_proto::{Backend, DiskId, VolumeName, wire};
+use holdfast_proto::{Backend, DiskId, VolumeName, rpc};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
@@ -46,7 +46,7 @@ fn report() -> Report {
     Report {
         disk: Some(DiskId::from_bits(1)),
         mount_point: "/mnt".to_owned(),
-        space: Some(wire::Space { total: 1000, free: 600, held: 50, ..wire::Space::default() }),
+        space: Some(rpc::Space { total: 1000, free: 600, held: 50, ..rpc::Space::default() }),
         usage: [(name(0), Usage { bytes: 300, inodes: 7 })].into(),
         ..Report::default()
     }

@@ -1,6 +1,6 @@
 //! A DiskRequest: the plugin asks for something that only an agent can do.
 
-use holdfast_proto::{DiskId, NodeName, ObjectName, PoolPath, RelativePath, VolumeName, wire};
+use holdfast_proto::{DiskId, NodeName, ObjectName, PoolPath, RelativePath, VolumeName, rpc};
 use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -56,8 +56,8 @@ impl RequestSpec {
         Place { node: self.node.clone(), path: self.pool_path.clone() }
     }
 
-    pub fn disk_ref(&self) -> Option<wire::DiskRef> {
-        Some(wire::DiskRef { pool_path: self.pool_path.to_string(), id: self.disk_id.to_string() })
+    pub fn disk_ref(&self) -> Option<rpc::DiskRef> {
+        Some(rpc::DiskRef { pool_path: self.pool_path.to_string(), id: self.disk_id.to_string() })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where a volume's data is, as the annotations of its PV say.
 
-use holdfast_proto::{Backend, DiskId, NodeName, PoolPath, RelativePath, text::quoted, wire};
+use holdfast_proto::{Backend, DiskId, NodeName, PoolPath, RelativePath, rpc, text::quoted};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::{Node, Place, Replacement, annotation};
@@ -137,8 +137,8 @@ impl Home {
         format!("{}{}", self.place.path.join(&self.directory), inner_path(self.limit))
     }
 
-    pub fn disk_ref(&self) -> wire::DiskRef {
-        wire::DiskRef { pool_path: self.place.path.to_string(), id: self.disk.to_string() }
+    pub fn disk_ref(&self) -> rpc::DiskRef {
+        rpc::DiskRef { pool_path: self.place.path.to_string(), id: self.disk.to_string() }
     }
 }
 

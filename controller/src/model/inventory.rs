@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_proto::{Backend, DiskId, ObjectName, RelativePath, VolumeName, wire};
+use holdfast_proto::{Backend, DiskId, ObjectName, RelativePath, VolumeName, rpc};
 use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -63,7 +63,7 @@ impl Orphan {
         ObjectKey { namespace: self.claim_namespace.clone(), name: self.claim_name.clone() }
     }
 
-    pub fn from_record(record: wire::Volume) -> Option<Self> {
+    pub fn from_record(record: rpc::Volume) -> Option<Self> {
         Some(Self {
             limit: Backend::named(record.limit.try_into().ok()?),
             name: record.name.parse().ok()?,
@@ -81,8 +81,8 @@ impl Orphan {
         })
     }
 
-    pub fn into_record(self) -> wire::Volume {
-        wire::Volume {
+    pub fn into_record(self) -> rpc::Volume {
+        rpc::Volume {
             name: self.name.to_string(),
             directory: self.directory.to_string(),
             bytes: self.bytes,
@@ -94,7 +94,7 @@ impl Orphan {
             mount_options: self.mount_options,
             limit: Backend::code(self.limit),
             provisioner: self.provisioner.unwrap_or_default(),
-            ..wire::Volume::default()
+            ..rpc::Volume::default()
         }
     }
 }

@@ -31,7 +31,7 @@ pub use claim::{Claim, Request, Resize, Source};
 pub use class::Class;
 pub use condition::Condition;
 pub use disk_request::{Action, Answer, DiskRequest, RequestObject, RequestSpec};
-use holdfast_proto::{DiskId, NodeName, ObjectName, PoolPath, VolumeName, wire};
+use holdfast_proto::{DiskId, NodeName, ObjectName, PoolPath, VolumeName, rpc};
 pub use home::{Guest, Home};
 pub use inventory::{DiskObject, Inventory, Orphan};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -83,8 +83,8 @@ pub struct Place {
 
 impl Place {
     /// For a call that must reach this disk and no other.
-    pub fn disk_ref(&self, disk: &DiskId) -> Option<wire::DiskRef> {
-        Some(wire::DiskRef { pool_path: self.path.to_string(), id: disk.to_string() })
+    pub fn disk_ref(&self, disk: &DiskId) -> Option<rpc::DiskRef> {
+        Some(rpc::DiskRef { pool_path: self.path.to_string(), id: disk.to_string() })
     }
 
     /// Tells places apart in the names of objects, where a path cannot stand.

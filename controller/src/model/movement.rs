@@ -1,6 +1,6 @@
 //! A VolumeMove: the request to move a volume to another node, and the journal of that.
 
-use holdfast_proto::{Backend, DiskId, NodeName, ObjectName, PoolPath, RelativePath, VolumeName, wire};
+use holdfast_proto::{Backend, DiskId, NodeName, ObjectName, PoolPath, RelativePath, VolumeName, rpc};
 use k8s_openapi::{
     ClusterResourceScope, api::core::v1::PersistentVolume, apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -186,8 +186,8 @@ impl End {
         home.is_at(&self.place(), &self.disk_id) && home.directory == self.directory
     }
 
-    pub fn disk_ref(&self) -> Option<wire::DiskRef> {
-        Some(wire::DiskRef { pool_path: self.pool_path.to_string(), id: self.disk_id.to_string() })
+    pub fn disk_ref(&self) -> Option<rpc::DiskRef> {
+        Some(rpc::DiskRef { pool_path: self.pool_path.to_string(), id: self.disk_id.to_string() })
     }
 }
 

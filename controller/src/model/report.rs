@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_proto::{Backend, DiskId, VolumeName, text::printable, wire};
+use holdfast_proto::{Backend, DiskId, VolumeName, rpc, text::printable};
 
 use super::{ObjectKey, Place, Trashed};
 
@@ -28,7 +28,7 @@ pub struct Report {
     pub trash_count: u64,
     pub trash_bytes: u64,
     pub unreadable_records: Vec<String>,
-    pub space: Option<wire::Space>,
+    pub space: Option<rpc::Space>,
     pub volatile_type: String,
     pub misplaced: Option<String>,
     pub obstacles: BTreeMap<Backend, String>,
@@ -93,30 +93,30 @@ impl Report {
     }
 
     /// The disk that was seen, for a call that must reach no other.
-    pub fn disk_ref(&self, place: &Place) -> Option<wire::DiskRef> {
+    pub fn disk_ref(&self, place: &Place) -> Option<rpc::DiskRef> {
         place.disk_ref(self.disk.as_ref()?)
     }
 }
 
-impl From<wire::DiskReport> for Report {
-    fn from(report: wire::DiskReport) -> Self {
+impl From<rpc::DiskReport> for Report {
+    fn from(report: rpc::DiskReport) -> Self {
         let text = |text: &String| (!text.is_empty()).then(|| printable(text, MAX_TEXT_BYTES));
-        let pending = |volume: wire::Volume| {
+        let pending = |volume: rpc::Volume| {
             let claim = ObjectKey::new(&volume.claim_namespace, &volume.claim_name)?;
             Some((volume.name.parse().ok()?, Pending { claim, claim_uid: volume.claim_uid }))
         };
-        let transit = |it: &wire::Transit| {
+        let transit = |it: &rpc::Transit| {
             let (name, made_for) = pending(it.volume.clone()?)?;
             Some((name, Transit { ticket: it.ticket.parse().ok()?, made_for }))
         };
-        let erasure = |erasure: wire::Erasure| {
+        let erasure = |erasure: rpc::Erasure| {
             let idle = text(&erasure.failure).map_or(Erasure::Waiting, Erasure::Failed);
             Some((erasure.volume.parse().ok()?, if erasure.running { Erasure::Running } else { idle }))
         };
-        let usage = |usage: &wire::Usage| {
+        let usage = |usage: &rpc::Usage| {
             Some((usage.volume.parse().ok()?, Usage { bytes: figure(usage.bytes), inodes: figure(usage.inodes) }))
         };
-        let obstacle = |it: &wire::Obstacle| Some((Backend::named(it.limit())?, text(&it.reason)?));
+        let obstacle = |it: &rpc::Obstacle| Some((Backend::named(it.limit())?, text(&it.reason)?));
         let names =
             |names: &[String]| -> BTreeSet<VolumeName> { names.iter().filter_map(|it| it.parse().ok()).collect() };
         let (old_copies, deleted) = (names(&report.old_copies), names(&report.deleted));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_proto::{DiskId, RelativePath, VolumeName, wire};
+use holdfast_proto::{DiskId, RelativePath, VolumeName, rpc};
 use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,7 @@ pub struct Stray {
 }
 
 impl Stray {
-    pub fn checked(wire::Stray { directory, entries, bytes, changed }: wire::Stray) -> Option<Self> {
+    pub fn checked(rpc::Stray { directory, entries, bytes, changed }: rpc::Stray) -> Option<Self> {
         Some(Self { directory: directory.parse().ok()?, entries: figure(entries), bytes: figure(bytes), changed })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_proto::{VolumeName, wire};
+use holdfast_proto::{VolumeName, rpc};
 use serde::{Deserialize, Serialize};
 
 use super::{Orphan, figure};
@@ -27,7 +27,7 @@ pub struct Trashed {
 }
 
 impl Trashed {
-    pub fn checked(entry: wire::Trashed) -> Option<Self> {
+    pub fn checked(entry: rpc::Trashed) -> Option<Self> {
         let (id, record, keep) = (entry.id.parse().ok()?, Orphan::from_record(entry.volume?)?, entry.keep?);
         Some(Self {
             id,

@@ -1,6 +1,6 @@
 //! A PersistentVolume, which is the record of a volume in the cluster.
 
-use holdfast_proto::{NodeName, VolumeName, wire};
+use holdfast_proto::{NodeName, VolumeName, rpc};
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume};
 
 use super::{Binding, Home, ObjectKey, Version, annotation, home};
@@ -144,16 +144,16 @@ impl Volume {
     }
 
     /// Its name, size, claim and class, for a record on a disk.
-    pub fn record(&self) -> wire::Volume {
+    pub fn record(&self) -> rpc::Volume {
         let unknown = || "unknown".to_owned();
-        wire::Volume {
+        rpc::Volume {
             name: self.name.to_string(),
             bytes: self.bytes,
             claim_namespace: self.claim.as_ref().map_or_else(unknown, |key| key.namespace.to_string()),
             claim_name: self.claim.as_ref().map_or_else(unknown, |key| key.name.to_string()),
             claim_uid: self.claim_uid.clone().unwrap_or_default(),
             class: Some(self.class.clone()).filter(|name| !name.is_empty()).unwrap_or_else(unknown),
-            ..wire::Volume::default()
+            ..rpc::Volume::default()
         }
     }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use holdfast_proto::{
     NodeName, VolumeName,
+    rpc::{self, call::Request},
     text::size,
-    wire::{self, call::Request},
 };
 
 use super::{CallError, Error, Next, Notice, Ports, Reason, State, Write};
@@ -23,7 +23,7 @@ const RETRY: Duration = Duration::from_secs(20);
 #[derive(Debug, PartialEq)]
 enum Step {
     Mark(Resize, Option<Notice>),
-    Grow(NodeName, wire::Expand),
+    Grow(NodeName, rpc::Expand),
 }
 
 /// The PV must be Bound to this very claim, since a tenant can name any.
@@ -41,7 +41,7 @@ fn decide(world: &World, volume: &Volume, claim: &Claim) -> Option<Step> {
         let message = format!("Growing volume {} to {}", volume.name, size(growth.wanted));
         return Some(Step::Mark(Resize::Begun, Some(Notice::normal(claim, Reason::Resizing, message))));
     }
-    let call = wire::Expand {
+    let call = rpc::Expand {
         disk: Some(home.disk_ref()),
         volume: volume.name.to_string(),
         bytes: growth.wanted,

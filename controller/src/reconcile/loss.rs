@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use holdfast_proto::wire;
+use holdfast_proto::rpc;
 use tokio::time::Instant;
 
 use super::{ApiError, Error, Ports};
@@ -30,7 +30,7 @@ pub fn time_until_written_off(world: &World, volume: &Volume, home: &Home, now: 
 }
 
 /// The disks that an agent must expect at a place, and whether another may take the place of each.
-pub fn known_disks(world: &World, place: &Place, rules: &wire::PoolRules, now: Instant) -> Vec<wire::KnownDisk> {
+pub fn known_disks(world: &World, place: &Place, rules: &rpc::PoolRules, now: Instant) -> Vec<rpc::KnownDisk> {
     let mut disks = BTreeMap::new();
     for (volume, home) in world.volumes_at(place).chain(world.shared_at(&place.path)) {
         let (_, replaceable) = disks.entry(&home.disk).or_insert((&home.mount_point, true));
@@ -43,11 +43,11 @@ pub fn known_disks(world: &World, place: &Place, rules: &wire::PoolRules, now: I
     }
     let known =
         disks.into_iter().map(|(id, (mount_point, replaceable))| (id.to_string(), mount_point.clone(), replaceable));
-    known.map(|(id, mount_point, replaceable)| wire::KnownDisk { id, mount_point, replaceable }).collect()
+    known.map(|(id, mount_point, replaceable)| rpc::KnownDisk { id, mount_point, replaceable }).collect()
 }
 
-pub fn candidate(world: &World, place: &Place, rules: &wire::PoolRules, now: Instant) -> wire::Candidate {
-    wire::Candidate { pool_path: place.path.to_string(), known_disks: known_disks(world, place, rules, now) }
+pub fn candidate(world: &World, place: &Place, rules: &rpc::PoolRules, now: Instant) -> rpc::Candidate {
+    rpc::Candidate { pool_path: place.path.to_string(), known_disks: known_disks(world, place, rules, now) }
 }
 
 /// Asks the API server and the agent, past every cache, whether the volume's node or disk is still gone.

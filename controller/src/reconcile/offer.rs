@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use holdfast_proto::{
     Backend, NodeName,
     fitness::{Room, check_file_system, check_identity, choose_backend},
-    wire::{Limit, Space},
+    rpc::{Limit, Space},
 };
 use tokio::time::Instant;
 

@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     DiskId, NodeName, ObjectName, VolumeName,
-    wire::{Amend, FailureKind, Inspect, amend, call::Request, reply::Outcome},
+    rpc::{Amend, FailureKind, Inspect, amend, call::Request, reply::Outcome},
 };
 
 use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_proto::{
     ObjectName, RelativePath, VolumeName,
-    wire::{self, amend::Change, call::Request, reply::Outcome},
+    rpc::{self, amend::Change, call::Request, reply::Outcome},
 };
 use tokio::time::Instant;
 
@@ -134,11 +134,11 @@ async fn restore(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName, clai
         && let Some(entry) = ports.look(&spec.place()).await?.trash.remove(name)
         && entry.record.name.as_str() == awaited
     {
-        ports.amend((&spec.place(), &spec.disk_id), name, Change::PutBack(wire::Done {})).await?;
+        ports.amend((&spec.place(), &spec.disk_id), name, Change::PutBack(rpc::Done {})).await?;
         return record_of(ports, spec, &entry.record.name).await;
     }
     gate::check_unnamed(ports, &spec.disk_id, name).await?;
-    let call = wire::Restore {
+    let call = rpc::Restore {
         disk: spec.disk_ref(),
         id: name.to_string(),
         claim_namespace: claim.namespace.to_string(),
@@ -149,7 +149,7 @@ async fn restore(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName, clai
 }
 
 async fn record_of(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName) -> Result<Orphan, Stop> {
-    let call = wire::Describe { disk: spec.disk_ref(), volumes: vec![name.to_string()] };
+    let call = rpc::Describe { disk: spec.disk_ref(), volumes: vec![name.to_string()] };
     let Outcome::Described(described) = ports.call(&spec.node, Request::Describe(call)).await? else {
         return Err(CallError::Nonsense.into());
     };
@@ -162,7 +162,7 @@ fn record_for_stray(
     world: &World,
     spec: &RequestSpec,
     directory: &RelativePath,
-) -> Result<(VolumeName, wire::Adopt), String> {
+) -> Result<(VolumeName, rpc::Adopt), String> {
     let place = spec.place();
     let names = world.config.iter().flat_map(|config| &config.local_path).flat_map(|it| &it.provisioners);
     let provisioner = names
@@ -174,15 +174,15 @@ fn record_for_stray(
     let name: VolumeName =
         format!("stray-{}", short_hash(directory.as_str())).parse().map_err(|error| format!("{error}"))?;
     let unknown = || "unknown".to_owned();
-    let volume = wire::Volume {
+    let volume = rpc::Volume {
         name: name.to_string(),
         directory: directory.to_string(),
         claim_namespace: unknown(),
         claim_name: unknown(),
         class: unknown(),
         provisioner: provisioner.clone(),
-        ..wire::Volume::default()
+        ..rpc::Volume::default()
     };
     let candidate = loss::candidate(world, &place, &Pool::GUEST_RULES, Instant::now());
-    Ok((name, wire::Adopt { volume: Some(volume), candidate: Some(candidate) }))
+    Ok((name, rpc::Adopt { volume: Some(volume), candidate: Some(candidate) }))
 }

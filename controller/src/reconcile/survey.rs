@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_proto::{
     fitness::Room,
-    wire::{self, call::Request, reply::Outcome},
+    rpc::{self, call::Request, reply::Outcome},
 };
 use tokio::time::Instant;
 
@@ -72,7 +72,7 @@ fn decide(world: &World, place: &Place, waited: Duration) -> (Option<Survey>, Ne
 
 fn of_report(world: &World, place: &Place, report: &Report) -> Survey {
     let (pool, space) = (world.pool_at(place), report.space.unwrap_or_default());
-    let refusal = pool.and_then(|pool| room_at(world, place, pool, wire::Limit::None, Instant::now()).err());
+    let refusal = pool.and_then(|pool| room_at(world, place, pool, rpc::Limit::None, Instant::now()).err());
     let room = Room::new(&pool.map_or(Pool::DEFAULT_RULES, |pool| pool.rules), space);
     Survey {
         pool: pool.map(|pool| pool.name.clone()).unwrap_or_default(),
@@ -92,12 +92,12 @@ fn of_report(world: &World, place: &Place, report: &Report) -> Survey {
 }
 
 /// The search for strays, in another provisioner's base path, and how often it is made.
-fn search(world: &World, place: &Place) -> Option<(wire::FindStrays, Duration)> {
+fn search(world: &World, place: &Place) -> Option<(rpc::FindStrays, Duration)> {
     let is_base = world.takeover.iter().flat_map(|it| &it.pools).any(|pool| pool.paths.contains(&place.path));
     let paths = is_base.then(|| world.unpinned_volumes().chain(world.foreign_volumes()))?.filter_map(Volume::path);
     let sought = paths.filter_map(|path| place.path.directory_of(&path)).map(|it| it.to_string()).take(MAX_LISTED);
     let again = if world.unpinned_volumes().next().is_some() { SEARCH_EVERY_WHILE_UNPINNED } else { SEARCH_EVERY };
-    Some((wire::FindStrays { pool_path: place.path.to_string(), sought: sought.collect() }, again))
+    Some((rpc::FindStrays { pool_path: place.path.to_string(), sought: sought.collect() }, again))
 }
 
 /// Leaves out the directories that a PV reaches under another name, and the folders that a pathPattern has left empty.

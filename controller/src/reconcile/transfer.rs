@@ -3,7 +3,7 @@
 
 use holdfast_proto::{
     NodeName, VolumeName,
-    wire::{self, FailureKind, call::Request, reply::Outcome},
+    rpc::{self, FailureKind, call::Request, reply::Outcome},
 };
 
 use super::{
@@ -27,7 +27,7 @@ pub struct Transfer<'a> {
 pub enum Round {
     /// With the bytes so far.
     Copying(u64),
-    Whole(wire::Created),
+    Whole(rpc::Created),
 }
 
 /// A failed call, and where.
@@ -56,7 +56,7 @@ fn nonsense(node: &NodeName) -> Setback {
 pub async fn abort(
     state: &State,
     ports: &impl Ports,
-    (node, disk): (&NodeName, Option<wire::DiskRef>),
+    (node, disk): (&NodeName, Option<rpc::DiskRef>),
     ticket: &str,
     moved: Option<&VolumeName>,
 ) -> Result<(), Setback> {
@@ -69,14 +69,14 @@ pub async fn abort(
 }
 
 /// Puts a whole copy into its place.
-pub async fn admit(ports: &impl Ports, node: &NodeName, admit: wire::Admit) -> Result<wire::Created, Setback> {
+pub async fn admit(ports: &impl Ports, node: &NodeName, admit: rpc::Admit) -> Result<rpc::Created, Setback> {
     let Outcome::Created(created) = call(ports, node, Request::Admit(admit)).await? else { return Err(nonsense(node)) };
     Ok(created)
 }
 
 impl Transfer<'_> {
-    pub async fn depart(&self, ports: &impl Ports, seal: bool) -> Result<wire::Departure, Setback> {
-        let depart = wire::Depart {
+    pub async fn depart(&self, ports: &impl Ports, seal: bool) -> Result<rpc::Departure, Setback> {
+        let depart = rpc::Depart {
             disk: self.source.disk_ref(),
             volume: self.volume.to_string(),
             ticket: self.ticket.clone(),
@@ -99,11 +99,11 @@ impl Transfer<'_> {
     pub async fn advance(
         &self,
         ports: &impl Ports,
-        departure: wire::Departure,
-        create: wire::Create,
+        departure: rpc::Departure,
+        create: rpc::Create,
     ) -> Result<Round, Setback> {
         let Some(totals) = departure.totals else { return Ok(Round::Copying(0)) };
-        let arrive = Request::Arrive(wire::Arrive {
+        let arrive = Request::Arrive(rpc::Arrive {
             create: Some(create),
             ticket: self.ticket.clone(),
             totals: Some(totals),
@@ -123,9 +123,9 @@ impl Transfer<'_> {
             }
             let (ticket, bytes_per_second) = (self.ticket.clone(), self.limits.bandwidth.0);
             let send =
-                wire::Send { ticket, address: arrival.address, certificate: arrival.certificate, bytes_per_second };
+                rpc::Send { ticket, address: arrival.address, certificate: arrival.certificate, bytes_per_second };
             match call(ports, &self.source.node, Request::Send(send)).await? {
-                Outcome::Progress(wire::Progress { done: true, .. }) => is_done = true,
+                Outcome::Progress(rpc::Progress { done: true, .. }) => is_done = true,
                 Outcome::Progress(progress) => return Ok(Round::Copying(progress.bytes.min(totals.bytes))),
                 _ => return Err(nonsense(&self.source.node)),
             }

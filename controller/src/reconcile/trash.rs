@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_proto::wire;
+use holdfast_proto::rpc;
 use tokio::time::Instant;
 
 use super::{
@@ -19,10 +19,10 @@ const MAX_PURGES: usize = 50;
 /// What keeps an entry does not wake this task when it ends.
 const RECHECK_KEPT: Duration = Duration::from_secs(30);
 
-pub fn keep(policy: &Policy, since: i64) -> Option<wire::Keep> {
+pub fn keep(policy: &Policy, since: i64) -> Option<rpc::Keep> {
     let seconds = policy.keep_deleted_for.as_secs_f64().ceil() as i64;
     let protects_node = policy.protect_node() == ProtectNode::Always;
-    (seconds > 0).then(|| wire::Keep { since, until: since.saturating_add(seconds), protects_node })
+    (seconds > 0).then(|| rpc::Keep { since, until: since.saturating_add(seconds), protects_node })
 }
 
 /// Purges the entries of one place whose time has run out.

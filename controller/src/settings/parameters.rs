@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_proto::{text::quoted, wire};
+use holdfast_proto::{rpc, text::quoted};
 
 use super::{
     choice::choice,
@@ -36,7 +36,7 @@ choice!(
     Limit { None = "none", Auto = "auto", Project = "project", Btrfs = "btrfs", Image = "image" }
 );
 
-impl From<Limit> for wire::Limit {
+impl From<Limit> for rpc::Limit {
     fn from(limit: Limit) -> Self {
         match limit {
             Limit::None => Self::None,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use holdfast_proto::{
     NodeName, PoolPath,
-    wire::{PoolRules, pool_rules::Reserve},
+    rpc::{PoolRules, pool_rules::Reserve},
 };
 
 /// A call to make a volume names them all, and the agent examines each.

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, rc::Rc, sync::LazyLock, time::Duration};
 use futures::future::join_all;
 use holdfast_proto::{
     NodeName, ObjectName, VolumeName,
-    wire::{call::Request, reply::Outcome},
+    rpc::{call::Request, reply::Outcome},
 };
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_proto::{
     DiskId, NodeName, VolumeName,
-    wire::{self, FailureKind, call::Request, reply::Outcome},
+    rpc::{self, FailureKind, call::Request, reply::Outcome},
 };
 use tokio::time::Instant;
 
@@ -19,7 +19,7 @@ pub const GI: u64 = 1 << 30;
 const MOUNT_POINT: &str = "/mnt/data";
 
 pub type Answer = Result<Outcome, CallError>;
-pub const DONE: Answer = Ok(Outcome::Done(wire::Done {}));
+pub const DONE: Answer = Ok(Outcome::Done(rpc::Done {}));
 
 pub struct Machine {
     pub id: String,
@@ -42,7 +42,7 @@ pub struct Disk {
     /// The cap on the sum of its volumes.
     pub size: u64,
     /// With whether the volume was handed out.
-    pub records: BTreeMap<VolumeName, (wire::Volume, bool)>,
+    pub records: BTreeMap<VolumeName, (rpc::Volume, bool)>,
     pub directories: BTreeMap<String, Directory>,
     pub erasing: BTreeSet<VolumeName>,
     /// Each with its ticket. A sealed volume keeps its record.
@@ -112,17 +112,17 @@ impl Truth {
             return Err(failure(FailureKind::Transient, "the disk hangs"));
         }
         let only_reads = is_a_look(&request)
-            || matches!(request, Request::Send(_) | Request::Depart(wire::Depart { seal: false, .. }));
+            || matches!(request, Request::Send(_) | Request::Depart(rpc::Depart { seal: false, .. }));
         if self.disk_of(node).is_read_only && !only_reads {
             return Err(failure(FailureKind::DiskUnfit, "the disk is read-only"));
         }
-        let done = Outcome::Done(wire::Done {});
+        let done = Outcome::Done(rpc::Done {});
         let outcome = match request {
             Request::Inspect(_) => return Ok(Outcome::DiskReport(self.inspect(node))),
             Request::Describe(call) => {
                 let records = &self.expect(node, call.disk)?.records;
                 let volumes = call.volumes.iter().filter_map(|name| Some(records.get(&name.parse().ok()?)?.0.clone()));
-                return Ok(Outcome::Described(wire::Described { volumes: volumes.collect() }));
+                return Ok(Outcome::Described(rpc::Described { volumes: volumes.collect() }));
             }
             Request::Create(mut call) => {
                 let companions = std::mem::take(&mut call.companions);
@@ -154,9 +154,9 @@ impl Truth {
             Request::Adopt(call) => self.adopt(node, call)?,
             Request::FindStrays(_) => {
                 let disk = self.shown_on(node);
-                let stray = |directory: &String| wire::Stray { directory: directory.clone(), ..wire::Stray::default() };
+                let stray = |directory: &String| rpc::Stray { directory: directory.clone(), ..rpc::Stray::default() };
                 let strays = disk.directories.keys().filter(|it| !disk.is_taken(it)).map(stray).collect();
-                return Ok(Outcome::Strays(wire::Strays { strays }));
+                return Ok(Outcome::Strays(rpc::Strays { strays }));
             }
             Request::Depart(call) | Request::DepartInUse(call) => self.depart(node, call)?,
             Request::Arrive(call) => self.arrive(node, call)?,
@@ -171,31 +171,31 @@ impl Truth {
         Ok(outcome)
     }
 
-    pub fn expect(&mut self, node: &NodeName, named: Option<wire::DiskRef>) -> Result<&mut Disk, CallError> {
+    pub fn expect(&mut self, node: &NodeName, named: Option<rpc::DiskRef>) -> Result<&mut Disk, CallError> {
         let disk = self.disk_of(node);
         let is_shown = disk.id.as_ref().map(DiskId::to_string) == named.map(|it| it.id);
         is_shown.then_some(disk).ok_or_else(|| failure(FailureKind::DiskUnfit, "the disk is missing"))
     }
 
-    fn inspect(&mut self, node: &NodeName) -> wire::DiskReport {
+    fn inspect(&mut self, node: &NodeName) -> rpc::DiskReport {
         let mount_point = self.machines[node].mount_point();
         let disk = self.disk_of(node);
         let records = |handed_out| disk.records.values().filter(move |it| it.1 == handed_out).map(|it| &it.0);
-        let erasure = |name: &VolumeName| wire::Erasure { volume: name.to_string(), ..wire::Erasure::default() };
+        let erasure = |name: &VolumeName| rpc::Erasure { volume: name.to_string(), ..rpc::Erasure::default() };
         let entries =
             |deleted| disk.trash.iter().filter(move |it| it.1.is_deleted == deleted).map(|it| it.0.to_string());
-        let is_rebound = |it: &&wire::Volume| {
+        let is_rebound = |it: &&rpc::Volume| {
             let mut marked = disk.former_claims.iter().map(|(name, _)| name).chain(&disk.old_copies);
             it.claim_uid.is_empty() || marked.any(|name| *name.as_str() == it.name)
         };
-        wire::DiskReport {
+        rpc::DiskReport {
             disk_id: disk.id.as_ref().map(DiskId::to_string).unwrap_or_default(),
             mount_point,
-            space: Some(wire::Space {
+            space: Some(rpc::Space {
                 total: disk.size,
                 free: if disk.is_full { 0 } else { disk.size },
                 promised: disk.size - disk.room(),
-                ..wire::Space::default()
+                ..rpc::Space::default()
             }),
             pending: records(false).cloned().collect(),
             volumes: records(true).map(|record| record.name.clone()).collect(),
@@ -207,12 +207,12 @@ impl Truth {
             old_copies: entries(false).chain(disk.old_copies.iter().map(ToString::to_string)).collect(),
             rebound: records(true).filter(is_rebound).map(|record| record.name.clone()).collect(),
             erasures: disk.erasing.iter().map(erasure).collect(),
-            ..wire::DiskReport::default()
+            ..rpc::DiskReport::default()
         }
     }
 
     /// Where a volume would go, if the path shows a disk that may take it.
-    pub fn site(&mut self, node: &NodeName, call: &wire::Create) -> Result<wire::Created, CallError> {
+    pub fn site(&mut self, node: &NodeName, call: &rpc::Create) -> Result<rpc::Created, CallError> {
         let (position, mount_point) = (self.machines[node].shown(), self.machines[node].mount_point());
         let (disk, known) = (&mut self.disks[position], &call.candidates[0].known_disks);
         let is_known = known.iter().any(|it| disk.id.as_ref().is_some_and(|id| id.as_str() == it.id));
@@ -221,28 +221,22 @@ impl Truth {
         }
         let disk_id = disk.id.get_or_insert_with(|| DiskId::from_bits(position as u128)).to_string();
         let directory = call.volume.as_ref().unwrap().directory.clone();
-        Ok(wire::Created {
-            pool_path: POOL_PATH.to_owned(),
-            disk_id,
-            mount_point,
-            directory,
-            ..wire::Created::default()
-        })
+        Ok(rpc::Created { pool_path: POOL_PATH.to_owned(), disk_id, mount_point, directory, ..rpc::Created::default() })
     }
 
-    fn adopt(&mut self, node: &NodeName, call: wire::Adopt) -> Answer {
+    fn adopt(&mut self, node: &NodeName, call: rpc::Adopt) -> Answer {
         let (record, candidates) = (call.volume.unwrap(), Vec::from_iter(call.candidate));
         let name = record.name.parse().unwrap();
         if !self.disk_of(node).directories.contains_key(&record.directory) {
             return Err(failure(FailureKind::Conflict, "there is no such directory"));
         }
-        let create = wire::Create { volume: Some(record.clone()), candidates, ..wire::Create::default() };
+        let create = rpc::Create { volume: Some(record.clone()), candidates, ..rpc::Create::default() };
         let created = self.site(node, &create)?;
         self.disk_of(node).records.entry(name).or_insert((record, true));
         Ok(Outcome::Created(created))
     }
 
-    fn create(&mut self, node: &NodeName, call: wire::Create) -> Result<wire::Created, CallError> {
+    fn create(&mut self, node: &NodeName, call: rpc::Create) -> Result<rpc::Created, CallError> {
         let (created, record, disk) = (self.site(node, &call)?, call.volume.unwrap(), self.disk_of(node));
         let (volume, directory): (VolumeName, _) = (record.name.parse().unwrap(), record.directory.clone());
         if !disk.records.contains_key(&volume) {
@@ -261,7 +255,7 @@ impl Disk {
         self.records.contains_key(volume) || self.erasing.contains(volume)
     }
 
-    fn all_records(&self) -> impl Iterator<Item = &wire::Volume> {
+    fn all_records(&self) -> impl Iterator<Item = &rpc::Volume> {
         self.records.values().map(|(record, _)| record).chain(self.arriving.values().map(|it| &it.record))
     }
 

@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     NodeName, VolumeName,
-    wire::{self, FailureKind, amend::Change, permit::Call, reply::Outcome},
+    rpc::{self, FailureKind, amend::Change, permit::Call, reply::Outcome},
 };
 
 use super::{
@@ -14,18 +14,18 @@ use super::{
 use crate::reconcile::CallError;
 
 pub struct Entry {
-    pub record: wire::Volume,
+    pub record: rpc::Volume,
     pub data: Directory,
-    pub keep: wire::Keep,
+    pub keep: rpc::Keep,
     pub is_deleted: bool,
 }
 
 fn released(gone: bool) -> Answer {
-    Ok(Outcome::Released(wire::Released { gone, kept: false }))
+    Ok(Outcome::Released(rpc::Released { gone, kept: false }))
 }
 
 impl Truth {
-    pub fn carry_out(&mut self, node: &NodeName, permit: wire::Permit) -> Answer {
+    pub fn carry_out(&mut self, node: &NodeName, permit: rpc::Permit) -> Answer {
         match permit.call.clone().unwrap() {
             Call::Release(call) => self.release(node, &call, &permit),
             Call::Abort(call) => self.abort(node, call, permit.keep_whole_copy),
@@ -51,7 +51,7 @@ impl Truth {
         }
     }
 
-    fn namer(&self, node: &NodeName, directory: &str, others: &[wire::NamedPath]) -> Option<String> {
+    fn namer(&self, node: &NodeName, directory: &str, others: &[rpc::NamedPath]) -> Option<String> {
         let sees = self.blindness != Some(Blindness::Symlinks);
         others.iter().find(|it| sees && self.resolve(node, &it.path) == Some(directory)).map(|it| it.volume.clone())
     }
@@ -60,16 +60,16 @@ impl Truth {
         (self.blindness != Some(Blindness::Symlinks) && self.is_mounted(node, directory)).then_some(1)
     }
 
-    fn check_unneeded(&self, node: &NodeName, directory: &str, others: &[wire::NamedPath]) -> Result<(), CallError> {
+    fn check_unneeded(&self, node: &NodeName, directory: &str, others: &[rpc::NamedPath]) -> Result<(), CallError> {
         let is_needed = self.namer(node, directory, others).is_some() || self.mounter(node, directory).is_some();
         if is_needed { Err(failure(FailureKind::InUse, "something leads there")) } else { Ok(()) }
     }
 
-    pub fn examine(&self, node: &NodeName, call: &wire::Examine) -> Outcome {
+    pub fn examine(&self, node: &NodeName, call: &rpc::Examine) -> Outcome {
         let find = |directory: &String| {
             let exists = self.shown_on(node).directories.contains_key(directory);
             let named_by = self.namer(node, directory, &call.others).unwrap_or_default();
-            wire::Finding {
+            rpc::Finding {
                 exists,
                 has_files: exists,
                 named_by,
@@ -77,10 +77,10 @@ impl Truth {
                 ..Default::default()
             }
         };
-        Outcome::Examined(wire::Examined { findings: call.directories.iter().map(find).collect() })
+        Outcome::Examined(rpc::Examined { findings: call.directories.iter().map(find).collect() })
     }
 
-    fn release(&mut self, node: &NodeName, call: &wire::Release, permit: &wire::Permit) -> Answer {
+    fn release(&mut self, node: &NodeName, call: &rpc::Release, permit: &rpc::Permit) -> Answer {
         let (name, disk): (VolumeName, _) = (call.volume.parse().unwrap(), self.expect(node, call.disk.clone())?);
         let is_old_copy = !call.ticket.is_empty();
         let is_meant = !is_old_copy || disk.sealed.get(&name).is_some_and(|(ticket, _)| *ticket == call.ticket);
@@ -125,7 +125,7 @@ impl Truth {
         released(!disk.erasing.contains(&name))
     }
 
-    pub fn amend(&mut self, node: &NodeName, call: wire::Amend) -> Answer {
+    pub fn amend(&mut self, node: &NodeName, call: rpc::Amend) -> Answer {
         let (name, disk): (VolumeName, _) = (call.name.parse().unwrap(), self.expect(node, call.disk)?);
         match call.change.unwrap() {
             Change::Rebind(binding) => disk.rebind(&name, binding.claim_name, binding.claim_uid)?,
@@ -140,10 +140,10 @@ impl Truth {
         DONE
     }
 
-    pub fn restore(&mut self, node: &NodeName, call: wire::Restore) -> Answer {
+    pub fn restore(&mut self, node: &NodeName, call: rpc::Restore) -> Answer {
         let (id, disk): (VolumeName, _) = (call.id.parse().unwrap(), self.expect(node, call.disk)?);
         if let Some(entry) = disk.trash.get(&id) {
-            let record = wire::Volume { name: call.id.clone(), directory: call.id, ..entry.record.clone() };
+            let record = rpc::Volume { name: call.id.clone(), directory: call.id, ..entry.record.clone() };
             let writes = entry.data.writes;
             disk.take_from_trash(&id, record)?;
             self.ledger.writes.insert(id.clone(), writes);
@@ -154,7 +154,7 @@ impl Truth {
 }
 
 impl Disk {
-    fn take_from_trash(&mut self, id: &VolumeName, record: wire::Volume) -> Result<(), CallError> {
+    fn take_from_trash(&mut self, id: &VolumeName, record: rpc::Volume) -> Result<(), CallError> {
         let volume: VolumeName = record.name.parse().unwrap();
         if self.is_taken(&record.directory) || self.records.contains_key(&volume) {
             return Err(failure(FailureKind::Conflict, "the directory is taken"));
@@ -175,8 +175,8 @@ impl Disk {
         Ok(())
     }
 
-    pub fn listed_trash(&self) -> Vec<wire::Trashed> {
-        let listed = |(id, entry): (&VolumeName, &Entry)| wire::Trashed {
+    pub fn listed_trash(&self) -> Vec<rpc::Trashed> {
+        let listed = |(id, entry): (&VolumeName, &Entry)| rpc::Trashed {
             id: id.to_string(),
             volume: Some(entry.record.clone()),
             keep: Some(entry.keep),

@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     NodeName, VolumeName,
-    wire::{self, FailureKind, reply::Outcome},
+    rpc::{self, FailureKind, reply::Outcome},
 };
 
 use super::{
@@ -14,7 +14,7 @@ use crate::reconcile::CallError;
 
 pub struct Arriving {
     pub ticket: String,
-    pub record: wire::Volume,
+    pub record: rpc::Volume,
     /// Once it is whole.
     copy: Option<Directory>,
 }
@@ -34,10 +34,10 @@ impl Disk {
         Some(copy.writes)
     }
 
-    pub fn transits(&self) -> Vec<wire::Transit> {
+    pub fn transits(&self) -> Vec<rpc::Transit> {
         let sealed = self.sealed.iter().map(|(name, (ticket, _))| (&self.records[name].0, ticket, true));
         let all = sealed.chain(self.arriving.values().map(|it| (&it.record, &it.ticket, false)));
-        all.map(|(record, ticket, sealed)| wire::Transit {
+        all.map(|(record, ticket, sealed)| rpc::Transit {
             volume: Some(record.clone()),
             ticket: ticket.clone(),
             sealed,
@@ -47,7 +47,7 @@ impl Disk {
 }
 
 impl Truth {
-    pub fn depart(&mut self, node: &NodeName, call: wire::Depart) -> Answer {
+    pub fn depart(&mut self, node: &NodeName, call: rpc::Depart) -> Answer {
         let name: VolumeName = call.volume.parse().unwrap();
         let record = self.expect(node, call.disk)?.records.get(&name).cloned();
         let (record, handed_out) = record.ok_or_else(|| failure(FailureKind::Conflict, "no record"))?;
@@ -64,11 +64,11 @@ impl Truth {
             }
             _ => return Err(failure(FailureKind::Transient, "it is pending, or another move has it")),
         }
-        let totals = Some(wire::Totals { bytes: 1, entries: 1 });
-        Ok(Outcome::Departure(wire::Departure { volume: Some(record), totals, certificate: vec![1] }))
+        let totals = Some(rpc::Totals { bytes: 1, entries: 1 });
+        Ok(Outcome::Departure(rpc::Departure { volume: Some(record), totals, certificate: vec![1] }))
     }
 
-    pub fn arrive(&mut self, node: &NodeName, call: wire::Arrive) -> Answer {
+    pub fn arrive(&mut self, node: &NodeName, call: rpc::Arrive) -> Answer {
         let create = call.create.unwrap();
         let (created, record, disk) = (self.site(node, &create)?, create.volume.unwrap(), self.disk_of(node));
         let name: VolumeName = record.name.parse().unwrap();
@@ -81,7 +81,7 @@ impl Truth {
             }
             _ => return Err(failure(FailureKind::Conflict, "the directory is taken")),
         };
-        Ok(Outcome::Arrival(wire::Arrival {
+        Ok(Outcome::Arrival(rpc::Arrival {
             created: Some(created),
             whole,
             address: node.to_string(),
@@ -89,7 +89,7 @@ impl Truth {
         }))
     }
 
-    pub fn send(&mut self, node: &NodeName, call: &wire::Send) -> Answer {
+    pub fn send(&mut self, node: &NodeName, call: &rpc::Send) -> Answer {
         let (to, done): (NodeName, _) = (call.address.parse().unwrap(), self.rng.bool());
         let disk = self.disk_of(node);
         let sealed = disk.sealed.values().find(|(ticket, _)| *ticket == call.ticket).map(|it| &it.1);
@@ -101,10 +101,10 @@ impl Truth {
             source.zip(arriving).ok_or_else(|| failure(FailureKind::Transient, "the link is cut"))?;
         let source = Directory { volume: arriving.record.name.parse().unwrap(), ..source };
         arriving.copy = arriving.copy.take().or(done.then_some(source));
-        Ok(Outcome::Progress(wire::Progress { bytes: done.into(), done }))
+        Ok(Outcome::Progress(rpc::Progress { bytes: done.into(), done }))
     }
 
-    pub fn admit(&mut self, node: &NodeName, call: wire::Admit) -> Answer {
+    pub fn admit(&mut self, node: &NodeName, call: rpc::Admit) -> Answer {
         let (name, disk): (VolumeName, _) = (call.volume.parse().unwrap(), self.expect(node, call.disk)?);
         if let Some(writes) = disk.put_in_place(&call.ticket, call.handed_out).filter(|_| !call.handed_out) {
             self.ledger.writes.insert(name.clone(), writes);
@@ -112,16 +112,16 @@ impl Truth {
         }
         let (mount_point, disk) = (self.machines[node].mount_point(), self.shown_on(node));
         let record = disk.records.get(&name).filter(|_| disk.admitted.get(&name) == Some(&call.ticket));
-        Ok(Outcome::Created(wire::Created {
+        Ok(Outcome::Created(rpc::Created {
             pool_path: POOL_PATH.to_owned(),
             disk_id: disk.id.as_ref().unwrap().to_string(),
             mount_point,
             directory: record.ok_or_else(|| failure(FailureKind::Conflict, "no copy"))?.0.directory.clone(),
-            ..wire::Created::default()
+            ..rpc::Created::default()
         }))
     }
 
-    pub fn abort(&mut self, node: &NodeName, call: wire::Abort, keep_whole_copy: bool) -> Answer {
+    pub fn abort(&mut self, node: &NodeName, call: rpc::Abort, keep_whole_copy: bool) -> Answer {
         let disk = if call.disk.is_some() { self.expect(node, call.disk)? } else { self.disk_of(node) };
         if keep_whole_copy {
             disk.put_in_place(&call.ticket, true);

@@ -1,6 +1,6 @@
 //! The target of a move or a clone. The copy stays in `staging`, under a pending record, until it is admitted.
 
-use holdfast_proto::{Backend, VolumeName, wire};
+use holdfast_proto::{Backend, VolumeName, rpc};
 
 use super::{Checkpoint, Disk, Record, Stage, Transit, condemn::Cleared, records::State};
 use crate::{
@@ -122,12 +122,7 @@ impl Disk<'_> {
     }
 
     /// Puts a whole copy into its place.
-    pub fn admit(
-        &mut self,
-        volume: &VolumeName,
-        ticket: &VolumeName,
-        handed_out: bool,
-    ) -> Result<wire::Created, Error> {
+    pub fn admit(&mut self, volume: &VolumeName, ticket: &VolumeName, handed_out: bool) -> Result<rpc::Created, Error> {
         let (record, state) = self.recorded(volume)?;
         let created = self.describe(&Site::find(&self.host.root, self.path)?, &record);
         if record.admitted.as_ref() == Some(ticket) {

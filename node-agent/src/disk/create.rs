@@ -6,7 +6,7 @@
 use holdfast_proto::{
     Backend, PoolPath, STATE_FOLDER, VolumeName,
     fitness::{Misfit, Room},
-    wire,
+    rpc,
 };
 
 use super::{Disk, Index, Maker, PRIVATE, Record, fitness, records::State};
@@ -33,7 +33,7 @@ pub enum Offer {
 /// A volume that is there.
 #[derive(Debug, PartialEq)]
 pub struct Made {
-    pub created: wire::Created,
+    pub created: rpc::Created,
     /// No earlier call can have told of it.
     pub is_new: bool,
     /// It is a copy, and nothing is left to receive.
@@ -107,8 +107,8 @@ pub fn create(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVo
 }
 
 impl Disk<'_> {
-    pub(super) fn describe(&self, site: &Site, record: &Record) -> wire::Created {
-        wire::Created {
+    pub(super) fn describe(&self, site: &Site, record: &Record) -> rpc::Created {
+        rpc::Created {
             pool_path: self.path.to_string(),
             disk_id: self.id.to_string(),
             mount_point: site.mount_point.clone(),

@@ -1,6 +1,6 @@
 //! Fuzzes what is read from a disk, and the call that it is written from.
 
-use holdfast_proto::wire;
+use holdfast_proto::rpc;
 use prost::Message;
 use serde::de::DeserializeOwned;
 
@@ -43,14 +43,14 @@ fn fuzz_stored_files() {
 
 #[test]
 fn fuzz_calls_to_create() {
-    let sample = wire::Create {
+    let sample = rpc::Create {
         volume: Some(decode::<Record>(RECORD.as_bytes(), String::new()).unwrap().into()),
-        candidates: vec![wire::Candidate { pool_path: "/mnt/a".into(), ..Default::default() }],
-        rules: Some(wire::PoolRules::default()),
+        candidates: vec![rpc::Candidate { pool_path: "/mnt/a".into(), ..Default::default() }],
+        rules: Some(rpc::PoolRules::default()),
         ..Default::default()
     };
     holdfast_fuzz::bytes(2000, &[sample.encode_to_vec()], &["../.", "/etc", "/../a"], |bytes| {
-        let Some((new, candidates)) = wire::Create::decode(bytes).ok().and_then(|call| request::create(call).ok())
+        let Some((new, candidates)) = rpc::Create::decode(bytes).ok().and_then(|call| request::create(call).ok())
         else {
             return false;
         };

@@ -1,6 +1,6 @@
 //! Volumes in another provisioner's base path, whose directories may be there before their records.
 
-use holdfast_proto::{fitness::check_identity, wire};
+use holdfast_proto::{fitness::check_identity, rpc};
 
 use super::{Disk, Index, Maker, Record, check_place, records::State};
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Records a directory that exists. Where it does not, nothing is written: its disk may not be mounted.
-pub fn adopt(host: &Host, index: &mut Index, candidate: &Candidate, record: &Record) -> Result<wire::Created, Error> {
+pub fn adopt(host: &Host, index: &mut Index, candidate: &Candidate, record: &Record) -> Result<rpc::Created, Error> {
     let (path, site) = (&candidate.path, Site::find(&host.root, &candidate.path)?);
     let disk = Disk::open(host, path, &site, index)?;
     check_identity(path, &candidate.known_disks, disk.as_ref().map(|disk| &disk.id), &site.mount_point)?;

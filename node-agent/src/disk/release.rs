@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use holdfast_proto::{
     RelativePath, VolumeName,
-    wire::{Keep, Teardown},
+    rpc::{Keep, Teardown},
 };
 
 use super::{Claim, Disk, Maker, Permit, Record, records::State};

@@ -3,7 +3,7 @@
 use holdfast_proto::{
     VolumeName,
     fitness::{Misfit, Room},
-    wire,
+    rpc,
 };
 
 use super::{Disk, Record, Transit, records::State};
@@ -76,7 +76,7 @@ impl Disk<'_> {
     }
 
     /// Brings the account of this disk's file system up to date.
-    pub fn post_share(&self) -> Result<wire::Space, FsError> {
+    pub fn post_share(&self) -> Result<rpc::Space, FsError> {
         let volumes = self.records.readable().map(|(record, state)| self.share_of(record, state));
         let trash = self.trashed().map(|(_, entry)| Share { promised: promise(&entry.volume), held: 0 });
         self.host.accounts.post(self.path, &self.root, volumes.chain(trash).fold(Share::default(), Share::plus))
@@ -85,7 +85,7 @@ impl Disk<'_> {
     /// Nothing is refused on old readings, by which what a volume has written since would count twice.
     pub(super) fn check_room<T>(
         &self,
-        rules: &wire::PoolRules,
+        rules: &rpc::PoolRules,
         check: impl Fn(&Room) -> Result<T, Misfit>,
     ) -> Result<T, Error> {
         check(&Room::new(rules, self.post_share()?)).or_else(|_| {
@@ -110,7 +110,7 @@ impl Disk<'_> {
     }
 
     /// The record comes first: it reserves the room, and tells the next agent what size to bring about.
-    pub fn expand(&mut self, volume: &VolumeName, bytes: u64, rules: &wire::PoolRules) -> Result<(), Error> {
+    pub fn expand(&mut self, volume: &VolumeName, bytes: u64, rules: &rpc::PoolRules) -> Result<(), Error> {
         let (record, state) = self.recorded(volume)?;
         record.check_at_rest()?;
         if record.guest.is_some() {

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_proto::{DiskId, wire};
+use holdfast_proto::{DiskId, rpc};
 use nix::unistd::{Gid, Uid};
 
 use super::*;
@@ -41,15 +41,15 @@ impl Node {
         names
     }
 
-    fn create(&mut self, name: &str, directory: &str) -> Result<wire::Created, Error> {
+    fn create(&mut self, name: &str, directory: &str) -> Result<rpc::Created, Error> {
         let volume =
-            wire::Volume { name: name.into(), directory: directory.into(), bytes: self.bytes, ..Default::default() };
+            rpc::Volume { name: name.into(), directory: directory.into(), bytes: self.bytes, ..Default::default() };
         let new = NewVolume {
             record: volume.try_into().unwrap(),
             // The temporary folder may be on tmpfs.
-            rules: wire::PoolRules { ephemeral: true, ..Default::default() },
+            rules: rpc::PoolRules { ephemeral: true, ..Default::default() },
             access: Access { owner: Uid::effective().as_raw(), group: Gid::effective().as_raw(), mode: 0o2777 },
-            limit: wire::Limit::None,
+            limit: rpc::Limit::None,
             parent_mode: None,
             copy: None,
         };
@@ -75,7 +75,7 @@ fn release(name: &str, directory: &str, deadline: Instant) -> Release {
     Release {
         volume,
         directory,
-        teardown: wire::Teardown::None,
+        teardown: rpc::Teardown::None,
         ticket: None,
         keep: None,
         permit: None,
@@ -218,11 +218,7 @@ fn a_torn_record_is_reported_and_left_alone() {
 fn a_missing_disk_is_not_taken_for_an_empty_one() {
     let mut node = Node::new();
     let id = DiskId::from_bits(1);
-    node.candidate.known_disks.push(wire::KnownDisk {
-        id: id.to_string(),
-        mount_point: "/".into(),
-        replaceable: false,
-    });
+    node.candidate.known_disks.push(rpc::KnownDisk { id: id.to_string(), mount_point: "/".into(), replaceable: false });
     assert!(matches!(node.create("a", "a"), Err(Error::Misfit(Misfit::DiskMissing { .. }))));
     let opened = Disk::expect(&node.agent, &node.candidate.path, &id, &mut node.index);
     assert!(matches!(opened, Err(Error::Misfit(Misfit::DiskMissing { .. }))));

@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-use holdfast_proto::{Backend, VolumeName, wire};
+use holdfast_proto::{Backend, VolumeName, rpc};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -96,7 +96,7 @@ impl Disk<'_> {
         record: &Record,
         parent: &Folder,
         name: &str,
-        keep: wire::Keep,
+        keep: rpc::Keep,
     ) -> Result<(), Error> {
         self.move_to_trash(record, parent, name, keep).map_err(|error| match error {
             Error::Fs(error) if error.is_full() => Error::TooFullToKeep(self.path.clone()),
@@ -104,7 +104,7 @@ impl Disk<'_> {
         })
     }
 
-    fn move_to_trash(&mut self, record: &Record, parent: &Folder, name: &str, keep: wire::Keep) -> Result<(), Error> {
+    fn move_to_trash(&mut self, record: &Record, parent: &Folder, name: &str, keep: rpc::Keep) -> Result<(), Error> {
         let id = match &record.trashed_as {
             Some(id) => id.clone(),
             None => {
@@ -114,7 +114,7 @@ impl Disk<'_> {
             }
         };
         let volume = Record { transit: None, admitted: None, trashed_as: None, restored_from: None, ..record.clone() };
-        let (wire::Keep { since, until, protects_node }, deleted) = (keep, !record.old_copy);
+        let (rpc::Keep { since, until, protects_node }, deleted) = (keep, !record.old_copy);
         let entry = Trashed { volume, since, until, protects_node, bytes: None, deleted };
         self.trash.made()?.replace(&record_name(&id), &format::encode(&entry)?)?;
         self.limit(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;

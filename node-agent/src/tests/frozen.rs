@@ -28,12 +28,12 @@ impl Node {
         files.map(|path| serde_json::from_slice(&fs::read(path).unwrap()).unwrap()).collect()
     }
 
-    async fn described(&self, volumes: Vec<String>) -> Vec<wire::Volume> {
-        call!(self, Describe(wire::Describe { disk: self.disk(), volumes }) -> Described).unwrap().volumes
+    async fn described(&self, volumes: Vec<String>) -> Vec<rpc::Volume> {
+        call!(self, Describe(rpc::Describe { disk: self.disk(), volumes }) -> Described).unwrap().volumes
     }
 
-    async fn erase(&self, volume: &wire::Volume, ticket: &str) {
-        let call = || wire::Release { ticket: ticket.into(), ..Default::default() };
+    async fn erase(&self, volume: &rpc::Volume, ticket: &str) {
+        let call = || rpc::Release { ticket: ticket.into(), ..Default::default() };
         assert!(!self.release(&volume.name, &volume.directory, call()).await.unwrap());
         crate::helper::empty(&self.path(".holdfast/erasing")).unwrap();
         assert!(self.release(&volume.name, &volume.directory, call()).await.unwrap());
@@ -42,7 +42,7 @@ impl Node {
 }
 
 /// Both the agent's own reading and what it tells the controller have every field of a stored record.
-fn assert_whole(stored: &Value, told: &wire::Volume) {
+fn assert_whole(stored: &Value, told: &rpc::Volume) {
     let read = json!(serde_json::from_value::<Record>(stored.clone()).unwrap());
     for (key, value) in stored.as_object().unwrap().iter().filter(|(key, _)| *key != "version") {
         assert_eq!(read[key], *value, "{key} of {}", told.name);
@@ -52,7 +52,7 @@ fn assert_whole(stored: &Value, told: &wire::Volume) {
         "class": told.class, "parameters": told.parameters, "accessModes": told.access_modes,
         "mountOptions": told.mount_options});
     fields.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(stored[key], *value, "{key}"));
-    assert_eq!(told.limit() == wire::Limit::Block, stored["limit"]["kind"] == "block");
+    assert_eq!(told.limit() == rpc::Limit::Block, stored["limit"]["kind"] == "block");
     assert_eq!(told.provisioner, stored["guest"]["provisioner"].as_str().unwrap_or_default());
 }
 
@@ -87,13 +87,13 @@ async fn every_record_and_entry_is_reported_whole() {
 async fn every_volume_has_its_data_and_is_released() {
     for (name, rest) in [("source", &[".holdfast"][..]), ("base", &[".holdfast", "stray"])] {
         let node = Node::frozen(name);
-        call!(node, Abort(wire::Abort { disk: node.disk(), ticket: TICKET.into() }) -> Done).unwrap();
+        call!(node, Abort(rpc::Abort { disk: node.disk(), ticket: TICKET.into() }) -> Done).unwrap();
         let report = node.report().await;
         for volume in report.pending {
             node.settle(&volume.name, false).await;
         }
         for volume in node.described(report.volumes).await {
-            let is_block = volume.limit() == wire::Limit::Block;
+            let is_block = volume.limit() == rpc::Limit::Block;
             let file = if is_block { format!("{}.img", volume.name) } else { "file".into() };
             let data = fs::read_to_string(node.path(&volume.directory).join(file)).unwrap();
             assert_eq!(data.lines().next(), Some(&*volume.claim_name));
@@ -117,7 +117,7 @@ async fn the_move_is_finished() {
     let (source, target) = (Node::frozen("source"), Node::frozen("target"));
     let expected = snapshot(&source.path(&format!(".holdfast/leaving/{MOVING}")));
     let volume = source.described(vec![MOVING.into()]).await.remove(0);
-    let create = wire::Create { volume: Some(volume.clone()), ..order("", "") };
+    let create = rpc::Create { volume: Some(volume.clone()), ..order("", "") };
     loop {
         let departure = source.depart(MOVING, TICKET, true).await.unwrap();
         let arrival = target.arrive(create.clone(), TICKET, &departure).await.unwrap();
@@ -125,10 +125,10 @@ async fn the_move_is_finished() {
             break;
         }
         let (address, certificate) = (arrival.address, arrival.certificate);
-        call!(source, Send(wire::Send { ticket: TICKET.into(), address, certificate, ..Default::default() }) -> Progress)
+        call!(source, Send(rpc::Send { ticket: TICKET.into(), address, certificate, ..Default::default() }) -> Progress)
             .unwrap();
     }
-    let admit = wire::Admit { disk: target.disk(), volume: MOVING.into(), ticket: TICKET.into(), handed_out: true };
+    let admit = rpc::Admit { disk: target.disk(), volume: MOVING.into(), ticket: TICKET.into(), handed_out: true };
     call!(target, Admit(admit) -> Created).unwrap();
     source.erase(&volume, TICKET).await;
 
@@ -140,7 +140,7 @@ async fn the_move_is_finished() {
 #[tokio::test]
 async fn the_partial_copy_is_given_up() {
     let target = Node::frozen("target");
-    call!(target, Abort(wire::Abort { disk: target.disk(), ticket: TICKET.into() }) -> Done).unwrap();
+    call!(target, Abort(rpc::Abort { disk: target.disk(), ticket: TICKET.into() }) -> Done).unwrap();
     assert!(target.stored("records").is_empty() && target.list(".holdfast/erasing") == [MOVING]);
 }
 
@@ -148,13 +148,13 @@ async fn the_partial_copy_is_given_up() {
 async fn each_entry_of_the_trash_is_restored_or_purged() {
     for name in ["source", "target"] {
         let (restoring, purging) = (Node::frozen(name), Node::frozen(name));
-        for wire::Trashed { id, volume, .. } in restoring.report().await.trash {
+        for rpc::Trashed { id, volume, .. } in restoring.report().await.trash {
             let (disk, claim_namespace, claim_name) = (restoring.disk(), "other".into(), "heir".into());
-            call!(restoring, Restore(wire::Restore { disk, id: id.clone(), claim_namespace, claim_name }) -> Done)
+            call!(restoring, Restore(rpc::Restore { disk, id: id.clone(), claim_namespace, claim_name }) -> Done)
                 .unwrap();
             assert_eq!(restoring.read(&id).trim_end(), volume.unwrap().claim_name);
 
-            call!(purging, Purge(wire::Purge { disk: purging.disk(), id: id.clone() }) -> Done).unwrap();
+            call!(purging, Purge(rpc::Purge { disk: purging.disk(), id: id.clone() }) -> Done).unwrap();
             assert!(purging.list(".holdfast/erasing").contains(&id));
         }
         assert!(restoring.list(".holdfast/trash").is_empty() && purging.list(".holdfast/trash").is_empty());

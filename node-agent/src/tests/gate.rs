@@ -2,13 +2,13 @@
 
 use std::os::unix::fs::symlink;
 
-use wire::{amend::Change, permit::Call};
+use rpc::{amend::Change, permit::Call};
 
 use super::{moves::*, *};
 
 impl Node {
-    async fn permit(&self, call: Call, more: wire::Permit) -> Result<(), Failure> {
-        match self.agent.answer(Some(Request::Permit(wire::Permit { call: Some(call), ..more }))).await {
+    async fn permit(&self, call: Call, more: rpc::Permit) -> Result<(), Failure> {
+        match self.agent.perform(Some(Request::Permit(rpc::Permit { call: Some(call), ..more }))).await {
             Outcome::Failure(failure) => Err(failure),
             _ => Ok(()),
         }
@@ -16,20 +16,20 @@ impl Node {
 
     fn reclaim(&self, name: &str, directory: &str) -> Call {
         let (volume, directory) = (name.into(), directory.into());
-        Call::Release(wire::Release { disk: self.disk(), volume, directory, ..Default::default() })
+        Call::Release(rpc::Release { disk: self.disk(), volume, directory, ..Default::default() })
     }
 
     fn end_move(&self) -> Call {
-        Call::Abort(wire::Abort { disk: self.disk(), ticket: TICKET.into() })
+        Call::Abort(rpc::Abort { disk: self.disk(), ticket: TICKET.into() })
     }
 
-    async fn amend(&self, name: &str, change: Change) -> Result<wire::Done, Failure> {
-        call!(self, Amend(wire::Amend { disk: self.disk(), name: name.into(), change: Some(change) }) -> Done)
+    async fn amend(&self, name: &str, change: Change) -> Result<rpc::Done, Failure> {
+        call!(self, Amend(rpc::Amend { disk: self.disk(), name: name.into(), change: Some(change) }) -> Done)
     }
 }
 
-fn beside(path: &str) -> wire::Permit {
-    wire::Permit { others: vec![wire::NamedPath { volume: "twin".into(), path: path.into() }], ..Default::default() }
+fn beside(path: &str) -> rpc::Permit {
+    rpc::Permit { others: vec![rpc::NamedPath { volume: "twin".into(), path: path.into() }], ..Default::default() }
 }
 
 #[tokio::test]
@@ -51,9 +51,9 @@ async fn a_directory_is_kept_however_another_pv_spells_it() {
 #[tokio::test]
 async fn the_deletion_of_a_former_claim_erases_nothing() {
     let (node, _) = pair().await;
-    let by = |uid: &str| wire::Permit { claim_uid: uid.into(), ..Default::default() };
+    let by = |uid: &str| rpc::Permit { claim_uid: uid.into(), ..Default::default() };
     for uid in ["first", "second"] {
-        let binding = wire::Binding { claim_name: uid.into(), claim_uid: uid.into(), ..Default::default() };
+        let binding = rpc::Binding { claim_name: uid.into(), claim_uid: uid.into(), ..Default::default() };
         node.amend("pv", Change::Rebind(binding)).await.unwrap();
     }
     assert!(node.permit(node.reclaim("pv", DIRECTORY), by("first")).await.is_err());
@@ -66,10 +66,10 @@ async fn the_deletion_of_a_former_claim_erases_nothing() {
 async fn an_entry_is_kept_for_a_pv_of_its_old_directory_and_goes_back_there() {
     let node = Node::new();
     let id = node.trash("pv", DIRECTORY, 1).await;
-    let purge = Call::Purge(wire::Purge { disk: node.disk(), id: id.clone() });
+    let purge = Call::Purge(rpc::Purge { disk: node.disk(), id: id.clone() });
     assert!(node.permit(purge, beside("/data/pool/team/db")).await.unwrap_err().message.contains("twin"));
     for _ in 0..2 {
-        node.amend(&id, Change::PutBack(wire::Done {})).await.unwrap();
+        node.amend(&id, Change::PutBack(rpc::Done {})).await.unwrap();
     }
     assert_eq!(node.read(DIRECTORY), "pv");
     let report = node.report().await;
@@ -82,7 +82,7 @@ async fn an_entry_never_goes_back_over_newer_files() {
     let id = node.trash("pv", DIRECTORY, 1).await;
     fs::create_dir_all(node.path(DIRECTORY)).unwrap();
     fs::write(node.path(DIRECTORY).join("file"), "newer").unwrap();
-    assert!(node.amend(&id, Change::PutBack(wire::Done {})).await.is_err());
+    assert!(node.amend(&id, Change::PutBack(rpc::Done {})).await.is_err());
     assert_eq!(node.read(DIRECTORY), "newer");
     assert_eq!(node.read(&format!(".holdfast/trash/{id}")), "pv");
 }
@@ -103,7 +103,7 @@ async fn a_whole_copy_outlives_its_move_only_if_the_source_may_be_lost() {
     for keep_whole_copy in [true, false] {
         let (source, target) = pair().await;
         source.copy(&target, order("pv", DIRECTORY), true).await.unwrap();
-        target.permit(target.end_move(), wire::Permit { keep_whole_copy, ..Default::default() }).await.unwrap();
+        target.permit(target.end_move(), rpc::Permit { keep_whole_copy, ..Default::default() }).await.unwrap();
         assert_eq!(target.path(DIRECTORY).join("file").exists(), keep_whole_copy);
     }
 }

@@ -14,7 +14,7 @@ use std::{
     sync::atomic::{AtomicU8, Ordering},
 };
 
-use holdfast_proto::wire::{self, Failure, FailureKind, call::Request, reply::Outcome};
+use holdfast_proto::rpc::{self, Failure, FailureKind, call::Request, reply::Outcome};
 use nix::unistd::{Gid, Uid};
 
 use crate::Agent;
@@ -35,7 +35,7 @@ struct Node {
 
 macro_rules! call {
     ($node:expr, $request:ident($call:expr) -> $outcome:ident) => {
-        match $node.agent.answer(Some(Request::$request($call))).await {
+        match $node.agent.perform(Some(Request::$request($call))).await {
             Outcome::$outcome(outcome) => Ok(outcome),
             Outcome::Failure(failure) => Err(failure),
             other => panic!("{other:?}"),
@@ -48,17 +48,12 @@ fn kind<T: std::fmt::Debug>(outcome: Result<T, Failure>) -> FailureKind {
     outcome.unwrap_err().kind()
 }
 
-fn order(name: &str, directory: &str) -> wire::Create {
-    wire::Create {
-        volume: Some(wire::Volume {
-            name: name.into(),
-            directory: directory.into(),
-            bytes: 1000,
-            ..Default::default()
-        }),
-        candidates: vec![wire::Candidate { pool_path: POOL.into(), known_disks: Vec::new() }],
+fn order(name: &str, directory: &str) -> rpc::Create {
+    rpc::Create {
+        volume: Some(rpc::Volume { name: name.into(), directory: directory.into(), bytes: 1000, ..Default::default() }),
+        candidates: vec![rpc::Candidate { pool_path: POOL.into(), known_disks: Vec::new() }],
         // The temporary folder may be on tmpfs.
-        rules: Some(wire::PoolRules { ephemeral: true, ..Default::default() }),
+        rules: Some(rpc::PoolRules { ephemeral: true, ..Default::default() }),
         owner: Uid::effective().as_raw(),
         group: Gid::effective().as_raw(),
         mode: 0o777,
@@ -101,19 +96,19 @@ impl Node {
         fs::rename(self.path(from), self.path(to)).unwrap();
     }
 
-    async fn report(&self) -> wire::DiskReport {
-        call!(self, Inspect(wire::Inspect { pool_path: POOL.into() }) -> DiskReport).unwrap()
+    async fn report(&self) -> rpc::DiskReport {
+        call!(self, Inspect(rpc::Inspect { pool_path: POOL.into() }) -> DiskReport).unwrap()
     }
 
     /// Without an inspection, which would finish what a test has left half done.
-    fn disk(&self) -> Option<wire::DiskRef> {
+    fn disk(&self) -> Option<rpc::DiskRef> {
         let marker: serde_json::Value =
             serde_json::from_slice(&fs::read(self.path(".holdfast/disk.json")).ok()?).ok()?;
-        Some(wire::DiskRef { pool_path: POOL.into(), id: marker["id"].as_str()?.into() })
+        Some(rpc::DiskRef { pool_path: POOL.into(), id: marker["id"].as_str()?.into() })
     }
 
     async fn settle(&self, name: &str, handed_out: bool) {
-        call!(self, Settle(wire::Settle { disk: self.disk(), volume: name.into(), handed_out }) -> Done).unwrap();
+        call!(self, Settle(rpc::Settle { disk: self.disk(), volume: name.into(), handed_out }) -> Done).unwrap();
     }
 
     /// Makes a volume that was handed out, with a file that holds its name.
@@ -128,8 +123,8 @@ impl Node {
     }
 
     /// Says whether the volume is gone.
-    async fn release(&self, name: &str, directory: &str, more: wire::Release) -> Result<bool, Failure> {
-        let call = wire::Release { disk: self.disk(), volume: name.into(), directory: directory.into(), ..more };
+    async fn release(&self, name: &str, directory: &str, more: rpc::Release) -> Result<bool, Failure> {
+        let call = rpc::Release { disk: self.disk(), volume: name.into(), directory: directory.into(), ..more };
         call!(self, Release(call) -> Released).map(|released| released.gone)
     }
 }

@@ -5,14 +5,14 @@ use super::{trees::*, *};
 pub(super) const TICKET: &str = "move-1";
 pub(super) const DIRECTORY: &str = "team/db";
 
-fn with_ticket(ticket: &str) -> wire::Release {
-    wire::Release { ticket: ticket.into(), ..Default::default() }
+fn with_ticket(ticket: &str) -> rpc::Release {
+    rpc::Release { ticket: ticket.into(), ..Default::default() }
 }
 
 impl Node {
-    pub(super) async fn depart(&self, name: &str, ticket: &str, seal: bool) -> Result<wire::Departure, Failure> {
+    pub(super) async fn depart(&self, name: &str, ticket: &str, seal: bool) -> Result<rpc::Departure, Failure> {
         let call =
-            wire::Depart { disk: self.disk(), volume: name.into(), ticket: ticket.into(), seal, max_transfers: 2 };
+            rpc::Depart { disk: self.disk(), volume: name.into(), ticket: ticket.into(), seal, max_transfers: 2 };
         loop {
             let departure = call!(self, Depart(call.clone()) -> Departure)?;
             if departure.totals.is_some() {
@@ -23,22 +23,22 @@ impl Node {
 
     pub(super) async fn arrive(
         &self,
-        create: wire::Create,
+        create: rpc::Create,
         ticket: &str,
-        from: &wire::Departure,
-    ) -> Result<wire::Arrival, Failure> {
+        from: &rpc::Departure,
+    ) -> Result<rpc::Arrival, Failure> {
         let (create, totals, sender_certificate) = (Some(create), from.totals, from.certificate.clone());
-        let call = wire::Arrive { create, ticket: ticket.into(), totals, sender_certificate, max_transfers: 1 };
+        let call = rpc::Arrive { create, ticket: ticket.into(), totals, sender_certificate, max_transfers: 1 };
         call!(self, Arrive(call) -> Arrival)
     }
 
-    async fn send(&self, to: wire::Arrival, bytes_per_second: u64) -> Result<wire::Progress, Failure> {
-        let wire::Arrival { address, certificate, .. } = to;
-        call!(self, Send(wire::Send { ticket: TICKET.into(), address, certificate, bytes_per_second }) -> Progress)
+    async fn send(&self, to: rpc::Arrival, bytes_per_second: u64) -> Result<rpc::Progress, Failure> {
+        let rpc::Arrival { address, certificate, .. } = to;
+        call!(self, Send(rpc::Send { ticket: TICKET.into(), address, certificate, bytes_per_second }) -> Progress)
     }
 
     /// Copies the volume "pv" until it is whole.
-    pub(super) async fn copy(&self, target: &Self, create: wire::Create, seal: bool) -> Result<(), Failure> {
+    pub(super) async fn copy(&self, target: &Self, create: rpc::Create, seal: bool) -> Result<(), Failure> {
         loop {
             let mut departure = self.depart("pv", TICKET, seal).await?;
             if std::ptr::eq(self, target) {
@@ -51,13 +51,13 @@ impl Node {
         }
     }
 
-    async fn admit(&self, name: &str, handed_out: bool) -> Result<wire::Created, Failure> {
-        let call = wire::Admit { disk: self.disk(), volume: name.into(), ticket: TICKET.into(), handed_out };
+    async fn admit(&self, name: &str, handed_out: bool) -> Result<rpc::Created, Failure> {
+        let call = rpc::Admit { disk: self.disk(), volume: name.into(), ticket: TICKET.into(), handed_out };
         call!(self, Admit(call) -> Created)
     }
 
-    async fn abort(&self, disk: Option<wire::DiskRef>) -> Result<wire::Done, Failure> {
-        call!(self, Abort(wire::Abort { disk, ticket: TICKET.into() }) -> Done)
+    async fn abort(&self, disk: Option<rpc::DiskRef>) -> Result<rpc::Done, Failure> {
+        call!(self, Abort(rpc::Abort { disk, ticket: TICKET.into() }) -> Done)
     }
 }
 
@@ -87,7 +87,7 @@ async fn a_move_keeps_every_attribute_and_leaves_one_copy() {
         assert!(source.release("pv", DIRECTORY, with_ticket(TICKET)).await.unwrap());
         assert!(source.list(".holdfast/records").is_empty() && source.list("") == [".holdfast"]);
 
-        let late = wire::Departure { totals: Some(Default::default()), ..Default::default() };
+        let late = rpc::Departure { totals: Some(Default::default()), ..Default::default() };
         let arrival = target.arrive(order("pv", DIRECTORY), TICKET, &late).await.unwrap();
         assert_eq!((arrival.whole, arrival.created), (true, Some(created)));
         target.abort(None).await.unwrap();
@@ -126,7 +126,7 @@ async fn volumes_in_transit_are_kept_from_other_calls_even_after_a_restart() {
     for node in [&source, &target] {
         node.settle("pv", false).await;
         node.settle("pv", true).await;
-        let expand = wire::Expand {
+        let expand = rpc::Expand {
             disk: node.disk(),
             volume: "pv".into(),
             rules: Some(Default::default()),
@@ -195,7 +195,7 @@ async fn a_mount_before_or_during_the_copy_stops_it() {
 async fn a_seal_that_is_kept_for_an_eviction_is_checked_again_and_can_be_lifted() {
     let (source, _) = pair().await;
     let (volume, ticket) = ("pv".to_owned(), TICKET.to_owned());
-    let call = wire::Depart { disk: source.disk(), volume, ticket, seal: true, max_transfers: 2 };
+    let call = rpc::Depart { disk: source.disk(), volume, ticket, seal: true, max_transfers: 2 };
     source.mount("/data/pool/.holdfast/leaving/pv");
     for _ in 0..2 {
         assert_eq!(kind(call!(source, DepartInUse(call.clone()) -> Departure)), FailureKind::InUse);
@@ -266,7 +266,7 @@ async fn slots_and_room_are_checked_before_anything_changes() {
 
     let mut guest = order("a", "a");
     guest.rules.as_mut().unwrap().guest = true;
-    let huge = wire::Departure { totals: Some(wire::Totals { bytes: 1 << 60, entries: 1 }), ..departure.clone() };
+    let huge = rpc::Departure { totals: Some(rpc::Totals { bytes: 1 << 60, entries: 1 }), ..departure.clone() };
     assert_eq!(kind(target.arrive(guest, TICKET, &huge).await), FailureKind::NoRoom);
     target.arrive(order("a", "a"), TICKET, &departure).await.unwrap();
     assert_eq!(kind(target.arrive(order("a", "a"), TICKET, &huge).await), FailureKind::NoRoom);
@@ -287,7 +287,7 @@ async fn a_new_sender_replaces_the_listener_and_only_agents_ports_are_dialled() 
     let bystander = std::net::TcpListener::bind((own_address(), 0)).unwrap();
     bystander.set_nonblocking(true).unwrap();
     for address in [bystander.local_addr().unwrap().to_string(), "no address".into()] {
-        assert_eq!(kind(source.send(wire::Arrival { address, ..old.clone() }, 0).await), FailureKind::Invalid);
+        assert_eq!(kind(source.send(rpc::Arrival { address, ..old.clone() }, 0).await), FailureKind::Invalid);
     }
     assert!(bystander.accept().is_err());
     source.copy(&target, order("pv", "db"), true).await.unwrap();

@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn keep(since: i64) -> wire::Release {
-    wire::Release { keep: Some(wire::Keep { since, until: since + 60, protects_node: false }), ..Default::default() }
+fn keep(since: i64) -> rpc::Release {
+    rpc::Release { keep: Some(rpc::Keep { since, until: since + 60, protects_node: false }), ..Default::default() }
 }
 
 impl Node {
@@ -14,13 +14,13 @@ impl Node {
         self.report().await.trash.into_iter().find(|entry| entry.keep.unwrap().since == since).unwrap().id
     }
 
-    async fn restore(&self, id: &str) -> Result<wire::Done, Failure> {
+    async fn restore(&self, id: &str) -> Result<rpc::Done, Failure> {
         let (claim_namespace, claim_name) = ("other".into(), "heir".into());
-        call!(self, Restore(wire::Restore { disk: self.disk(), id: id.into(), claim_namespace, claim_name }) -> Done)
+        call!(self, Restore(rpc::Restore { disk: self.disk(), id: id.into(), claim_namespace, claim_name }) -> Done)
     }
 
-    async fn purge(&self, id: &str) -> Result<wire::Done, Failure> {
-        call!(self, Purge(wire::Purge { disk: self.disk(), id: id.into() }) -> Done)
+    async fn purge(&self, id: &str) -> Result<rpc::Done, Failure> {
+        call!(self, Purge(rpc::Purge { disk: self.disk(), id: id.into() }) -> Done)
     }
 }
 
@@ -65,7 +65,7 @@ async fn an_entry_is_of_the_claim_that_the_pv_named_last() {
     let node = Node::new();
     let id = node.trash("a", "a", 1).await;
     node.restore(&id).await.unwrap();
-    let call = wire::Release { claim_namespace: "third".into(), claim_name: "last".into(), ..keep(2) };
+    let call = rpc::Release { claim_namespace: "third".into(), claim_name: "last".into(), ..keep(2) };
     node.release(&id, &id, call).await.unwrap();
     let record = node.report().await.trash.remove(0).volume.unwrap();
     assert_eq!((&*record.claim_namespace, &*record.claim_name), ("third", "last"));
@@ -139,8 +139,8 @@ async fn a_restoration_that_was_cut_short_is_finished_and_cannot_be_purged() {
 async fn what_cannot_be_kept_or_is_a_scripts_to_remove_stays_in_its_place() {
     let node = Node::new();
     node.provide("pv", "db").await;
-    for teardown in [wire::Teardown::Before, wire::Teardown::After] {
-        node.release("pv", "db", wire::Release { teardown: teardown.into(), ..keep(1) }).await.unwrap();
+    for teardown in [rpc::Teardown::Before, rpc::Teardown::After] {
+        node.release("pv", "db", rpc::Release { teardown: teardown.into(), ..keep(1) }).await.unwrap();
     }
     // No record can be written now.
     fs::create_dir_all(node.path(".holdfast/trash/.draft")).unwrap();

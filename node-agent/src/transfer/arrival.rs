@@ -9,7 +9,7 @@ use futures::future::join_all;
 use holdfast_proto::{
     VolumeName,
     process::lock,
-    wire::{self, Failure, Totals},
+    rpc::{self, Failure, Totals},
 };
 use twox_hash::XxHash3_64;
 
@@ -68,7 +68,7 @@ impl Inbound {
 }
 
 impl Agent {
-    pub(crate) async fn arrive(&self, call: wire::Arrive) -> Result<wire::Arrival, Error> {
+    pub(crate) async fn arrive(&self, call: rpc::Arrive) -> Result<rpc::Arrival, Error> {
         let ticket: VolumeName = call.ticket.parse()?;
         let create = call.create.ok_or(Error::Incomplete("a volume"))?;
         let (totals, sender) = (call.totals.ok_or(Error::Incomplete("the totals"))?, call.sender_certificate);
@@ -112,7 +112,7 @@ impl Agent {
         match (made, &slot) {
             (Ok(Made { created, is_whole: true, .. }), _) => {
                 inbound.end(&ticket).await?;
-                Ok(wire::Arrival { created: Some(created), whole: true, ..Default::default() })
+                Ok(rpc::Arrival { created: Some(created), whole: true, ..Default::default() })
             }
             (Ok(Made { created, .. }), Some(slot)) => {
                 *lock(&slot.state.totals) = totals;
@@ -132,8 +132,8 @@ impl Agent {
         slot: &Arc<Slot<Inbound>>,
         volume: VolumeName,
         ticket: VolumeName,
-        created: wire::Created,
-    ) -> Result<wire::Arrival, Error> {
+        created: rpc::Created,
+    ) -> Result<rpc::Arrival, Error> {
         let Inbound { sender, identity, place, address, .. } = &slot.state;
         let (lane, disk) = (self.lane(&created.pool_path.parse()?), created.disk_id.parse()?);
         place.get_or_init(|| Place { host: Arc::clone(&self.host), lane, disk, volume, ticket });
@@ -149,7 +149,7 @@ impl Agent {
                 served
             })?;
         }
-        Ok(wire::Arrival {
+        Ok(rpc::Arrival {
             created: Some(created),
             whole: false,
             address: address.get().map(SocketAddr::to_string).unwrap_or_default(),
@@ -157,7 +157,7 @@ impl Agent {
         })
     }
 
-    pub(crate) async fn admit(&self, call: wire::Admit) -> Result<wire::Created, Error> {
+    pub(crate) async fn admit(&self, call: rpc::Admit) -> Result<rpc::Created, Error> {
         let (volume, ticket): (VolumeName, VolumeName) = (call.volume.parse()?, call.ticket.parse()?);
         let _turn = self.transfers.turn(&ticket).await;
         self.on_disk(call.disk, move |agent, lane, mut disk| {
@@ -169,7 +169,7 @@ impl Agent {
         .await
     }
 
-    pub(crate) async fn abort(&self, call: wire::Abort) -> Result<(), Error> {
+    pub(crate) async fn abort(&self, call: rpc::Abort) -> Result<(), Error> {
         let ticket: VolumeName = call.ticket.parse()?;
         let _turn = self.transfers.turn(&ticket).await;
         let (sent, received) = tokio::join!(self.transfers.outbound.end(&ticket), self.transfers.inbound.end(&ticket));

@@ -12,7 +12,7 @@ use std::{
 
 use holdfast_proto::{
     process::lock,
-    wire::{Failure, FailureKind},
+    rpc::{Failure, FailureKind},
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::{ClientConnection, Connection};

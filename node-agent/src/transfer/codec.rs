@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use holdfast_proto::{text::printable, wire::Failure};
+use holdfast_proto::{rpc::Failure, text::printable};
 use rustix::fs::Timespec;
 
 use super::{

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_proto::{process::lock, wire::Failure};
+use holdfast_proto::{process::lock, rpc::Failure};
 use tokio::sync::watch;
 
 use super::{Fault, verdict::sort};

@@ -11,7 +11,7 @@ use std::{
 use holdfast_proto::{
     VolumeName,
     process::lock,
-    wire::{self, FailureKind, Totals},
+    rpc::{self, FailureKind, Totals},
 };
 
 use super::{
@@ -89,7 +89,7 @@ fn parse_address(text: &str) -> Result<SocketAddr, Fault> {
 }
 
 impl Agent {
-    pub(crate) async fn depart(&self, call: wire::Depart, keeps_seal: bool) -> Result<wire::Departure, Error> {
+    pub(crate) async fn depart(&self, call: rpc::Depart, keeps_seal: bool) -> Result<rpc::Departure, Error> {
         let (record, slot) = self.ready(call, keeps_seal).await.map_err(sort)?;
         let mut job = match &mut *lock(&slot.state.measuring) {
             Some(job) => job.clone(),
@@ -106,11 +106,7 @@ impl Agent {
                 slot.control.stop();
             }
         })?;
-        Ok(wire::Departure {
-            volume: Some(record.into()),
-            totals,
-            certificate: slot.state.identity.certificate.clone(),
-        })
+        Ok(rpc::Departure { volume: Some(record.into()), totals, certificate: slot.state.identity.certificate.clone() })
     }
 
     fn take_turn(&self, slot: &Slot<Outbound>) -> Result<(), Error> {
@@ -118,7 +114,7 @@ impl Agent {
         if has_turn { Ok(()) } else { Err(Error::Busy("sends")) }
     }
 
-    async fn ready(&self, call: wire::Depart, keeps_seal: bool) -> Result<(Record, Arc<Slot<Outbound>>), Error> {
+    async fn ready(&self, call: rpc::Depart, keeps_seal: bool) -> Result<(Record, Arc<Slot<Outbound>>), Error> {
         let (volume, ticket): (VolumeName, VolumeName) = (call.volume.parse()?, call.ticket.parse()?);
         let ((path, disk), outbound) = (request::disk(call.disk.clone())?, &self.transfers.outbound);
         let _turn = self.transfers.turn(&ticket).await;
@@ -177,7 +173,7 @@ impl Agent {
         }
     }
 
-    pub(crate) async fn send(&self, call: wire::Send) -> Result<wire::Progress, Error> {
+    pub(crate) async fn send(&self, call: rpc::Send) -> Result<rpc::Progress, Error> {
         let ticket: VolumeName = call.ticket.parse()?;
         let address = (!call.address.is_empty()).then(|| parse_address(&call.address)).transpose()?;
         let turn = self.transfers.turn(&ticket).await;
@@ -238,6 +234,6 @@ impl Agent {
     }
 }
 
-fn progress(slot: &Slot<Outbound>, done: bool) -> wire::Progress {
-    wire::Progress { bytes: slot.state.progress.load(Ordering::Relaxed), done }
+fn progress(slot: &Slot<Outbound>, done: bool) -> rpc::Progress {
+    rpc::Progress { bytes: slot.state.progress.load(Ordering::Relaxed), done }
 }

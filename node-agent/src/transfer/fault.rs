@@ -3,8 +3,8 @@
 use std::{io, net::IpAddr};
 
 use holdfast_proto::{
+    rpc::FailureKind,
     text::{quoted, size},
-    wire::FailureKind,
 };
 
 use super::{MAX_DEPTH, PATIENCE, PORTS, verdict::remedy};

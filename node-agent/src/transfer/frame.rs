@@ -10,7 +10,7 @@
 
 use std::ffi::{CStr, CString};
 
-use holdfast_proto::wire::Failure;
+use holdfast_proto::rpc::Failure;
 use rustix::fs::Timespec;
 use twox_hash::XxHash3_64;
 

@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use holdfast_proto::wire::{Failure, FailureKind};
+use holdfast_proto::rpc::{Failure, FailureKind};
 use rustix::event::{PollFd, PollFlags};
 use rustls::{ServerConfig, ServerConnection};
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use holdfast_proto::wire::Totals;
+use holdfast_proto::rpc::Totals;
 use nix::fcntl::OFlag;
 use rustix::{
     fs::{FlockOperation, flock},

@@ -1,6 +1,6 @@
 //! Sorts the errors of a transfer's system calls into those that may pass, and those that end it.
 
-use holdfast_proto::{Backend, wire::Totals};
+use holdfast_proto::{Backend, rpc::Totals};
 use nix::errno::Errno;
 
 use super::Fault;
@@ -84,7 +84,7 @@ impl Bound {
 
 #[cfg(test)]
 mod tests {
-    use holdfast_proto::wire::FailureKind::{Conflict, DiskUnfit, Transient};
+    use holdfast_proto::rpc::FailureKind::{Conflict, DiskUnfit, Transient};
 
     use super::*;
     use crate::fs::Folder;

@@ -8,7 +8,7 @@ use std::{
     time::SystemTime,
 };
 
-use holdfast_proto::wire::Totals;
+use holdfast_proto::rpc::Totals;
 use nix::{
     errno::Errno,
     fcntl::OFlag,

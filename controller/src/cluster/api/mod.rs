@@ -2,7 +2,7 @@
 
 mod write;
 
-use holdfast_proto::{NodeName, ObjectName, VolumeName, wire::reply::Outcome};
+use holdfast_proto::{NodeName, ObjectName, VolumeName, rpc::reply::Outcome};
 use k8s_openapi::api::core::v1 as core;
 use kube::{Api, Client, api::ListParams};
 use tokio::sync::Semaphore;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_proto::{ObjectName, fitness::Room, wire::Space};
+use holdfast_proto::{ObjectName, fitness::Room, rpc::Space};
 use k8s_openapi::{
     api::{
         core::v1::{Event, PersistentVolumeClaim},

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use holdfast_proto::{
     Backend,
+    rpc::{self, FailureKind},
     text::size,
-    wire::{self, FailureKind},
 };
 use tokio::time::Instant;
 
@@ -83,7 +83,7 @@ pub async fn advance(
     claim: &Claim,
     key: &ObjectKey,
     order: &Order,
-) -> Result<Option<wire::Created>, Error> {
+) -> Result<Option<rpc::Created>, Error> {
     let copy = format!("{} on {}", claim.clone_ticket(), order.node.name);
     state.headway.check_rested(&copy)?;
     let original = ports.live_claim(key).await?.ok_or(ApiError::Stale)?;
@@ -142,8 +142,8 @@ pub async fn advance(
             ports.notify(Notice::warning(claim, Reason::Cloning, STANDS_STILL.to_owned()));
         }
         if let Round::Whole(created) = round {
-            let disk = Some(wire::DiskRef { pool_path: created.pool_path, id: created.disk_id });
-            let admit = wire::Admit {
+            let disk = Some(rpc::DiskRef { pool_path: created.pool_path, id: created.disk_id });
+            let admit = rpc::Admit {
                 disk,
                 volume: order.terms.name.to_string(),
                 ticket: claim.clone_ticket(),

@@ -10,7 +10,7 @@ mod unplaced;
 use std::time::Duration;
 
 use futures::future::{try_join, try_join_all};
-use holdfast_proto::wire::{FailureKind, call::Request, reply::Outcome};
+use holdfast_proto::rpc::{FailureKind, call::Request, reply::Outcome};
 pub use order::{NewVolume, Terms};
 pub use refusal::{Refusal, Unfit};
 pub use screen::screen;

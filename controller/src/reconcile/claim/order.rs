@@ -1,6 +1,6 @@
 //! From a claim to the agent's call, and from its answer to the PV.
 
-use holdfast_proto::{Backend, PoolPath, VolumeName, text::printable, wire};
+use holdfast_proto::{Backend, PoolPath, VolumeName, rpc, text::printable};
 use tokio::time::Instant;
 
 use super::screen::Servable;
@@ -18,7 +18,7 @@ use crate::{
 #[derive(Debug, PartialEq)]
 pub struct Order {
     pub node: Node,
-    pub call: wire::Create,
+    pub call: rpc::Create,
     pub terms: Terms,
     guest: Option<Box<Guest>>,
     access: [String; 3],
@@ -73,7 +73,7 @@ impl Order {
             let place = Place { node: node.name.clone(), path: path.clone() };
             loss::candidate(world, &place, &pool.rules, now)
         };
-        let volume = wire::Volume {
+        let volume = rpc::Volume {
             name: name.to_string(),
             directory: directory.to_string(),
             bytes,
@@ -89,7 +89,7 @@ impl Order {
         };
         Self {
             node: node.clone(),
-            call: wire::Create {
+            call: rpc::Create {
                 volume: Some(volume),
                 candidates: pool.paths.iter().map(candidate).collect(),
                 rules: Some(pool.rules),
@@ -98,7 +98,7 @@ impl Order {
                 mode: parameters.mode,
                 parent_mode: parameters.guest.as_ref().and_then(|guest| guest.parent_mode),
                 by_script: has_script(Stage::Setup),
-                ..wire::Create::default()
+                ..rpc::Create::default()
             },
             terms: Terms {
                 name,
@@ -139,7 +139,7 @@ impl Order {
     /// The class and size to keep the scheduler off this node with, if it had no room for several claims: those of the
     /// largest on the file system that is short, so that claims of other pools are not kept away.
     pub fn crowding(&self, world: &World, now: Instant) -> Option<(String, u64)> {
-        let demand = |call: &wire::Create| {
+        let demand = |call: &rpc::Create| {
             let place = Place { node: self.node.name.clone(), path: call.candidates.first()?.pool_path.parse().ok()? };
             let volume = call.volume.as_ref()?;
             let demand = Demand { pool: world.pool_at(&place)?, limit: volume.limit(), bytes: volume.bytes };
@@ -154,7 +154,7 @@ impl Order {
     }
 
     /// Gives nothing for an answer that strays from the order.
-    pub fn fulfilled(&self, created: wire::Created) -> Option<NewVolume> {
+    pub fn fulfilled(&self, created: rpc::Created) -> Option<NewVolume> {
         let offered = self.call.candidates.iter().find(|candidate| candidate.pool_path == created.pool_path)?;
         let (limit, wanted) = (Backend::named(created.limit()), Backend::serving(self.call.volume.as_ref()?.limit()));
         // An agent of an earlier release would drop the limit.

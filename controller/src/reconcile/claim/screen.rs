@@ -1,6 +1,6 @@
 //! The checks of a claim that do not depend on the node.
 
-use holdfast_proto::{RelativePath, VolumeName, wire::Limit};
+use holdfast_proto::{RelativePath, VolumeName, rpc::Limit};
 
 use super::refusal::Refusal;
 use crate::{

@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use holdfast_proto::{
     VolumeName, is_unmounted,
-    wire::{self, call::Request, reply::Outcome},
+    rpc::{self, call::Request, reply::Outcome},
 };
 
 use crate::{
@@ -41,7 +41,7 @@ pub async fn take(state: &State, ports: &impl Ports, place: &Place, report: Opti
     for volume in join_all(orphans.iter().filter(is_news).map(|name| ports.live_volume(name))).await {
         volume?.map_or(Ok(()), |_| Err(ApiError::Stale))?;
     }
-    let call = wire::Describe {
+    let call = rpc::Describe {
         disk: report.and_then(|report| report.disk_ref(place)),
         volumes: orphans.iter().map(VolumeName::to_string).collect(),
     };

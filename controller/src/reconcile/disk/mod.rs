@@ -12,8 +12,8 @@ use std::collections::BTreeSet;
 use holdfast_proto::{
     VolumeName,
     process::lock,
+    rpc::{self, call::Request},
     text::size,
-    wire::{self, call::Request},
 };
 use tokio::time::Instant;
 
@@ -95,7 +95,7 @@ async fn perform(
     plan.notices.into_iter().for_each(|notice| ports.notify(notice));
     if let Some(disk) = report.and_then(|report| report.disk_ref(place)).filter(|_| !plan.by_agent.is_empty()) {
         let volumes = plan.by_agent.iter().map(VolumeName::to_string).collect();
-        ports.call(&place.node, Request::Erase(wire::Erase { disk: Some(disk), volumes })).await?;
+        ports.call(&place.node, Request::Erase(rpc::Erase { disk: Some(disk), volumes })).await?;
     }
     if let Some((pod, uid)) = plan.remove_helper {
         ports.write(Write::RemovePod { pod, uid, at_once: true }).await?;

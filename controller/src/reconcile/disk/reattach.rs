@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use holdfast_proto::{
     Backend, is_unmounted,
+    rpc::{self, call::Request},
     text::quoted,
-    wire::{self, call::Request},
 };
 
 use crate::{
@@ -55,13 +55,13 @@ pub async fn perform(
         let spec = ports.live_object(&volume.name).await?.and_then(|it| it.spec).ok_or(ApiError::Stale)?;
         let (access_modes, mount_options) =
             (spec.access_modes.unwrap_or_default(), spec.mount_options.unwrap_or_default());
-        records.push(wire::Volume { access_modes, mount_options, ..record(&state.world(), volume, home) });
+        records.push(rpc::Volume { access_modes, mount_options, ..record(&state.world(), volume, home) });
     }
     let copied =
         orphans.into_iter().zip(&findings[volumes.len()..]).filter(|(it, found)| found.exists && it.limit.is_none());
     records.extend(copied.map(|(orphan, _)| orphan.into_record()));
     let (count, old_disk) = (records.len(), volumes.first().map(|(_, home)| home.disk_ref()));
-    let call = wire::Reattach { old_disk, mount_point: report.mount_point.clone(), volumes: records };
+    let call = rpc::Reattach { old_disk, mount_point: report.mount_point.clone(), volumes: records };
     ports.call(&place.node, Request::Reattach(call)).await?;
     let message = format!(
         "Pool path {} shows a copy of its {count} volumes without .holdfast, so Holdfast has written their records again. \
@@ -92,17 +92,17 @@ fn awaited(world: &World, place: &Place, report: &Report) -> Option<(Vec<(Volume
 }
 
 /// A directory that the kubelet or a bare `mkdir` has made is none.
-fn is_copy(volume: &Volume, found: &wire::Finding) -> bool {
+fn is_copy(volume: &Volume, found: &rpc::Finding) -> bool {
     found.exists && (found.was_copied || (!volume.makes_stand_in && (found.has_files || found.was_changed)))
 }
 
-fn record(world: &World, volume: &Volume, home: &Home) -> wire::Volume {
+fn record(world: &World, volume: &Volume, home: &Home) -> rpc::Volume {
     let class = world.classes.get(&volume.class).filter(|it| it.parameters.is_ok());
     let mut parameters = class.map(|it| it.written_parameters.clone()).unwrap_or_default();
     let volume_type = if volume.is_host_path { VolumeType::HostPath } else { VolumeType::Local };
     parameters.insert("volumeType".into(), volume_type.to_string());
     parameters.extend(volume.pin.as_ref().map(|pin| ("nodeAffinityKey".into(), pin.key.clone())));
-    wire::Volume {
+    rpc::Volume {
         directory: home.directory.to_string(),
         parameters,
         limit: Backend::code(home.limit),

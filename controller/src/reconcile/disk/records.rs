@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use holdfast_proto::{
     DiskId, VolumeName,
-    wire::{self, amend::Change as Amendment, call::Request, reply::Outcome},
+    rpc::{self, amend::Change as Amendment, call::Request, reply::Outcome},
 };
 
 use crate::{
@@ -91,7 +91,7 @@ async fn follow_bindings(
         return Ok(());
     }
     let call =
-        wire::Describe { disk: report.disk_ref(place), volumes: due.iter().map(|it| it.name.to_string()).collect() };
+        rpc::Describe { disk: report.disk_ref(place), volumes: due.iter().map(|it| it.name.to_string()).collect() };
     let Outcome::Described(described) = ports.call(&place.node, Request::Describe(call)).await? else {
         return Err(CallError::Nonsense.into());
     };
@@ -108,18 +108,13 @@ async fn follow_bindings(
     outcome
 }
 
-async fn rebind(
-    ports: &impl Ports,
-    at: (&Place, &DiskId),
-    volume: &Volume,
-    record: &wire::Volume,
-) -> Result<(), Error> {
+async fn rebind(ports: &impl Ports, at: (&Place, &DiskId), volume: &Volume, record: &rpc::Volume) -> Result<(), Error> {
     let live = ports.live_volume(&volume.name).await?;
     let live = live.filter(|it| it.phase == Phase::Bound && it.binding_mark() == volume.binding_mark());
     let (claim, claim_uid) = live.and_then(|it| it.claim.zip(it.claim_uid)).ok_or(ApiError::Stale)?;
     let (claim_namespace, claim_name) = (claim.namespace.to_string(), claim.name.to_string());
     let has_changed_hands = (&claim_namespace, &claim_name) != (&record.claim_namespace, &record.claim_name);
-    let binding = wire::Binding { claim_namespace, claim_name, claim_uid, class: volume.class.clone() };
+    let binding = rpc::Binding { claim_namespace, claim_name, claim_uid, class: volume.class.clone() };
     ports.amend(at, &volume.name, Amendment::Rebind(binding)).await?;
     if has_changed_hands {
         let (namespace, name) = (&record.claim_namespace, &record.claim_name);
@@ -157,7 +152,7 @@ async fn mark_old_copies(
         let live = ports.live_volume(&volume).await?.filter(|it| is_served_elsewhere(it, &name));
         let home = live.as_ref().and_then(Volume::home).ok_or(ApiError::Stale)?;
         if ports.look(&home.place).await.is_ok_and(|it| it.has_data_of(&volume, &home.disk)) {
-            ports.amend((place, disk), &name, Amendment::MarkOldCopy(wire::Done {})).await?;
+            ports.amend((place, disk), &name, Amendment::MarkOldCopy(rpc::Done {})).await?;
         }
     }
     Ok(())
@@ -170,7 +165,7 @@ pub async fn drop_superseded(state: &State, ports: &impl Ports, place: &Place, r
         let world = state.world();
         report.sharing.iter().partition(|name| world.volumes.contains_key(*name))
     };
-    let heirs = wire::Heirs { volumes: heirs.iter().map(ToString::to_string).collect() };
+    let heirs = rpc::Heirs { volumes: heirs.iter().map(ToString::to_string).collect() };
     for name in stale.into_iter().filter(|_| !heirs.volumes.is_empty()).take(MAX_AMENDMENTS) {
         if ports.live_volume(name).await?.is_none() {
             ports.amend((place, disk), name, Amendment::DropRecord(heirs.clone())).await?;

@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     DiskId, VolumeName,
-    wire::{self, call::Request},
+    rpc::{self, call::Request},
 };
 
 use crate::{
@@ -51,6 +51,6 @@ async fn settle(
         }
         Verdict::HandedOut => {}
     }
-    let call = wire::Settle { disk: place.disk_ref(disk), volume: name.to_string(), handed_out: true };
+    let call = rpc::Settle { disk: place.disk_ref(disk), volume: name.to_string(), handed_out: true };
     Ok(ports.call(&place.node, Request::Settle(call)).await.map(drop)?)
 }

@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     DiskId, RelativePath, VolumeName,
-    wire::{self, permit::Call},
+    rpc::{self, permit::Call},
 };
 use tokio::time::Instant;
 
@@ -183,9 +183,9 @@ pub async fn authorize(
     }
     let disk = it.place.disk_ref(it.disk);
     let call = match it.directory().map(ToString::to_string) {
-        None => Call::Purge(wire::Purge { disk, id: it.id().to_string() }),
+        None => Call::Purge(rpc::Purge { disk, id: it.id().to_string() }),
         Some(directory) => {
-            Call::Release(wire::Release { disk, volume: it.id().to_string(), directory, ..wire::Release::default() })
+            Call::Release(rpc::Release { disk, volume: it.id().to_string(), directory, ..rpc::Release::default() })
         }
     };
     Ok(Permit::new(&it.place.node, call, others))

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use holdfast_proto::{
     DiskId, NodeName, RelativePath, VolumeName,
-    wire::{self, FailureKind, call::Request, reply::Outcome},
+    rpc::{self, FailureKind, call::Request, reply::Outcome},
 };
 use tokio::time::Instant;
 
@@ -55,7 +55,7 @@ pub enum Cause<'a> {
     /// The move or clone with this ticket ends what it has on a node. `moved` is the volume, if a move's copy may be there.
     GivenUp {
         node: &'a NodeName,
-        disk: Option<&'a wire::DiskRef>,
+        disk: Option<&'a rpc::DiskRef>,
         ticket: &'a str,
         moved: Option<&'a VolumeName>,
     },
@@ -111,12 +111,12 @@ pub fn others(
     (place, disk): (&Place, &DiskId),
     own: Option<&VolumeName>,
     unseen: &[Volume],
-) -> Vec<wire::NamedPath> {
+) -> Vec<rpc::NamedPath> {
     world.volumes_near(place, disk, unseen).filter(|it| Some(&it.name) != own).filter_map(named_path).collect()
 }
 
-fn named_path(volume: &Volume) -> Option<wire::NamedPath> {
-    Some(wire::NamedPath { volume: volume.name.to_string(), path: volume.path()? })
+fn named_path(volume: &Volume) -> Option<rpc::NamedPath> {
+    Some(rpc::NamedPath { volume: volume.name.to_string(), path: volume.path()? })
 }
 
 /// What the agent finds at each of these directories. It finds nothing if the pool path is absent.
@@ -124,17 +124,17 @@ pub async fn examine(
     ports: &impl Ports,
     place: &Place,
     directories: impl IntoIterator<Item = &RelativePath>,
-    others: Vec<wire::NamedPath>,
+    others: Vec<rpc::NamedPath>,
     with_mounts: bool,
-) -> Result<Vec<wire::Finding>, CallError> {
+) -> Result<Vec<rpc::Finding>, CallError> {
     let directories: Vec<_> = directories.into_iter().map(ToString::to_string).collect();
     let count = directories.len();
-    let call = wire::Examine { pool_path: place.path.to_string(), directories, others, with_mounts };
-    let Outcome::Examined(wire::Examined { mut findings }) = ports.call(&place.node, Request::Examine(call)).await?
+    let call = rpc::Examine { pool_path: place.path.to_string(), directories, others, with_mounts };
+    let Outcome::Examined(rpc::Examined { mut findings }) = ports.call(&place.node, Request::Examine(call)).await?
     else {
         return Err(CallError::Nonsense);
     };
-    findings.resize(count, wire::Finding::default());
+    findings.resize(count, rpc::Finding::default());
     Ok(findings)
 }
 

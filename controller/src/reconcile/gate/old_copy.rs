@@ -1,6 +1,6 @@
 //! Whether the source of a move may go.
 
-use holdfast_proto::wire::{self, permit::Call};
+use holdfast_proto::rpc::{self, permit::Call};
 use tokio::time::Instant;
 
 use super::{Denial, Permit, listing, named_by, others};
@@ -42,7 +42,7 @@ pub async fn authorize(state: &State, ports: &impl Ports, it: &Move) -> Result<P
     if let Some(other) = world.foreign_user(&place, &place.path.join(&source.directory)) {
         return kept(&named_by(&other.name));
     }
-    let release = wire::Release {
+    let release = rpc::Release {
         disk: source.disk_ref(),
         volume: name.to_string(),
         directory: source.directory.to_string(),
@@ -50,7 +50,7 @@ pub async fn authorize(state: &State, ports: &impl Ports, it: &Move) -> Result<P
         keep: trash::keep(&home.policy, ports.now()),
         claim_namespace: it.spec.claim.namespace.to_string(),
         claim_name: it.spec.claim.name.to_string(),
-        ..wire::Release::default()
+        ..rpc::Release::default()
     };
     let others = others(&world, (&place, &source.disk_id), Some(name), &unseen.volumes);
     Ok(Permit::new(&source.node, Call::Release(release), others))

@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     NodeName,
-    wire::{self, Teardown, call::Request, permit::Call, reply::Outcome},
+    rpc::{self, Teardown, call::Request, permit::Call, reply::Outcome},
 };
 
 use crate::{
@@ -35,16 +35,16 @@ impl Message {
 #[must_use]
 pub struct Permit {
     node: NodeName,
-    pub(super) terms: wire::Permit,
+    pub(super) terms: rpc::Permit,
 }
 
 impl Permit {
-    pub(super) fn new(node: &NodeName, call: Call, others: Vec<wire::NamedPath>) -> Self {
-        Self { node: node.clone(), terms: wire::Permit { call: Some(call), others, ..wire::Permit::default() } }
+    pub(super) fn new(node: &NodeName, call: Call, others: Vec<rpc::NamedPath>) -> Self {
+        Self { node: node.clone(), terms: rpc::Permit { call: Some(call), others, ..rpc::Permit::default() } }
     }
 
     /// Anything but a release is done when this returns.
-    pub async fn carry_out(self, ports: &impl Ports) -> Result<wire::Released, CallError> {
+    pub async fn carry_out(self, ports: &impl Ports) -> Result<rpc::Released, CallError> {
         self.send(ports).await
     }
 
@@ -54,7 +54,7 @@ impl Permit {
         state: &State,
         ports: &impl Ports,
         (volume, home): (&Volume, &Home),
-    ) -> Result<wire::Released, Error> {
+    ) -> Result<rpc::Released, Error> {
         let (node, path) = (self.node.clone(), home.path());
         let run = ScriptRun { stage: Stage::Teardown, volume: volume.name.clone(), claim: None, node, path };
         let invocation = Invocation { run, bytes: volume.bytes, access: Default::default() };
@@ -72,7 +72,7 @@ impl Permit {
         self
     }
 
-    async fn send(&self, ports: &impl Ports) -> Result<wire::Released, CallError> {
+    async fn send(&self, ports: &impl Ports) -> Result<rpc::Released, CallError> {
         let outcome = match ports.send(&self.node, Message(Request::Permit(self.terms.clone()))).await {
             // During an upgrade, the controller's own checks have to do.
             Err(CallError::Outdated) if let Some(call) = self.bare() => ports.send(&self.node, Message(call)).await,
@@ -81,7 +81,7 @@ impl Permit {
         match (outcome?, &self.terms.call) {
             (Outcome::Released(released), _) => Ok(released),
             (_, Some(Call::Release(_))) => Err(CallError::Nonsense),
-            _ => Ok(wire::Released { gone: true, kept: false }),
+            _ => Ok(rpc::Released { gone: true, kept: false }),
         }
     }
 
@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn no_call_that_removes_data_goes_around_the_gate() {
-        let settle = |handed_out| Request::Settle(wire::Settle { handed_out, ..Default::default() });
+        let settle = |handed_out| Request::Settle(rpc::Settle { handed_out, ..Default::default() });
         let (release, permit) = (Request::Release(Default::default()), Request::Permit(Default::default()));
         for request in
             [release, permit, Request::Purge(Default::default()), Request::Abort(Default::default()), settle(false)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_proto::wire::{self, permit::Call};
+use holdfast_proto::rpc::{self, permit::Call};
 use tokio::time::Instant;
 
 use super::{Denial, Permit, listing, named_by, others};
@@ -58,7 +58,7 @@ pub async fn authorize(state: &State, ports: &impl Ports, cached: &Volume, waite
     if let Some(why) = objection(&world, &volume, home, &Vec::from_iter(claim.iter().chain(&unseen.claims))) {
         return Err(Denial::Kept(why));
     }
-    let release = wire::Release {
+    let release = rpc::Release {
         disk: Some(home.disk_ref()),
         volume: volume.name.to_string(),
         directory: home.directory.to_string(),
@@ -66,7 +66,7 @@ pub async fn authorize(state: &State, ports: &impl Ports, cached: &Volume, waite
         erase: home.policy.cleanup == Cleanup::Agent,
         claim_namespace: volume.claim.as_ref().map(|key| key.namespace.to_string()).unwrap_or_default(),
         claim_name: volume.claim.as_ref().map(|key| key.name.to_string()).unwrap_or_default(),
-        ..wire::Release::default()
+        ..rpc::Release::default()
     };
     let others = others(&world, (&home.place, &home.disk), Some(&volume.name), &unseen.volumes);
     let mut permit = Permit::new(&home.place.node, Call::Release(release), others);

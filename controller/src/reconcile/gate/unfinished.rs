@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     DiskId, NodeName, VolumeName,
-    wire::{self, permit::Call},
+    rpc::{self, permit::Call},
 };
 
 use super::{Denial, Permit, has_data, others};
@@ -56,7 +56,7 @@ pub async fn authorize_rollback(
         // The cache may never see a claim that is short-lived, and then nothing would wake the caller.
         Verdict::StillWanted => Err(ApiError::Stale.into()),
         Verdict::Abandoned => {
-            let call = wire::Settle { disk: place.disk_ref(disk), volume: name.to_string(), handed_out: false };
+            let call = rpc::Settle { disk: place.disk_ref(disk), volume: name.to_string(), handed_out: false };
             Ok(Permit::new(&place.node, Call::Settle(call), others(&state.world(), (place, disk), Some(name), &[])))
         }
     }
@@ -98,11 +98,11 @@ pub async fn authorize_abort(
     state: &State,
     ports: &impl Ports,
     node: &NodeName,
-    disk: Option<wire::DiskRef>,
+    disk: Option<rpc::DiskRef>,
     ticket: &str,
     moved: Option<&VolumeName>,
 ) -> Result<Permit, Denial> {
-    let mut permit = Permit::new(node, Call::Abort(wire::Abort { disk, ticket: ticket.to_owned() }), Vec::new());
+    let mut permit = Permit::new(node, Call::Abort(rpc::Abort { disk, ticket: ticket.to_owned() }), Vec::new());
     if let Some(name) = moved {
         permit.terms.keep_whole_copy = match ports.live_volume(name).await? {
             Some(volume) => !has_data(ports, &volume).await,

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use holdfast_proto::{
     Backend,
+    rpc::{self, FailureKind},
     text::{printable, size},
-    wire::{self, FailureKind},
 };
 use tokio::time::Instant;
 
@@ -111,7 +111,7 @@ pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
 
 /// The volume to make on the other node. The PV has the last word, since the record is the source node's. An error
 /// with no words means that the cache is not ready.
-fn order(world: &World, transfer: &Transfer<'_>, record: wire::Volume) -> Result<wire::Create, Option<String>> {
+fn order(world: &World, transfer: &Transfer<'_>, record: rpc::Volume) -> Result<rpc::Create, Option<String>> {
     let volume = world.volumes.get(transfer.volume).filter(|_| world.config.is_some()).ok_or(None)?;
     let (home, claim) = (volume.home().filter(|home| transfer.source.is(home)), volume.claim.as_ref().ok_or(None)?);
     let home = home.filter(|home| world.stance(home.provisioner()) != crate::model::Stance::Unknown).ok_or(None)?;
@@ -119,7 +119,7 @@ fn order(world: &World, transfer: &Transfer<'_>, record: wire::Volume) -> Result
     let (_, pool) =
         placement::berth(world, volume, home, node).map_err(|unfit| format!("Node {} {unfit}", node.name))?;
     let limit = placement::limit(world, volume, home).into();
-    let record = wire::Volume {
+    let record = rpc::Volume {
         name: volume.name.to_string(),
         directory: home.directory.to_string(),
         bytes: volume.bytes.max(record.bytes),
@@ -133,7 +133,7 @@ fn order(world: &World, transfer: &Transfer<'_>, record: wire::Volume) -> Result
     };
     let candidate =
         |path| loss::candidate(world, &Place { node: node.name.clone(), path }, &pool.rules, Instant::now());
-    Ok(wire::Create {
+    Ok(rpc::Create {
         volume: Some(record),
         candidates: pool.paths.iter().cloned().map(candidate).collect(),
         rules: Some(pool.rules),
@@ -144,12 +144,12 @@ fn order(world: &World, transfer: &Transfer<'_>, record: wire::Volume) -> Result
             .classes
             .get(&volume.class)
             .and_then(|it| it.parameters.as_ref().ok()?.guest.as_ref()?.parent_mode),
-        ..wire::Create::default()
+        ..rpc::Create::default()
     })
 }
 
 /// Gives nothing for an answer that strays from the order.
-fn target(transfer: &Transfer<'_>, order: &wire::Create, created: &wire::Created) -> Option<End> {
+fn target(transfer: &Transfer<'_>, order: &rpc::Create, created: &rpc::Created) -> Option<End> {
     let (limit, is_offered) =
         (Backend::named(created.limit()), order.candidates.iter().any(|it| it.pool_path == created.pool_path));
     let wanted = Backend::serving(order.volume.as_ref()?.limit());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_proto::{
     VolumeName,
-    wire::{self, FailureKind},
+    rpc::{self, FailureKind},
 };
 use k8s_openapi::api::core::v1::PersistentVolume;
 
@@ -139,7 +139,7 @@ pub async fn replace(state: &State, ports: &impl Ports, it: &Move) -> Progress {
 async fn admit(state: &State, ports: &impl Ports, it: &Move, volume: &VolumeName) -> Progress {
     let (status, target) = (&it.status, it.status.target.as_ref().ok_or(ApiError::Stale)?);
     let call =
-        wire::Admit { disk: target.disk_ref(), volume: volume.to_string(), ticket: it.ticket(), handed_out: true };
+        rpc::Admit { disk: target.disk_ref(), volume: volume.to_string(), ticket: it.ticket(), handed_out: true };
     let Err(setback) = transfer::admit(ports, &target.node, call).await else {
         return Ok((MoveStatus { admitted: true, ..status.clone() }, Duration::ZERO));
     };

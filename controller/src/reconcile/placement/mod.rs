@@ -9,7 +9,7 @@ mod terms;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use holdfast_proto::{Backend, NodeName, wire::Limit};
+use holdfast_proto::{Backend, NodeName, rpc::Limit};
 use k8s_openapi::jiff::Timestamp;
 pub use names::unnaming;
 use tokio::time::Instant;

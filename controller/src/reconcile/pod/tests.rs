@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     DiskId,
-    wire::{Limit, Space},
+    rpc::{Limit, Space},
 };
 use k8s_openapi::{api::core::v1::PodSpec, jiff::Timestamp};
 use serde_json::{Value, json};

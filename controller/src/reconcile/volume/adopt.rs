@@ -2,8 +2,8 @@
 
 use holdfast_proto::{
     PoolPath, RelativePath,
+    rpc::{self, call::Request, reply::Outcome},
     text::printable,
-    wire::{self, call::Request, reply::Outcome},
 };
 use tokio::time::Instant;
 
@@ -18,7 +18,7 @@ use crate::{
 #[derive(Debug, PartialEq)]
 pub struct Adoption {
     /// On a shared path, each that may see it.
-    calls: Vec<(Node, wire::Adopt)>,
+    calls: Vec<(Node, rpc::Adopt)>,
     base: PoolPath,
     directory: RelativePath,
     policy: Policy,
@@ -52,7 +52,7 @@ pub fn plan(world: &World, volume: &Volume, evidence: &Evidence, now: Instant) -
     written.extend((!evidence.has_affinity).then(|| ("cleanup".into(), "agent".into())));
     let policy = Parameters::parse(&written).map_err(|error| format!("it {error}"))?.policy;
 
-    let record = wire::Volume {
+    let record = rpc::Volume {
         directory: directory.to_string(),
         parameters: written,
         access_modes: evidence.access_modes.clone(),
@@ -62,7 +62,7 @@ pub fn plan(world: &World, volume: &Volume, evidence: &Evidence, now: Instant) -
     let call = |node: &Node| {
         let place = Place { node: node.name.clone(), path: base.clone() };
         let candidate = loss::candidate(world, &place, &Pool::GUEST_RULES, now);
-        (node.clone(), wire::Adopt { volume: Some(record.clone()), candidate: Some(candidate) })
+        (node.clone(), rpc::Adopt { volume: Some(record.clone()), candidate: Some(candidate) })
     };
     let guest = Guest {
         provisioner: evidence.provisioner.clone(),
@@ -110,7 +110,7 @@ async fn annotate(
     volume: &Volume,
     adoption: &Adoption,
     node: &Node,
-    created: &wire::Created,
+    created: &rpc::Created,
 ) -> Result<Next, Error> {
     let (disk, mount_point) =
         (created.disk_id.parse().or(Err(CallError::Nonsense))?, printable(&created.mount_point, 1024));

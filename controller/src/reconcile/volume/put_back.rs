@@ -2,7 +2,7 @@
 
 use holdfast_proto::{
     DiskId, VolumeName,
-    wire::{self, amend::Change},
+    rpc::{self, amend::Change},
 };
 
 use crate::{
@@ -31,7 +31,7 @@ pub async fn perform(ports: &impl Ports, volume: &Volume, PutBack { place, disk,
     let claim = ports.live_claim(volume.claim.as_ref().ok_or(ApiError::Stale)?).await?;
     let claim = claim.filter(|it| volume.claim_uid.as_ref() == Some(&it.version.uid)).ok_or(ApiError::Stale)?;
     ports.live_volume(&volume.name).await?.filter(|live| live == volume).ok_or(ApiError::Stale)?;
-    if let Err(error) = ports.amend((&place, &disk), &id, Change::PutBack(wire::Done {})).await {
+    if let Err(error) = ports.amend((&place, &disk), &id, Change::PutBack(rpc::Done {})).await {
         let message = format!("The volume's data is in the trash of {place} as {id}, and cannot be put back: {error}");
         ports.notify(Notice::warning(&claim, Reason::VolumeInTrash, message));
         return Err(error.into());

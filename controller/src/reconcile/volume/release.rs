@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_proto::wire;
+use holdfast_proto::rpc;
 
 use crate::{
     metrics::Operation,
@@ -35,7 +35,7 @@ pub async fn perform(
         })
     };
     let kept = match remove_data.await {
-        Ok(wire::Released { gone: true, kept }) => kept,
+        Ok(rpc::Released { gone: true, kept }) => kept,
         // The disk's task, or the script's pod, wakes this task when the data is gone.
         Ok(_) => return Ok(Next::After(REMINDER)),
         Err(Denial::Kept(why) | Denial::NotYet(why)) => {

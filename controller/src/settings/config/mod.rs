@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use holdfast_proto::{
     PoolPath,
+    rpc::{PoolRules, pool_rules::Reserve},
     text::{printable, quoted},
-    wire::{PoolRules, pool_rules::Reserve},
 };
 use serde::Deserialize;
 use serde_saphyr::Spanned;

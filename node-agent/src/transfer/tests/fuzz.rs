@@ -3,7 +3,7 @@
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use holdfast_fuzz::Rng;
-use holdfast_proto::wire::Failure;
+use holdfast_proto::rpc::Failure;
 
 use super::{
     hostile::{INODE, attributes, data, entry, feed, file, guarded, mark, pointer},

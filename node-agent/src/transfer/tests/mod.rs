@@ -12,7 +12,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use holdfast_proto::{process::lock, wire::Totals};
+use holdfast_proto::{process::lock, rpc::Totals};
 
 use super::{
     Content, Fault, codec,
