@@ -130,6 +130,7 @@ async fn lead(
     let (cluster, spec) = (Cluster::new(client, helper, &sessions, &events), server.spec.clone());
     let work = async {
         watches.synced().await;
+        config_map::load(client, &state).await;
         leading.synced();
         tracing::info!("serving");
         let (settings, settings_seen) = tokio::sync::watch::channel(None);

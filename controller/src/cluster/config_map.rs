@@ -17,6 +17,24 @@ use crate::{
 
 const RETRY: Duration = Duration::from_secs(5);
 
+/// Comes before a term's work, which would otherwise resume with no config, and so with no cap on bandwidth.
+/// [`follow`] reports what is wrong with it.
+pub async fn load(client: &Client, state: &State) {
+    let api: Api<ConfigMap> = Api::default_namespaced(client.clone());
+    let loading = async {
+        // The controller may list it by name, and has no right to get it.
+        let maps =
+            request(api.list(&kube::api::ListParams::default().fields(&format!("metadata.name={CONFIG_MAP}")))).await?;
+        if let Some(Ok((_, config))) = maps.items.first().map(parse) {
+            state.observe(Change::Config(config));
+        }
+        fall_back(&api, state).await
+    };
+    if let Err(error) = loading.await {
+        tracing::warn!("cannot read ConfigMap {CONFIG_MAP}: {error}");
+    }
+}
+
 pub async fn follow(
     client: &Client,
     state: &State,
