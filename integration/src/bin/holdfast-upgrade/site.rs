@@ -38,7 +38,9 @@ pub struct LongMove {
 impl LongMove {
     /// How much the receiver has noted as synced.
     fn checkpoint(&self) -> Result<u64> {
-        let record: Value = serde_json::from_str(&self.target.read(&self.record)?)?;
+        let record: Value = serde_json::from_str(
+            &self.target.read(&self.record).context("the copy is over, in spite of its bandwidth")?,
+        )?;
         Ok(record["transit"]["checkpoint"]["bytes"].as_u64().unwrap_or_default())
     }
 
@@ -64,7 +66,7 @@ impl<'t> Site<'t> {
 
     pub fn add_with(&mut self, claim: &str, node: Node, bytes: usize, (key, value): (&str, &str)) -> Result<()> {
         let class = self.test.class().pool(&self.pool).parameter(key, value).create()?;
-        let volume = self.test.claim(claim, &class).create()?.insist_on(node)?;
+        let volume = self.test.claim(claim, &class).size("100Mi").create()?.insist_on(node)?;
         volume.settled_record()?;
         self.ledger.insert(volume.name, Stored::write_sized(&volume.object, bytes)?);
         Ok(())
