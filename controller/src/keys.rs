@@ -51,6 +51,7 @@ pub const FOLLOW_AFTER: &str = "holdfast.storage/follow-after";
 pub const FOLLOW_MAX_SIZE: &str = "holdfast.storage/follow-max-size";
 pub const BOUND: &str = "holdfast.storage/bound";
 pub const LAST_MOVE: &str = "holdfast.storage/last-move";
+pub const TAKES_OLD_COPY: &str = "holdfast.storage/takes-old-copy";
 /// The key on its claim that seems to mean [`KEEP_DELETED_FOR`].
 pub const KEEP_IN_DOUBT: &str = "holdfast.storage/keep-in-doubt";
 

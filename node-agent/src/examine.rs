@@ -28,11 +28,7 @@ impl Agent {
                 if let Some(folder) = directory.split('/').try_fold(pool.duplicate()?, open) {
                     let user = call.with_mounts.then(|| find_user_of(&host.root, &folder, None)).transpose()?;
                     (finding.exists, finding.mounted_by) = (true, user.flatten());
-                    Glance {
-                        has_files: finding.has_files,
-                        was_changed: finding.was_changed,
-                        was_copied: finding.was_copied,
-                    } = glance(&folder)?;
+                    Glance { has_files: finding.has_files, was_copied: finding.was_copied } = glance(&folder)?;
                 }
                 Ok(finding)
             };

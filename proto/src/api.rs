@@ -175,6 +175,8 @@ fn string_length(text: &[u8]) -> Option<usize> {
 fn clamped(time: &[u8]) -> &[u8] {
     let digits = time.iter().take_while(|byte| byte.is_ascii_digit()).count();
     match time {
+        // A label may have such a key and such digits, but no colon.
+        _ if !time.contains(&b':') => time,
         [b'-', .., b'Z'] => EARLIEST,
         [.., b'Z'] if digits > 4 || time.starts_with(b"9999-") => LATEST,
         _ => time,
@@ -220,7 +222,9 @@ mod tests {
     fn what_users_wrote_as_text_is_never_changed() {
         let time = "9999-12-31T23:59:59Z";
         let tricky = json!({"expiryTime": time, "managedFields": "[\"\\", "quoted": format!(r#"{{"time":"{time}"}}"#)});
-        let object = json!({"annotations": tricky, "data": tricky, "directory": time, "list": ["time", time]});
+        let labels = json!({"createdAt": "20261229T044051Z"});
+        let object =
+            json!({"labels": labels, "annotations": tricky, "data": tricky, "directory": time, "list": ["time", time]});
         let stream = format!("{object}\n{object:#}\n");
         assert_eq!(filtered(stream.as_bytes()), stream);
     }

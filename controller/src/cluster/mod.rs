@@ -85,8 +85,9 @@ fn attempts<K: Watchable>(
             Err(error) => {
                 tracing::warn!("cannot watch {}: {error}", K::plural(&()));
                 pause = backoff.next();
-                // A kind that is installed again must be listed again.
-                if cause(error).is_some_and(crd::is_missing::<K>) {
+                // Only a list shows that a kind is installed again, or that the right to read it is back.
+                let is_forbidden = |it: &kube::Error| matches!(it, kube::Error::Api(status) if status.is_forbidden());
+                if cause(error).is_some_and(|it| crd::is_missing::<K>(it) || is_forbidden(it)) {
                     stream = start();
                 }
             }

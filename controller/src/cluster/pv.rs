@@ -79,6 +79,7 @@ pub fn successor(old: PersistentVolume, change: &Succession) -> PersistentVolume
     annotations.remove(keys::BOUND);
     if let Some(home) = &change.home {
         annotations.remove(keys::LIMIT);
+        annotations.remove(keys::TAKES_OLD_COPY);
         annotations.extend(home.whereabouts().map(|(key, value)| (key.to_owned(), value)));
         annotations.entry(SELECTED_NODE.to_owned()).and_modify(|node| *node = home.place.node.to_string());
     }

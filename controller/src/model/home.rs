@@ -25,6 +25,8 @@ pub struct Home {
     pub used: bool,
     /// An operator has said that its disk will not return.
     pub forgotten: bool,
+    /// An operator has chosen this copy, whose record still says that it is an old one.
+    pub takes_old_copy: bool,
     pub replacement: Option<Box<Replacement>>,
     pub guest: Option<Box<Guest>>,
     /// The pool that it was made in, if its PV says.
@@ -66,6 +68,7 @@ impl Home {
             slip: None,
             used: false,
             forgotten: false,
+            takes_old_copy: false,
             replacement: None,
             guest: None,
             pool: None,
@@ -91,6 +94,7 @@ impl Home {
             .into_iter()
             .chain(moved_from)
             .chain(past_moves)
+            .chain(self.takes_old_copy.then(|| (keys::TAKES_OLD_COPY, "true".to_owned())))
             .chain(self.limit.map(|limit| (keys::LIMIT, limit.to_string())))
     }
 
@@ -191,6 +195,7 @@ pub(super) fn read(meta: &ObjectMeta, path: Option<&str>, has_affinity: bool) ->
         moved_from: annotation(meta, keys::MOVED_FROM).and_then(|name| name.parse().ok()),
         past_moves: annotation(meta, keys::LAST_MOVE).map(Into::into),
         used: annotation(meta, keys::USED) == Some("true"),
+        takes_old_copy: annotation(meta, keys::TAKES_OLD_COPY) == Some("true"),
         forgotten: annotation(meta, keys::FORGOTTEN) == Some("true"),
         replacement: replacement.map_err(|_| format!("its annotation {} is damaged; remove it", keys::REPLACEMENT))?,
     }))

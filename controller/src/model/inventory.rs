@@ -30,6 +30,9 @@ pub struct Inventory {
     /// The volumes that a move or a clone has sealed here, or has a copy of, each with its ticket.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub transits: BTreeMap<VolumeName, String>,
+    /// The volumes that have been given to a claim which no PV of theirs names, each with that claim.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rebound: BTreeMap<VolumeName, String>,
 }
 
 /// The record of a volume that no PV names at this place. It is a node's word.

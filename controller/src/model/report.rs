@@ -44,7 +44,7 @@ pub struct Report {
     /// Of the volumes and of the trash.
     pub old_copies: BTreeSet<VolumeName>,
     /// Those whose record may name another claim than they were made for.
-    pub rebound: BTreeSet<VolumeName>,
+    pub rebound: BTreeMap<VolumeName, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -89,7 +89,7 @@ impl Report {
 
     /// What the Events of a volume depend on.
     pub fn outline(&self) -> impl PartialEq {
-        (&self.disk, &self.mount_point, &self.fault, &self.missing, &self.volume_faults, &self.excess)
+        (&self.disk, &self.mount_point, &self.fault, &self.missing, &self.volume_faults, &self.excess, &self.old_copies)
     }
 
     /// The disk that was seen, for a call that must reach no other.
@@ -129,7 +129,11 @@ impl From<rpc::DiskReport> for Report {
             trash: report.trash.into_iter().filter_map(entry).collect(),
             replaces: report.replaces.parse().ok(),
             sharing: names(&report.sharing),
-            rebound: names(&report.rebound),
+            rebound: report
+                .rebound
+                .iter()
+                .filter_map(|(name, claim)| Some((name.parse().ok()?, text(claim)?)))
+                .collect(),
             old_copies,
             space: report.space,
             transits: report.transits.iter().take(MAX_PENDING).filter_map(transit).collect(),

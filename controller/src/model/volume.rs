@@ -128,9 +128,12 @@ impl Volume {
         self.seems_due() && self.binding != Binding::Unproven
     }
 
-    /// Whether it would, had it ever been seen Bound.
+    /// Whether it is Released and was never seen Bound, as when it has been applied again.
     pub fn is_released_unproven(&self) -> bool {
-        self.seems_due() && self.binding == Binding::Unproven
+        self.phase == Phase::Released
+            && self.claim_uid.is_some()
+            && self.binding == Binding::Unproven
+            && (self.has_finalizer || !self.terminating)
     }
 
     /// Tells this object's binding to this claim from every other.

@@ -134,7 +134,7 @@ fn health_of(world: &World, volume: &Volume, home: &Home) -> (String, Option<Str
     match trouble {
         _ if world.move_under_way(&volume.name).is_some() => plain("Moving"),
         _ if volume.is_due() && matches!(condition, Condition::Healthy) => plain("Deleting"),
-        _ if volume.is_released_unproven() => plain("NeverBound"),
+        _ if volume.deletes && volume.is_released_unproven() => plain("NeverBound"),
         Some((reason, message)) => {
             (format!("{reason:?}"), Some(message + &health::other_copy(world, &condition, volume)))
         }

@@ -48,6 +48,7 @@ const KNOWN: &[(&str, Field, &[&str])] = &[
             keys::MOVED_FROM,
             keys::BOUND,
             keys::LAST_MOVE,
+            keys::TAKES_OLD_COPY,
             keys::KEEP_IN_DOUBT,
         ],
     ),

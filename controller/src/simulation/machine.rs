@@ -205,7 +205,10 @@ impl Truth {
             trash_count: disk.trash.len() as u64,
             deleted: entries(true).collect(),
             old_copies: entries(false).chain(disk.old_copies.iter().map(ToString::to_string)).collect(),
-            rebound: records(true).filter(is_rebound).map(|record| record.name.clone()).collect(),
+            rebound: records(true)
+                .filter(is_rebound)
+                .map(|it| (it.name.clone(), format!("{}/{}", it.claim_namespace, it.claim_name)))
+                .collect(),
             erasures: disk.erasing.iter().map(erasure).collect(),
             ..rpc::DiskReport::default()
         }

@@ -198,7 +198,10 @@ fn check_wait(truth: &Truth, pod: &Pod, claim_uids: &[&String]) -> Result<(), St
     let is_owed = pod.controller.is_some() && is_alone && own.iter().any(is_loss) && !has_earlier_loss(truth, pod);
     // One with a volume left on that node, or with a PV that an admin has deleted, is left to a person.
     let is_owed = is_owed && own.iter().all(|(volume, home)| truth.is_absent(home) && !volume.terminating);
-    promise!(!is_owed, "replica {} is never recreated", pod.key);
+    // So is one of which another disk has a copy.
+    let mut orphans = truth.api.inventories.values().filter(|it| it.present).flat_map(|it| &it.orphans);
+    let has_copy = orphans.any(|it| !it.old_copy && own.iter().any(|(volume, _)| volume.name == it.name));
+    promise!(!is_owed || has_copy, "replica {} is never recreated", pod.key);
     Ok(())
 }
 

@@ -167,6 +167,9 @@ impl Disk {
 
     fn rebind(&mut self, name: &VolumeName, claim: String, uid: String) -> Result<(), CallError> {
         let (record, _) = self.records.get_mut(name).ok_or_else(|| failure(FailureKind::Conflict, "no record"))?;
+        if record.claim_name != claim && self.former_claims.contains(&(name.clone(), uid.clone())) {
+            return Err(failure(FailureKind::InUse, "it has been given to another claim"));
+        }
         let former = std::mem::replace(&mut record.claim_uid, uid.clone());
         record.claim_name = claim;
         self.former_claims.extend((!former.is_empty()).then(|| (name.clone(), former)));

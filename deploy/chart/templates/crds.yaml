@@ -71,6 +71,10 @@ spec:
                   description: The records of the first 500 orphans, by name.
                   type: array
                   items: {{ $record }}
+                rebound:
+                  description: The volumes that have been given to a claim which no PV of theirs names, each with that claim.
+                  type: object
+                  additionalProperties: {type: string}
                 transits:
                   description: The volumes that a move or a clone has sealed here, or has a copy of, each with its ticket.
                   type: object

@@ -36,6 +36,10 @@ impl Record {
 impl Disk<'_> {
     pub fn rebind(&mut self, volume: &VolumeName, claim: Claim, class: String) -> Result<(), Error> {
         let (record, state) = self.recorded(volume)?;
+        let is_another = (&claim.namespace, &claim.name) != (&record.claim.namespace, &record.claim.name);
+        if is_another && record.former_claims.contains(&claim.uid) {
+            return Err(Error::Rebound(format!("{}/{}", record.claim.namespace, record.claim.name)));
+        }
         tracing::info!(%volume, claim = format!("{}/{}", claim.namespace, claim.name), "noting a volume's claim");
         let class = if class.is_empty() { record.class.clone() } else { class };
         self.records.replace(&Record { class, ..record.bound_to(claim) }, state)

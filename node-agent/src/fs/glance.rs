@@ -16,8 +16,6 @@ const MAX_ENTRIES: usize = 64;
 pub struct Glance {
     /// It holds something other than folders.
     pub has_files: bool,
-    /// Its owner, mode, name or times were set after its last entry was made. A bare `mkdir` does none of that.
-    pub was_changed: bool,
     /// It, or something in it, is older than its inode, as after `cp -a`.
     pub was_copied: bool,
 }
@@ -33,7 +31,6 @@ pub fn glance(folder: &Folder) -> Result<Glance, FsError> {
     let entries = first_names(folder)?.into_iter().filter_map(|name| times(&name).ok());
     Ok(Glance {
         has_files: has_files(folder, &mut 0)?,
-        was_changed: instant(own.stx_mtime) < instant(own.stx_ctime),
         was_copied: entries.chain([own]).any(|it| instant(it.stx_mtime) < born),
     })
 }

@@ -52,9 +52,9 @@ async fn a_directory_is_kept_however_another_pv_spells_it() {
 async fn the_deletion_of_a_former_claim_erases_nothing() {
     let (node, _) = pair().await;
     let by = |uid: &str| rpc::Permit { claim_uid: uid.into(), ..Default::default() };
-    for uid in ["first", "second"] {
+    for (uid, is_new) in [("first", true), ("second", true), ("first", false)] {
         let binding = rpc::Binding { claim_name: uid.into(), claim_uid: uid.into(), ..Default::default() };
-        node.amend("pv", Change::Rebind(binding)).await.unwrap();
+        assert_eq!(node.amend("pv", Change::Rebind(binding)).await.is_ok(), is_new);
     }
     assert!(node.permit(node.reclaim("pv", DIRECTORY), by("first")).await.is_err());
     assert_eq!(node.read(DIRECTORY), "pv");

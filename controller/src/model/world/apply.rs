@@ -49,6 +49,13 @@ impl World {
             Change::Inventory(place, new) => {
                 if let Some(old) = replace(&mut self.inventories, &place, new) {
                     both(&old, self.inventories.get(&place)).for_each(|it| wake::inventory(self, it, &mut tasks));
+                    // A PV that serves an old copy is told when a later one shows.
+                    let orphans = both(&old, self.inventories.get(&place)).flat_map(|it| &it.orphans);
+                    let homes = orphans.filter_map(|it| Some((&it.name, &self.volumes.get(&it.name)?.home()?.place)));
+                    let is_old = |(name, at): &(&VolumeName, &Place)| {
+                        self.reports.get(*at).is_some_and(|it| it.old_copies.contains(*name))
+                    };
+                    tasks.extend(homes.filter(is_old).map(|(_, at)| Task::Disk(at.clone())));
                     let node = place.node.clone();
                     tasks.extend([Task::Capacity(Some(node.clone())), Task::Node(node), Task::Disk(place)]);
                 }
@@ -194,7 +201,7 @@ impl World {
         }
         set(&mut self.unreadable, name, new.is_some_and(|volume| matches!(volume.origin, Origin::Unreadable(_))));
         if let (Some(old), Some(new), Some(home)) = (old, new, new_home) {
-            let is_rebound = || self.reports.get(&home.place).is_some_and(|report| report.rebound.contains(name));
+            let is_rebound = || self.reports.get(&home.place).is_some_and(|report| report.rebound.contains_key(name));
             let is_bound_anew =
                 new.phase == Phase::Bound && (old.phase != Phase::Bound || old.claim_uid != new.claim_uid);
             // Its record may be gone, or name another claim.

@@ -113,7 +113,12 @@ pub fn plan(world: &World, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
         } else {
             fix
         };
-        let fix = fix.or_else(|| binding(world, volume, scope).map(|uid| Fix::Bind(volume.clone(), uid)));
+        let fix = match binding(world, volume, scope) {
+            Some(uid) => {
+                doubt(world, volume, scope).map(Fix::Leave).or(fix).or_else(|| Some(Fix::Bind(volume.clone(), uid)))
+            }
+            None => fix,
+        };
         fixes.extend(fix.map(|fix| (volume.name.clone(), fix)));
     }
     for (name, seen) in sightings {
@@ -143,6 +148,30 @@ pub fn binding(world: &World, volume: &Volume, scope: &Scope) -> Option<Option<S
         // Kubernetes checks that the two fit.
         Some((None, _)) | None => volume.is_released_unproven().then_some(None),
     }
+}
+
+/// Why a PV is bound to the claim that it names only if the operator names it.
+fn doubt(world: &World, volume: &Volume, scope: &Scope) -> Option<String> {
+    let (name, claim) = (&volume.name, volume.claim.as_ref().filter(|_| scope.volumes.is_empty())?);
+    let heir = world.inventories.get(&volume.home()?.place).and_then(|it| it.rebound.get(name));
+    if let Some(heir) = heir.filter(|heir| **heir != claim.to_string()) {
+        return Some(format!(
+            "it names claim {claim}, and its disk says that it has been given to claim {} since; delete the PV and run \
+             `repair` again, or run `repair {name}` to give the data to {claim} all the same",
+            quoted(heir)
+        ));
+    }
+    // A backup also has the PVs that earlier claims of this name have left.
+    let is_rival = |it: &&Volume| it.name != *name && it.claim.as_ref() == Some(claim);
+    let rival = world
+        .volumes
+        .values()
+        .find(is_rival)
+        .filter(|_| world.claims.get(claim).is_none_or(|it| it.volume.is_none()))?;
+    Some(format!(
+        "PV {} names claim {claim} too; create that claim from its backup, or name the PV that you want",
+        rival.name
+    ))
 }
 
 /// Leaves out the old copies, unless the operator has named both volume and node.
@@ -274,6 +303,7 @@ fn home_at(world: &World, seen: Sighting<'_>, key: &str, policy: Policy) -> Resu
     // It is taken to hold data, since no pod may have come since the PV was made.
     let home = Home {
         used: true,
+        takes_old_copy: record.old_copy,
         limit: record.limit,
         guest: guest.map(Box::new),
         ..Home::new(node, place.path.clone(), record.directory.clone(), disk, mount_point, policy)

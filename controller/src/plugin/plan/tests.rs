@@ -34,6 +34,7 @@ fn record(name: &str, claim: &str, directory: &str) -> Orphan {
 
 fn show(world: &mut World, node: &str, path: &str, orphans: Vec<Orphan>) {
     let inventory = Inventory {
+        rebound: BTreeMap::new(),
         transits: Default::default(),
         trash: Vec::new(),
         trash_count: 0,
@@ -96,4 +97,33 @@ fn orphans_that_want_one_claim_or_nest_are_all_left() {
         let scope = Scope { volumes: vec!["x".parse().unwrap()], ..Scope::default() };
         assert!(matches!(plan(&world, &scope).pop_first(), Some((_, Fix::Rebuild(_)))));
     }
+}
+
+#[test]
+fn a_pv_that_was_applied_again_is_reserved_for_its_claim_unless_another_may_be_meant() {
+    use crate::plugin::test_world::{self, place, volume};
+    let applied = |world: &mut World, name| {
+        let spec = serde_json::json!({"persistentVolumeReclaimPolicy": "Retain", "claimRef": {"name": "db"}});
+        volume(
+            world,
+            name,
+            serde_json::json!({"metadata": {"uid": "new"}, "spec": spec, "status": {"phase": "Released"}}),
+        );
+    };
+    let is_bound =
+        |world: &World, scope: &Scope| matches!(plan(world, scope).pop_first(), Some((_, Fix::Bind(_, None))));
+    let named = Scope { volumes: vec!["pvc-a".parse().unwrap()], ..Scope::default() };
+    let mut world = test_world::world();
+    applied(&mut world, "a");
+    assert!(is_bound(&world, &Scope::default()));
+
+    applied(&mut world, "b");
+    assert!(lines(&world).iter().all(|line| line.contains("names claim shop/db too")), "{:?}", lines(&world));
+    assert!(is_bound(&world, &named));
+
+    show(&mut world, "a", "/data", Vec::new());
+    let rebound = [("pvc-a".parse().unwrap(), "other/heir".to_owned())].into();
+    world.apply(Change::Inventory(place(), Some(Inventory { rebound, ..world.inventories[&place()].clone() })));
+    assert!(lines(&world)[0].contains("other/heir"), "{:?}", lines(&world));
+    assert!(is_bound(&world, &named));
 }

@@ -105,7 +105,11 @@ fn decide(world: &World, place: &Place, report: Option<&Report>) -> Step {
     let names: Vec<VolumeName> = report.volumes.iter().filter(is_orphan).take(MAX_LISTED_ORPHANS).cloned().collect();
     let mut trash: Vec<_> = report.trash.values().collect();
     trash.sort_by_key(|entry| std::cmp::Reverse(entry.since));
+    let is_unnamed = |(name, claim): &(VolumeName, String)| {
+        world.volumes.get(name).and_then(|it| it.claim.as_ref()).is_none_or(|key| key.to_string() != *claim)
+    };
     let mut new = Inventory {
+        rebound: report.rebound.clone().into_iter().filter(is_unnamed).take(MAX_LISTED_ORPHANS).collect(),
         disk_id: disk.clone(),
         mount_point: report.mount_point.clone(),
         present: true,

@@ -65,6 +65,7 @@ async fn inspect(state: &State, ports: &impl Ports, place: &Place) -> Result<Opt
     match ports.look(place).await {
         Ok(mut report) => {
             records::add_unrecorded(state, ports, place, &expected, &mut report).await;
+            records::add_superseded(&state.world(), place, &mut report);
             let matters = report.disk.is_some() || state.world().cares_about(place);
             state.observe(Change::Report(place.clone(), matters.then(|| report.clone())));
             Ok(Some(report))

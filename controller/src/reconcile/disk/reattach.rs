@@ -10,7 +10,7 @@ use holdfast_proto::{
 };
 
 use crate::{
-    model::{Home, Orphan, Place, Report, Volume, World},
+    model::{Condition, Home, Orphan, Place, Report, Volume, World},
     reconcile::{ApiError, CallError, Error, Notice, Ports, Reason, State, gate},
     settings::VolumeType,
 };
@@ -35,7 +35,8 @@ pub async fn perform(
         let notice = state.world().nodes.get(&place.node).map(|node| Notice::normal(node, reason, message));
         notice.into_iter().for_each(|notice| ports.notify(Notice { warning, ..notice }));
     };
-    let lacking = volumes.iter().zip(&findings).find(|((volume, _), finding)| !is_copy(volume, finding));
+    let lacking =
+        volumes.iter().zip(&findings).find(|((volume, home), found)| !is_copy(&state.world(), volume, home, found));
     if let Some(((volume, home), _)) = lacking {
         if findings.iter().any(|it| it.has_files) {
             let message = format!(
@@ -91,9 +92,12 @@ fn awaited(world: &World, place: &Place, report: &Report) -> Option<(Vec<(Volume
     volumes.iter().all(may_be_copy).then(|| (volumes.clone(), orphans.unwrap_or_default()))
 }
 
-/// A directory that the kubelet or a bare `mkdir` has made is none.
-fn is_copy(volume: &Volume, found: &rpc::Finding) -> bool {
-    found.exists && (found.was_copied || (!volume.makes_stand_in && (found.has_files || found.was_changed)))
+/// An empty directory from `mkdir` is none. Nor is one that the kubelet has made, which a pod may have filled.
+fn is_copy(world: &World, volume: &Volume, home: &Home, found: &rpc::Finding) -> bool {
+    match volume.makes_stand_in {
+        true => found.was_copied && Condition::of(world, volume, home) != Condition::MachineReplaced,
+        false => found.was_copied || found.has_files,
+    }
 }
 
 fn record(world: &World, volume: &Volume, home: &Home) -> rpc::Volume {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use holdfast_proto::{
     DiskId, VolumeName,
     rpc::{self, amend::Change as Amendment, call::Request, reply::Outcome},
+    text::quoted,
 };
 
 use crate::{
@@ -29,6 +30,18 @@ pub async fn perform(state: &State, ports: &impl Ports, place: &Place, report: &
 /// The PVs that should have their data at a place.
 pub fn expected(world: &World, place: &Place) -> BTreeSet<VolumeName> {
     world.volumes_at(place).filter(|(volume, _)| !volume.is_due()).map(|(volume, _)| volume.name.clone()).collect()
+}
+
+/// Counts as missing the volumes whose PV has come back to an old copy, while a later one is there.
+pub fn add_superseded(world: &World, place: &Place, report: &mut Report) {
+    let is_superseded = |name: &&VolumeName| {
+        let home = world.volumes.get(*name).filter(|it| !it.is_due()).and_then(Volume::home);
+        home.is_some_and(|home| {
+            home.place == *place && report.disk.as_ref() == Some(&home.disk) && !home.takes_old_copy
+        }) && world.orphan_of(name).is_some_and(|(_, orphan)| !orphan.old_copy)
+    };
+    let superseded: Vec<_> = report.old_copies.iter().filter(is_superseded).cloned().collect();
+    report.missing.extend(superseded);
 }
 
 /// Adds to a report the PVs of which its disk has no record. They were `expected` before the report was asked for, so
@@ -79,9 +92,17 @@ async fn follow_bindings(
     let due: Vec<Volume> = {
         let world = state.world();
         let is_due = |it: &&Volume| {
-            it.phase == Phase::Bound
-                && (!it.is_as_provisioned() || report.rebound.contains(&it.name))
+            let is_rebound = report.rebound.contains_key(&it.name);
+            let has_had_it = match it.phase {
+                Phase::Bound => true,
+                // One that was never seen Bound may be older than a record which has followed another.
+                Phase::Released => !it.is_due() && it.claim_uid.is_some() && !(is_rebound && it.is_released_unproven()),
+                _ => false,
+            };
+            has_had_it
+                && (!it.is_as_provisioned() || is_rebound)
                 && report.volumes.contains(&it.name)
+                && (!report.old_copies.contains(&it.name) || it.home().is_some_and(|home| home.takes_old_copy))
                 && !world.is_compared(it)
         };
         let here = world.volumes_at(place).filter(|(_, home)| home.disk == *disk).map(|(volume, _)| volume);
@@ -102,6 +123,15 @@ async fn follow_bindings(
             volume.claim_uid.as_ref() == Some(&record.claim_uid) && !report.old_copies.contains(&volume.name);
         match if is_right { Ok(()) } else { rebind(ports, (place, disk), volume, record).await } {
             Ok(()) => state.observe(Change::Compared(volume.name.clone(), volume.binding_mark())),
+            Err(Error::Call(CallError::Failed { kind: rpc::FailureKind::InUse, .. })) => {
+                let (namespace, name) = (&record.claim_namespace, &record.claim_name);
+                let message = format!(
+                    "The PV is older than its disk. The volume has been given to claim {} since, and holds that \
+                     claim's data, so nothing is erased. Stop its pods, and bind the PV to that claim again",
+                    quoted(&format!("{namespace}/{name}"))
+                );
+                ports.notify(Notice::warning(volume, Reason::VolumeRebound, message));
+            }
             Err(error) => outcome = Err(error),
         }
     }
@@ -110,7 +140,7 @@ async fn follow_bindings(
 
 async fn rebind(ports: &impl Ports, at: (&Place, &DiskId), volume: &Volume, record: &rpc::Volume) -> Result<(), Error> {
     let live = ports.live_volume(&volume.name).await?;
-    let live = live.filter(|it| it.phase == Phase::Bound && it.binding_mark() == volume.binding_mark());
+    let live = live.filter(|it| it.phase == volume.phase && it.binding_mark() == volume.binding_mark());
     let (claim, claim_uid) = live.and_then(|it| it.claim.zip(it.claim_uid)).ok_or(ApiError::Stale)?;
     let (claim_namespace, claim_name) = (claim.namespace.to_string(), claim.name.to_string());
     let has_changed_hands = (&claim_namespace, &claim_name) != (&record.claim_namespace, &record.claim_name);
@@ -151,7 +181,11 @@ async fn mark_old_copies(
     for (name, volume) in due {
         let live = ports.live_volume(&volume).await?.filter(|it| is_served_elsewhere(it, &name));
         let home = live.as_ref().and_then(Volume::home).ok_or(ApiError::Stale)?;
-        if ports.look(&home.place).await.is_ok_and(|it| it.has_data_of(&volume, &home.disk)) {
+        if ports
+            .look(&home.place)
+            .await
+            .is_ok_and(|it| it.has_data_of(&volume, &home.disk) && !it.old_copies.contains(&volume))
+        {
             ports.amend((place, disk), &name, Amendment::MarkOldCopy(rpc::Done {})).await?;
         }
     }
@@ -163,7 +197,10 @@ pub async fn drop_superseded(state: &State, ports: &impl Ports, place: &Place, r
     let Some(disk) = &report.disk else { return Ok(()) };
     let (heirs, stale): (Vec<_>, Vec<_>) = {
         let world = state.world();
-        report.sharing.iter().partition(|name| world.volumes.contains_key(*name))
+        // A Released PV may be the earlier of the two, and back from a backup.
+        let phase = |name: &VolumeName| world.volumes.get(name).map(|it| it.phase);
+        let with = |wanted| report.sharing.iter().filter(|name| phase(name) == wanted).collect();
+        (with(Some(Phase::Bound)), with(None))
     };
     let heirs = rpc::Heirs { volumes: heirs.iter().map(ToString::to_string).collect() };
     for name in stale.into_iter().filter(|_| !heirs.volumes.is_empty()).take(MAX_AMENDMENTS) {

@@ -42,12 +42,16 @@ pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     let transfer =
         Transfer { ticket: it.ticket(), volume, source, to, limits, keeps_seal: it.spec.evicts() && !is_sealed };
     let fail = |why: String| Ok((status.give_up(true, why), PATIENCE));
+    let is_being_cloned = || !is_sealed && state.world().claims.get(&it.spec.claim).is_some_and(|claim| claim.is_held);
     let stumble = |setback: Setback| match setback.kind() {
         Some(FailureKind::InUse) if is_sealed => {
             Ok((status.give_up(false, format!("The volume is in use: {setback}")), PATIENCE))
         }
         Some(FailureKind::InUse | FailureKind::Busy) => {
             Ok((status.enter(MovePhase::Copying, format!("Waiting: {setback}")), PATIENCE))
+        }
+        Some(FailureKind::Transient) if !is_being_cloned() && state.headway.is_hopeless(&transfer.ticket) => {
+            fail(format!("The volume stays where it was. Its copy {IN_VAIN}: {setback}"))
         }
         Some(FailureKind::Transient) | None => Err(setback.into()),
         Some(_) => fail(format!("The volume stays where it was: {setback}")),
@@ -99,11 +103,6 @@ pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
                 target(&transfer, &create, &created).ok_or(Setback { node: to.clone(), error: CallError::Nonsense })?;
             let copied = status.enter(MovePhase::Copied, "The copy is whole".to_owned());
             Ok((MoveStatus { bytes: total_bytes.unwrap_or_default(), target: Some(target), ..copied }, Duration::ZERO))
-        }
-        Err(setback)
-            if setback.kind() == Some(FailureKind::Transient) && state.headway.is_hopeless(&transfer.ticket) =>
-        {
-            fail(format!("The volume stays where it was. Its copy {IN_VAIN}: {setback}"))
         }
         Err(setback) => stumble(setback),
     }

@@ -7,7 +7,10 @@ mod names;
 mod spec;
 mod terms;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use holdfast_proto::{Backend, NodeName, rpc::Limit};
 use k8s_openapi::jiff::Timestamp;
@@ -20,8 +23,8 @@ use super::{
     offer::{Demand, offer, shortage},
 };
 use crate::{
-    model::{Holder, Home, Needs, Node, Pin, Place, Placeholder, Pod, Volume, World, short_hash},
-    settings::Pool,
+    model::{Class, Holder, Home, Needs, Node, Pin, Place, Placeholder, Pod, Request, Volume, World, short_hash},
+    settings::{Parameters, Pool, quantity},
 };
 
 /// For a new node to pull the image and report its disks.
@@ -142,6 +145,17 @@ fn ties<'a>(world: &'a World, wish: &Wish<'_>) -> Vec<&'a Pin> {
         .collect()
 }
 
+/// The pods' claims of Holdfast's classes that have no volume yet, and so will be made on the same node.
+fn unbound<'a>(world: &'a World, wish: &Wish<'_>) -> Vec<(&'a Request, &'a Class, &'a Parameters)> {
+    let keys: BTreeSet<_> = wish.pods().flat_map(|(pod, _)| &pod.claims).collect();
+    let with_class = |key| {
+        let request = world.claims.get(key).filter(|claim| claim.volume.is_none())?.request.as_deref()?;
+        let class = world.classes.get(&request.class).filter(|class| class.is_own())?;
+        Some((request, class, class.parameters.as_ref().ok()?))
+    };
+    keys.into_iter().filter_map(with_class).collect()
+}
+
 /// Whether a node could take all of the volumes, as far as its agent has reported.
 fn check(world: &World, wish: &Wish<'_>, node: &Node, now: Instant) -> Result<(), Unfit> {
     let mut demands = Vec::new();
@@ -154,6 +168,16 @@ fn check(world: &World, wish: &Wish<'_>, node: &Node, now: Instant) -> Result<()
         let limit = limit(world, volume, home);
         offer(world, &volume.class, limit, node, pool, now)?.ok_or(Unfit::Silent)?;
         demands.push(Demand { pool, limit, bytes });
+    }
+    for (request, class, parameters) in unbound(world, wish) {
+        if !class.allows(&node.labels) {
+            return Err(Unfit::Topology(request.class.clone()));
+        }
+        let pool = world.pool(&parameters.pool, node).filter(|it| !it.paths.is_empty());
+        let pool = pool.ok_or_else(|| Unfit::NoPool(parameters.pool.clone()))?;
+        let limit = if request.block { Limit::Block } else { parameters.limit.into() };
+        offer(world, &request.class, limit, node, pool, now)?.ok_or(Unfit::Silent)?;
+        demands.push(Demand { pool, limit, bytes: quantity::bytes(&request.size).unwrap_or_default() });
     }
     shortage(world, &node.name, &demands, now).map_or(Ok(()), |it| Err(Unfit::Full(it.room)))
 }

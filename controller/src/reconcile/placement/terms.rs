@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
 use super::{Wish, ties};
 use crate::{
     keys::HOSTNAME,
-    model::{Home, Node, Volume, World, holds},
-    settings::{Nodes, Pool},
+    model::{Class, Node, World, holds},
+    settings::{Nodes, Pool, quantity},
 };
 
 /// Of terms, of requirements in one, and of values in one of those. Nodes that exist are judged one by one, so what is
@@ -41,9 +41,21 @@ pub fn of(world: &World, wish: &Wish<'_>) -> Vec<Term> {
     let pins = ties(world, wish).into_iter().map(|pin| requirement(&pin.key, "In", vec![pin.value.clone()]));
     factors.push(vec![Term::new(pins)]);
     for (volume, home) in &wish.volumes {
-        factors.push(of_pool(world, volume, home));
-        let topologies = world.classes.get(&volume.class).and_then(|class| class.topologies());
-        factors.extend(topologies.map(|terms| terms.iter().filter_map(Term::written).collect()));
+        let names = match super::pool_of_guest(world, volume, home) {
+            Some(name) => [Some(name), None],
+            None => [home.pool.as_ref(), world.pool_at(&home.place).map(|pool| &pool.name)],
+        };
+        factors.push(of_pool(world, &names, home.guest.is_some(), volume.bytes));
+        factors.extend(world.classes.get(&volume.class).and_then(of_class));
+    }
+    for (request, class, parameters) in super::unbound(world, wish) {
+        factors.push(of_pool(
+            world,
+            &[Some(&parameters.pool)],
+            false,
+            quantity::bytes(&request.size).unwrap_or_default(),
+        ));
+        factors.extend(of_class(class));
     }
     factors.into_iter().fold(vec![Term::default()], |terms, factor| {
         let factor = distinct(factor.into_iter());
@@ -51,13 +63,13 @@ pub fn of(world: &World, wish: &Wish<'_>) -> Vec<Term> {
     })
 }
 
-/// One for each entry of the volume's pool that has paths.
-fn of_pool(world: &World, volume: &Volume, home: &Home) -> Vec<Term> {
-    let names = match super::pool_of_guest(world, volume, home) {
-        Some(name) => [Some(name), None],
-        None => [home.pool.as_ref(), world.pool_at(&home.place).map(|pool| &pool.name)],
-    };
-    let is_meant = |pool: &&Pool| names.contains(&Some(&pool.name)) && pool.rules.guest == home.guest.is_some();
+fn of_class(class: &Class) -> Option<Vec<Term>> {
+    Some(class.topologies()?.iter().filter_map(Term::written).collect())
+}
+
+/// One for each entry of a volume's pool that has paths.
+fn of_pool(world: &World, names: &[Option<&String>], is_guest: bool, bytes: u64) -> Vec<Term> {
+    let is_meant = |pool: &&Pool| names.contains(&Some(&pool.name)) && pool.rules.guest == is_guest;
     let (mut terms, mut left_out) = (Vec::new(), Vec::new());
     for pool in world.pools().filter(is_meant) {
         match &pool.nodes {
@@ -67,7 +79,7 @@ fn of_pool(world: &World, volume: &Volume, home: &Home) -> Vec<Term> {
                 left_out.extend(only.map(|(key, value)| requirement(key, "NotIn", vec![value.clone()])));
             }
             Nodes::Labelled(labels) => {
-                let is_closed = !pool.rules.guest && pool.new_node_room < volume.bytes;
+                let is_closed = !pool.rules.guest && pool.new_node_room < bytes;
                 let rest = Term { is_closed, ..Term::new(left_out.iter().cloned()) };
                 terms.extend(Term::labelled(labels).and(&rest));
             }

@@ -107,6 +107,15 @@ fn assess<'a>(world: &'a World, first: &Gone<'a>, now: Instant) -> Result<(Repli
             going.volume.name
         ));
     }
+    for it in gone.iter().filter(|it| !it.home.forgotten) {
+        if let Some((place, _)) = world.orphan_of(&it.volume.name).filter(|(_, orphan)| !orphan.old_copy) {
+            return Err(format!(
+                "The claim is not deleted, because {place} has a copy of PV {0}. To go on with that, run `kubectl holdfast \
+                 repair {0} --node {1}`; to start empty, delete the claim",
+                it.volume.name, place.node
+            ));
+        }
+    }
     let is_closed = |it: &&Gone<'_>| loss::time_until_written_off(world, it.volume, it.home, now).is_none();
     let ties_to_closed_path = |key: &&ObjectKey| {
         let node = world.claims.get(key).and_then(|claim| world.bound_volume(claim)).map(|it| &it.1.place.node);

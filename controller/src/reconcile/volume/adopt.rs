@@ -93,7 +93,7 @@ pub async fn perform(ports: &impl Ports, volume: &Volume, adoption: Adoption) ->
 }
 
 pub fn refusal(volume: &Volume, why: &str) -> Notice {
-    let way_out = if volume.is_due() || volume.is_released_unproven() {
+    let way_out = if volume.is_due() || (volume.deletes && volume.is_released_unproven()) {
         ". If its data is gone already, delete the PV"
     } else {
         ""

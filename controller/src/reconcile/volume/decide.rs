@@ -93,7 +93,7 @@ fn successor_disk(world: &World, home: &Home) -> Option<String> {
     report.disk.as_ref().filter(|disk| **disk != home.disk).map(ToString::to_string)
 }
 
-/// For a PV that is Released with the policy Delete, and that came from elsewhere.
+/// For a PV that is Released, and that came from elsewhere.
 fn never_bound(world: &World, volume: &Volume) -> Vec<Notice> {
     let message = format!(
         "PV {0} is Released, and was never seen Bound in this cluster, so it may come from a backup and nothing is erased. \
@@ -171,6 +171,9 @@ fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
         if home.forgotten {
             annotations.insert(keys::FORGOTTEN, None);
         }
+        if home.takes_old_copy && !report.old_copies.contains(&volume.name) {
+            annotations.insert(keys::TAKES_OLD_COPY, None);
+        }
         if !home.is_in_flux() && (home.forgotten || (!home.node_uid.is_empty() && home.node_uid != node.uid)) {
             let message = format!(
                 "Node {} is back with disk {}. The data is as it was, and nothing needs doing",
@@ -196,7 +199,8 @@ fn tend(world: &World, volume: &Volume, home: &Home, waited: Duration) -> Step {
     if let Some(plan) = put_back::plan(world, volume) {
         return Step::PutBack(plan);
     }
-    if volume.is_released_unproven() {
+    // With the policy Retain it may as well be one that is kept on purpose.
+    if volume.is_released_unproven() && (volume.deletes || world.claims_naming(&volume.name).next().is_some()) {
         return wait(never_bound(world, volume), waited, None);
     }
     let condition = Condition::of(world, volume, home);

@@ -67,3 +67,17 @@ fn claims_of_two_pools_are_made_and_follow_where_each_fits_its_own() -> Result<(
         t.moves()?.iter().try_for_each(|it| it.wait("Succeeded", &[]))
     })
 }
+
+#[test]
+fn a_volume_does_not_follow_to_where_the_pods_new_claim_cannot_be_made() -> Result<()> {
+    Test::with_own_node(|t, node| {
+        let (claim, _) = t.claim("data", &following(t).pool(&t.pool().create()?).create()?).provision(node)?;
+        let pool = t.pool().only_on(node).create()?;
+        let scratch = t.claim("scratch", &t.class().pool(&pool).create()?).create()?;
+        let pod = t.pod("app").on(SHARED_NODE).mount(&claim).mount(&scratch).start("echo done")?;
+        pod.events().warning("FollowWaiting", &["No other node would do"])?;
+        t.pool().extending(&pool).only_on(SHARED_NODE).create()?;
+        assert_eq!(pod.finish()?.node, SHARED_NODE.0);
+        t.moves()?.iter().try_for_each(|it| it.wait("Succeeded", &[]))
+    })
+}

@@ -20,7 +20,7 @@ fn a_copy_of_every_directory_is_taken_into_use_and_a_part_is_not() -> Result<()>
 
         let new = t.disk_of(node, &old.path, "32M", "mkfs.ext4 -q -m 0")?;
         let (events, leaf) = (Events::of(&node.object()?), |it: &Volume| it.path.replace(&new.path, &aside));
-        node.sh(&format!("mkdir {}; cp -a {} {}/", empty.path, leaf(&volume), new.path))?;
+        node.sh(&format!("mkdir {0}; sleep 1; chmod 777 {0}; cp -a {1} {2}/", empty.path, leaf(&volume), new.path))?;
         events.warning("PoolPathUnusable", &[&new.path, &empty.name])?;
         claim.events().warning("DiskMissing", &[])?;
 

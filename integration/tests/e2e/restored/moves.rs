@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use holdfast_integration::local_path::everywhere;
 use holdfast_integration::plugin::{self, wait_listed};
-use holdfast_integration::{Objects, SHARED_NODE, Test, Volume, VolumeMove};
+use holdfast_integration::{Objects, SHARED_NODE, Test, Volume, VolumeMove, wait_until};
 use serde_json::{Value, json};
 
 use super::{Backup, lose_volume, repair, saved, wait_bound, wait_health};
@@ -43,6 +43,32 @@ fn a_pv_from_before_a_move_says_where_the_data_is_and_no_saved_move_runs_again()
         wait_bound(t, "data")?;
         assert_eq!(Volume::named(&volume.name)?.node, SHARED_NODE);
         assert_eq!(t.pod("reader").mount(&claim).run("cat /data/file")?.output, "precious");
+        claim.delete_and_wait_erased()
+    })
+}
+
+#[test]
+fn a_pv_that_comes_back_to_an_old_copy_is_not_taken_for_healthy() -> Result<()> {
+    Test::with_own_node(|t, node| {
+        let (claim, volume) = volume_with_data(t, &t.pool().create()?, node)?;
+        let (backup, pool, aside) = (Backup::of(t, &claim, &volume)?, volume.annotation("pool-path")?, t.unique_path());
+        node.sh(&format!("cp -a {pool} {aside}"))?;
+        t.start_move(&claim, SHARED_NODE)?.wait("Succeeded", &[])?;
+        Volume::named(&volume.name)?.write("file", "later")?;
+        // As if the old node had been away when the move ended.
+        node.sh(&format!("cp -a {aside}/pvc-* {pool}/; cp -a {aside}/.holdfast/records/* {pool}/.holdfast/records/"))?;
+        wait_until("the old copy is marked", || {
+            Ok(plugin::run(&["orphans", "-n", t.namespace()])?.contains("old copy"))
+        })?;
+
+        lose_volume(&volume.name)?;
+        backup.apply_volume()?;
+        wait_health(&volume.name, "DataElsewhere")?;
+        repair(&volume.name, "re-pin")?;
+        wait_bound(t, "data")?;
+        assert_eq!(t.pod("reader").mount(&claim).run("cat /data/file")?.output, "later");
+        wait_listed("orphans", t.namespace(), 1)?;
+        plugin::run(&["purge", &volume.name, "--yes"])?;
         claim.delete_and_wait_erased()
     })
 }
