@@ -40,8 +40,7 @@ fn a_reclaim_waits_for_a_mount_a_pv_behind_a_bind_mount_and_a_claim() -> Result<
         mount.unmount()?;
 
         let class = t.class().pool(&pool).create()?;
-        let waiting =
-            t.claim("heir", &class).within(&t.second_namespace()?).spec(json!({"volumeName": volume.name})).create()?;
+        let waiting = t.claim("heir", &class).spec(json!({"volumeName": volume.name})).create()?;
         volume.events().warning("CleanupWaiting", &["heir", "waits"])?;
         removal.undo()?;
         assert_eq!(volume.read("file")?, "precious");

@@ -30,8 +30,12 @@ fn forge_released(model: &Volume, name: &str, path: &str) -> Result<Volume> {
     spec["local"]["path"] = json!(path);
     spec["claimRef"]["name"] = json!("gone");
     let metadata = json!({"name": name, "annotations": annotations, "finalizers": finalizers});
-    Objects::<PersistentVolume>::all().create(json!({"metadata": metadata, "spec": spec}))?;
-    Volume::named(name)
+    let forged = Objects::<PersistentVolume>::all().create(json!({"metadata": metadata, "spec": spec}))?;
+    let volume = Volume::named(name)?;
+    // With the mark of a PV that was seen Bound, only the record stands between it and the data.
+    let mark = format!("{}/{}", forged.metadata.uid.unwrap_or_default(), spec["claimRef"]["uid"].as_str().unwrap());
+    volume.patch(json!({"metadata": {"annotations": {"holdfast.storage/bound": mark}}}))?;
+    Ok(volume)
 }
 
 #[test]

@@ -106,7 +106,10 @@ fn objection(
     let (is_served, names) =
         (namesake.is_some_and(|(volume, has_data)| has_data && !volume.is_due()), [Some(id), name.as_ref()]);
     let waits = |claim: &&Claim| match claim.volume.as_deref() {
-        wanted if wanted == name.as_ref().map(VolumeName::as_str) && wanted.is_some() => !is_served,
+        wanted if wanted == name.as_ref().map(VolumeName::as_str) && wanted.is_some() => {
+            // A tenant can name any volume, and so must not be able to keep another namespace's trash for ever.
+            !is_served && (!is_expiry || owner.as_ref().is_some_and(|key| key.namespace == claim.key.namespace))
+        }
         wanted if wanted == Some(id.as_str()) => true,
         // The objects are from before it was restored under another name.
         _ => Some(&claim.key) == owner.as_ref() && world.volume_of(claim).is_some_and(|own| world.lacks_data(own)),

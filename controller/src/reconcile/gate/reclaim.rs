@@ -18,13 +18,15 @@ const CACHE_IS_FRESH_FOR: Duration = Duration::from_secs(10);
 /// Why the data of a due PV stays. It completes "because". `live` are claims that the cache may lack.
 pub fn objection<'a>(world: &'a World, volume: &Volume, home: &Home, live: &[&'a Claim]) -> Option<String> {
     let name = volume.name.as_str();
+    // A tenant can name any PV, and so must not be able to hold back another namespace's.
+    let is_neighbour = |claim: &&Claim| volume.claim.as_ref().is_some_and(|key| key.namespace == claim.key.namespace);
     let waits = |claim: &&Claim| match claim.volume.as_deref() {
         // The phase lags when someone points a released PV at another claim.
         None => volume.claim_uid.as_ref() == Some(&claim.version.uid),
         Some(wanted) => wanted == name,
     };
     let cached = world.claim_of(volume).into_iter().chain(world.claims_naming(&volume.name));
-    if let Some(claim) = live.iter().copied().chain(cached).find(waits) {
+    if let Some(claim) = live.iter().copied().chain(cached).filter(is_neighbour).find(waits) {
         return Some(format!(
             "claim {} waits for the volume. To bind the two, run `kubectl holdfast repair {name}`; to erase the data, \
              delete the claim",
