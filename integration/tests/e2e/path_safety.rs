@@ -33,7 +33,8 @@ fn forge_released(model: &Volume, name: &str, path: &str) -> Result<Volume> {
     let forged = Objects::<PersistentVolume>::all().create(json!({"metadata": metadata, "spec": spec}))?;
     let volume = Volume::named(name)?;
     // With the mark of a PV that was seen Bound, only the record stands between it and the data.
-    let mark = format!("{}/{}", forged.metadata.uid.unwrap_or_default(), spec["claimRef"]["uid"].as_str().unwrap());
+    let claim_uid = spec["claimRef"]["uid"].as_str().unwrap_or_default();
+    let mark = format!("{}/{claim_uid}", forged.metadata.uid.unwrap_or_default());
     volume.patch(json!({"metadata": {"annotations": {"holdfast.storage/bound": mark}}}))?;
     Ok(volume)
 }
