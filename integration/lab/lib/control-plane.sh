@@ -97,10 +97,10 @@ cmd_save_etcd() {
 
 # Resource versions go back too, so all of Kubernetes that watches is restarted. Pods keep running.
 cmd_restore_etcd() {
-  local name dir
+  local part dir
   need_cluster
   [ -d "$STATE/etcd-backup" ] || die "there is no backup: run save-etcd first"
-  for name in scheduler controller-manager apiserver etcd; do reap "$STATE/$name.pid"; done
+  for part in scheduler controller-manager apiserver etcd; do reap "$STATE/$part.pid"; done
   rm -r "$STATE/etcd"
   cp -a "$STATE/etcd-backup" "$STATE/etcd"
   start_daemons
