@@ -15,9 +15,9 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use crate::api::{Objects, crypto};
+use crate::components::{self, NAMESPACE, POOL_PATH};
 use crate::config::Pool;
 use crate::lab::output;
-use crate::product::{self, NAMESPACE, POOL_PATH};
 use crate::test::{Test, Undo};
 use crate::wait::wait_until;
 
@@ -60,7 +60,7 @@ impl Test {
         });
         let pod = json!({"metadata": {"name": probe}, "spec": self.pod(&probe).into_spec("")});
         let in_force = move || {
-            let objection = product::pods().objection_to(pod.clone())?;
+            let objection = components::pods().objection_to(pod.clone())?;
             Ok(objection.is_some_and(|message| message.contains("denied the request")))
         };
         let still_in_force = in_force.clone();

@@ -7,10 +7,10 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::api::{Objects, merge};
+use crate::components::PROVISIONER;
 use crate::config::Pool;
 use crate::events::Events;
 use crate::node::{HOSTNAME, Node};
-use crate::product::PROVISIONER;
 use crate::test::Test;
 use crate::volume::Volume;
 use crate::wait::wait_until;

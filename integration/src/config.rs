@@ -8,9 +8,9 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::api::{Objects, merge};
+use crate::components::NAMESPACE;
 use crate::events::Events;
 use crate::node::{HOSTNAME, Node};
-use crate::product::NAMESPACE;
 use crate::test::Test;
 
 const NAME: &str = "holdfast-config";

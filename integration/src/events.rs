@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Event;
 use kube::{Resource, ResourceExt};
 
 use crate::api::Objects;
-use crate::product;
+use crate::components;
 use crate::wait::wait_for;
 
 /// The Events of one object, and not of an earlier one with the same name.
@@ -74,11 +74,11 @@ pub(crate) fn print_related(namespace: &str) {
     let related =
         |event: &&Event| inside(event, namespace) || event.involved_object.name.as_ref().is_some_and(of_volume);
     events.iter().filter(related).for_each(print);
-    eprintln!("Latest warnings and configuration Events of {}:", product::NAMESPACE);
+    eprintln!("Latest warnings and configuration Events of {}:", components::NAMESPACE);
     let notable = |event: &Event| {
         event.type_.as_deref() == Some("Warning") || event.involved_object.kind.as_deref() == Some("ConfigMap")
     };
-    let own: Vec<_> = events.iter().filter(|event| inside(event, product::NAMESPACE) && notable(event)).collect();
+    let own: Vec<_> = events.iter().filter(|event| inside(event, components::NAMESPACE) && notable(event)).collect();
     own[own.len().saturating_sub(8)..].iter().copied().for_each(print);
 }
 

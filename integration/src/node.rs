@@ -1,16 +1,18 @@
-//! Nodes, and ways to disturb them.
+//! The nodes of the lab.
 
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::api::core::v1::{self as core, Pod};
-use kube::ResourceExt;
 use serde_json::json;
 
-use crate::api::Objects;
-use crate::lab::{kubectl, lab};
-use crate::product;
-use crate::test::{Test, Undo};
+use crate::{
+    api::Objects,
+    components::Component,
+    lab::{kubectl, lab},
+    pod_status::node_of,
+    wait::wait_for,
+};
 
 /// The label that pins volumes by default.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -83,110 +85,45 @@ impl Node {
     /// Boots it again, which registers its Node if that is gone, and waits for its agent.
     pub fn boot(self) -> Result<()> {
         lab(&["start-node", self.0])?;
-        product::wait_for_agent(self).map(drop)
+        wait_for_agent(self).map(drop)
     }
 
     fn wait(self, state: &str, holds: impl Fn(&core::Node) -> bool) -> Result<()> {
         Objects::all().wait(self.0, state, holds).map(drop)
     }
 
-    fn wait_untainted(self) -> Result<()> {
+    pub(crate) fn wait_untainted(self) -> Result<()> {
         self.wait("free of taints", |node| node.spec.iter().flat_map(|spec| &spec.taints).all(Vec::is_empty))
     }
 
-    fn set_label(self, key: &str, value: Option<&str>) -> Result<()> {
+    pub(crate) fn set_label(self, key: &str, value: Option<&str>) -> Result<()> {
         Objects::<core::Node>::all().patch(self.0, json!({"metadata": {"labels": {key: value}}})).map(drop)
     }
 
-    fn set_cordon(self, cordoned: bool) -> Result<()> {
+    pub(crate) fn set_cordon(self, cordoned: bool) -> Result<()> {
         Objects::<core::Node>::all().patch(self.0, json!({"spec": {"unschedulable": cordoned}})).map(drop)
     }
 
-    fn set_pod_limit(self, limit: &str) -> Result<()> {
+    pub(crate) fn set_pod_limit(self, limit: &str) -> Result<()> {
         lab(&["max-pods", self.0, limit])?;
         self.wait(&format!("limited to {limit} pods"), |node| pod_limit(node) == Some(limit))
     }
 
     /// Deletes the Node object, and its pods, which would linger for a minute with no kubelet to end them.
-    fn forget(self) -> Result<()> {
+    pub(crate) fn forget(self) -> Result<()> {
         Objects::<core::Node>::all().delete(self.0)?;
         let on_node = format!("--field-selector=spec.nodeName={self}");
         kubectl(&["delete", "pods", "--all-namespaces", "--force", "--wait=false", &on_node]).map(drop)
     }
 }
 
-fn pod_limit(node: &core::Node) -> Option<&str> {
+pub(crate) fn pod_limit(node: &core::Node) -> Option<&str> {
     Some(&node.status.as_ref()?.allocatable.as_ref()?.get("pods")?.0)
 }
 
-impl Test {
-    /// Boots one more node, and waits for its agent.
-    pub fn add_node(&self, name: &'static str, hostname_label: &str) -> Result<Node> {
-        let node = Node(name);
-        self.remove_later(move || lab(&["remove-node", name]).and(node.forget()));
-        lab(&["add-node", name, hostname_label])?;
-        product::wait_for_agent(node)?;
-        Ok(node)
-    }
-
-    /// Registers a Node that has no machine behind it.
-    pub fn add_node_object(&self, name: &'static str, hostname_label: &str) -> Result<Undo> {
-        let undo = self.restore_later(move || Node(name).forget());
-        let node = json!({"metadata": {"name": name, "labels": {HOSTNAME: hostname_label}}});
-        Objects::<core::Node>::all().create(node)?;
-        Ok(undo)
-    }
-
-    /// Sets a label, or removes it.
-    pub fn label(&self, node: Node, key: &str, value: Option<&str>) -> Result<Undo> {
-        let before = Objects::<core::Node>::all().get(node.0)?.labels().get(key).cloned();
-        let owned = key.to_owned();
-        let undo = self.restore_later(move || node.set_label(&owned, before.as_deref()));
-        node.set_label(key, value)?;
-        Ok(undo)
-    }
-
-    /// Cordons a node.
-    pub fn cordon(&self, node: Node) -> Result<Undo> {
-        let undo = self.restore_later(move || node.set_cordon(false));
-        node.set_cordon(true)?;
-        Ok(undo)
-    }
-
-    /// Cordons a node and evicts its pods, which may include a controller. Undoing it uncordons.
-    pub fn drain(&self, node: Node) -> Result<Undo> {
-        self.restore_later(product::wait_for_controllers);
-        let undo = self.cordon(node)?;
-        kubectl(&["drain", node.0, "--ignore-daemonsets", "--delete-emptydir-data", "--force", "--timeout=90s"])?;
-        Ok(undo)
-    }
-
-    /// Taints a node, with a taint such as `key=value:NoExecute`. That effect may evict a controller.
-    pub fn taint(&self, node: Node, taint: &'static str) -> Result<Undo> {
-        self.restore_later(product::wait_for_controllers);
-        let undo = self.restore_later(move || kubectl(&["taint", "node", node.0, &format!("{taint}-")]).map(drop));
-        kubectl(&["taint", "node", node.0, taint])?;
-        Ok(undo)
-    }
-
-    /// Puts a node under real DiskPressure.
-    pub fn disk_pressure(&self, node: Node) -> Result<Undo> {
-        let undo = self.restore_later(move || {
-            lab(&["disk-pressure", node.0, "off"])?;
-            node.wait_untainted()
-        });
-        lab(&["disk-pressure", node.0, "on"])?;
-        Ok(undo)
-    }
-
-    /// Lowers the number of pods that a node's kubelet admits.
-    pub fn limit_pods(&self, node: Node, limit: usize) -> Result<Undo> {
-        let before = pod_limit(&Objects::all().get(node.0)?).context("the node has no pod limit")?.to_owned();
-        let undo = self.restore_later(move || {
-            node.set_pod_limit(&before)?;
-            node.wait_untainted()
-        });
-        node.set_pod_limit(&limit.to_string())?;
-        Ok(undo)
-    }
+/// Waits until a node has a Ready agent, and returns its pod.
+pub fn wait_for_agent(node: Node) -> Result<Pod> {
+    wait_for(&format!("a Ready agent on {node}"), || {
+        Ok(Component::Agent.ready_pods()?.into_iter().find(|pod| node_of(pod) == Some(node.0)))
+    })
 }

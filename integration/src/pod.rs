@@ -1,7 +1,7 @@
 //! Pods that run a shell script.
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -10,6 +10,7 @@ use crate::claim::Claim;
 use crate::events::Events;
 use crate::lab::kubectl;
 use crate::node::Node;
+use crate::pod_status::{has_ended, is_ready, node_of, termination};
 use crate::test::Test;
 
 const CONTAINER: &str = "main";
@@ -231,28 +232,4 @@ impl TestPod {
     fn objects(&self) -> Objects<Pod> {
         Objects::within(&self.0.namespace().unwrap_or_default())
     }
-}
-
-/// The node that a pod is bound to.
-pub fn node_of(pod: &Pod) -> Option<&str> {
-    pod.spec.as_ref()?.node_name.as_deref()
-}
-
-/// How a container of a pod ended, if it has.
-pub fn exit_code(pod: &Pod, container: &str) -> Option<i32> {
-    termination(pod, container).map(|end| end.exit_code)
-}
-
-fn termination<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStateTerminated> {
-    let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
-    statuses.iter().find(|status| status.name == container)?.state.as_ref()?.terminated.as_ref()
-}
-
-fn has_ended(pod: &Pod) -> bool {
-    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
-}
-
-pub(crate) fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
-    pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
 }

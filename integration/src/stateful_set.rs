@@ -1,14 +1,10 @@
 //! StatefulSets.
 
 use anyhow::Result;
-use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod};
 use serde_json::{Value, json};
 
-use crate::api::Objects;
-use crate::claim::Class;
-use crate::pod::{PodDraft, is_ready};
-use crate::test::Test;
+use crate::{api::Objects, claim::Class, pod::PodDraft, pod_status::is_ready, test::Test};
 
 /// The pods of the StatefulSet `db`.
 pub struct Replicas(Objects<Pod>);

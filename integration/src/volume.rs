@@ -6,10 +6,10 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::api::Objects;
+use crate::components::PROVISIONER;
 use crate::events::Events;
 use crate::lab::{kubectl, lab};
 use crate::node::Node;
-use crate::product::PROVISIONER;
 use crate::wait::{wait_for, wait_until};
 
 /// A PV as it was when it was read, and the data behind it.

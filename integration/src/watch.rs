@@ -10,8 +10,8 @@ use kube::runtime::{WatchStreamExt, watcher};
 use tokio::task::JoinHandle;
 
 use crate::api::{Objects, connection};
+use crate::components::{self, Component};
 use crate::config::Pool;
-use crate::product::{self, Component};
 use crate::wait::{wait_for, wait_until};
 
 #[derive(Default)]
@@ -46,13 +46,13 @@ impl PodWatch {
     /// Records the helpers of one pool path, on any node.
     pub fn helpers(pool: &Pool) -> Result<Self> {
         let path = pool.path.clone();
-        Self::open(Component::Helper, move |pod| pod.annotations().get(product::POOL_PATH) == Some(&path))
+        Self::open(Component::Helper, move |pod| pod.annotations().get(components::POOL_PATH) == Some(&path))
     }
 
     /// Records those pods of a component that `wanted` picks.
     pub fn open(component: Component, wanted: impl Fn(&Pod) -> bool + Send + 'static) -> Result<Self> {
         let record = Arc::new(Mutex::new(Record::default()));
-        let pods = Objects::<Pod>::within(product::NAMESPACE).api()?;
+        let pods = Objects::<Pod>::within(components::NAMESPACE).api()?;
         let config = watcher::Config::default().labels(&component.selector());
         let shared = Arc::clone(&record);
         let task = connection()?.runtime.spawn(async move {

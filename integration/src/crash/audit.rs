@@ -1,21 +1,27 @@
 //! Compares every node's disk with the PVs, and with what was written.
 
-use std::collections::BTreeSet;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::loops;
-use super::stored::{Ledger, Stored, directory, on_host, owner};
-use crate::api::Objects;
-use crate::config::Pool;
-use crate::node::NODES;
-use crate::product::{self, Component, POOL_PATH};
-use crate::wait::wait_until;
+use super::stored::entries;
+use super::{
+    loops,
+    stored::{Ledger, Stored, directory, on_host, owner},
+};
+use crate::{
+    api::Objects,
+    config::Pool,
+    node::NODES,
+    product::{self, Component, POOL_PATH},
+    wait::wait_until,
+};
 
 const STATE: &str = ".holdfast";
 /// The agent's one scratch file, which its next write replaces.
@@ -136,12 +142,4 @@ fn contents(pool: &Path) -> Result<Vec<PathBuf>> {
     }
     paths.retain(|path| *path != state && !path.ends_with(DRAFT));
     Ok(paths)
-}
-
-/// What is in a folder that may be absent.
-pub(crate) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    match std::fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
-    }
 }

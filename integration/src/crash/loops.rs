@@ -6,8 +6,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 
-use super::audit::entries;
-use super::stored::{is_image, owner, path};
+use super::stored::{entries, is_image, owner, path};
 use crate::config::Pool;
 use crate::node::NODES;
 

@@ -9,9 +9,9 @@ mod stepper;
 mod stored;
 
 pub use audit::Audit;
-pub(crate) use audit::entries;
 pub use outage::Outage;
 pub use process::Process;
 pub use stepper::{Step, Stepper, Steps};
+pub(crate) use stored::entries;
 pub(crate) use stored::on_host;
 pub use stored::{Ledger, Stored};

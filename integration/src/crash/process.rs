@@ -7,7 +7,7 @@ use kube::api::DeleteParams;
 
 use crate::api::call;
 use crate::node::{NODES, Node};
-use crate::pod::node_of;
+use crate::pod_status::node_of;
 use crate::product::{self, Component};
 use crate::wait::{wait_for, wait_until};
 

@@ -1,6 +1,8 @@
 //! What was written into a volume, and where that is now.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -102,4 +104,12 @@ pub(crate) fn on_host(node: Node, path: &str) -> Result<PathBuf> {
     let (_, known) = NODES.iter().zip(&ROOTS).find(|(other, _)| **other == node).context("not a standing node")?;
     let root = known.get().cloned().map_or_else(|| lab(&["root", node.0]), Ok)?;
     Ok(PathBuf::from(format!("{}{path}", known.get_or_init(|| root))))
+}
+
+/// What is in a folder that may be absent.
+pub(crate) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    match std::fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    }
 }
