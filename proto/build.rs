@@ -1,4 +1,4 @@
-//! Generates the gRPC code from `holdfast.proto`, with no need for `protoc`: once for `rpc`, and once for `wire`.
+//! Generates the gRPC service for `rpc`, and the released messages with their service for `wire`.
 
 use std::{env, fs, path::Path};
 
@@ -10,7 +10,7 @@ const FIRST_NEW_FIELD: i32 = 30;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=holdfast.proto");
     let mut files = protox::compile(["holdfast.proto"], ["."])?;
-    tonic_prost_build::configure().btree_map(".").compile_fds(files.clone())?;
+    tonic_prost_build::configure().extern_path(".holdfast.v1", "::holdfast_types::rpc").compile_fds(files.clone())?;
 
     let folder = Path::new(&env::var("OUT_DIR")?).join("wire");
     fs::create_dir_all(&folder)?;

@@ -3,13 +3,14 @@
 use std::{
     io,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
 use axum::{Router, http::StatusCode, routing::get};
+pub use holdfast_types::util::{backoff, lock};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -82,11 +83,6 @@ pub async fn told_to_stop() -> io::Result<()> {
     Ok(())
 }
 
-/// The wait before the next attempt: `first` after one failure, doubling up to `longest`.
-pub fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
-    first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest)
-}
-
 /// Paces a watch that fails. The library's default waits up to a minute, which would outlast most outages.
 #[derive(Debug, Default)]
 pub struct WatchBackoff {
@@ -111,20 +107,4 @@ impl kube::runtime::utils::Backoff for WatchBackoff {
 /// Between half of `wait` and all of it, so that a thousand agents do not retry in step.
 pub fn jittered(wait: Duration) -> Duration {
     wait.mul_f32(0.5 + fastrand::f32() / 2.0)
-}
-
-/// Locks a mutex. Poisoning is ignored because a panic aborts the shipped binaries.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn backoff_doubles_up_to_its_cap_and_never_overflows() {
-        let wait = |failures| backoff(failures, Duration::from_secs(1), Duration::from_secs(60)).as_secs();
-        assert_eq!([1, 2, 3, 7, u32::MAX].map(wait), [1, 2, 4, 60, 60]);
-    }
 }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::{Events, remarks, states};
 use crate::{
-    local_path::{Setup, Takeover},
+    local_path::{self, Setup},
     model::Change,
     reconcile::{Notice, REMINDER, Reason, State, Subject, TELLER, Teller},
     settings::LocalPath,
@@ -47,7 +47,7 @@ async fn translate(client: &Client, state: &State, events: &Events, settings: &L
         last_good = TELLER.sync_scope(teller.clone(), || read(settings, map.as_ref()?, events)).or(last_good);
         events.close(&teller);
         if is_listed {
-            state.observe(Change::Takeover(Some(Box::new(Takeover::new(
+            state.observe(Change::Takeover(Some(Box::new(local_path::translate(
                 settings,
                 last_good.as_ref(),
                 classes.values(),

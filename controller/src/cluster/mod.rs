@@ -8,7 +8,6 @@ mod events;
 mod helper_pod;
 pub mod local_path;
 pub mod publish;
-pub mod pv;
 mod remarks;
 pub mod watch;
 

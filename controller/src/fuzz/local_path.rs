@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 
 use super::{YAML_TOKENS, is_one_line};
 use crate::{
-    local_path::{Install, Invocation, Setup, Takeover},
+    local_path::{self, Setup},
+    model::takeover::{Install, Invocation},
     model::{ScriptRun, Stage},
     settings::LocalPath,
 };
@@ -62,7 +63,7 @@ fn fuzz_config_json() {
             !parsed.scripts.timeout.is_zero()
                 && std::time::Instant::now().checked_add(parsed.scripts.timeout).is_some()
         );
-        let pools = Takeover::new(&settings, Some(&parsed), [].into_iter()).pools;
+        let pools = local_path::translate(&settings, Some(&parsed), [].into_iter()).pools;
         assert!(pools.iter().all(|pool| pool.rules.guest && pool.name.contains(':')));
         assert_eq!(setup(&[("config.json", &format!("\u{feff}{}", text.replace('\n', "\r\n")))]), Some(parsed));
         true

@@ -9,8 +9,8 @@ use serde_json::Value;
 use crate::{
     cluster::config_map,
     keys::CONFIG_MAP,
-    local_path::{Setup, Takeover},
-    model::Class,
+    local_path::{self, Setup},
+    model::{Class, takeover::Takeover},
 };
 
 #[test]
@@ -30,7 +30,7 @@ fn check(objects: &[Value]) {
     let (_, config) = config_map::parse(map(CONFIG_MAP)).unwrap();
     let takeover = config.local_path.as_ref().map_or_else(Takeover::default, |settings| {
         let setup = Setup::parse(settings, map(settings.config_map.as_str()).data.as_ref().unwrap()).unwrap();
-        Takeover::new(settings, Some(&setup), classes.iter())
+        local_path::translate(settings, Some(&setup), classes.iter())
     });
     let served: Vec<_> =
         classes.iter().cloned().filter_map(Class::digest).chain(takeover.classes.into_values()).collect();

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use strum::VariantArray;
+
 use super::tables::{Names, assert_in_step, code, named, rows};
 use crate::{
     metrics::{self, DiskState},
+    reconcile::Reason,
     settings::{Config, ParameterError, Parameters, parameter_names},
 };
 
@@ -43,10 +46,7 @@ fn class_parameters() {
 
 #[test]
 fn event_reasons() {
-    // An enum cannot list its variants, and their names are the reasons.
-    let (_, rest) = include_str!("../reconcile/notice.rs").split_once("pub enum Reason {").unwrap();
-    let lines = rest.lines().take_while(|line| *line != "}").map(str::trim).filter(|line| !line.starts_with("//"));
-    let in_code = lines.filter_map(|line| line.strip_suffix(',')).map(str::to_owned).collect();
+    let in_code = Reason::VARIANTS.iter().map(|reason| format!("{reason:?}")).collect();
     assert_in_step("Event reasons", &in_code, &named("events.md", "Reason"));
 }
 
@@ -72,7 +72,7 @@ async fn metrics_and_their_labels() {
         ("result", values("holdfast_operations_total", "result")),
         ("reason", values("holdfast_failures_total", "reason")),
         ("phase", values("holdfast_moves", "phase")),
-        ("state", DiskState::ALL.iter().map(|(_, word)| (*word).to_owned()).collect()),
+        ("state", DiskState::VARIANTS.iter().map(|state| <&str>::from(state).to_owned()).collect()),
     ]);
     let in_code = closed_sets.keys().map(|label| (*label).to_owned()).collect();
     assert_in_step("labels with closed sets", &in_code, &named("monitoring.md", "Label"));

@@ -8,10 +8,11 @@ use prometheus_client::{
     metrics::{MetricType, counter::ConstCounter},
     registry::Registry,
 };
+use strum::VariantArray;
 
 use super::{
     Cause, Operation,
-    labels::{DiskState, MOVE_PHASES},
+    labels::MOVE_PHASES,
     readings::{DiskReading, Readings, VolumeReading},
     tally::Counts,
 };
@@ -48,6 +49,11 @@ impl Collector for Exposition {
     }
 }
 
+/// Each value of a label, with its word.
+fn worded<T: VariantArray + Copy + Into<&'static str>>() -> impl Iterator<Item = (T, &'static str)> {
+    T::VARIANTS.iter().map(|it| (*it, (*it).into()))
+}
+
 struct Page<'a>(DescriptorEncoder<'a>);
 
 impl Page<'_> {
@@ -56,18 +62,16 @@ impl Page<'_> {
 
         // Every series starts at zero, or rate() would miss its first event.
         let failures = |operation| {
-            Cause::ALL
-                .iter()
-                .map(move |(cause, word)| (*word, *counts.failures.get(&(operation, *cause)).unwrap_or(&0)))
+            worded::<Cause>().map(move |(cause, word)| (word, *counts.failures.get(&(operation, cause)).unwrap_or(&0)))
         };
-        let results = Operation::ALL.iter().flat_map(|(operation, word)| {
-            let succeeded = *counts.successes.get(operation).unwrap_or(&0);
-            [("success", succeeded), ("failure", failures(*operation).map(|(_, count)| count).sum())]
-                .map(|(result, count)| ([("operation", *word), ("result", result)], count))
+        let results = worded::<Operation>().flat_map(|(operation, word)| {
+            let succeeded = *counts.successes.get(&operation).unwrap_or(&0);
+            [("success", succeeded), ("failure", failures(operation).map(|(_, count)| count).sum())]
+                .map(|(result, count)| ([("operation", word), ("result", result)], count))
         });
         self.counter("holdfast_operations", "Operations that have succeeded, and attempts that have failed.", results)?;
-        let causes = Operation::ALL.iter().flat_map(|(operation, word)| {
-            failures(*operation).map(|(cause, count)| ([("operation", *word), ("reason", cause)], count))
+        let causes = worded::<Operation>().flat_map(|(operation, word)| {
+            failures(operation).map(move |(cause, count)| ([("operation", word), ("reason", cause)], count))
         });
         self.counter("holdfast_failures", "Failed attempts, by cause.", causes)?;
         let warnings = counts.warnings.iter().map(|(reason, count)| ([("reason", format!("{reason:?}"))], *count));
@@ -75,9 +79,9 @@ impl Page<'_> {
 
         let (name, help) = ("holdfast_operation_duration_seconds", "The time from the first attempt to success.");
         let mut family = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
-        for (operation, word) in Operation::ALL {
-            if let Some(durations) = counts.durations.get(operation) {
-                durations.encode(family.encode_family(&[("operation", *word)])?)?;
+        for (operation, word) in worded::<Operation>() {
+            if let Some(durations) = counts.durations.get(&operation) {
+                durations.encode(family.encode_family(&[("operation", word)])?)?;
             }
         }
         Ok(())
@@ -106,10 +110,9 @@ impl Page<'_> {
         each("holdfast_disk_orphans", "Volumes that no PV names.", |it| Some(it.orphans))?;
         each("holdfast_disk_trash_volumes", "Volumes in the trash.", |it| Some(it.trash_volumes))?;
         each("holdfast_disk_trash_bytes", "The size of the trash.", |it| Some(it.trash_bytes))?;
-        let states = disks.iter().filter_map(|disk| {
-            let (_, word) = DiskState::ALL.iter().find(|(state, _)| *state == disk.state)?;
+        let states = disks.iter().map(|disk| {
             let [node, path] = labels(disk);
-            Some(([node, path, ("state", *word)], 1))
+            ([node, path, ("state", disk.state.into())], 1)
         });
         self.gauge("holdfast_disk_state", "1 for the disk's present state.", states)
     }

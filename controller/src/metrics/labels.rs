@@ -1,56 +1,49 @@
 //! The closed sets of label values. Alerts and docs depend on these words.
 
 use holdfast_proto::rpc::FailureKind;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::{
     model::MovePhase,
     reconcile::{ApiError, CallError, Error},
 };
 
-macro_rules! label_values {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ $(,)? }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum $name { $($variant),+ }
-
-        impl $name {
-            pub const ALL: &[(Self, &str)] = &[$((Self::$variant, $word)),+];
-        }
-    };
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Operation {
+    Provision,
+    Reclaim,
+    Expand,
+    Adopt,
+    Move,
+    Clone,
+    Restore,
+    Purge,
 }
 
-label_values!(Operation {
-    Provision = "provision",
-    Reclaim = "reclaim",
-    Expand = "expand",
-    Adopt = "adopt",
-    Move = "move",
-    Clone = "clone",
-    Restore = "restore",
-    Purge = "purge",
-});
+/// Why an attempt has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    Api,
+    AgentDetached,
+    AgentTimeout,
+    NoRoom,
+    DiskUnfit,
+    Conflict,
+    Invalid,
+    Other,
+}
 
-label_values!(
-    /// Why an attempt has failed.
-    Cause {
-        Api = "api",
-        AgentDetached = "agent_detached",
-        AgentTimeout = "agent_timeout",
-        NoRoom = "no_room",
-        DiskUnfit = "disk_unfit",
-        Conflict = "conflict",
-        Invalid = "invalid",
-        Other = "other",
-    }
-);
-
-label_values!(DiskState {
-    Ready = "ready",
-    Missing = "missing",
-    Faulty = "faulty",
-    Unwritable = "unwritable",
-    Unknown = "unknown",
-});
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum DiskState {
+    Ready,
+    Missing,
+    Faulty,
+    Unwritable,
+    Unknown,
+}
 
 pub const MOVE_PHASES: [MovePhase; 9] = {
     use MovePhase::*;

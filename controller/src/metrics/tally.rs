@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use holdfast_proto::process::lock;
 use prometheus_client::metrics::histogram::Histogram;
+use strum::VariantArray;
 use tokio::time::Instant;
 
 use super::{Cause, Operation};
@@ -45,7 +46,7 @@ struct Attempts {
 
 impl Default for Counts {
     fn default() -> Self {
-        let durations = Operation::ALL.iter().map(|(operation, _)| (*operation, Histogram::new(BUCKETS))).collect();
+        let durations = Operation::VARIANTS.iter().map(|operation| (*operation, Histogram::new(BUCKETS))).collect();
         Self {
             successes: BTreeMap::new(),
             durations,

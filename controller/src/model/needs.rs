@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{
 use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
-use super::Node;
+use super::{Node, Taint};
 
 /// The only fields of a tenant's pod that a placeholder gets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,18 +26,6 @@ pub struct Needs {
     /// A field that rules nodes out, and would mean something else in another namespace or for another pod.
     #[serde(skip)]
     pub untestable: Option<&'static str>,
-}
-
-/// A taint that keeps pods from being scheduled. A cordon counts as one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Taint {
-    pub key: String,
-    pub value: String,
-    pub effect: String,
-}
-
-impl Taint {
-    pub const CORDON: &str = "node.kubernetes.io/unschedulable";
 }
 
 impl Needs {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use holdfast_proto::NodeName;
 use k8s_openapi::api::core::v1 as core;
 
-use super::{Pin, Taint};
 use crate::{keys, settings::quantity};
 
 /// Labels, with the value if one is needed, of nodes that go away whatever their annotations say.
@@ -36,6 +35,25 @@ pub struct Node {
     pub pressure: Option<&'static str>,
     pub max_pods: u64,
     pub taints: Vec<Taint>,
+}
+
+/// The one value of a node label that a volume's affinity demands.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pin {
+    pub key: String,
+    pub value: String,
+}
+
+/// A taint that keeps pods from being scheduled. A cordon counts as one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+impl Taint {
+    pub const CORDON: &str = "node.kubernetes.io/unschedulable";
 }
 
 impl Node {

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{self as core, PodStatus};
 use serde::{Deserialize, Serialize};
 
 use super::{Needs, ObjectKey, Place, ScriptRun, annotation};
-use crate::{keys, local_path::Install};
+use crate::{keys, model::takeover::Install};
 
 /// Reasons for waiting that need no one's help to end.
 const STARTING: &[&str] = &["", "ContainerCreating", "PodInitializing"];

@@ -1,6 +1,6 @@
 //! Writes a PV. [`Volume::digest`](crate::model::Volume::digest) reads it.
 
-use holdfast_proto::{Backend, NodeName};
+use holdfast_proto::{Backend, NodeName, VolumeName};
 use k8s_openapi::{
     api::core::v1::{
         HostPathVolumeSource, LocalVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
@@ -11,11 +11,33 @@ use k8s_openapi::{
 
 use crate::{
     keys,
-    local_path::SELECTED_NODE,
-    model::{Home, Pin},
-    reconcile::NewVolume,
-    settings::VolumeType,
+    model::{Home, ObjectKey, Pin, takeover::SELECTED_NODE},
+    settings::{Parameters, VolumeType},
 };
+
+/// What the PV will say, apart from where the data is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    pub name: VolumeName,
+    pub claim: ObjectKey,
+    /// Absent on a PV that waits for any claim of the name.
+    pub claim_uid: Option<String>,
+    pub class: String,
+    pub size: String,
+    pub access_modes: Vec<String>,
+    pub mount_options: Vec<String>,
+    pub deletes: bool,
+    pub parameters: Parameters,
+    /// Absent on a shared file system.
+    pub pin: Option<Pin>,
+}
+
+/// A PV to write.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewVolume {
+    pub terms: Terms,
+    pub home: Home,
+}
 
 pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
     let identity = [(keys::PROVISIONED_BY, home.provisioner().to_owned()), (keys::POOL, terms.parameters.pool)];

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_proto::{Backend, DiskId, VolumeName, rpc, text::printable};
 
-use super::{ObjectKey, Place, Trashed};
+use super::{ObjectKey, Place, Trashed, figure};
 
 const MAX_TEXT_BYTES: usize = 700;
 /// Each can cost two API requests.
@@ -166,9 +166,4 @@ impl From<rpc::DiskReport> for Report {
             unreadable_records: report.unreadable_records.iter().filter_map(text).take(10).collect(),
         }
     }
-}
-
-/// The API server stores no larger number.
-pub fn figure(number: u64) -> u64 {
-    number.min(i64::MAX as u64)
 }

@@ -6,7 +6,7 @@ use holdfast_proto::{DiskId, RelativePath, VolumeName, rpc};
 use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
 
-use super::{Report, Usage, report::figure};
+use super::{Report, Usage, figure};
 
 /// A figure that is off by less than this part of itself is not worth a write.
 const TOLERANCE: u64 = 50;

@@ -3,8 +3,8 @@
 use holdfast_proto::{NodeName, VolumeName, rpc};
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume};
 
-use super::{Binding, Home, ObjectKey, Version, annotation, home};
-use crate::{keys, local_path::Evidence, settings::quantity};
+use super::{Binding, Home, ObjectKey, Pin, Version, annotation, home};
+use crate::{keys, model::takeover::Evidence, settings::quantity};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Volume {
@@ -40,13 +40,6 @@ pub enum Phase {
     Bound,
     Released,
     Failed,
-}
-
-/// The one value of a node label that a volume's affinity demands.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Pin {
-    pub key: String,
-    pub value: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

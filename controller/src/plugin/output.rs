@@ -6,7 +6,7 @@ use holdfast_proto::text::printable;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use unicode_width::UnicodeWidthStr;
+use tabwriter::TabWriter;
 
 use super::PluginError;
 
@@ -66,23 +66,18 @@ impl Output {
             Some(Format::Json) => format!("{:#}\n", list()?),
             Some(Format::Yaml) => serde_saphyr::to_string(&list()?).map_err(io::Error::other)?,
             _ if rows.is_empty() => String::new(),
-            _ => self.table(rows, columns),
+            _ => self.table(rows, columns)?,
         })
     }
 
-    fn table<R>(self, rows: &[R], columns: &[Column<R>]) -> String {
+    fn table<R>(self, rows: &[R], columns: &[Column<R>]) -> io::Result<String> {
         let shown: Vec<_> = columns.iter().filter(|it| !it.is_wide || self.format == Some(Format::Wide)).collect();
         let cell = |text: String| or_none(Some(printable(&text, MAX_TEXT)).filter(|text| !text.is_empty()));
         let header = (!self.no_headers).then(|| shown.iter().map(|it| it.title.to_owned()).collect());
         let body = rows.iter().map(|row| shown.iter().map(|it| cell((it.cell)(row))).collect());
-        let lines: Vec<Vec<String>> = header.into_iter().chain(body).collect();
-        let width = |index: usize| lines.iter().map(|line| line[index].width()).max().unwrap_or_default() + GAP;
-        let widths: Vec<_> = (0..shown.len()).map(width).collect();
-        let aligned = |line: &Vec<String>| {
-            let padded = line.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.width()));
-            format!("{}\n", padded.collect::<String>().trim_end())
-        };
-        lines.iter().map(aligned).collect()
+        let mut table = TabWriter::new(Vec::new()).minwidth(0).padding(GAP);
+        header.into_iter().chain(body).try_for_each(|line: Vec<String>| writeln!(table, "{}", line.join("\t")))?;
+        String::from_utf8(table.into_inner().map_err(io::Error::other)?).map_err(io::Error::other)
     }
 }
 

@@ -15,11 +15,7 @@ use super::{
     replace::{self, Journal},
     snapshot,
 };
-use crate::{
-    cluster::pv,
-    model::{Volume, World},
-    reconcile::NewVolume,
-};
+use crate::model::{NewVolume, Volume, World, pv};
 
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 

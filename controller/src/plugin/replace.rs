@@ -16,8 +16,8 @@ use serde_json::json;
 
 use super::{PluginError, attempt, snapshot::list};
 use crate::{
-    cluster::{only, pv, rehearse_replacement},
-    model::{Binding, Home, Phase, Version, Volume},
+    cluster::{only, rehearse_replacement},
+    model::{Binding, Home, Phase, Version, Volume, pv},
 };
 
 const LABEL: &str = "holdfast.storage/repair";

@@ -11,7 +11,7 @@ use super::{PluginError, attempt, console::warn};
 use crate::{
     cluster::{Watchable, config_map, crd},
     keys::{CONFIG_MAP, LAST_GOOD_CONFIG_MAP},
-    local_path::{Setup, Takeover},
+    local_path::{self, Setup},
     model::{Change, Claim, Class, DiskObject, MoveObject, Node, Pod, Survey, SurveyObject, Volume, World},
     settings::{Config, LocalPath},
 };
@@ -51,7 +51,7 @@ pub async fn read_with(client: &Client, config: impl Into<Option<Config>>) -> Re
     let takeover = match config.as_ref().and_then(|config| config.local_path.as_ref()) {
         Some(settings) => {
             let setup = local_path_map(client, settings).await?.and_then(|it| Setup::parse(settings, &it.data?).ok());
-            Some(Box::new(Takeover::new(settings, setup.as_ref(), classes.iter())))
+            Some(Box::new(local_path::translate(settings, setup.as_ref(), classes.iter())))
         }
         None => None,
     };

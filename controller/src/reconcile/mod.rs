@@ -50,7 +50,6 @@ use std::{
     time::Duration,
 };
 
-pub use claim::{NewVolume, Terms};
 pub use gate::Message;
 use holdfast_proto::process::lock;
 pub use loss::known_disks;

@@ -18,7 +18,7 @@ tokio::task_local! {
 }
 
 /// An Event's reason. Alerts and docs depend on these names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::VariantArray)]
 pub enum Reason {
     ProvisioningSucceeded,
     ProvisioningFailed,

@@ -3,17 +3,54 @@
 use std::collections::BTreeMap;
 
 use holdfast_proto::{
-    Backend, NodeName,
+    Backend, NodeName, ObjectName,
     fitness::{Room, check_file_system, check_identity, choose_backend},
     rpc::{Limit, Space},
+    text::size,
 };
 use tokio::time::Instant;
 
-use super::{claim::Unfit, loss};
+use super::loss;
 use crate::{
-    model::{Class, Node, Pin, Place, World},
+    keys::{CONFIG_MAP, NO_NEW_VOLUMES},
+    model::{Class, LabelFlaw, Node, Pin, Place, World},
     settings::{Parameters, Pool, quantity},
 };
+
+/// The selected node cannot serve the claim. Each text follows the node's name.
+#[derive(Debug, thiserror::Error)]
+pub enum Unfit {
+    #[error("is where the volume is now")]
+    Source,
+    #[error("is gone")]
+    Gone,
+    #[error("has the label {NO_NEW_VOLUMES}; remove it to allow volumes there")]
+    Closed,
+    #[error("is outside the allowedTopologies of StorageClass {0}")]
+    Topology(String),
+    #[error(transparent)]
+    Label(#[from] LabelFlaw),
+    #[error(
+        "has no pool {0:?}; add it to ConfigMap {CONFIG_MAP}, or keep the node out with the class's allowedTopologies"
+    )]
+    NoPool(String),
+    #[error(
+        "has no base path for this class; give it one in nodePathMap, or keep it out with the class's allowedTopologies"
+    )]
+    NoBasePath,
+    #[error("is not Ready, and its agent is not attached")]
+    Down,
+    #[error("has had no agent for minutes; check that DaemonSet holdfast-agent has a Ready pod there")]
+    NoAgent,
+    #[error("cannot take the volume: {0}")]
+    Disk(String),
+    #[error("has room for {} at most; free some space, or ask for less", size(*.0))]
+    Full(u64),
+    #[error("has no agent that reports its disks; check that DaemonSet holdfast-agent has a Ready pod there")]
+    Silent,
+    #[error("cannot serve claim {0} of the same pod: it {1}")]
+    Companion(ObjectName, Box<Unfit>),
+}
 
 /// The room in a pool on one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

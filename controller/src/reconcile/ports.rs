@@ -4,13 +4,12 @@ use holdfast_proto::{
     DiskId, NodeName, ObjectName, VolumeName,
     rpc::{Amend, FailureKind, Inspect, amend, call::Request, reply::Outcome},
 };
-
 use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
 
-use super::{Message, NewVolume, Notice};
+use super::{Message, Notice};
 use crate::model::{
-    Annotations, Answer, Capacity, CapacityKey, Change, Claim, Inventory, Move, MoveSpec, MoveStatus, Node, ObjectKey,
-    Place, Placeholder, Pod, Report, Resize, Survey, Version, Volume,
+    Annotations, Answer, Capacity, CapacityKey, Change, Claim, Inventory, Move, MoveSpec, MoveStatus, NewVolume, Node,
+    ObjectKey, Place, Placeholder, Pod, Report, Resize, Survey, Version, Volume,
 };
 
 /// The API server and the agents. Every method has a deadline, and after an error the effect is unknown.

@@ -3,7 +3,7 @@
 
 use super::{ApiError, Error, Ports, State, Write};
 use crate::{
-    local_path::Invocation,
+    model::takeover::Invocation,
     model::{HelperState, Pod},
 };
 

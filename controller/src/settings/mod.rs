@@ -9,6 +9,7 @@ mod node_loss;
 mod parameters;
 mod pattern;
 mod policy;
+mod policy_keys;
 mod pool;
 pub mod quantity;
 mod selector;
@@ -23,7 +24,8 @@ pub use moves::Moves;
 pub use parameters::names as parameter_names;
 pub use parameters::{GuestTerms, ParameterError, Parameters, VolumeType};
 pub use pattern::{PathPattern, clean};
-pub use policy::{Cleanup, OnNodeLoss, Policy, ProtectNode, Setting, duration_text};
+pub use policy::{Cleanup, OnNodeLoss, Policy, ProtectNode, duration_text};
+pub use policy_keys::Setting;
 pub use pool::{MAX_PATHS_PER_ENTRY, Nodes, Pool};
 pub use template::{Absent, PatternError, PatternInput, render};
 

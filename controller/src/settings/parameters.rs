@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 
 use holdfast_proto::{rpc, text::quoted};
+use strum::{Display, EnumString, VariantNames};
 
 use super::{
-    choice::choice,
-    is_label_key, is_label_name, nearest,
-    pattern::PathPattern,
-    policy::{Policy, Setting},
+    Setting, choice::choice, is_label_key, is_label_name, nearest, pattern::PathPattern, policy::Policy,
     template::PatternError,
 };
 use crate::keys;
@@ -26,15 +24,26 @@ pub enum ParameterError {
     Unconfigured(String),
 }
 
-choice!(
-    /// The PV's volume source.
-    VolumeType { Local = "local", HostPath = "hostPath" }
-);
+/// The PV's volume source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "camelCase")]
+pub enum VolumeType {
+    #[default]
+    Local,
+    HostPath,
+}
 
-choice!(
-    /// What holds a volume to its size.
-    Limit { None = "none", Auto = "auto", Project = "project", Btrfs = "btrfs", Image = "image" }
-);
+/// What holds a volume to its size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "camelCase")]
+pub enum Limit {
+    #[default]
+    None,
+    Auto,
+    Project,
+    Btrfs,
+    Image,
+}
 
 impl From<Limit> for rpc::Limit {
     fn from(limit: Limit) -> Self {
@@ -109,13 +118,13 @@ impl Parameters {
                 |valid: bool, expected: &str| valid.then(|| value.clone()).ok_or_else(|| invalid(expected.into()));
             match name.as_str() {
                 "pool" => parameters.pool = text(is_label_name(value), "a pool's name")?,
-                "volumeType" => parameters.volume_type = value.parse().map_err(invalid)?,
+                "volumeType" => parameters.volume_type = choice(value).map_err(invalid)?,
                 "nodeAffinityKey" => parameters.node_affinity_key = text(is_label_key(value), "a label's key")?,
                 "pathPattern" => parameters.path_pattern = PathPattern::parse(value)?,
                 "owner" => parameters.owner = id(value).map_err(invalid)?,
                 "group" => parameters.group = id(value).map_err(invalid)?,
                 "mode" => parameters.mode = mode(value).map_err(invalid)?,
-                "limit" => parameters.limit = value.parse().map_err(invalid)?,
+                "limit" => parameters.limit = choice(value).map_err(invalid)?,
                 _ => match Setting::ALL.into_iter().find(|setting| setting.parameter() == name) {
                     Some(setting) => parameters.policy.set(setting, value).map_err(invalid)?,
                     None => {

@@ -5,24 +5,38 @@ use std::time::Duration;
 
 use holdfast_proto::text::quoted;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::SignedDuration};
+use strum::{Display, EnumString, VariantNames};
 
-use super::{choice::choice, known_keys, quantity};
+use super::{Setting, choice::choice, known_keys, quantity};
 use crate::keys;
 
-choice!(
-    /// Who erases a deleted volume.
-    Cleanup { HelperPod = "helperPod", Agent = "agent" }
-);
+/// Who erases a deleted volume.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "camelCase")]
+pub enum Cleanup {
+    #[default]
+    HelperPod,
+    Agent,
+}
 
-choice!(
-    /// What becomes of a claim whose volume is lost.
-    OnNodeLoss { Keep = "keep", Recreate = "recreate" }
-);
+/// What becomes of a claim whose volume is lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "camelCase")]
+pub enum OnNodeLoss {
+    #[default]
+    Keep,
+    Recreate,
+}
 
-choice!(
-    /// When autoscalers are told to leave the volume's node.
-    ProtectNode { Always = "always", WhileInUse = "whileInUse", Never = "never" }
-);
+/// When autoscalers are told to leave the volume's node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "camelCase")]
+pub enum ProtectNode {
+    #[default]
+    Always,
+    WhileInUse,
+    Never,
+}
 
 /// A century: a grace that no one outlasts, and that no clock overflows on.
 const ENDLESS: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
@@ -41,52 +55,6 @@ pub struct Policy {
     pub follow_pod: bool,
     pub follow_after: Duration,
     pub follow_max_size: u64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Setting {
-    Cleanup,
-    KeepDeletedFor,
-    OnNodeLoss,
-    NodeLossGrace,
-    ProtectNode,
-    FollowPod,
-    FollowAfter,
-    FollowMaxSize,
-}
-
-impl Setting {
-    pub const ALL: [Self; 8] = [
-        Self::Cleanup,
-        Self::KeepDeletedFor,
-        Self::OnNodeLoss,
-        Self::NodeLossGrace,
-        Self::ProtectNode,
-        Self::FollowPod,
-        Self::FollowAfter,
-        Self::FollowMaxSize,
-    ];
-
-    pub fn parameter(self) -> &'static str {
-        self.names().0
-    }
-
-    pub fn annotation(self) -> &'static str {
-        self.names().1
-    }
-
-    fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Cleanup => ("cleanup", keys::CLEANUP),
-            Self::KeepDeletedFor => ("keepDeletedFor", keys::KEEP_DELETED_FOR),
-            Self::OnNodeLoss => ("onNodeLoss", keys::ON_NODE_LOSS),
-            Self::NodeLossGrace => ("nodeLossGrace", keys::NODE_LOSS_GRACE),
-            Self::ProtectNode => ("protectNode", keys::PROTECT_NODE),
-            Self::FollowPod => ("followPod", keys::FOLLOW_POD),
-            Self::FollowAfter => ("followAfter", keys::FOLLOW_AFTER),
-            Self::FollowMaxSize => ("followMaxSize", keys::FOLLOW_MAX_SIZE),
-        }
-    }
 }
 
 impl Default for Policy {
@@ -109,11 +77,11 @@ impl Policy {
     /// The error says what would do.
     pub fn set(&mut self, setting: Setting, text: &str) -> Result<(), String> {
         match setting {
-            Setting::Cleanup => self.cleanup = text.parse()?,
+            Setting::Cleanup => self.cleanup = choice(text)?,
             Setting::KeepDeletedFor => self.keep_deleted_for = duration(text)?,
-            Setting::OnNodeLoss => self.on_node_loss = text.parse()?,
+            Setting::OnNodeLoss => self.on_node_loss = choice(text)?,
             Setting::NodeLossGrace => self.node_loss_grace = duration(text)?,
-            Setting::ProtectNode => self.protect_node = Some(text.parse()?),
+            Setting::ProtectNode => self.protect_node = Some(choice(text)?),
             Setting::FollowPod => self.follow_pod = text.parse().or(Err("true or false"))?,
             Setting::FollowAfter => self.follow_after = duration(text)?,
             Setting::FollowMaxSize => self.follow_max_size = quantity::bytes(text).or(Err("a size, such as 20Gi"))?,

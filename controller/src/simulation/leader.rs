@@ -23,7 +23,8 @@ use super::{
 };
 use crate::{
     keys,
-    local_path::{self, Setup, Takeover},
+    local_path::{self, Setup},
+    model::takeover,
     model::{Change, Claim, Class, Move, Node, ObjectKey, Pod, Version, Volume},
     reconcile::{ApiError, CallError, Message, Notice, Ports, State, Write},
     settings::Config,
@@ -69,9 +70,9 @@ static SETTINGS: LazyLock<Vec<Change>> = LazyLock::new(|| {
 
     let settings = config.local_path.as_ref().unwrap();
     let paths = json!({"nodePathMap": [{"node": OLD_NODE, "paths": [POOL_PATH]}]});
-    let setup = Setup::parse(settings, &[(local_path::CONFIG_KEY.to_owned(), paths.to_string())].into()).unwrap();
+    let setup = Setup::parse(settings, &[(takeover::CONFIG_KEY.to_owned(), paths.to_string())].into()).unwrap();
     let old_class = json!({"metadata": {"name": LOCAL_PATH_CLASS}, "provisioner": LOCAL_PATH, "volumeBindingMode": "WaitForFirstConsumer"});
-    let takeover = Takeover::new(settings, Some(&setup), [serde_json::from_value(old_class).unwrap()].iter());
+    let takeover = local_path::translate(settings, Some(&setup), [serde_json::from_value(old_class).unwrap()].iter());
     CLASSES.into_iter().map(class).chain([Change::Config(config), Change::Takeover(Some(Box::new(takeover)))]).collect()
 });
 

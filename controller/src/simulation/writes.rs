@@ -4,10 +4,9 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::api::{Api, annotate, provisioned_by};
 use crate::{
-    cluster::pv,
     keys::{MANAGER, NODE_NAME},
     model::{
-        Change, Growth, Helper, HelperState, Needs, ObjectKey, Place, Placeholder, Resize, Role, Stamp, short_hash,
+        Change, Growth, Helper, HelperState, Needs, ObjectKey, Place, Placeholder, Resize, Role, Stamp, pv, short_hash,
     },
     reconcile::{ApiError, Write},
 };

@@ -1,6 +1,6 @@
 //! Names that are safe as file names, in labels and in logs.
 
-use crate::{checked_string, text::quoted};
+use crate::{checked_string::checked_string, text::quoted};
 
 /// Text that is not the name it should be.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

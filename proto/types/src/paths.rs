@@ -1,6 +1,6 @@
 //! Paths that cannot lead out of where they belong. Both ends parse them, so neither relies on the other's check.
 
-use crate::{STATE_FOLDER, checked_string, text::quoted};
+use crate::{STATE_FOLDER, checked_string::checked_string, text::quoted};
 
 /// Neither these nor anything in them can be a pool path.
 const SYSTEM_TREES: &[&str] = &[

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use holdfast_proto::{
+use holdfast_types::{
     DiskId, NodeName, ObjectName, PoolPath, RelativePath, STATE_FOLDER, VolumeName,
     text::{printable, quoted},
 };

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 
 use super::Cluster;
 use crate::{
-    cluster::{MANAGER, Watchable, apply, pv},
+    cluster::{MANAGER, Watchable, apply},
     keys,
-    model::{Annotations, DiskObject, MoveObject, ObjectKey, Place, RequestObject, Resize, SurveyObject, Version},
+    model::{Annotations, DiskObject, MoveObject, ObjectKey, Place, RequestObject, Resize, SurveyObject, Version, pv},
     reconcile::{ApiError, Write},
     settings::quantity,
 };

@@ -1,4 +1,4 @@
-//! Recognises its pods, and reads their flags.
+//! Recognises the pods of local-path-provisioner, and reads their flags.
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 

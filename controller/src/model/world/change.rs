@@ -4,7 +4,7 @@ use holdfast_proto::{NodeName, ObjectName, VolumeName};
 use tokio::time::Instant;
 
 use crate::{
-    local_path::Takeover,
+    model::takeover::Takeover,
     model::{
         Capacity, CapacityKey, Claim, Class, DiskRequest, Inventory, Move, Node, ObjectKey, Place, Pod, Report,
         StatefulSet, Survey, Volume,

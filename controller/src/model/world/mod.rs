@@ -3,6 +3,7 @@
 mod apply;
 mod change;
 mod copies;
+mod foreign;
 mod index;
 mod moves;
 mod pools;
@@ -25,7 +26,7 @@ use super::{
     Capacity, CapacityKey, Claim, Class, DiskRequest, Holder, Inventory, Move, Node, ObjectKey, Pin, Place, Pod,
     Report, StatefulSet, Survey, Volume,
 };
-use crate::{local_path::Takeover, settings::Config};
+use crate::{model::takeover::Takeover, settings::Config};
 
 /// The maps are for reading. [`World::apply`] changes them, and keeps the indexes true.
 #[derive(Debug, Default)]

@@ -7,7 +7,7 @@ use holdfast_proto::{PoolPath, VolumeName};
 use super::{World, wake};
 use crate::{
     keys,
-    local_path::{self, Scripts, Takeover},
+    model::takeover::{self, Scripts, Takeover},
     model::{Home, Node, ObjectKey, Place, Pod, Task, Volume},
 };
 
@@ -54,7 +54,7 @@ impl World {
 
     /// A tenant's pod must not be able to stop Holdfast by posing as the other provisioner.
     pub fn may_provision(&self, pod: &ObjectKey) -> bool {
-        self.is_for_scripts(pod) || [local_path::NAMESPACE, "kube-system"].contains(&pod.namespace.as_str())
+        self.is_for_scripts(pod) || [takeover::NAMESPACE, "kube-system"].contains(&pod.namespace.as_str())
     }
 
     pub fn is_for_scripts(&self, pod: &ObjectKey) -> bool {

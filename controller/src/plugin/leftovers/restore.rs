@@ -15,8 +15,7 @@ use serde_json::json;
 
 use super::{Kind, Leftover, request};
 use crate::{
-    cluster::pv,
-    model::{Action, Claim, ObjectKey, Orphan, Phase, RequestSpec, Volume, World},
+    model::{Action, Claim, NewVolume, ObjectKey, Orphan, Phase, RequestSpec, Volume, World, pv},
     plugin::{
         PluginError, attempt,
         console::{Consent, say},
@@ -24,7 +23,6 @@ use crate::{
         replace::as_provisioner,
         snapshot,
     },
-    reconcile::NewVolume,
     settings::quantity,
 };
 

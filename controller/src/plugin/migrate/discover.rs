@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Client, ResourceExt};
 
 use crate::{
-    local_path::{self, CONFIG_KEY, Install},
+    model::takeover::{self, CONFIG_KEY, Install},
     plugin::{PluginError, snapshot},
     settings::LocalPath,
 };
@@ -34,7 +34,7 @@ pub async fn find(
         .collect();
     // Anyone can make a Deployment that looks like one, and its ConfigMap would choose what runs as root.
     let trusted = named.into_iter().chain(configured.map(|it| &it.namespace)).map(ObjectName::as_str);
-    let trusted = trusted.chain([local_path::NAMESPACE, "kube-system"]);
+    let trusted = trusted.chain([takeover::NAMESPACE, "kube-system"]);
     let rank = |it: &Deployment| trusted.clone().position(|name| it.namespace().as_deref() == Some(name));
     installs.sort_by_key(|(it, _)| rank(it).unwrap_or(usize::MAX));
     let chosen = installs.first().filter(|(it, _)| rank(it).is_some());
@@ -79,8 +79,8 @@ fn of_deployment(deployment: &Deployment, install: Install<'_>) -> Result<Found,
     let settings = LocalPath {
         provisioners: vec![install.provisioner().to_owned()],
         namespace: named("namespace", "POD_NAMESPACE", &namespace)?,
-        config_map: named("configmap-name", "", local_path::CONFIG_MAP)?,
-        service_account: named("service-account-name", "SERVICE_ACCOUNT_NAME", local_path::SERVICE_ACCOUNT)?,
+        config_map: named("configmap-name", "", takeover::CONFIG_MAP)?,
+        service_account: named("service-account-name", "SERVICE_ACCOUNT_NAME", takeover::SERVICE_ACCOUNT)?,
         allow_unsafe_helper_pod_template: allows_unsafe.is_some_and(|text| matches!(text, "true" | "1" | "True")),
     };
     let inline = install.setting("config", "").filter(|text| !text.is_empty() && !text.ends_with(".json"));

@@ -7,14 +7,14 @@ use k8s_openapi::api::storage::v1::StorageClass;
 
 use super::discover::Found;
 use crate::{
-    local_path::{Setup, Takeover},
+    local_path::{self, Setup},
     model::{Change, Phase, Stage, Stance, Volume, World},
     settings::{Parameters, PathPattern, PatternError, PatternInput},
 };
 
 /// Has the world stand as it would after the switch.
 pub fn assume(world: &mut World, found: &Found, setup: Option<&Setup>, classes: &[StorageClass]) {
-    world.apply(Change::Takeover(Some(Box::new(Takeover::new(&found.settings, setup, classes.iter())))));
+    world.apply(Change::Takeover(Some(Box::new(local_path::translate(&found.settings, setup, classes.iter())))));
 }
 
 fn theirs(world: &World) -> impl Iterator<Item = &Volume> {
@@ -29,8 +29,8 @@ fn theirs(world: &World) -> impl Iterator<Item = &Volume> {
 fn location(world: &World, volume: &Volume) -> Result<String, String> {
     match (volume.evidence(), volume.home()) {
         (Some(evidence), _) => {
-            evidence.base(world)?;
-            let node = evidence.has_affinity.then(|| evidence.owner(volume, world)).transpose()?;
+            world.base_of_foreign(evidence)?;
+            let node = evidence.has_affinity.then(|| world.node_of_foreign(volume, evidence)).transpose()?;
             Ok(format!(
                 "{} on {}",
                 evidence.path,
@@ -114,7 +114,7 @@ pub fn risks(world: &World, found: &Found, setup: &Result<Setup, String>) -> Vec
                     .into(),
             );
         }
-        let owner = volume.evidence().and_then(|it| it.owner(volume, world).ok());
+        let owner = volume.evidence().and_then(|it| world.node_of_foreign(volume, it).ok());
         if volume.pin.as_ref().zip(owner).is_some_and(|(pin, node)| pin.value != node.name.as_str()) {
             risk("its node's name and label differ, so the old provisioner would leave its data behind; Holdfast does not".into());
         }

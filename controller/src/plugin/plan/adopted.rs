@@ -7,9 +7,8 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::Fix;
 use crate::{
-    cluster::pv::Succession,
     keys::HOSTNAME,
-    model::{Home, Stance, Volume, World},
+    model::{Home, Stance, Volume, World, pv::Succession},
 };
 
 pub fn is_unpinned(world: &World, volume: &Volume) -> bool {

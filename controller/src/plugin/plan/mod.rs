@@ -10,10 +10,11 @@ use std::{
 use holdfast_proto::{NodeName, RelativePath, VolumeName, text::quoted};
 
 use crate::{
-    cluster::pv::Succession,
     keys::ACCESS_MODES,
-    model::{Guest, Home, Inventory, Node, ObjectKey, Orphan, Phase, Pin, Place, Stance, Volume, World},
-    reconcile::{NewVolume, Terms},
+    model::{
+        Guest, Home, Inventory, NewVolume, Node, ObjectKey, Orphan, Phase, Pin, Place, Stance, Terms, Volume, World,
+        pv::Succession,
+    },
     settings::{Parameters, Policy, quantity},
 };
 

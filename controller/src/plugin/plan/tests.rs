@@ -1,7 +1,11 @@
 use holdfast_proto::DiskId;
 
 use super::*;
-use crate::{cluster::pv, keys::HOSTNAME, model::Change, settings::Config};
+use crate::{
+    keys::HOSTNAME,
+    model::{Change, pv},
+    settings::Config,
+};
 
 fn world() -> World {
     let mut world = World::default();

@@ -7,14 +7,17 @@ use tokio::time::Instant;
 
 use super::{
     order::Order,
-    refusal::{Refusal, Unfit},
+    refusal::Refusal,
     screen::{Servable, screen},
     unplaced::prospects,
 };
 use crate::{
     keys,
     model::{Claim, Class, Node, ObjectKey, Pin, Place, Source, Stance, Volume, World},
-    reconcile::{Notice, QUIET_WAIT, REMINDER, Reason, offer::seat},
+    reconcile::{
+        Notice, QUIET_WAIT, REMINDER, Reason,
+        offer::{Unfit, seat},
+    },
     settings::{Parameters, PathPattern, Pool},
 };
 

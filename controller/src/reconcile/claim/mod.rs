@@ -9,10 +9,10 @@ mod unplaced;
 
 use std::time::Duration;
 
+pub use super::offer::Unfit;
 use futures::future::{try_join, try_join_all};
 use holdfast_proto::rpc::{FailureKind, call::Request, reply::Outcome};
-pub use order::{NewVolume, Terms};
-pub use refusal::{Refusal, Unfit};
+pub use refusal::Refusal;
 pub use screen::screen;
 use tokio::time::Instant;
 pub use unplaced::prospects;

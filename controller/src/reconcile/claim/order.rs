@@ -1,12 +1,11 @@
 //! From a claim to the agent's call, and from its answer to the PV.
 
-use holdfast_proto::{Backend, PoolPath, VolumeName, rpc, text::printable};
+use holdfast_proto::{Backend, PoolPath, rpc, text::printable};
 use tokio::time::Instant;
 
 use super::screen::Servable;
 use crate::{
-    local_path::Invocation,
-    model::{Guest, Home, Node, ObjectKey, Pin, Place, ScriptRun, Stage, World},
+    model::{Guest, Home, NewVolume, Node, Pin, Place, ScriptRun, Stage, Terms, World, takeover::Invocation},
     reconcile::{
         loss,
         offer::{Demand, shortage},
@@ -22,30 +21,6 @@ pub struct Order {
     pub terms: Terms,
     guest: Option<Box<Guest>>,
     access: [String; 3],
-}
-
-/// What the PV will say, apart from where the data is.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Terms {
-    pub name: VolumeName,
-    pub claim: ObjectKey,
-    /// Absent on a PV that waits for any claim of the name.
-    pub claim_uid: Option<String>,
-    pub class: String,
-    pub size: String,
-    pub access_modes: Vec<String>,
-    pub mount_options: Vec<String>,
-    pub deletes: bool,
-    pub parameters: Parameters,
-    /// Absent on a shared file system.
-    pub pin: Option<Pin>,
-}
-
-/// A PV to write.
-#[derive(Clone, Debug, PartialEq)]
-pub struct NewVolume {
-    pub terms: Terms,
-    pub home: Home,
 }
 
 impl Order {

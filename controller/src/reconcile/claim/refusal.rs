@@ -1,13 +1,9 @@
 //! Why a claim gets no volume. Each text names the cause and the fix.
 
-use holdfast_proto::{
-    ObjectName, RelativePath, VolumeName,
-    text::{quoted, size},
-};
+use holdfast_proto::{RelativePath, VolumeName, text::quoted};
 
 use crate::{
-    keys::{CONFIG_MAP, NO_NEW_VOLUMES, SELECTED_NODE},
-    model::LabelFlaw,
+    keys::SELECTED_NODE,
     settings::{ParameterError, PatternError, quantity::InvalidQuantity},
 };
 
@@ -61,39 +57,4 @@ pub enum Refusal {
     AttributesClass(String),
     #[error("The requested storage {0}; create the claim with another size")]
     Size(#[from] InvalidQuantity),
-}
-
-/// The selected node cannot serve the claim. Each text follows the node's name.
-#[derive(Debug, thiserror::Error)]
-pub enum Unfit {
-    #[error("is where the volume is now")]
-    Source,
-    #[error("is gone")]
-    Gone,
-    #[error("has the label {NO_NEW_VOLUMES}; remove it to allow volumes there")]
-    Closed,
-    #[error("is outside the allowedTopologies of StorageClass {0}")]
-    Topology(String),
-    #[error(transparent)]
-    Label(#[from] LabelFlaw),
-    #[error(
-        "has no pool {0:?}; add it to ConfigMap {CONFIG_MAP}, or keep the node out with the class's allowedTopologies"
-    )]
-    NoPool(String),
-    #[error(
-        "has no base path for this class; give it one in nodePathMap, or keep it out with the class's allowedTopologies"
-    )]
-    NoBasePath,
-    #[error("is not Ready, and its agent is not attached")]
-    Down,
-    #[error("has had no agent for minutes; check that DaemonSet holdfast-agent has a Ready pod there")]
-    NoAgent,
-    #[error("cannot take the volume: {0}")]
-    Disk(String),
-    #[error("has room for {} at most; free some space, or ask for less", size(*.0))]
-    Full(u64),
-    #[error("has no agent that reports its disks; check that DaemonSet holdfast-agent has a Ready pod there")]
-    Silent,
-    #[error("cannot serve claim {0} of the same pod: it {1}")]
-    Companion(ObjectName, Box<Unfit>),
 }

@@ -5,7 +5,7 @@ use holdfast_proto::{RelativePath, VolumeName, rpc::Limit};
 use super::refusal::Refusal;
 use crate::{
     keys,
-    local_path::VOLUME_TYPE,
+    model::takeover::VOLUME_TYPE,
     model::{Claim, Class, Request, Source, World},
     settings::{Absent, ParameterError, Parameters, PatternInput, VolumeType, quantity, render},
 };

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use holdfast_proto::{NodeName, text::size};
 use tokio::time::Instant;
 
-use super::{refusal::Unfit, screen::Servable};
+use super::screen::Servable;
 use crate::{
     model::{Node, World},
-    reconcile::offer::{offer, seat},
+    reconcile::offer::{Unfit, offer, seat},
 };
 
 const MAX_NAMED_NODES: usize = 3;

@@ -6,7 +6,7 @@ use holdfast_proto::{
 };
 
 use crate::{
-    local_path::Invocation,
+    model::takeover::Invocation,
     model::{Home, ScriptRun, Stage, Volume},
     reconcile::{CallError, Error, Ports, State, script},
 };

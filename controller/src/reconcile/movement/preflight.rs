@@ -3,8 +3,10 @@
 use holdfast_proto::VolumeName;
 
 use crate::{
-    cluster::pv::{self, Succession},
-    model::{Move, MovePhase, Stamp, Volume, World},
+    model::{
+        Move, MovePhase, Stamp, Volume, World,
+        pv::{self, Succession},
+    },
     reconcile::{ApiError, Ports, State, Write, disk, gate},
 };
 

@@ -10,8 +10,10 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::{Progress, copy::check_idle, decide::obstacle, preflight::cannot_replace};
 use crate::{
-    cluster::pv::{self, Succession},
-    model::{Home, Move, MovePhase, MoveStatus, Phase, Switch, Version, Volume},
+    model::{
+        Home, Move, MovePhase, MoveStatus, Phase, Switch, Version, Volume,
+        pv::{self, Succession},
+    },
     reconcile::{
         ApiError, Error, Ports, State, Write,
         gate::{self, Cause, Denial},

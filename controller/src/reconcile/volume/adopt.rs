@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::{
     keys,
-    local_path::Evidence,
+    model::takeover::Evidence,
     model::{Annotations, Guest, Home, Node, Place, Stage, Volume, World},
     reconcile::{CallError, Error, Next, Notice, Ports, Reason, Write, loss},
     settings::{Parameters, Policy, Pool, VolumeType},
@@ -32,8 +32,9 @@ pub const MAX_STEWARDS: usize = 8;
 /// The error completes "because".
 pub fn plan(world: &World, volume: &Volume, evidence: &Evidence, now: Instant) -> Result<Adoption, String> {
     let scripts = world.scripts().ok_or("the ConfigMap with its base paths is missing, or has never been valid")?;
-    let (base, directory) = evidence.base(world)?;
-    let mut nodes = if evidence.has_affinity { vec![evidence.owner(volume, world)?] } else { world.stewards(&base) };
+    let (base, directory) = world.base_of_foreign(evidence)?;
+    let mut nodes =
+        if evidence.has_affinity { vec![world.node_of_foreign(volume, evidence)?] } else { world.stewards(&base) };
     nodes.truncate(MAX_STEWARDS);
     if !nodes.iter().any(|node| world.agents.contains(&node.name)) {
         return Err(format!(

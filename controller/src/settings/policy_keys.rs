@@ -1,0 +1,49 @@
+//! The names of each policy, as a class parameter and as an annotation of a PV.
+
+use crate::keys;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Setting {
+    Cleanup,
+    KeepDeletedFor,
+    OnNodeLoss,
+    NodeLossGrace,
+    ProtectNode,
+    FollowPod,
+    FollowAfter,
+    FollowMaxSize,
+}
+
+impl Setting {
+    pub const ALL: [Self; 8] = [
+        Self::Cleanup,
+        Self::KeepDeletedFor,
+        Self::OnNodeLoss,
+        Self::NodeLossGrace,
+        Self::ProtectNode,
+        Self::FollowPod,
+        Self::FollowAfter,
+        Self::FollowMaxSize,
+    ];
+
+    pub fn parameter(self) -> &'static str {
+        self.names().0
+    }
+
+    pub fn annotation(self) -> &'static str {
+        self.names().1
+    }
+
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Cleanup => ("cleanup", keys::CLEANUP),
+            Self::KeepDeletedFor => ("keepDeletedFor", keys::KEEP_DELETED_FOR),
+            Self::OnNodeLoss => ("onNodeLoss", keys::ON_NODE_LOSS),
+            Self::NodeLossGrace => ("nodeLossGrace", keys::NODE_LOSS_GRACE),
+            Self::ProtectNode => ("protectNode", keys::PROTECT_NODE),
+            Self::FollowPod => ("followPod", keys::FOLLOW_POD),
+            Self::FollowAfter => ("followAfter", keys::FOLLOW_AFTER),
+            Self::FollowMaxSize => ("followMaxSize", keys::FOLLOW_MAX_SIZE),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Names that the controller and the agents must agree on.
+
+/// The audience of an agent's token. The API server accepts no such token, so it is useless anywhere else.
+pub const TOKEN_AUDIENCE: &str = "holdfast.storage";
+
+/// The folder in each pool path that holds Holdfast's own state.
+pub const STATE_FOLDER: &str = ".holdfast";
+
+/// The folder in [`STATE_FOLDER`] that holds condemned data, and all that a helper pod sees.
+pub const ERASING_FOLDER: &str = "erasing";
