@@ -7,7 +7,6 @@ mod condition;
 mod disk_request;
 mod home;
 mod inventory;
-mod movement;
 mod needs;
 mod node;
 mod pod;
@@ -19,6 +18,7 @@ mod stateful_set;
 mod survey;
 mod trash;
 mod volume;
+mod volume_move;
 
 mod world;
 
@@ -35,7 +35,6 @@ use holdfast_proto::{DiskId, NodeName, ObjectName, PoolPath, VolumeName, rpc};
 pub use home::{Guest, Home};
 pub use inventory::{DiskObject, Inventory, Orphan};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-pub use movement::{End, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveStatus, Switch};
 pub use needs::{Needs, Taint, holds};
 pub use node::{LabelFlaw, Node};
 #[cfg(test)]
@@ -49,6 +48,7 @@ pub use stateful_set::StatefulSet;
 pub use survey::{Stray, Survey, SurveyObject};
 pub use trash::Trashed;
 pub use volume::{Origin, Phase, Pin, Volume};
+pub use volume_move::{CopyLocation, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveStatus, Switch};
 pub use world::{Change, Crowding, Stance, World, on_node};
 
 /// A namespaced object's name.

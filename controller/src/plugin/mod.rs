@@ -11,7 +11,6 @@ mod frozen;
 mod install;
 mod leftovers;
 mod migrate;
-mod movement;
 mod output;
 mod plan;
 mod repair;
@@ -20,6 +19,7 @@ mod snapshot;
 #[cfg(test)]
 pub(crate) mod test_world;
 mod uninstall;
+mod volume_move;
 mod volumes;
 mod wait;
 
@@ -91,13 +91,13 @@ enum Command {
     Move {
         claim: ObjectName,
         #[command(flatten)]
-        options: movement::Options,
+        options: volume_move::Options,
     },
     /// Move every idle volume off a node, and say what keeps the rest there.
     Drain {
         node: NodeName,
         #[command(flatten)]
-        options: movement::Options,
+        options: volume_move::Options,
     },
     /// Pin PVs to where their data is now, and make PVs again from the records on the disks.
     Repair {
@@ -218,12 +218,14 @@ impl Plugin {
             Command::Doctor(options) => doctor::run(&client, &options, self.consent).await,
             Command::Uninstall => uninstall::run(&client, self.consent).await,
             Command::Completion { shell } => completion::script(shell),
-            Command::Move { claim: name, options } => movement::one(&client, claim(name), &options, self.consent).await,
+            Command::Move { claim: name, options } => {
+                volume_move::one(&client, claim(name), &options, self.consent).await
+            }
             Command::Trash(output) => list::run(&client, List::Trash, listed, output).await,
             Command::Orphans(output) => list::run(&client, List::Orphans, listed, output).await,
             Command::Restore(options) => restore::run(&client, &namespace, options, self.consent).await,
             Command::Purge(options) => purge::run(&client, options, self.consent).await,
-            Command::Drain { node, options } => movement::drain(&client, &node, &options, self.consent).await,
+            Command::Drain { node, options } => volume_move::drain(&client, &node, &options, self.consent).await,
             Command::Repair { volumes, node, to_local } => {
                 repair::run(&client, &plan::Scope { volumes, node, to_local }, self.consent).await
             }

@@ -12,7 +12,7 @@
 //! | `capacity` | Tells the scheduler how much room each node has |
 //! | `expansion` | Grows a volume whose claim asks for more |
 //! | `survey` | Publishes a pool path's figures |
-//! | `movement` | Moves a volume to another node |
+//! | `volume_move` | Moves a volume to another node |
 //! | `request` | Restores or purges what an operator has named |
 //! | `pod` | Has volumes follow a pod that cannot reach them, and sees a user's script to its end |
 //!
@@ -20,13 +20,12 @@
 
 mod capacity;
 mod claim;
+mod copy_progress;
 mod disk;
 mod doubt;
 mod expansion;
 mod gate;
-mod headway;
 mod loss;
-mod movement;
 mod node;
 mod notice;
 mod offer;
@@ -42,6 +41,7 @@ mod survey;
 mod transfer;
 mod trash;
 mod volume;
+mod volume_move;
 
 use std::{
     collections::BTreeMap,
@@ -54,9 +54,9 @@ pub use claim::{NewVolume, Terms};
 pub use gate::Message;
 use holdfast_proto::process::lock;
 pub use loss::known_disks;
-pub use movement::obstacle as obstacle_to_moving;
 pub use notice::{Notice, Reason, Subject, TELLER, Teller};
 pub use ports::{ApiError, CallError, Ports, Write};
+pub use volume_move::obstacle as obstacle_to_moving;
 
 use self::queue::Queue;
 use crate::{
@@ -101,7 +101,7 @@ pub enum Error {
 pub struct State {
     world: Mutex<World>,
     erasers: Mutex<BTreeMap<Place, disk::Memory>>,
-    headway: headway::Headway,
+    copy_progress: copy_progress::CopyProgress,
     listing: gate::Listing,
     queue: Queue,
     doubts: Mutex<doubt::Doubts>,
@@ -135,7 +135,7 @@ impl State {
             Task::Survey(place) => survey::reconcile(self, ports, place, waited).await,
             Task::Trash(place) => trash::reconcile(self, ports, place).await,
             Task::Pod(key) => pod::reconcile(self, ports, key, waited).await,
-            Task::Move(name) => movement::reconcile(self, ports, name, waited).await,
+            Task::Move(name) => volume_move::reconcile(self, ports, name, waited).await,
             Task::Request(name) => request::reconcile(self, ports, name, waited).await,
             Task::Capacity(node) => capacity::reconcile(self, ports, node.as_ref(), waited).await,
         };

@@ -10,13 +10,13 @@ use super::{
     CallError, Ports, State,
     gate::{self, Cause},
 };
-use crate::{model::End, settings::Moves};
+use crate::{model::CopyLocation, settings::Moves};
 
 #[derive(Debug)]
 pub struct Transfer<'a> {
     pub ticket: String,
     pub volume: &'a VolumeName,
-    pub source: &'a End,
+    pub source: &'a CopyLocation,
     pub to: &'a NodeName,
     pub limits: Moves,
     /// The seal stays although the volume is in use, since its users are evicted next.
@@ -33,23 +33,23 @@ pub enum Round {
 /// A failed call, and where.
 #[derive(Debug, thiserror::Error)]
 #[error("on node {node}, {error}")]
-pub struct Setback {
+pub struct NodeError {
     pub node: NodeName,
     pub error: CallError,
 }
 
-impl Setback {
+impl NodeError {
     pub fn kind(&self) -> Option<FailureKind> {
         if let CallError::Failed { kind, .. } = self.error { Some(kind) } else { None }
     }
 }
 
-pub async fn call(ports: &impl Ports, node: &NodeName, request: Request) -> Result<Outcome, Setback> {
-    ports.call(node, request).await.map_err(|error| Setback { node: node.clone(), error })
+pub async fn call(ports: &impl Ports, node: &NodeName, request: Request) -> Result<Outcome, NodeError> {
+    ports.call(node, request).await.map_err(|error| NodeError { node: node.clone(), error })
 }
 
-fn nonsense(node: &NodeName) -> Setback {
-    Setback { node: node.clone(), error: CallError::Nonsense }
+fn nonsense(node: &NodeName) -> NodeError {
+    NodeError { node: node.clone(), error: CallError::Nonsense }
 }
 
 /// Ends all that a ticket has on a node. `moved` is the volume, if the node may have a move's copy of it.
@@ -59,23 +59,23 @@ pub async fn abort(
     (node, disk): (&NodeName, Option<rpc::DiskRef>),
     ticket: &str,
     moved: Option<&VolumeName>,
-) -> Result<(), Setback> {
+) -> Result<(), NodeError> {
     let outcome = match gate::authorize(state, ports, Cause::GivenUp { node, disk: disk.as_ref(), ticket, moved }).await
     {
         Ok(permit) => permit.carry_out(ports).await.map(drop),
         Err(_) => Err(CallError::Timeout),
     };
-    outcome.map_err(|error| Setback { node: node.clone(), error })
+    outcome.map_err(|error| NodeError { node: node.clone(), error })
 }
 
 /// Puts a whole copy into its place.
-pub async fn admit(ports: &impl Ports, node: &NodeName, admit: rpc::Admit) -> Result<rpc::Created, Setback> {
+pub async fn admit(ports: &impl Ports, node: &NodeName, admit: rpc::Admit) -> Result<rpc::Created, NodeError> {
     let Outcome::Created(created) = call(ports, node, Request::Admit(admit)).await? else { return Err(nonsense(node)) };
     Ok(created)
 }
 
 impl Transfer<'_> {
-    pub async fn depart(&self, ports: &impl Ports, seal: bool) -> Result<rpc::Departure, Setback> {
+    pub async fn depart(&self, ports: &impl Ports, seal: bool) -> Result<rpc::Departure, NodeError> {
         let depart = rpc::Depart {
             disk: self.source.disk_ref(),
             volume: self.volume.to_string(),
@@ -86,7 +86,7 @@ impl Transfer<'_> {
         let plain = Request::Depart(depart.clone());
         let request = if self.keeps_seal { Request::DepartInUse(depart) } else { plain.clone() };
         let outcome = match call(ports, &self.source.node, request).await {
-            Err(Setback { error: CallError::Outdated, .. }) => call(ports, &self.source.node, plain).await,
+            Err(NodeError { error: CallError::Outdated, .. }) => call(ports, &self.source.node, plain).await,
             outcome => outcome,
         };
         match outcome? {
@@ -101,7 +101,7 @@ impl Transfer<'_> {
         ports: &impl Ports,
         departure: rpc::Departure,
         create: rpc::Create,
-    ) -> Result<Round, Setback> {
+    ) -> Result<Round, NodeError> {
         let Some(totals) = departure.totals else { return Ok(Round::Copying(0)) };
         let arrive = Request::Arrive(rpc::Arrive {
             create: Some(create),

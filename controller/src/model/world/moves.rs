@@ -17,7 +17,7 @@ impl World {
         tasks.insert(Task::Move(name.clone()));
         let outline = |it: Option<&Move>| it.map(|it| (it.status.phase, it.status.to.clone()));
         if outline(old) != outline(new) {
-            old.into_iter().chain(new).for_each(|it| wake::movement(self, it, tasks));
+            old.into_iter().chain(new).for_each(|it| wake::volume_move(self, it, tasks));
         }
     }
 

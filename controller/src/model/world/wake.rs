@@ -110,7 +110,7 @@ pub fn node(world: &World, node: &NodeName, tasks: &mut Tasks) {
 }
 
 /// For a change of a move's phase.
-pub fn movement(world: &World, it: &Move, tasks: &mut Tasks) {
+pub fn volume_move(world: &World, it: &Move, tasks: &mut Tasks) {
     it.spec.claims().for_each(|claim| movers(world, &claim, tasks));
     let ends = || it.status.source.iter().chain(&it.status.target);
     tasks.extend(ends().map(|end| Task::Disk(end.place())).chain(it.status.to.clone().map(Task::Node)));

@@ -11,11 +11,11 @@ use tokio::time::Instant;
 
 use super::order::Order;
 use crate::{
-    model::{Claim, End, Home, ObjectKey, Phase, Request, Stage, Volume, World},
+    model::{Claim, CopyLocation, Home, ObjectKey, Phase, Request, Stage, Volume, World},
     reconcile::{
         ApiError, CallError, Error, Notice, Ports, Reason, State, Write,
-        headway::{IN_VAIN, STANDS_STILL},
-        transfer::{self, Round, Setback, Transfer},
+        copy_progress::{IN_VAIN, STANDS_STILL},
+        transfer::{self, NodeError, Round, Transfer},
     },
     settings::Parameters,
 };
@@ -85,11 +85,11 @@ pub async fn advance(
     order: &Order,
 ) -> Result<Option<rpc::Created>, Error> {
     let copy = format!("{} on {}", claim.clone_ticket(), order.node.name);
-    state.headway.check_rested(&copy)?;
+    state.copy_progress.check_rested(&copy)?;
     let original = ports.live_claim(key).await?.ok_or(ApiError::Stale)?;
     let name = original.volume.as_ref().and_then(|name| name.parse().ok()).ok_or(ApiError::Stale)?;
     let volume = ports.live_volume(&name).await?;
-    let source = End::of(source(&original, volume.as_ref()).or(Err(ApiError::Stale))?.1);
+    let source = CopyLocation::of(source(&original, volume.as_ref()).or(Err(ApiError::Stale))?.1);
     if !original.is_held {
         ports.write(Write::HoldClaim { claim: key.clone(), version: original.version, present: true }).await?;
     }
@@ -106,8 +106,9 @@ pub async fn advance(
         keeps_seal: false,
     };
     // What the source's node says is no reason to choose another node for the clone.
-    let at_source = |setback: Setback| CallError::Failed { kind: FailureKind::Transient, message: setback.to_string() };
-    let at_either = |it: Setback| {
+    let at_source =
+        |setback: NodeError| CallError::Failed { kind: FailureKind::Transient, message: setback.to_string() };
+    let at_either = |it: NodeError| {
         if it.node == order.node.name && it.kind() != Some(FailureKind::Transient) { it.error } else { at_source(it) }
     };
     let until = Instant::now() + ROUNDS_FOR;
@@ -122,7 +123,7 @@ pub async fn advance(
             Ok(round) => round,
             Err((kind, error)) => {
                 let error = match kind {
-                    Some(FailureKind::Transient) if state.headway.is_hopeless(&copy) => CallError::Failed {
+                    Some(FailureKind::Transient) if state.copy_progress.is_hopeless(&copy) => CallError::Failed {
                         kind: FailureKind::Transient,
                         message: format!("the copy {IN_VAIN}: {error}"),
                     },
@@ -130,7 +131,7 @@ pub async fn advance(
                     _ => error,
                 };
                 if kind.is_some() {
-                    state.headway.rest(&copy, error.clone());
+                    state.copy_progress.rest(&copy, error.clone());
                 }
                 // A clone that cannot be made must not keep one of the node's few turns to send.
                 let _ends_by_itself =
@@ -138,7 +139,7 @@ pub async fn advance(
                 return Err(error.into());
             }
         };
-        if matches!(round, Round::Copying(bytes) if state.headway.stands_still(&copy, bytes)) {
+        if matches!(round, Round::Copying(bytes) if state.copy_progress.stands_still(&copy, bytes)) {
             ports.notify(Notice::warning(claim, Reason::Cloning, STANDS_STILL.to_owned()));
         }
         if let Round::Whole(created) = round {

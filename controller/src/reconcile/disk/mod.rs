@@ -1,11 +1,11 @@
 //! Looks after one pool path on one node.
 
+mod abandoned_copies;
 mod erase;
 mod inventory;
 mod reattach;
 mod records;
 mod settle;
-mod transit;
 
 use std::collections::BTreeSet;
 
@@ -48,7 +48,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     let troubles = troubles(&state.world(), place, &report);
     let remind = (!troubles.is_empty()).then_some(REMINDER);
     troubles.into_iter().for_each(|notice| ports.notify(notice));
-    let swept = transit::sweep(state, ports, place, &report).await;
+    let swept = abandoned_copies::sweep(state, ports, place, &report).await;
     let settled = settle::perform(state, ports, place, &report).await;
     let amended = records::perform(state, ports, place, &report).await;
     let reattached = reattach::perform(state, ports, place, &report).await;

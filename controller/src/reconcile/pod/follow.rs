@@ -12,8 +12,9 @@ use crate::{
         Follows, Holder, Home, Move, MovePhase, MoveSpec, Needs, ObjectKey, Pod, Volume, World, figure, short_hash,
     },
     reconcile::{
-        Notice, QUIET_WAIT, Reason, Write, movement,
+        Notice, QUIET_WAIT, Reason, Write,
         placement::{self, Placing, Wish},
+        volume_move,
     },
     settings::duration_text,
 };
@@ -147,7 +148,7 @@ fn hindrance(
     let command = format!("kubectl holdfast move {} -n {}", claim.name, claim.namespace);
     let used =
         world.reports.get(&home.place).and_then(|report| report.usage.get(&volume.name)).map_or(0, |it| it.bytes);
-    if let Some(why) = movement::obstacle(world, volume, home) {
+    if let Some(why) = volume_move::obstacle(world, volume, home) {
         Some(format!("It cannot be moved, because {why}"))
     } else if let Some(user) = world.users(claim).find(|pod| pod.holds_volumes() && !is_evicted(pod)) {
         let then = if home.policy.follow_pod { "the volume follows".to_owned() } else { format!("run `{command}`") };

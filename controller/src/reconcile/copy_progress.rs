@@ -22,7 +22,7 @@ pub const STANDS_STILL: &str =
     "No data has been copied for two minutes; unless the volume has very many files, check both nodes' disks";
 
 #[derive(Default)]
-pub struct Headway(Mutex<BTreeMap<String, Record>>);
+pub struct CopyProgress(Mutex<BTreeMap<String, Record>>);
 
 struct Record {
     seen: Instant,
@@ -41,7 +41,7 @@ impl Record {
     }
 }
 
-impl Headway {
+impl CopyProgress {
     fn note<T>(&self, copy: &str, change: impl FnOnce(&mut Record, Instant) -> T) -> T {
         let (mut records, now) = (lock(&self.0), Instant::now());
         records.retain(|_, record| now - record.seen <= LONGEST_REST);
@@ -99,26 +99,26 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn failures_end_a_copy_only_while_it_comes_no_further() {
-        let headway = Headway::default();
+        let progress = CopyProgress::default();
         for minute in 0..20 {
-            headway.stands_still("flaky", minute + 1);
-            headway.stands_still("stuck", 7);
-            assert_eq!((headway.is_hopeless("flaky"), headway.is_hopeless("stuck")), (false, minute >= 5));
+            progress.stands_still("flaky", minute + 1);
+            progress.stands_still("stuck", 7);
+            assert_eq!((progress.is_hopeless("flaky"), progress.is_hopeless("stuck")), (false, minute >= 5));
             advance(Duration::from_mins(1)).await;
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_standstill_is_noticed_and_a_rest_is_as_long_as_the_work_was_dear() {
-        let headway = Headway::default();
+        let progress = CopyProgress::default();
         for second in 0..=150 {
-            assert_eq!(headway.stands_still("long", 7), second >= 120);
+            assert_eq!(progress.stands_still("long", 7), second >= 120);
             advance(Duration::from_secs(1)).await;
         }
-        ["long", "short"].iter().for_each(|copy| headway.rest(copy, CallError::Nonsense));
+        ["long", "short"].iter().for_each(|copy| progress.rest(copy, CallError::Nonsense));
         for (wait, rested) in [(29, [false, false]), (1, [false, true]), (2969, [false, true]), (1, [true, true])] {
             advance(Duration::from_secs(wait)).await;
-            assert_eq!(["long", "short"].map(|copy| headway.check_rested(copy).is_ok()), rested);
+            assert_eq!(["long", "short"].map(|copy| progress.check_rested(copy).is_ok()), rested);
         }
     }
 }

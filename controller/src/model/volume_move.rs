@@ -60,11 +60,11 @@ pub struct MoveStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume: Option<VolumeName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub source: Option<End>,
+    pub source: Option<CopyLocation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<NodeName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub target: Option<End>,
+    pub target: Option<CopyLocation>,
     /// The UIDs of the pods that were evicted for it. Those that are made in their place are left alone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub evicted: Vec<String>,
@@ -96,7 +96,7 @@ pub enum MovePhase {
 /// Where one of the two copies is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct End {
+pub struct CopyLocation {
     pub node: NodeName,
     pub pool_path: PoolPath,
     pub disk_id: DiskId,
@@ -166,7 +166,7 @@ impl MoveSpec {
     }
 }
 
-impl End {
+impl CopyLocation {
     pub fn of(home: &Home) -> Self {
         Self {
             node: home.place.node.clone(),

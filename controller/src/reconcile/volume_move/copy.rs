@@ -11,12 +11,12 @@ use tokio::time::Instant;
 
 use super::{Progress, decide::scheduled, evict};
 use crate::{
-    model::{End, Move, MovePhase, MoveStatus, Place, World, figure},
+    model::{CopyLocation, Move, MovePhase, MoveStatus, Place, World, figure},
     reconcile::{
         ApiError, CallError, Notice, Ports, Reason, State,
-        headway::{IN_VAIN, STANDS_STILL},
+        copy_progress::{IN_VAIN, STANDS_STILL},
         loss, placement,
-        transfer::{self, Round, Setback, Transfer},
+        transfer::{self, NodeError, Round, Transfer},
     },
 };
 
@@ -43,14 +43,14 @@ pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
         Transfer { ticket: it.ticket(), volume, source, to, limits, keeps_seal: it.spec.evicts() && !is_sealed };
     let fail = |why: String| Ok((status.give_up(true, why), PATIENCE));
     let is_being_cloned = || !is_sealed && state.world().claims.get(&it.spec.claim).is_some_and(|claim| claim.is_held);
-    let stumble = |setback: Setback| match setback.kind() {
+    let stumble = |setback: NodeError| match setback.kind() {
         Some(FailureKind::InUse) if is_sealed => {
             Ok((status.give_up(false, format!("The volume is in use: {setback}")), PATIENCE))
         }
         Some(FailureKind::InUse | FailureKind::Busy) => {
             Ok((status.enter(MovePhase::Copying, format!("Waiting: {setback}")), PATIENCE))
         }
-        Some(FailureKind::Transient) if !is_being_cloned() && state.headway.is_hopeless(&transfer.ticket) => {
+        Some(FailureKind::Transient) if !is_being_cloned() && state.copy_progress.is_hopeless(&transfer.ticket) => {
             fail(format!("The volume stays where it was. Its copy {IN_VAIN}: {setback}"))
         }
         Some(FailureKind::Transient) | None => Err(setback.into()),
@@ -86,7 +86,7 @@ pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
     match transfer.advance(ports, departure, create.clone()).await {
         Ok(Round::Copying(bytes)) => {
             let mut reason = format!("Copying from node {} to node {to}", source.node);
-            if state.headway.stands_still(&transfer.ticket, bytes) {
+            if state.copy_progress.stands_still(&transfer.ticket, bytes) {
                 reason = format!("{reason}. {STANDS_STILL}");
                 if let Some(claim) = state.world().claims.get(&it.spec.claim).filter(|_| reason != status.reason) {
                     ports.notify(Notice::warning(
@@ -99,8 +99,8 @@ pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
             Ok((MoveStatus { bytes: figure(bytes), ..status.enter(MovePhase::Copying, reason) }, Duration::ZERO))
         }
         Ok(Round::Whole(created)) => {
-            let target =
-                target(&transfer, &create, &created).ok_or(Setback { node: to.clone(), error: CallError::Nonsense })?;
+            let target = target(&transfer, &create, &created)
+                .ok_or(NodeError { node: to.clone(), error: CallError::Nonsense })?;
             let copied = status.enter(MovePhase::Copied, "The copy is whole".to_owned());
             Ok((MoveStatus { bytes: total_bytes.unwrap_or_default(), target: Some(target), ..copied }, Duration::ZERO))
         }
@@ -148,11 +148,11 @@ fn order(world: &World, transfer: &Transfer<'_>, record: rpc::Volume) -> Result<
 }
 
 /// Gives nothing for an answer that strays from the order.
-fn target(transfer: &Transfer<'_>, order: &rpc::Create, created: &rpc::Created) -> Option<End> {
+fn target(transfer: &Transfer<'_>, order: &rpc::Create, created: &rpc::Created) -> Option<CopyLocation> {
     let (limit, is_offered) =
         (Backend::named(created.limit()), order.candidates.iter().any(|it| it.pool_path == created.pool_path));
     let wanted = Backend::serving(order.volume.as_ref()?.limit());
-    (is_offered && limit.map_or(wanted.is_empty(), |limit| wanted.contains(&limit))).then_some(End {
+    (is_offered && limit.map_or(wanted.is_empty(), |limit| wanted.contains(&limit))).then_some(CopyLocation {
         node: transfer.to.clone(),
         pool_path: created.pool_path.parse().ok()?,
         disk_id: created.disk_id.parse().ok()?,

@@ -25,7 +25,7 @@ use tokio::time::Instant;
 
 use self::decide::Step;
 use super::{
-    ApiError, Error, Next, Notice, Ports, QUIET_WAIT, REMINDER, Reason, State, Write, placement, transfer::Setback,
+    ApiError, Error, Next, Notice, Ports, QUIET_WAIT, REMINDER, Reason, State, Write, placement, transfer::NodeError,
 };
 use crate::{
     metrics::{Cause, Operation},
@@ -43,7 +43,7 @@ enum Trouble {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(transparent)]
-    Agent(#[from] Setback),
+    Agent(#[from] NodeError),
 }
 
 /// The journal after a step, and when to take the next if that changes nothing.

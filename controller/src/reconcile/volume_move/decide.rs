@@ -6,7 +6,7 @@ use holdfast_proto::{NodeName, VolumeName};
 use tokio::time::Instant;
 
 use crate::{
-    model::{End, Holder, Home, Move, MovePhase, MoveStatus, ObjectKey, Stage, Stance, Volume, World},
+    model::{CopyLocation, Holder, Home, Move, MovePhase, MoveStatus, ObjectKey, Stage, Stance, Volume, World},
     reconcile::{
         QUIET_WAIT, REMINDER, Write,
         placement::{self, Placing, Wish},
@@ -211,7 +211,12 @@ fn begin(world: &World, it: &Move, waited: Duration, now: Instant) -> Result<Ste
     }
     let reason = format!("Copying from node {} to node {to}", home.place.node);
     let status = it.status.enter(MovePhase::Copying, reason);
-    Ok(note(MoveStatus { volume: Some(volume.name.clone()), source: Some(End::of(home)), to: Some(to), ..status }))
+    Ok(note(MoveStatus {
+        volume: Some(volume.name.clone()),
+        source: Some(CopyLocation::of(home)),
+        to: Some(to),
+        ..status
+    }))
 }
 
 /// The first of a group asks the scheduler for all of them.

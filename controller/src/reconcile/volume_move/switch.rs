@@ -15,7 +15,7 @@ use crate::{
     reconcile::{
         ApiError, Error, Ports, State, Write,
         gate::{self, Cause, Denial},
-        transfer::{self, Setback},
+        transfer::{self, NodeError},
     },
 };
 
@@ -191,6 +191,6 @@ pub async fn clean(state: &State, ports: &impl Ports, it: &Move) -> Progress {
         Err(Denial::Failed(_)) if it.terminating || !state.world().nodes.contains_key(&source.node) => {
             keep_source("that node cannot be reached")
         }
-        Err(Denial::Failed(Error::Call(error))) => Err(Setback { node: source.node.clone(), error }.into()),
+        Err(Denial::Failed(Error::Call(error))) => Err(NodeError { node: source.node.clone(), error }.into()),
     }
 }
