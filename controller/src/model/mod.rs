@@ -11,6 +11,7 @@ mod needs;
 mod node;
 mod pod;
 mod provenance;
+pub mod pv_replacement;
 mod replacement;
 mod report;
 mod script;

@@ -17,7 +17,10 @@ use serde_json::json;
 use super::{PluginError, attempt, snapshot::list};
 use crate::{
     cluster::{only, pv, rehearse_replacement},
-    model::{Binding, Home, Phase, Version, Volume},
+    model::{
+        Binding, Home, Phase, Version, Volume,
+        pv_replacement::{self, JournalKind, LiveClaim, Step},
+    },
 };
 
 const LABEL: &str = "holdfast.storage/repair";
@@ -39,14 +42,14 @@ pub struct Journal {
 pub async fn run(client: &Client, volume: &Volume, change: &pv::Succession) -> Result<(), PluginError> {
     let (volumes, name) = (Api::<PersistentVolume>::all(client.clone()), volume.name.as_str());
     let old = attempt("read the PV", volumes.get(name)).await?;
-    let Version { uid, resource_version } = Version::of(&old.metadata);
+    let version = Version::of(&old.metadata);
     let live = Volume::digest(old.clone()).filter(|live| !live.terminating && live.version.uid == volume.version.uid);
     if live.is_none_or(|live| live.home().is_some_and(Home::is_in_flux)) {
         return Err(PluginError::Api("replace the PV".to_owned(), "it has changed; run the command again".to_owned()));
     }
     let journal = Journal {
         version: VERSION,
-        old_uid: uid.clone(),
+        old_uid: version.uid.clone(),
         was_bound: volume.phase == Phase::Bound,
         is_proven: volume.binding != Binding::Unproven,
         successor: pv::successor(old, change),
@@ -62,8 +65,13 @@ pub async fn run(client: &Client, volume: &Volume, change: &pv::Succession) -> R
         ..ConfigMap::default()
     };
     attempt("save the journal", Api::default_namespaced(client.clone()).create(&PostParams::default(), &map)).await?;
-    attempt("delete the old PV", volumes.delete(name, &only(&uid, Some(&resource_version)))).await?;
+    delete(&volumes, name, &version).await?;
     journal.resume(client).await
+}
+
+async fn delete(volumes: &Api<PersistentVolume>, name: &str, version: &Version) -> Result<(), PluginError> {
+    let params = only(&version.uid, Some(&version.resource_version));
+    attempt("delete the old PV", volumes.delete(name, &params)).await.map(drop)
 }
 
 /// For the creation of a PV whose claim's deletion is to count as a request to erase.
@@ -91,42 +99,35 @@ impl Journal {
     }
 
     /// Goes on from wherever the replacement stands. One that has not deleted the old PV is dropped.
-    pub async fn resume(mut self, client: &Client) -> Result<(), PluginError> {
+    pub async fn resume(self, client: &Client) -> Result<(), PluginError> {
         let (volumes, name) = (Api::<PersistentVolume>::all(client.clone()), self.volume_name());
-        let mut current = attempt("read the PV", volumes.get_opt(&name)).await?;
-        if let Some(old) =
-            current.take_if(|it| it.uid().as_ref() == Some(&self.old_uid) && it.metadata.deletion_timestamp.is_some())
-        {
-            if old.spec.and_then(|spec| spec.persistent_volume_reclaim_policy).as_deref() != Some("Delete") {
-                self.retain();
+        let current = attempt("read the PV", volumes.get_opt(&name)).await?;
+        for step in pv_replacement::steps(JournalKind::Repair, &self.old_uid, &self.successor, current.as_ref()) {
+            match step {
+                Step::Delete(version) => delete(&volumes, &name, &version).await?,
+                Step::RemoveFinalizers => {
+                    let patch = Patch::Merge(json!({"metadata": {"uid": self.old_uid, "finalizers": null}}));
+                    attempt("release the old PV", volumes.patch(&name, &PatchParams::default(), &patch)).await?;
+                }
+                Step::Create(successor) => {
+                    let successor = successor.given(self.live_claim(client).await?);
+                    let params = if self.is_proven { as_provisioner() } else { PostParams::default() };
+                    attempt("create the new PV", volumes.create(&params, &successor)).await?;
+                }
             }
-            let patch = Patch::Merge(json!({"metadata": {"uid": self.old_uid, "finalizers": null}}));
-            attempt("release the old PV", volumes.patch(&name, &PatchParams::default(), &patch)).await?;
-        }
-        if current.is_none() {
-            if self.claim_is_gone(client).await? {
-                self.retain();
-            }
-            let params = if self.is_proven { as_provisioner() } else { PostParams::default() };
-            attempt("create the new PV", volumes.create(&params, &self.successor)).await?;
         }
         let maps: Api<ConfigMap> = Api::default_namespaced(client.clone());
         attempt("remove the journal", maps.delete_opt(&self.name(), &DeleteParams::default())).await.map(drop)
     }
 
-    fn retain(&mut self) {
-        self.successor.spec.get_or_insert_default().persistent_volume_reclaim_policy = Some("Retain".to_owned());
-    }
-
-    /// Someone who found the claim Lost may have deleted it, without meaning to give up the data.
-    async fn claim_is_gone(&self, client: &Client) -> Result<bool, PluginError> {
-        let Some(Volume { claim: Some(key), claim_uid, .. }) =
-            Volume::digest(self.successor.clone()).filter(|_| self.was_bound)
+    async fn live_claim(&self, client: &Client) -> Result<LiveClaim, PluginError> {
+        let Some(key) = Volume::digest(self.successor.clone()).filter(|_| self.was_bound).and_then(|it| it.claim)
         else {
-            return Ok(false);
+            return Ok(LiveClaim::NotBound);
         };
         let claims: Api<PersistentVolumeClaim> = Api::namespaced(client.clone(), key.namespace.as_str());
         let claim = attempt("read the claim", claims.get_opt(key.name.as_str())).await?;
-        Ok(claim.filter(|claim| claim.metadata.deletion_timestamp.is_none()).and_then(|claim| claim.uid()) != claim_uid)
+        let uid = claim.filter(|claim| claim.metadata.deletion_timestamp.is_none()).and_then(|claim| claim.uid());
+        Ok(uid.map_or(LiveClaim::Gone, LiveClaim::Present))
     }
 }
