@@ -83,14 +83,14 @@ fn each_move_is_digested_with_its_whole_journal() {
         let name = format!("move-{name}");
         let (stored, it) = (read::<Value>(&name), read::<MoveObject>(&name).digest().unwrap());
         assert_whole(&stored["spec"], &it.spec);
-        assert_whole(&stored["status"], &it.status);
+        assert_whole(&stored["status"], it.status.stored());
         assert_eq!((it.status.phase, it.has_finalizer), (phase, !phase.has_ended()));
         it
     });
     // The disks in the agent's fixtures have this ticket.
     assert_eq!(copying.ticket(), "move-4898aaa0-32cc-4d89-bc21-ceea96e40f8e");
-    let successor = Volume::digest(switching.status.switch.unwrap().successor).unwrap();
-    assert!(switching.status.target.unwrap().is(successor.home().unwrap()));
+    let successor = Volume::digest(switching.status.switch.clone().unwrap().successor).unwrap();
+    assert!(switching.status.target.as_ref().unwrap().is(successor.home().unwrap()));
 }
 
 #[test]

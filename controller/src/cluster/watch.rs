@@ -77,9 +77,14 @@ impl<'a> Watches<'a> {
     /// One that cannot be read is left alone, and says so.
     fn read_move(&self, object: MoveObject) -> Option<Box<Move>> {
         let (subject, it) = (Subject::of(&object), object.digest());
-        if it.as_ref().is_none_or(|it| it.status.phase == MovePhase::Unreadable) {
-            let message = "It is damaged, or from a later release, so it is left alone, and so are its copies. Upgrade \
-                           Holdfast, or correct it";
+        let problem = match &it {
+            Some(it) => (it.status.phase == MovePhase::Unreadable).then_some(it.status.reason.as_str()),
+            None => Some(
+                "The spec of this VolumeMove is damaged or comes from a later release, so Holdfast does not run it. \
+                 Upgrade Holdfast, or delete the VolumeMove",
+            ),
+        };
+        if let Some(message) = problem {
             self.events.notify(Notice::warning(subject, Reason::ObjectUnreadable, message.to_owned()));
         }
         it.map(Box::new)

@@ -1,6 +1,6 @@
 //! The gauges' values at one instant. Names are shared with the world, so this is small and quick to take.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use holdfast_proto::{
     Backend, NodeName, VolumeName,
@@ -22,7 +22,7 @@ pub struct Readings {
     pub awaiting_cleanup: u64,
     pub disks: Vec<DiskReading>,
     pub volumes: Vec<VolumeReading>,
-    pub moves: BTreeMap<MovePhase, u64>,
+    pub moves: HashMap<MovePhase, u64>,
 }
 
 #[derive(Debug)]

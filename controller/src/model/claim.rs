@@ -8,7 +8,7 @@ use k8s_openapi::{
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::OwnerReference},
 };
 
-use super::{ObjectKey, Version, annotation};
+use super::{CopyId, ObjectKey, Version, annotation};
 use crate::{keys, settings::quantity};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -144,8 +144,8 @@ impl Claim {
     }
 
     /// What the agents know its cloning by.
-    pub fn clone_ticket(&self) -> String {
-        format!("clone-{}", self.version.uid)
+    pub fn clone_id(&self) -> CopyId {
+        CopyId::Clone(self.version.uid.clone())
     }
 
     /// The name of the PV that is made for this claim.

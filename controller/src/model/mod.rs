@@ -19,6 +19,7 @@ mod stateful_set;
 mod survey;
 mod trash;
 mod volume;
+mod volume_copy;
 mod volume_move;
 
 mod world;
@@ -49,7 +50,8 @@ pub use stateful_set::StatefulSet;
 pub use survey::{Stray, Survey, SurveyObject};
 pub use trash::Trashed;
 pub use volume::{Origin, Phase, Pin, Volume};
-pub use volume_move::{CopyLocation, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveStatus, Switch};
+pub use volume_copy::{CopyId, CopyLocation, Read, Side, VolumeCopy};
+pub use volume_move::{Ending, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveState, MoveStatus, Switch};
 pub use world::{Change, Crowding, Stance, World, on_node};
 
 /// A namespaced object's name.

@@ -41,13 +41,13 @@ pub async fn one(client: &Client, claim: ObjectKey, options: &Options, consent: 
     let node_of = |key: &ObjectKey| {
         Some(&world.bound_volume(world.claims.get(key)?).filter(|it| it.0.pin.is_some())?.1.place.node)
     };
-    let fellows = world.users(&claim).filter(|pod| !pod.finished).flat_map(|pod| &pod.claims);
-    let fellows = fellows.filter(|key| node_of(key).is_some() && node_of(key) == node_of(&claim));
-    let group: BTreeSet<ObjectKey> = fellows.chain([&claim]).cloned().collect();
+    let others = world.users(&claim).filter(|pod| !pod.finished).flat_map(|pod| &pod.claims);
+    let others = others.filter(|key| node_of(key).is_some() && node_of(key) == node_of(&claim));
+    let group: BTreeSet<ObjectKey> = others.chain([&claim]).cloned().collect();
     group
         .iter()
         .filter(|key| **key != claim)
-        .for_each(|key| say(format!("{key}: goes with it, since one pod needs both")));
+        .for_each(|key| say(format!("{key}: moves too, because one pod uses both claims")));
     if consent.is_dry_run() {
         let to = options.to.as_ref().map_or("a node that the scheduler chooses", NodeName::as_str);
         say(format!("{claim}: would move to {to}"));
@@ -123,9 +123,9 @@ fn plan(world: &World, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<O
             world
                 .moves_of(&claim.key)
                 .find(|it| !it.status.phase.has_ended())
-                .map(|it| format!("VolumeMove {} has it", it.name))
+                .map(|it| format!("VolumeMove {} is already moving it", it.name))
         };
-        let away = || (!world.shows(home)).then(|| "the node's agent does not show its disk".to_owned());
+        let away = || (!world.shows(home)).then(|| "the node's agent does not report its disk".to_owned());
         verdicts.insert(&claim.key, obstacle_to_moving(world, volume, home).or_else(user).or_else(other).or_else(away));
     }
     let mut groups: Vec<BTreeSet<ObjectKey>> = Vec::new();
@@ -133,9 +133,9 @@ fn plan(world: &World, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<O
         let by_pod = world.users(claim).flat_map(|pod| pod.claims.iter().cloned());
         let ordinal = claim.name.as_str().rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse().ok());
         let replicas = sets.iter().filter_map(|set| Some(set.claims(ordinal?).collect::<Vec<_>>()));
-        let fellows = by_pod.chain(replicas.filter(|claims| claims.contains(claim)).flatten());
+        let others = by_pod.chain(replicas.filter(|claims| claims.contains(claim)).flatten());
         let mut group: BTreeSet<_> =
-            fellows.filter(|key| verdicts.contains_key(key)).chain([(*claim).clone()]).collect();
+            others.filter(|key| verdicts.contains_key(key)).chain([(*claim).clone()]).collect();
         let joined: Vec<_> = groups.extract_if(.., |other| !other.is_disjoint(&group)).flatten().collect();
         group.extend(joined);
         groups.push(group);
@@ -146,7 +146,7 @@ fn plan(world: &World, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<O
         };
         blockers.extend(group.iter().map(|key| match key == culprit {
             true => format!("{key}: stays, because {why}"),
-            false => format!("{key}: stays with claim {}", culprit.name),
+            false => format!("{key}: stays, because it must be on the same node as claim {}", culprit.name),
         }));
         false
     });
@@ -155,10 +155,9 @@ fn plan(world: &World, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<O
         blockers.push(format!("{} orphans stay at {place}; see `kubectl holdfast orphans -A`", inventory.orphan_count));
     }
     let kept = world.trash_on(node).count();
-    blockers.extend(
-        (kept > 0)
-            .then(|| format!("{kept} stay in the trash until their time runs out; see `kubectl holdfast trash -A`")),
-    );
+    blockers.extend((kept > 0).then(|| {
+        format!("{kept} deleted volumes stay in the trash until they expire; see `kubectl holdfast trash -A`")
+    }));
     (groups, blockers)
 }
 

@@ -1,15 +1,16 @@
-//! Remembers how far each copy has come, so that none is tried in vain, or stands still unnoticed, for ever.
+//! Remembers how far each copy has come, to report one that has stalled and to end one that keeps failing.
 
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
-use holdfast_proto::process::lock;
+use holdfast_proto::{NodeName, process::lock};
 use tokio::time::Instant;
 
 use super::CallError;
+use crate::model::CopyId;
 
 /// Errors that might pass end a copy once there have been this many, for this long, and it has come no further.
 const HOPELESS_AFTER: (u32, Duration) = (5, Duration::from_mins(5));
-const STANDSTILL: Duration = Duration::from_mins(2);
+const STALLED_AFTER: Duration = Duration::from_mins(2);
 /// Rounds that lie further apart were not spent copying.
 const LONGEST_ROUND: Duration = Duration::from_secs(15);
 /// A clone cannot fail for good, so it rests: this many times as long as it had copied, within the bounds below.
@@ -17,9 +18,15 @@ const REST_FACTOR: u32 = 20;
 const SHORTEST_REST: Duration = Duration::from_secs(30);
 const LONGEST_REST: Duration = Duration::from_hours(1);
 
-pub const IN_VAIN: &str = "has failed again and again for five minutes, and has come no further";
-pub const STANDS_STILL: &str =
-    "No data has been copied for two minutes; unless the volume has very many files, check both nodes' disks";
+/// Follows "the copy".
+pub const KEEPS_FAILING: &str = "has kept failing for five minutes without making progress";
+pub const STALLED: &str =
+    "No data has been copied for two minutes. Unless the volume has very many files, check the disks of both nodes";
+
+/// A clone that is handed to another node starts afresh there.
+pub fn key(id: &CopyId, to: &NodeName) -> String {
+    format!("{id} on {to}")
+}
 
 #[derive(Default)]
 pub struct CopyProgress(Mutex<BTreeMap<String, Record>>);
@@ -51,8 +58,8 @@ impl CopyProgress {
         outcome
     }
 
-    /// Notes a round that went well, and says whether the copy stands still all the same.
-    pub fn stands_still(&self, copy: &str, bytes: u64) -> bool {
+    /// Notes a round that went well, and says whether the copy has stalled all the same.
+    pub fn is_stalled(&self, copy: &str, bytes: u64) -> bool {
         self.note(copy, |record, now| {
             let round = Some(now - record.seen).filter(|round| *round <= LONGEST_ROUND);
             record.copied_for += round.unwrap_or_default();
@@ -62,7 +69,7 @@ impl CopyProgress {
             if bytes > record.most {
                 (record.most, record.failures) = (bytes, None);
             }
-            now - record.bytes.1 >= STANDSTILL
+            now - record.bytes.1 >= STALLED_AFTER
         })
     }
 
@@ -101,8 +108,8 @@ mod tests {
     async fn failures_end_a_copy_only_while_it_comes_no_further() {
         let progress = CopyProgress::default();
         for minute in 0..20 {
-            progress.stands_still("flaky", minute + 1);
-            progress.stands_still("stuck", 7);
+            progress.is_stalled("flaky", minute + 1);
+            progress.is_stalled("stuck", 7);
             assert_eq!((progress.is_hopeless("flaky"), progress.is_hopeless("stuck")), (false, minute >= 5));
             advance(Duration::from_mins(1)).await;
         }
@@ -112,7 +119,7 @@ mod tests {
     async fn a_standstill_is_noticed_and_a_rest_is_as_long_as_the_work_was_dear() {
         let progress = CopyProgress::default();
         for second in 0..=150 {
-            assert_eq!(progress.stands_still("long", 7), second >= 120);
+            assert_eq!(progress.is_stalled("long", 7), second >= 120);
             advance(Duration::from_secs(1)).await;
         }
         ["long", "short"].iter().for_each(|copy| progress.rest(copy, CallError::Nonsense));

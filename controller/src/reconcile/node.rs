@@ -8,7 +8,7 @@ use holdfast_proto::NodeName;
 use super::{Error, Next, Ports, State, Write, placement};
 use crate::{
     keys::{DO_NOT_REMOVE, PROTECTED_WITH},
-    model::{Annotations, Condition, Home, Move, MovePhase, Node, Origin, Volume, World, on_node},
+    model::{Annotations, Condition, Home, Move, Node, Origin, Volume, World, on_node},
     settings::ProtectNode,
 };
 
@@ -41,7 +41,7 @@ fn decide(world: &World, node: &Node) -> Annotations {
                 .any(|pin| node.labels.get(&pin.key) == Some(&pin.value))
     };
     // While its PV is being replaced, only the journal says where a volume is.
-    let is_awaited = |it: &Move| it.status.to.as_ref() == Some(&node.name) && it.status.phase <= MovePhase::Switching;
+    let is_awaited = |it: &Move| it.status.to.as_ref() == Some(&node.name) && it.status.phase.needs_target_node();
     let is_needed = keepers(world, node).next().is_some()
         || world.unfinished_moves().any(is_awaited)
         || world.trash_on(&node.name).any(|entry| entry.protects_node);

@@ -152,7 +152,7 @@ fn audit(truth: &Truth, node: &NodeName) -> Result<(), String> {
         let is_wanted =
             truth.api.moves.values().any(|it| it.ticket() == transit.ticket && !it.status.phase.has_ended());
         let is_wanted = is_wanted
-            || truth.api.claims.values().any(|it| it.request.is_some() && it.clone_ticket() == transit.ticket);
+            || truth.api.claims.values().any(|it| it.request.is_some() && it.clone_id().to_string() == transit.ticket);
         promise!(is_wanted, "promise 5: {} is never undone on {node}", transit.ticket);
     }
     for (id, entry) in &disk.trash {

@@ -83,7 +83,7 @@ impl Api {
             Write::PutVolume(object) => self.add_volume(provisioned_by(MANAGER, *object)),
             Write::DeleteVolume { volume, .. } => self.delete_volume(&volume),
             Write::FreeVolume { volume, .. } => self.drop_volume(&volume),
-            Write::MarkMove { name, status, .. } => self.edit_move(&name, |it| it.status = *status),
+            Write::MarkMove { name, status, .. } => self.edit_move(&name, |it| it.set_status(*status)),
             Write::HoldMove { name, present, .. } => self.edit_move(&name, |it| it.has_finalizer = present),
             Write::RemoveMove { name, .. } => self.edit_move(&name, |it| it.terminating = true),
             Write::AnnotateVolume { volume, annotations, retain, .. } => {

@@ -1,4 +1,4 @@
-//! The questions about who else may name a volume's files, and where else its data may be.
+//! Queries about which other PVs may lead to a volume's files, and where else its data may be.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The questions about moves, and the pods that wait for them.
+//! Queries about moves, and about the pods that wait for them.
 
 use std::collections::BTreeSet;
 

@@ -11,11 +11,11 @@ use tokio::time::Instant;
 
 use super::order::Order;
 use crate::{
-    model::{Claim, CopyLocation, Home, ObjectKey, Phase, Request, Stage, Volume, World},
+    model::{Claim, CopyLocation, Home, ObjectKey, Phase, Read, Request, Side, Stage, Volume, VolumeCopy, World},
     reconcile::{
         ApiError, CallError, Error, Notice, Ports, Reason, State, Write,
-        copy_progress::{IN_VAIN, STANDS_STILL},
-        transfer::{self, NodeError, Round, Transfer},
+        copy_progress::{self, KEEPS_FAILING, STALLED},
+        transfer::{Failure, NodeError, Round, Transfer},
     },
     settings::Parameters,
 };
@@ -84,8 +84,7 @@ pub async fn advance(
     key: &ObjectKey,
     order: &Order,
 ) -> Result<Option<rpc::Created>, Error> {
-    let copy = format!("{} on {}", claim.clone_ticket(), order.node.name);
-    state.copy_progress.check_rested(&copy)?;
+    state.copy_progress.check_rested(&copy_progress::key(&claim.clone_id(), &order.node.name))?;
     let original = ports.live_claim(key).await?.ok_or(ApiError::Stale)?;
     let name = original.volume.as_ref().and_then(|name| name.parse().ok()).ok_or(ApiError::Stale)?;
     let volume = ports.live_volume(&name).await?;
@@ -96,65 +95,51 @@ pub async fn advance(
     let message = format!("Copying claim {} from node {} to node {}", key.name, source.node, order.node.name);
     ports.notify(Notice::normal(claim, Reason::Cloning, message));
 
-    let limits = state.world().config.as_ref().map(|config| config.moves.clone()).unwrap_or_default();
-    let transfer = Transfer {
-        ticket: claim.clone_ticket(),
-        volume: &name,
-        source: &source,
-        to: &order.node.name,
-        limits,
-        keeps_seal: false,
-    };
-    // What the source's node says is no reason to choose another node for the clone.
-    let at_source =
-        |setback: NodeError| CallError::Failed { kind: FailureKind::Transient, message: setback.to_string() };
-    let at_either = |it: NodeError| {
-        if it.node == order.node.name && it.kind() != Some(FailureKind::Transient) { it.error } else { at_source(it) }
-    };
+    let copy = VolumeCopy { id: claim.clone_id(), volume: name, source, to: order.node.name.clone(), read: Read::Live };
+    let transfer = Transfer::new(state, ports, &copy);
     let until = Instant::now() + ROUNDS_FOR;
     while Instant::now() < until {
-        let round = match transfer.depart(ports, false).await {
-            Ok(departure) => {
-                transfer.advance(ports, departure, order.call.clone()).await.map_err(|it| (it.kind(), at_either(it)))
-            }
-            Err(setback) => Err((setback.kind(), at_source(setback))),
+        let departure = match transfer.depart().await {
+            Ok(departure) => departure,
+            Err(error) => return Err(stop(&transfer, &error, as_transient(&error)).await),
         };
-        let round = match round {
-            Ok(round) => round,
-            Err((kind, error)) => {
-                let error = match kind {
-                    Some(FailureKind::Transient) if state.copy_progress.is_hopeless(&copy) => CallError::Failed {
-                        kind: FailureKind::Transient,
-                        message: format!("the copy {IN_VAIN}: {error}"),
-                    },
-                    Some(FailureKind::Transient | FailureKind::Busy) => return Err(error.into()),
-                    _ => error,
-                };
-                if kind.is_some() {
-                    state.copy_progress.rest(&copy, error.clone());
-                }
-                // A clone that cannot be made must not keep one of the node's few turns to send.
-                let _ends_by_itself =
-                    transfer::abort(state, ports, (&source.node, source.disk_ref()), &transfer.ticket, None).await;
-                return Err(error.into());
+        match transfer.round(departure, order.call.clone()).await {
+            Ok(Round::Partial { is_stalled: false, .. }) => {}
+            Ok(Round::Partial { .. }) => ports.notify(Notice::warning(claim, Reason::Cloning, STALLED.to_owned())),
+            Ok(Round::Whole(created)) => {
+                let disk = Some(rpc::DiskRef { pool_path: created.pool_path, id: created.disk_id });
+                let created = transfer.admit(disk, &order.terms.name).await.map_err(|it| for_claim(&copy, &it))?;
+                let _ends_by_itself = transfer.abort(Side::Source).await;
+                return Ok(Some(created));
             }
-        };
-        if matches!(round, Round::Copying(bytes) if state.copy_progress.stands_still(&copy, bytes)) {
-            ports.notify(Notice::warning(claim, Reason::Cloning, STANDS_STILL.to_owned()));
-        }
-        if let Round::Whole(created) = round {
-            let disk = Some(rpc::DiskRef { pool_path: created.pool_path, id: created.disk_id });
-            let admit = rpc::Admit {
-                disk,
-                volume: order.terms.name.to_string(),
-                ticket: claim.clone_ticket(),
-                handed_out: false,
-            };
-            let created = transfer::admit(ports, transfer.to, admit).await.map_err(at_either)?;
-            let _ends_by_itself =
-                transfer::abort(state, ports, (&source.node, source.disk_ref()), &transfer.ticket, None).await;
-            return Ok(Some(created));
+            Err(error) => return Err(stop(&transfer, &error, for_claim(&copy, &error)).await),
         }
     }
     Ok(None)
+}
+
+/// Only what the clone's own node refuses is a reason to choose another node for it.
+fn for_claim(copy: &VolumeCopy, error: &NodeError) -> CallError {
+    let is_refusal = error.node == copy.to && error.kind() != Some(FailureKind::Transient);
+    if is_refusal { error.error.clone() } else { as_transient(error) }
+}
+
+fn as_transient(error: &impl ToString) -> CallError {
+    CallError::Failed { kind: FailureKind::Transient, message: error.to_string() }
+}
+
+/// Ends this attempt after `cause`, and returns the error for the claim. A claim cannot fail, so it is tried again.
+async fn stop(transfer: &Transfer<'_, impl Ports>, cause: &NodeError, mut error: CallError) -> Error {
+    match transfer.record_failure(cause) {
+        Failure::Transient | Failure::Busy => return error.into(),
+        Failure::NoAnswer => {}
+        Failure::InUse | Failure::Final => transfer.rest(error.clone()),
+        Failure::Hopeless => {
+            error = as_transient(&format!("the copy {KEEPS_FAILING}: {error}"));
+            transfer.rest(error.clone());
+        }
+    }
+    // A clone that cannot be made must not keep one of the node's few turns to send.
+    let _ends_by_itself = transfer.abort(Side::Source).await;
+    error.into()
 }

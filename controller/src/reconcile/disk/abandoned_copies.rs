@@ -1,4 +1,4 @@
-//! Ends what a move or a clone has left on a disk, once that is over or gone.
+//! Lifts the seals and erases the copies on a disk whose move or clone has ended or is gone.
 
 use holdfast_proto::VolumeName;
 

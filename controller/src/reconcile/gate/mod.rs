@@ -21,7 +21,7 @@ mod unfinished;
 use std::time::Duration;
 
 use holdfast_proto::{
-    DiskId, NodeName, RelativePath, VolumeName,
+    DiskId, RelativePath, VolumeName,
     rpc::{self, FailureKind, call::Request, reply::Outcome},
 };
 use tokio::time::Instant;
@@ -34,7 +34,7 @@ pub use self::{
     unfinished::{Verdict, is_wanted, judge},
 };
 use super::{CallError, Error, Ports, State};
-use crate::model::{Move, Pending, Place, Transit, Volume, World};
+use crate::model::{Move, Pending, Place, Side, Transit, Volume, VolumeCopy, World};
 
 /// Why data is to go.
 #[derive(Clone, Copy, Debug)]
@@ -52,13 +52,8 @@ pub enum Cause<'a> {
         name: &'a VolumeName,
         pending: &'a Pending,
     },
-    /// The move or clone with this ticket ends what it has on a node. `moved` is the volume, if a move's copy may be there.
-    GivenUp {
-        node: &'a NodeName,
-        disk: Option<&'a rpc::DiskRef>,
-        ticket: &'a str,
-        moved: Option<&'a VolumeName>,
-    },
+    /// A move or a clone ends what it has on one of its two nodes.
+    GivenUp(&'a VolumeCopy, Side),
     /// A seal or a copy whose move or clone seems to be over.
     Unowned {
         place: &'a Place,
@@ -96,9 +91,7 @@ pub async fn authorize(state: &State, ports: &impl Ports, cause: Cause<'_>) -> R
         Cause::NeverHandedOut { place, disk, name, pending } => {
             unfinished::authorize_rollback(state, ports, (place, disk), name, pending).await
         }
-        Cause::GivenUp { node, disk, ticket, moved } => {
-            unfinished::authorize_abort(state, ports, node, disk.cloned(), ticket, moved).await
-        }
+        Cause::GivenUp(copy, side) => unfinished::authorize_abort(state, ports, copy, side).await,
         Cause::Unowned { place, disk, name, transit } => {
             unfinished::authorize_sweep(state, ports, (place, disk), name, transit).await
         }

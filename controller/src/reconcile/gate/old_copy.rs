@@ -5,29 +5,30 @@ use tokio::time::Instant;
 
 use super::{Denial, Permit, listing, named_by, others};
 use crate::{
-    model::{Move, Phase},
+    model::{Move, MoveState, Phase},
     reconcile::{ApiError, Ports, State, trash},
 };
 
 pub async fn authorize(state: &State, ports: &impl Ports, it: &Move) -> Result<Permit, Denial> {
-    let (Some(name), Some(source), Some(target)) = (&it.status.volume, &it.status.source, &it.status.target) else {
-        return Err(ApiError::Stale.into());
-    };
+    let MoveState::Cleaning { copy, target } = it.status.state() else { return Err(ApiError::Stale.into()) };
+    let (name, source) = (&copy.volume, &copy.source);
     let (place, kept) = (source.place(), |why: &str| Err(Denial::Kept(why.to_owned())));
     let (claim, volume) = (ports.live_claim(&it.spec.claim).await?, ports.live_volume(name).await?);
     let Some(volume) = volume else { return kept("the PV was deleted") };
-    let Some(home) = volume.home().filter(|home| target.is(home)) else { return kept("the PV names another place") };
+    let Some(home) = volume.home().filter(|home| target.is(home)) else {
+        return kept("the PV does not point to the new copy");
+    };
     let claim = claim.filter(|claim| claim.volume.as_deref() == Some(name.as_str()));
     if claim.is_some_and(|claim| volume.phase != Phase::Bound || claim.is_lost) {
-        return Err(Denial::NotYet("Waiting for the claim to be Bound again".to_owned()));
+        return Err(Denial::NotYet(format!("Waiting for claim {} to be Bound again", it.spec.claim)));
     }
     match ports.look(&home.place).await.ok().filter(|report| report.disk.as_ref() == Some(&home.disk)) {
         Some(report) if report.has_data_of(name, &home.disk) => {}
         // The journal is older than the disks.
-        Some(report) if !report.transits.contains_key(name) => return kept("the new one is gone"),
-        _ if it.terminating => return kept("the new one cannot be seen"),
+        Some(report) if !report.transits.contains_key(name) => return kept("the new copy is gone"),
+        _ if it.terminating => return kept("no agent reports the new copy"),
         _ => {
-            let why = format!("The old copy is kept until the agent on node {} shows the new one", target.node);
+            let why = format!("The old copy is kept until the agent on node {} reports the new copy", target.node);
             return Err(Denial::NotYet(why));
         }
     }
@@ -46,7 +47,7 @@ pub async fn authorize(state: &State, ports: &impl Ports, it: &Move) -> Result<P
         disk: source.disk_ref(),
         volume: name.to_string(),
         directory: source.directory.to_string(),
-        ticket: it.ticket(),
+        ticket: copy.id.to_string(),
         keep: trash::keep(&home.policy, ports.now()),
         claim_namespace: it.spec.claim.namespace.to_string(),
         claim_name: it.spec.claim.name.to_string(),

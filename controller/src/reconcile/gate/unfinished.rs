@@ -7,7 +7,7 @@ use holdfast_proto::{
 
 use super::{Denial, Permit, has_data, others};
 use crate::{
-    model::{Claim, Move, Origin, Pending, Place, Transit, Volume},
+    model::{Claim, CopyId, Move, Origin, Pending, Place, Side, Transit, Volume, VolumeCopy},
     reconcile::{ApiError, Ports, State},
 };
 
@@ -71,8 +71,12 @@ pub fn is_wanted<'a>(
 ) -> bool {
     let is_cloning =
         |claim: &Claim| claim.request.is_some() && !claim.terminating && claim.own_volume().as_ref() == Some(name);
-    claim.is_some_and(|claim| is_cloning(claim) && claim.clone_ticket() == transit.ticket.as_str())
-        || moves.any(|it| it.ticket() == transit.ticket.as_str() && !it.status.phase.has_ended())
+    match CopyId::from_ticket(transit.ticket.as_str()) {
+        Some(CopyId::Move(uid)) => moves.any(|it| it.version.uid == uid && !it.status.phase.has_ended()),
+        Some(CopyId::Clone(uid)) => claim.is_some_and(|claim| claim.version.uid == uid && is_cloning(claim)),
+        // Nothing else would ever lift such a seal, or free the room of such a copy.
+        None => false,
+    }
 }
 
 pub async fn authorize_sweep(
@@ -89,25 +93,76 @@ pub async fn authorize_sweep(
     }
     let ticket = transit.ticket.as_str();
     let is_sealed = state.world().reports.get(place).is_some_and(|report| report.holds(name));
-    let moved = (ticket.starts_with(Move::TICKET) && !is_sealed).then_some(name);
-    authorize_abort(state, ports, &place.node, place.disk_ref(disk), ticket, moved).await
+    let at_risk = (!is_sealed && may_be_last_copy(CopyId::from_ticket(ticket).as_ref())).then_some(name);
+    permit_abort(state, ports, (&place.node, place.disk_ref(disk)), ticket.to_owned(), at_risk).await
 }
 
-/// A part of a copy is of no use. A move's whole copy is the only one if its source has been lost meanwhile.
 pub async fn authorize_abort(
     state: &State,
     ports: &impl Ports,
-    node: &NodeName,
-    disk: Option<rpc::DiskRef>,
-    ticket: &str,
-    moved: Option<&VolumeName>,
+    copy: &VolumeCopy,
+    side: Side,
 ) -> Result<Permit, Denial> {
-    let mut permit = Permit::new(node, Call::Abort(rpc::Abort { disk, ticket: ticket.to_owned() }), Vec::new());
-    if let Some(name) = moved {
+    let (disk, at_risk) = match side {
+        Side::Source => (copy.source.disk_ref(), None),
+        // Only the target's agent knows which disk it has chosen.
+        Side::Target => (None, may_be_last_copy(Some(&copy.id)).then_some(&copy.volume)),
+    };
+    permit_abort(state, ports, (copy.node(side), disk), copy.id.to_string(), at_risk).await
+}
+
+/// Whether a whole copy is all that is left of its volume once the source is lost. `None` is an unknown ticket.
+fn may_be_last_copy(id: Option<&CopyId>) -> bool {
+    match id {
+        Some(CopyId::Move(_)) => true,
+        None => false,
+        // It is a volume of its own, which no claim has had.
+        Some(CopyId::Clone(_)) => false,
+    }
+}
+
+/// A partial copy is always erased. A whole copy of the volume `at_risk` is kept unless its source can be seen.
+async fn permit_abort(
+    state: &State,
+    ports: &impl Ports,
+    (node, disk): (&NodeName, Option<rpc::DiskRef>),
+    ticket: String,
+    at_risk: Option<&VolumeName>,
+) -> Result<Permit, Denial> {
+    let mut permit = Permit::new(node, Call::Abort(rpc::Abort { disk, ticket }), Vec::new());
+    if let Some(name) = at_risk {
         permit.terms.keep_whole_copy = match ports.live_volume(name).await? {
             Some(volume) => !has_data(ports, &volume).await,
             None => !state.world().reports.iter().any(|(place, it)| place.node != *node && it.volumes.contains(name)),
         };
     }
     Ok(permit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{frozen::read, model::MoveObject};
+
+    #[test]
+    fn only_the_move_that_has_issued_a_ticket_holds_its_seal_or_copy() {
+        let [copying, succeeded] =
+            ["move-copying", "move-succeeded"].map(|it| read::<MoveObject>(it).digest().unwrap());
+        let mut damaged = copying.clone();
+        damaged.set_status(crate::model::MoveStatus { source: None, ..copying.status.stored().clone() });
+        let uid = &copying.version.uid;
+        for (ticket, it, expected) in [
+            (format!("move-{uid}"), &copying, true),
+            (format!("move-{uid}"), &damaged, true),
+            (format!("move-{uid}"), &succeeded, false),
+            ("move-other".to_owned(), &copying, false),
+            (format!("clone-{uid}"), &copying, false),
+            (format!("snapshot-{uid}"), &copying, false),
+        ] {
+            let made_for = Pending { claim: it.spec.claim.clone(), claim_uid: String::new() };
+            let transit = Transit { ticket: ticket.parse().unwrap(), made_for };
+            let name = it.status.volume.as_ref().unwrap();
+            assert_eq!(is_wanted(name, &transit, [it].into_iter(), None), expected, "{ticket}, {:?}", it.status.phase);
+        }
+    }
 }

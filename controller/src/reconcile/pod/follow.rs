@@ -8,9 +8,7 @@ use tokio::time::Instant;
 
 use super::Plan;
 use crate::{
-    model::{
-        Follows, Holder, Home, Move, MovePhase, MoveSpec, Needs, ObjectKey, Pod, Volume, World, figure, short_hash,
-    },
+    model::{Follows, Holder, Home, Move, MoveSpec, Needs, ObjectKey, Pod, Volume, World, figure, short_hash},
     reconcile::{
         Notice, QUIET_WAIT, Reason, Write,
         placement::{self, Placing, Wish},
@@ -81,7 +79,7 @@ pub fn decide(world: &World, pod: &Pod, needs: &Needs, waited: Duration, now: In
     let own: Vec<&Move> = claims.filter_map(|claim| Some(&**world.moves.get(&move_name(pod, claim)?)?)).collect();
     if let Some(to) = own.iter().find(|it| !it.status.phase.has_ended()).and_then(|it| it.spec.to.as_ref()) {
         // The room that the placeholder holds is the pod's once its volumes are there.
-        let keeps_placeholder = own.iter().any(|it| it.status.phase < MovePhase::Switching);
+        let keeps_placeholder = own.iter().any(|it| it.status.phase.is_before_switch());
         return Plan {
             writes: orders(world, pod, &volumes, to, own.iter().any(|it| it.spec.evicts())),
             keeps_placeholder,

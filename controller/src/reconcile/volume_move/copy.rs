@@ -1,4 +1,4 @@
-//! The steps of a move that can be taken back, and the taking back.
+//! Seals and copies the volume of a move, and undoes both if the move is given up.
 
 use std::time::Duration;
 
@@ -9,14 +9,18 @@ use holdfast_proto::{
 };
 use tokio::time::Instant;
 
-use super::{Progress, decide::scheduled, evict};
+use super::{
+    StepResult,
+    decide::{copying, scheduled},
+    evict,
+};
 use crate::{
-    model::{CopyLocation, Move, MovePhase, MoveStatus, Place, World, figure},
+    model::{CopyLocation, Ending, Move, MoveState, MoveStatus, Place, Side, Stance, VolumeCopy, World, figure},
     reconcile::{
-        ApiError, CallError, Notice, Ports, Reason, State,
-        copy_progress::{IN_VAIN, STANDS_STILL},
+        ApiError, Notice, Ports, Reason, State,
+        copy_progress::{KEEPS_FAILING, STALLED},
         loss, placement,
-        transfer::{self, NodeError, Round, Transfer},
+        transfer::{Failure, NodeError, Round, Transfer},
     },
 };
 
@@ -26,97 +30,122 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// The status that ends the move, if a pod has been scheduled with the volume.
 pub async fn check_idle(state: &State, ports: &impl Ports, it: &Move) -> Result<Option<MoveStatus>, ApiError> {
     let user = ports.live_users(&it.spec.claim).await?.into_iter().find(|pod| state.world().stops(it, pod));
-    Ok(user.map(|pod| it.status.give_up(false, scheduled(&pod.key))))
+    Ok(user.map(|pod| it.status.cancel(scheduled(&pod.key))))
 }
 
-pub async fn round(state: &State, ports: &impl Ports, it: &Move) -> Progress {
-    let status = &it.status;
-    let (Some(volume), Some(source), Some(to)) = (&status.volume, &status.source, &status.to) else {
-        return Ok((status.give_up(true, "The journal is damaged".to_owned()), PATIENCE));
-    };
-    let is_sealed = status.total_bytes.is_some();
-    if !is_sealed && let Some(cancelled) = check_idle(state, ports, it).await? {
+/// Seals the source. The first round follows at once if the agent has measured the volume.
+pub async fn seal(state: &State, ports: &impl Ports, it: &Move, copy: &VolumeCopy, evicted: &[String]) -> StepResult {
+    if let Some(cancelled) = check_idle(state, ports, it).await? {
         return Ok((cancelled, PATIENCE));
     }
-    let limits = state.world().config.as_ref().map(|config| config.moves.clone()).unwrap_or_default();
-    let transfer =
-        Transfer { ticket: it.ticket(), volume, source, to, limits, keeps_seal: it.spec.evicts() && !is_sealed };
-    let fail = |why: String| Ok((status.give_up(true, why), PATIENCE));
-    let is_being_cloned = || !is_sealed && state.world().claims.get(&it.spec.claim).is_some_and(|claim| claim.is_held);
-    let stumble = |setback: NodeError| match setback.kind() {
-        Some(FailureKind::InUse) if is_sealed => {
-            Ok((status.give_up(false, format!("The volume is in use: {setback}")), PATIENCE))
-        }
-        Some(FailureKind::InUse | FailureKind::Busy) => {
-            Ok((status.enter(MovePhase::Copying, format!("Waiting: {setback}")), PATIENCE))
-        }
-        Some(FailureKind::Transient) if !is_being_cloned() && state.copy_progress.is_hopeless(&transfer.ticket) => {
-            fail(format!("The volume stays where it was. Its copy {IN_VAIN}: {setback}"))
-        }
-        Some(FailureKind::Transient) | None => Err(setback.into()),
-        Some(_) => fail(format!("The volume stays where it was: {setback}")),
-    };
-    let departure = transfer.depart(ports, true).await;
-    if transfer.keeps_seal
-        && departure.as_ref().err().is_none_or(|setback| setback.kind() == Some(FailureKind::InUse))
-        && let Some(status) = evict::holders(state, ports, it).await?
+    let transfer = Transfer::new(state, ports, copy);
+    let departure = if it.spec.evicts() { transfer.depart_in_use().await } else { transfer.depart().await };
+    if it.spec.evicts()
+        && departure.as_ref().err().is_none_or(|error| error.kind() == Some(FailureKind::InUse))
+        && let Some(status) = evict::holders(state, ports, it, copy, evicted).await?
     {
         return Ok((status, PATIENCE));
     }
+    round(state, ports, it, &transfer, departure, None).await
+}
+
+/// Goes on with a copy whose source is sealed.
+pub async fn resume(state: &State, ports: &impl Ports, it: &Move, copy: &VolumeCopy, total_bytes: u64) -> StepResult {
+    let transfer = Transfer::new(state, ports, copy);
+    let departure = transfer.depart().await;
+    round(state, ports, it, &transfer, departure, Some(total_bytes)).await
+}
+
+/// `known_total` is the size of the volume, if the status has it.
+async fn round<P: Ports>(
+    state: &State,
+    ports: &P,
+    it: &Move,
+    transfer: &Transfer<'_, P>,
+    departure: Result<rpc::Departure, NodeError>,
+    known_total: Option<u64>,
+) -> StepResult {
+    let (status, copy) = (&it.status, transfer.copy);
     let departure = match departure {
         Ok(departure) => departure,
-        Err(setback) => return stumble(setback),
+        Err(error) => return after_error(state, it, transfer, error),
     };
-    let total_bytes = departure.totals.map(|totals| figure(totals.bytes));
-    if let Some((bytes, follows)) =
-        total_bytes.zip(it.spec.follows.as_ref()).filter(|(bytes, it)| *bytes > it.max_bytes)
-    {
-        return fail(format!(
-            "The volume holds {}, more than followMaxSize ({})",
-            size(bytes),
-            size(follows.max_bytes)
-        ));
+    let measured = departure.totals.map(|totals| figure(totals.bytes));
+    if let Some((bytes, follows)) = measured.zip(it.spec.follows.as_ref()).filter(|(bytes, it)| *bytes > it.max_bytes) {
+        let (bytes, most) = (size(bytes), size(follows.max_bytes));
+        let why = format!("The volume holds {bytes}, which is more than followMaxSize ({most}) allows");
+        return Ok((status.fail(why), PATIENCE));
     }
-    let create = match order(&state.world(), &transfer, departure.volume.clone().unwrap_or_default()) {
+    let create = match create_call(&state.world(), copy, departure.volume.clone().unwrap_or_default()) {
         Ok(create) => create,
-        Err(None) => return Err(ApiError::Stale.into()),
-        Err(Some(why)) => return fail(why),
+        Err(CannotCreate::CacheBehind) => return Err(ApiError::Stale.into()),
+        Err(CannotCreate::Unfit(why)) => return Ok((status.fail(why), PATIENCE)),
     };
-    let status = MoveStatus { total_bytes: total_bytes.or(status.total_bytes), ..status.clone() };
-    match transfer.advance(ports, departure, create.clone()).await {
-        Ok(Round::Copying(bytes)) => {
-            let mut reason = format!("Copying from node {} to node {to}", source.node);
-            if state.copy_progress.stands_still(&transfer.ticket, bytes) {
-                reason = format!("{reason}. {STANDS_STILL}");
-                if let Some(claim) = state.world().claims.get(&it.spec.claim).filter(|_| reason != status.reason) {
-                    ports.notify(Notice::warning(
-                        claim,
-                        Reason::MoveWaiting,
-                        format!("VolumeMove {}: {reason}", it.name),
-                    ));
-                }
+    let total = measured.or(known_total);
+    let having_copied = |bytes| match total {
+        Some(total_bytes) => status.with_state(MoveState::Copying { copy: copy.clone(), bytes, total_bytes }),
+        None => status.stored().clone(),
+    };
+    match transfer.round(departure, create.clone()).await {
+        Ok(Round::Partial { bytes, is_stalled }) => {
+            let reason = if is_stalled { format!("{}. {STALLED}", copying(copy)) } else { copying(copy) };
+            if is_stalled
+                && reason != status.reason
+                && let Some(claim) = state.world().claims.get(&it.spec.claim)
+            {
+                ports.notify(Notice::warning(claim, Reason::MoveWaiting, format!("VolumeMove {}: {reason}", it.name)));
             }
-            Ok((MoveStatus { bytes: figure(bytes), ..status.enter(MovePhase::Copying, reason) }, Duration::ZERO))
+            Ok((having_copied(figure(bytes)).with_reason(reason), Duration::ZERO))
         }
         Ok(Round::Whole(created)) => {
-            let target = target(&transfer, &create, &created)
-                .ok_or(NodeError { node: to.clone(), error: CallError::Nonsense })?;
-            let copied = status.enter(MovePhase::Copied, "The copy is whole".to_owned());
-            Ok((MoveStatus { bytes: total_bytes.unwrap_or_default(), target: Some(target), ..copied }, Duration::ZERO))
+            let target = target(copy, &create, &created).ok_or_else(|| NodeError::nonsense(&copy.to))?;
+            let copied = MoveState::Copied { copy: copy.clone(), target };
+            let reason = format!("The copy on node {} is complete", copy.to);
+            Ok((having_copied(total.unwrap_or_default()).enter(copied, reason), Duration::ZERO))
         }
-        Err(setback) => stumble(setback),
+        Err(error) => after_error(state, it, transfer, error),
     }
 }
 
-/// The volume to make on the other node. The PV has the last word, since the record is the source node's. An error
-/// with no words means that the cache is not ready.
-fn order(world: &World, transfer: &Transfer<'_>, record: rpc::Volume) -> Result<rpc::Create, Option<String>> {
-    let volume = world.volumes.get(transfer.volume).filter(|_| world.config.is_some()).ok_or(None)?;
-    let (home, claim) = (volume.home().filter(|home| transfer.source.is(home)), volume.claim.as_ref().ok_or(None)?);
-    let home = home.filter(|home| world.stance(home.provisioner()) != crate::model::Stance::Unknown).ok_or(None)?;
-    let node = world.nodes.get(transfer.to).ok_or(None)?;
-    let (_, pool) =
-        placement::berth(world, volume, home, node).map_err(|unfit| format!("Node {} {unfit}", node.name))?;
+/// Waits, tries again or gives up, after an agent's error.
+fn after_error(state: &State, it: &Move, transfer: &Transfer<'_, impl Ports>, error: NodeError) -> StepResult {
+    let is_sealed = matches!(it.status.state(), MoveState::Copying { .. });
+    let is_being_cloned = || state.world().claims.get(&it.spec.claim).is_some_and(|claim| claim.is_held);
+    // The seal waits for a clone of the volume, however long that takes.
+    if error.kind() == Some(FailureKind::Transient) && !is_sealed && is_being_cloned() {
+        return Err(error.into());
+    }
+    let status = match transfer.record_failure(&error) {
+        Failure::Transient | Failure::NoAnswer => return Err(error.into()),
+        Failure::InUse if is_sealed => {
+            it.status.cancel(format!("The volume stays where it was, because it is in use: {error}"))
+        }
+        Failure::InUse | Failure::Busy => it.status.with_reason(format!("Waiting to copy the volume, because {error}")),
+        Failure::Hopeless => {
+            it.status.fail(format!("The volume stays where it was, because the copy {KEEPS_FAILING}: {error}"))
+        }
+        Failure::Final => it.status.fail(format!("The volume stays where it was, because {error}")),
+    };
+    Ok((status, PATIENCE))
+}
+
+enum CannotCreate {
+    CacheBehind,
+    /// The new node cannot take the volume. The text is a sentence.
+    Unfit(String),
+}
+
+/// The volume to make on the other node. The PV has the last word, since the record is the source node's.
+fn create_call(world: &World, copy: &VolumeCopy, record: rpc::Volume) -> Result<rpc::Create, CannotCreate> {
+    let cached = || {
+        let volume = world.volumes.get(&copy.volume).filter(|_| world.config.is_some())?;
+        let home =
+            volume.home().filter(|it| copy.source.is(it) && world.stance(it.provisioner()) != Stance::Unknown)?;
+        Some((volume, home, volume.claim.as_ref()?, world.nodes.get(&copy.to)?))
+    };
+    let (volume, home, claim, node) = cached().ok_or(CannotCreate::CacheBehind)?;
+    let (_, pool) = placement::berth(world, volume, home, node)
+        .map_err(|unfit| CannotCreate::Unfit(format!("Node {} {unfit}", node.name)))?;
     let limit = placement::limit(world, volume, home).into();
     let record = rpc::Volume {
         name: volume.name.to_string(),
@@ -147,35 +176,30 @@ fn order(world: &World, transfer: &Transfer<'_>, record: rpc::Volume) -> Result<
     })
 }
 
-/// Gives nothing for an answer that strays from the order.
-fn target(transfer: &Transfer<'_>, order: &rpc::Create, created: &rpc::Created) -> Option<CopyLocation> {
+/// Returns `None` if the reply does not match the request.
+fn target(copy: &VolumeCopy, request: &rpc::Create, created: &rpc::Created) -> Option<CopyLocation> {
     let (limit, is_offered) =
-        (Backend::named(created.limit()), order.candidates.iter().any(|it| it.pool_path == created.pool_path));
-    let wanted = Backend::serving(order.volume.as_ref()?.limit());
+        (Backend::named(created.limit()), request.candidates.iter().any(|it| it.pool_path == created.pool_path));
+    let wanted = Backend::serving(request.volume.as_ref()?.limit());
     (is_offered && limit.map_or(wanted.is_empty(), |limit| wanted.contains(&limit))).then_some(CopyLocation {
-        node: transfer.to.clone(),
+        node: copy.to.clone(),
         pool_path: created.pool_path.parse().ok()?,
         disk_id: created.disk_id.parse().ok()?,
         mount_point: printable(&created.mount_point, 1024),
-        directory: transfer.source.directory.clone(),
+        directory: copy.source.directory.clone(),
         limit,
     })
 }
 
 /// What an absent agent cannot undo now, the task of its disk undoes when it reports.
-pub async fn undo(state: &State, ports: &impl Ports, it: &Move) -> Progress {
-    let (status, ticket) = (&it.status, it.ticket());
-    if let Some(source) = &status.source {
-        let aborted = transfer::abort(state, ports, (&source.node, source.disk_ref()), &ticket, None).await;
-        let is_there =
-            state.world().reports.get(&source.place()).is_some_and(|it| it.disk.as_ref() == Some(&source.disk_id));
-        aborted.or_else(|setback| if is_there { Err(setback) } else { Ok(()) })?;
+pub async fn undo(state: &State, ports: &impl Ports, it: &Move, copy: &VolumeCopy, ending: Ending) -> StepResult {
+    let (transfer, source) = (Transfer::new(state, ports, copy), &copy.source);
+    let aborted = transfer.abort(Side::Source).await;
+    let is_there =
+        state.world().reports.get(&source.place()).is_some_and(|it| it.disk.as_ref() == Some(&source.disk_id));
+    if is_there {
+        aborted?;
     }
-    if let Some(to) = &status.to {
-        let _left_to_the_disk = transfer::abort(state, ports, (to, None), &ticket, status.volume.as_ref()).await;
-    }
-    Ok((
-        status.enter(if status.failed { MovePhase::Failed } else { MovePhase::Cancelled }, status.reason.clone()),
-        PATIENCE,
-    ))
+    let _left_to_the_disk = transfer.abort(Side::Target).await;
+    Ok((it.status.with_state(MoveState::Ended(ending)), PATIENCE))
 }

@@ -5,40 +5,45 @@
 
 use super::decide::scheduled;
 use crate::{
-    model::{Move, MovePhase, MoveStatus},
+    model::{Move, MoveState, MoveStatus, VolumeCopy},
     reconcile::{ApiError, Notice, Ports, Reason, State, Write},
 };
 
-/// For a volume that is sealed. Gives nothing once the pods that had it before are gone.
-pub async fn holders(state: &State, ports: &impl Ports, it: &Move) -> Result<Option<MoveStatus>, ApiError> {
-    let (mut holders, mut status) = (ports.live_users(&it.spec.claim).await?, it.status.clone());
+/// For a volume that is sealed. Returns `None` once the pods that had it before are gone.
+pub async fn holders(
+    state: &State,
+    ports: &impl Ports,
+    it: &Move,
+    copy: &VolumeCopy,
+    evicted: &[String],
+) -> Result<Option<MoveStatus>, ApiError> {
+    let (mut holders, mut evicted) = (ports.live_users(&it.spec.claim).await?, evicted.to_vec());
     holders.retain(|pod| pod.holds_volumes());
     let blocker = {
         let world = state.world();
-        let of_fellows = it.spec.claims().skip(1).flat_map(|claim| world.users(&claim));
-        holders.iter().chain(of_fellows).find(|pod| world.stops(it, pod)).map(|pod| scheduled(&pod.key))
+        let of_group = it.spec.claims().skip(1).flat_map(|claim| world.users(&claim));
+        holders.iter().chain(of_group).find(|pod| world.stops(it, pod)).map(|pod| scheduled(&pod.key))
     };
     if let Some(why) = blocker {
-        return Ok(Some(status.give_up(false, why)));
+        return Ok(Some(it.status.cancel(why)));
     }
-    if status.evicted.is_empty() {
+    if evicted.is_empty() {
         for pod in holders.iter().filter(|pod| !pod.terminating) {
             match ports.write(Write::EvictPod { pod: pod.key.clone(), uid: pod.uid.clone(), dry_run: false }).await {
                 Err(error @ ApiError::Refused(_)) => {
-                    return Ok(Some(
-                        status.give_up(true, format!("Pod {} cannot be evicted, because {error}", pod.key)),
-                    ));
+                    return Ok(Some(it.status.fail(format!("Pod {} cannot be evicted, because {error}", pod.key))));
                 }
                 outcome => outcome?,
             }
             let message = format!(
-                "Evicted for VolumeMove {}, so that the volume of claim {} can follow a pod that waits for it",
+                "This pod was evicted for VolumeMove {}, so that the volume of claim {} can follow a waiting pod",
                 it.name, it.spec.claim.name
             );
             ports.notify(Notice::normal(pod, Reason::HolderEvicted, message));
         }
-        status.evicted = holders.iter().map(|pod| pod.uid.clone()).collect();
+        evicted = holders.iter().map(|pod| pod.uid.clone()).collect();
     }
-    let awaited = holders.iter().find(|pod| status.evicted.contains(&pod.uid));
-    Ok(awaited.map(|pod| status.enter(MovePhase::Copying, format!("Waiting for the evicted pod {} to end", pod.key))))
+    let awaited = holders.iter().find(|pod| evicted.contains(&pod.uid));
+    let reason = awaited.map(|pod| format!("Waiting for the evicted pod {} to terminate", pod.key));
+    Ok(reason.map(|reason| it.status.enter(MoveState::Sealing { copy: copy.clone(), evicted }, reason)))
 }

@@ -1,13 +1,14 @@
 //! Moves a volume to another node under the same claim.
 //!
-//! | Phase | Work | A crash leaves |
+//! | State | Work | A crash leaves |
 //! |---|---|---|
-//! | Waiting | For the volume to be idle, and for a node | The source, untouched |
-//! | Copying | The source is sealed, so that no pod can start with it, and is copied | The source, and a part that no pod sees |
-//! | Copied | For the moves that go with it | The same, whole |
-//! | Switching | The copy is put in place, after which there is no way back, and the PV is replaced | The successor in the journal |
-//! | Cleaning | Once the claim is Bound again, the source is released | The copy in service |
-//! | Cancelling | The seal is lifted, and the copy condemned | The source |
+//! | Waiting, Rebinding | Waits for the volume to be idle, and for a node | The source, untouched |
+//! | Converting | Replaces a `DirectoryOrCreate` PV, which a seal could not protect | The successor in the journal |
+//! | Sealing, Copying | Seals the source, so that no pod can start with it, and copies it | The source, and a part that no pod sees |
+//! | Copied | Waits for the moves that go with it | The same, whole |
+//! | Admitting, Switching | Puts the copy in place, and then replaces the PV | The successor in the journal |
+//! | Cleaning | Releases the source, once the claim is Bound again | The copy in service |
+//! | Cancelling | Lifts the seal, and erases the copy | The source |
 //!
 //! Each run reads the journal live, takes one step, and writes it by compare-and-swap.
 
@@ -29,7 +30,7 @@ use super::{
 };
 use crate::{
     metrics::{Cause, Operation},
-    model::{Holder, Move, MovePhase, MoveStatus, Stamp},
+    model::{Holder, Move, MovePhase, MoveState, MoveStatus, Stamp},
 };
 
 /// An ended move is kept for this long to be read. One that `followPod` made also keeps it from trying again.
@@ -39,7 +40,7 @@ const FOLLOW_AGAIN_AFTER_FAILURE: Duration = Duration::from_mins(10);
 
 /// Why a step did not finish.
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+enum StepError {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(transparent)]
@@ -47,11 +48,11 @@ enum Trouble {
 }
 
 /// The journal after a step, and when to take the next if that changes nothing.
-type Progress = Result<(MoveStatus, Duration), Trouble>;
+type StepResult = Result<(MoveStatus, Duration), StepError>;
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, waited: Duration) -> Result<Next, Error> {
     let cached = state.world().moves.get(name).cloned();
-    if cached.as_ref().is_none_or(|it| it.status.phase > MovePhase::Copied) {
+    if cached.as_ref().is_none_or(|it| !it.status.phase.is_before_switch()) {
         let dismissal = placement::dismissal(&state.world(), &Holder::Move(name.clone()));
         for write in dismissal {
             ports.write(write).await?;
@@ -76,19 +77,23 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
     state.tally.attempt(Operation::Move, &it.version.uid);
     let (status, outcome) = match advance(state, ports, &it, waited).await {
         Ok((status, wait)) => (status, Ok(Next::After(wait))),
-        Err(Trouble::Api(error @ (ApiError::Stale | ApiError::Exists))) => return Err(error.into()),
-        Err(trouble) => {
-            let status = MoveStatus { reason: format!("Trying again: {trouble}"), ..it.status.clone() };
+        Err(StepError::Api(error @ (ApiError::Stale | ApiError::Exists))) => return Err(error.into()),
+        Err(cause) => {
+            let status = it.status.with_reason(format!("Trying again after an error: {cause}"));
             if let Some(claim) = state.world().claims.get(&it.spec.claim).filter(|_| waited >= QUIET_WAIT) {
-                ports.notify(Notice::warning(claim, Reason::MoveWaiting, format!("VolumeMove {name}: {trouble}")));
+                ports.notify(Notice::warning(
+                    claim,
+                    Reason::MoveWaiting,
+                    format!("VolumeMove {name} tries again after an error: {cause}"),
+                ));
             }
             // The write wakes this task, which must still wait before it tries again.
             tokio::time::sleep(Duration::from_secs(1)).await;
             (
                 status,
-                Err(match trouble {
-                    Trouble::Api(error) => Error::Api(error),
-                    Trouble::Agent(setback) => Error::Call(setback.error),
+                Err(match cause {
+                    StepError::Api(error) => Error::Api(error),
+                    StepError::Agent(cause) => Error::Call(cause.error),
                 }),
             )
         }
@@ -96,7 +101,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
     if let Err(error) = &outcome {
         state.tally.error(Operation::Move, error);
     }
-    if status == it.status {
+    if status == *it.status.stored() {
         return outcome;
     }
     let status = MoveStatus { reason: printable(&status.reason, 1000), ..status };
@@ -107,24 +112,22 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
     outcome.map(|_| if status.phase.has_ended() { Next::Never } else { Next::After(Duration::ZERO) })
 }
 
-async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration) -> Progress {
+async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration) -> StepResult {
     if let Some(why) = preflight::has_run_before(&state.world(), it) {
-        return Ok((it.status.give_up(false, why), REMINDER));
+        return Ok((it.status.cancel(why), REMINDER));
     }
     let step = decide::decide(&state.world(), it, waited, Instant::now());
     // Before the source is touched, and again before the point of no return.
     let at_stake = match &step {
-        Step::Note(next, _) if (it.status.phase, next.phase) == (MovePhase::Waiting, MovePhase::Copying) => {
-            next.volume.as_ref()
-        }
-        Step::Convert(volume) => Some(volume),
-        Step::Commit => it.status.volume.as_ref(),
+        Step::PlanConversion(volume) => Some(volume),
+        Step::Start(copy) => Some(&copy.volume),
+        Step::Commit(copy, _) => Some(&copy.volume),
         _ => None,
     };
     if let Some(volume) = at_stake
         && let Some(why) = preflight::objection(state, ports, volume).await?
     {
-        return Ok((it.status.give_up(true, format!("The volume stays where it was, because {why}")), REMINDER));
+        return Ok((it.status.fail(format!("The volume stays where it was, because {why}")), REMINDER));
     }
     match step {
         Step::Note(status, wait) => Ok((*status, wait)),
@@ -132,19 +135,26 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
             for write in writes {
                 ports.write(write).await?;
             }
-            Ok((it.status.clone(), REMINDER))
+            Ok((it.status.stored().clone(), REMINDER))
         }
         Step::RejectPlaceholder(write) => {
             ports.write(write).await?;
             tokio::time::sleep(placement::AFTER_REJECTION).await;
-            Ok((it.status.clone(), REMINDER))
+            Ok((it.status.stored().clone(), REMINDER))
         }
-        Step::Convert(volume) => switch::convert(ports, it, &volume).await,
-        Step::Copy => copy::round(state, ports, it).await,
-        Step::Commit => switch::commit(state, ports, it).await,
-        Step::Replace => switch::replace(state, ports, it).await,
-        Step::Clean => switch::clean(state, ports, it).await,
-        Step::Undo => copy::undo(state, ports, it).await,
+        Step::PlanConversion(volume) => switch::plan_conversion(ports, it, volume).await,
+        Step::Convert(volume, planned) => switch::convert(ports, it, volume, planned).await,
+        Step::Start(copy) => {
+            let reason = decide::copying(&copy);
+            Ok((it.status.enter(MoveState::Sealing { copy: *copy, evicted: Vec::new() }, reason), REMINDER))
+        }
+        Step::Seal(copy, evicted) => copy::seal(state, ports, it, copy, evicted).await,
+        Step::Copy(copy, total_bytes) => copy::resume(state, ports, it, copy, total_bytes).await,
+        Step::Commit(copy, target) => switch::commit(state, ports, it, copy, target).await,
+        Step::Admit(copy, target, planned) => switch::admit(state, ports, it, (copy, target), planned).await,
+        Step::Switch(copy, target, planned) => switch::finish(state, ports, it, (copy, target), planned).await,
+        Step::Clean(copy, target) => switch::clean(state, ports, it, copy, target).await,
+        Step::Undo(copy, ending) => copy::undo(state, ports, it, copy, ending).await,
     }
 }
 
@@ -183,19 +193,4 @@ async fn retire(ports: &impl Ports, it: &Move, waited: Duration) -> Result<Next,
         false => ports.write(Write::RemoveMove { name, uid: version.uid }).await?,
     }
     Ok(Next::Never)
-}
-
-impl MoveStatus {
-    fn enter(&self, phase: MovePhase, reason: String) -> Self {
-        Self { phase, reason, ..self.clone() }
-    }
-
-    /// Ends the move, once what it has done is undone.
-    fn give_up(&self, failed: bool, reason: String) -> Self {
-        let end = if failed { MovePhase::Failed } else { MovePhase::Cancelled };
-        Self {
-            failed,
-            ..self.enter(if self.phase == MovePhase::Waiting { end } else { MovePhase::Cancelling }, reason)
-        }
-    }
 }

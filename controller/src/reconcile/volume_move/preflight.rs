@@ -4,20 +4,21 @@ use holdfast_proto::VolumeName;
 
 use crate::{
     cluster::pv::{self, Succession},
-    model::{Move, MovePhase, Stamp, Volume, World},
+    model::{Move, Stamp, Volume, World},
     reconcile::{ApiError, Ports, State, Write, disk, gate},
 };
 
 /// Why a move that has not begun is not run. Backup tools make it again with its annotations, and GitOps tools without.
 pub fn has_run_before(world: &World, it: &Move) -> Option<String> {
     // One that follows a pod ends by itself when no pod needs it.
-    if it.status.phase != MovePhase::Waiting || it.status.switch.is_some() || it.spec.follows.is_some() {
+    if !it.status.state().is_waiting() || it.spec.follows.is_some() {
         return None;
     }
     let home = world.claims.get(&it.spec.claim).and_then(|claim| world.volume_of(claim)?.home());
     let has_run = it.stamp == Stamp::MadeAgain || home.is_some_and(|home| home.has_moved_by(&it.fingerprint()));
     (has_run && home.is_none_or(|home| it.spec.to.as_ref() != Some(&home.place.node))).then(|| {
-        "It was made again from an earlier VolumeMove, so it does not run. To move the volume, give it another name"
+        "This VolumeMove was made again from an earlier one, for example by a restore, so it does not run. To move the \
+         volume, create a VolumeMove with another name"
             .to_owned()
     })
 }
@@ -57,6 +58,7 @@ pub async fn objection(state: &State, ports: &impl Ports, name: &VolumeName) -> 
 /// Completes "because".
 pub fn cannot_replace(refusal: &str) -> String {
     format!(
-        "a move deletes the PV and creates it again, which the API server refuses; exempt Holdfast from that rule: {refusal}"
+        "a move deletes the PV and creates it again, and the API server refuses that. Exempt Holdfast's service \
+         account from this rule: {refusal}"
     )
 }
