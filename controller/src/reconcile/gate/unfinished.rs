@@ -114,8 +114,7 @@ pub async fn authorize_abort(
 /// Whether a whole copy is all that is left of its volume once the source is lost. `None` is an unknown ticket.
 fn may_be_last_copy(id: Option<&CopyId>) -> bool {
     match id {
-        Some(CopyId::Move(_)) => true,
-        None => false,
+        Some(CopyId::Move(_)) | None => true,
         // It is a volume of its own, which no claim has had.
         Some(CopyId::Clone(_)) => false,
     }
@@ -143,6 +142,12 @@ async fn permit_abort(
 mod tests {
     use super::*;
     use crate::{frozen::read, model::MoveObject};
+
+    #[test]
+    fn only_a_clone_is_known_not_to_be_the_last_copy() {
+        let verdicts = ["move-1", "snapshot-1", "clone-1"].map(|it| may_be_last_copy(CopyId::from_ticket(it).as_ref()));
+        assert_eq!(verdicts, [true, true, false]);
+    }
 
     #[test]
     fn only_the_move_that_has_issued_a_ticket_holds_its_seal_or_copy() {
