@@ -1,4 +1,4 @@
-//! The questions about moves, and the pods that wait for them.
+//! Queries about moves, and about the pods that wait for them.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ impl World {
         tasks.insert(Task::Move(name.clone()));
         let outline = |it: Option<&Move>| it.map(|it| (it.status.phase, it.status.to.clone()));
         if outline(old) != outline(new) {
-            old.into_iter().chain(new).for_each(|it| wake::movement(self, it, tasks));
+            old.into_iter().chain(new).for_each(|it| wake::volume_move(self, it, tasks));
         }
     }
 

@@ -8,12 +8,11 @@ use tokio::time::Instant;
 
 use super::Plan;
 use crate::{
-    model::{
-        Follows, Holder, Home, Move, MovePhase, MoveSpec, Needs, ObjectKey, Pod, Volume, World, figure, short_hash,
-    },
+    model::{Follows, Holder, Home, Move, MoveSpec, Needs, ObjectKey, Pod, Volume, World, figure, short_hash},
     reconcile::{
-        Notice, QUIET_WAIT, Reason, Write, movement,
+        Notice, QUIET_WAIT, Reason, Write,
         placement::{self, Placing, Wish},
+        volume_move,
     },
     settings::duration_text,
 };
@@ -80,7 +79,7 @@ pub fn decide(world: &World, pod: &Pod, needs: &Needs, waited: Duration, now: In
     let own: Vec<&Move> = claims.filter_map(|claim| Some(&**world.moves.get(&move_name(pod, claim)?)?)).collect();
     if let Some(to) = own.iter().find(|it| !it.status.phase.has_ended()).and_then(|it| it.spec.to.as_ref()) {
         // The room that the placeholder holds is the pod's once its volumes are there.
-        let keeps_placeholder = own.iter().any(|it| it.status.phase < MovePhase::Switching);
+        let keeps_placeholder = own.iter().any(|it| it.status.phase.is_before_switch());
         return Plan {
             writes: orders(world, pod, &volumes, to, own.iter().any(|it| it.spec.evicts())),
             keeps_placeholder,
@@ -147,7 +146,7 @@ fn hindrance(
     let command = format!("kubectl holdfast move {} -n {}", claim.name, claim.namespace);
     let used =
         world.reports.get(&home.place).and_then(|report| report.usage.get(&volume.name)).map_or(0, |it| it.bytes);
-    if let Some(why) = movement::obstacle(world, volume, home) {
+    if let Some(why) = volume_move::obstacle(world, volume, home) {
         Some(format!("It cannot be moved, because {why}"))
     } else if let Some(user) = world.users(claim).find(|pod| pod.holds_volumes() && !is_evicted(pod)) {
         let then = if home.policy.follow_pod { "the volume follows".to_owned() } else { format!("run `{command}`") };
