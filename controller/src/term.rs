@@ -7,6 +7,10 @@ use std::{
     time::Duration,
 };
 
+use holdfast_core::runtime::{State, Subject};
+use holdfast_k8s::{
+    Cluster, Events, HelperTemplate, config_map, election::Election, local_path, publish, request, watch::Watches,
+};
 use holdfast_proto::{
     ObjectName,
     process::{Readiness, told_to_stop},
@@ -16,11 +20,7 @@ use kube::{Api, Client};
 
 use crate::{
     agents::{Reviewer, ServeError, Server, Sessions},
-    cluster::{
-        Cluster, Events, HelperTemplate, config_map, election::Election, local_path, publish, request, watch::Watches,
-    },
     metrics::Endpoint,
-    reconcile::{State, Subject},
 };
 
 /// What the chart passes to the controller.
@@ -127,7 +127,7 @@ async fn lead(
     let sessions = Arc::new(Sessions::new(Arc::clone(&state)));
     let events = Events::new(own_pod.clone(), Arc::clone(&state.tally));
     let (watches, server) = (Watches::new(client, &state, &events), Server::bind(address)?);
-    let (cluster, spec) = (Cluster::new(client, helper, &sessions, &events), server.spec.clone());
+    let (cluster, spec) = (Cluster::new(client, helper, &*sessions, &events), server.spec.clone());
     let work = async {
         watches.synced().await;
         config_map::load(client, &state).await;
@@ -137,7 +137,7 @@ async fn lead(
         tokio::join!(
             config_map::follow(client, &state, &events, &settings),
             local_path::follow(client, &state, &events, settings_seen),
-            state.reconcile(&cluster)
+            holdfast_core::reconcile::run(&state, &cluster)
         )
         .0
     };

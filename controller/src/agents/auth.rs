@@ -6,13 +6,12 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
+use holdfast_k8s::request;
 use holdfast_proto::{NodeName, TOKEN_AUDIENCE, process::lock};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
 use kube::{Api, Client, api::PostParams};
 use tokio::sync::Semaphore;
 use tonic::{Status, metadata::MetadataMap};
-
-use crate::cluster::request;
 
 const AGENT_ACCOUNT: &str = "holdfast-agent";
 const NODE_NAME: &str = "authentication.kubernetes.io/node-name";

@@ -9,6 +9,11 @@ use std::{
     time::Duration,
 };
 
+use holdfast_core::{
+    model::{Change, Place, Task},
+    runtime::{CallError, State},
+};
+use holdfast_k8s::Agents;
 use holdfast_proto::{
     NodeName,
     process::{jittered, lock},
@@ -23,10 +28,6 @@ use tokio::{
 use tonic::{Status, Streaming};
 
 use super::lobby::Admission;
-use crate::{
-    model::{Change, Place, Task},
-    reconcile::{CallError, State},
-};
 
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
 /// A token is reviewed once for each stream, and must not be good for ever.
@@ -94,38 +95,6 @@ impl Sessions {
         lock(&self.by_node).take();
     }
 
-    pub async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
-        let (id, (reply_to, reply)) = (self.new_id(), oneshot::channel());
-        let level = request.level();
-        let call = rpc::Call::within_limit(id, request)
-            .map_err(|failure| CallError::Failed { kind: failure.kind(), message: failure.message })?;
-        let outbox = {
-            let by_node = lock(&self.by_node);
-            let session = by_node.as_ref().and_then(|by_node| by_node.get(node)).ok_or(CallError::Detached)?;
-            if session.level < level {
-                return Err(CallError::Outdated);
-            }
-            let mut waiters = lock(&session.waiters);
-            // The oldest calls are the first to be given up.
-            while let Some(given_up) = waiters.first_entry().filter(|entry| entry.get().is_closed()) {
-                given_up.remove();
-            }
-            waiters.insert(id, reply_to);
-            session.outbox.clone()
-        };
-        let exchange = async move {
-            outbox.send(Ok(call)).await.ok()?;
-            drop(outbox);
-            reply.await.ok()
-        };
-        match timeout(CALL_DEADLINE, exchange).await.or(Err(CallError::Timeout))?.ok_or(CallError::Detached)? {
-            Some(Outcome::Failure(failure)) => {
-                Err(CallError::Failed { kind: failure.kind(), message: printable(&failure.message, 800) })
-            }
-            outcome => outcome.ok_or(CallError::Nonsense),
-        }
-    }
-
     fn new_id(&self) -> u64 {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
@@ -169,6 +138,40 @@ impl Sessions {
         let world = self.state.world();
         if world.cares_about(&place) {
             self.state.wake([Task::Disk(place)]);
+        }
+    }
+}
+
+impl Agents for Sessions {
+    async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
+        let (id, (reply_to, reply)) = (self.new_id(), oneshot::channel());
+        let level = request.level();
+        let call = rpc::Call::within_limit(id, request)
+            .map_err(|failure| CallError::Failed { kind: failure.kind(), message: failure.message })?;
+        let outbox = {
+            let by_node = lock(&self.by_node);
+            let session = by_node.as_ref().and_then(|by_node| by_node.get(node)).ok_or(CallError::Detached)?;
+            if session.level < level {
+                return Err(CallError::Outdated);
+            }
+            let mut waiters = lock(&session.waiters);
+            // The oldest calls are the first to be given up.
+            while let Some(given_up) = waiters.first_entry().filter(|entry| entry.get().is_closed()) {
+                given_up.remove();
+            }
+            waiters.insert(id, reply_to);
+            session.outbox.clone()
+        };
+        let exchange = async move {
+            outbox.send(Ok(call)).await.ok()?;
+            drop(outbox);
+            reply.await.ok()
+        };
+        match timeout(CALL_DEADLINE, exchange).await.or(Err(CallError::Timeout))?.ok_or(CallError::Detached)? {
+            Some(Outcome::Failure(failure)) => {
+                Err(CallError::Failed { kind: failure.kind(), message: printable(&failure.message, 800) })
+            }
+            outcome => outcome.ok_or(CallError::Nonsense),
         }
     }
 }

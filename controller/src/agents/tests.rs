@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
+use holdfast_k8s::Agents;
 use holdfast_proto::{
     LEVEL, Leader, TOKEN_AUDIENCE,
     rpc::{self, agent_message::Body, call::Request, controller_client::ControllerClient, reply::Outcome},

@@ -2,16 +2,15 @@
 
 use std::{path::Path, process::Command};
 
-use k8s_openapi::api::{core::v1::ConfigMap, storage::v1::StorageClass};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-
-use crate::{
-    cluster::config_map,
+use holdfast_core::{
     keys::CONFIG_MAP,
     local_path::{self, Setup},
     model::{Class, takeover::Takeover},
 };
+use holdfast_k8s::config_map;
+use k8s_openapi::api::{core::v1::ConfigMap, storage::v1::StorageClass};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 #[test]
 fn each_file_of_values_gives_a_config_and_classes_that_can_be_served() {

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use holdfast_core::{
+    runtime::{Reason, labels::DiskState},
+    settings::{Config, ParameterError, Parameters, parameter_names},
+};
 use strum::VariantArray;
 
 use super::tables::{Names, assert_in_step, code, named, rows};
-use crate::{
-    metrics::{self, DiskState},
-    reconcile::Reason,
-    settings::{Config, ParameterError, Parameters, parameter_names},
-};
+use crate::metrics;
 
 /// The keys that the parser offers in place of the key `unknown`, if it gets as far.
 fn keys_offered(config: &str) -> Option<Names> {

@@ -13,13 +13,13 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+use holdfast_core::runtime::State;
 use holdfast_proto::process::lock;
 use prometheus_client::encoding::prometheus_text;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{exposition::Exposition, readings::Readings};
-use crate::reconcile::State;
 
 /// Each holds a thread and its readings until its client has read all, or is cut off. More wait their turn.
 pub(super) const MAX_SCRAPES: usize = 4;

@@ -2,6 +2,10 @@
 
 use std::fmt;
 
+use holdfast_core::runtime::{
+    labels::{Cause, MOVE_PHASES, Operation},
+    tally::Counts,
+};
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, prometheus_text},
@@ -10,12 +14,7 @@ use prometheus_client::{
 };
 use strum::VariantArray;
 
-use super::{
-    Cause, Operation,
-    labels::MOVE_PHASES,
-    readings::{DiskReading, Readings, VolumeReading},
-    tally::Counts,
-};
+use super::readings::{DiskReading, Readings, VolumeReading};
 
 /// All that one scrape is told.
 #[derive(Debug, Default)]

@@ -2,18 +2,17 @@
 
 use std::collections::HashMap;
 
+use holdfast_core::{
+    model::{Condition, Home, MovePhase, ObjectKey, Phase, Place, Report, Stance, Trashed, Usage, Volume, World},
+    reconcile::known_disks,
+    runtime::labels::DiskState,
+    settings::Pool,
+};
 use holdfast_proto::{
     Backend, NodeName, VolumeName,
     fitness::{Misfit, Room, check_file_system, check_identity},
 };
 use tokio::time::Instant;
-
-use super::labels::DiskState;
-use crate::{
-    model::{Condition, Home, MovePhase, ObjectKey, Phase, Place, Report, Stance, Trashed, Usage, Volume, World},
-    reconcile::known_disks,
-    settings::Pool,
-};
 
 #[derive(Debug, Default)]
 pub struct Readings {

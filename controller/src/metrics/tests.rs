@@ -2,16 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
+use holdfast_core::{
+    model::{Change, Home, Node, Origin, Phase, Place, Report, Usage, Volume},
+    runtime::{Reason, State, labels::Operation},
+    settings::Policy,
+};
 use holdfast_proto::{Backend, DiskId, VolumeName, rpc};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use super::{Endpoint, endpoint::MAX_SCRAPES};
-use crate::{
-    model::{Change, Home, Node, Origin, Phase, Place, Report, Usage, Volume},
-    reconcile::{Reason, State},
-    settings::Policy,
-};
 
 const DISK: &str = r#"node="a",pool_path="/mnt/\"odd\"\\path""#;
 const VOLUME: &str = r#"{namespace="ns",persistentvolumeclaim="data-0",persistentvolume="pv-0",node="a"}"#;
@@ -38,7 +38,12 @@ fn volume(number: u32, phase: Phase, limit: Option<Backend>) -> Change {
     let origin = Origin::Ours(Box::new(Home { limit, ..home }));
     Change::Volume(
         name(number),
-        Some(Volume { phase, origin, binding: crate::model::Binding::Provisioned, ..Volume::digest(object).unwrap() }),
+        Some(Volume {
+            phase,
+            origin,
+            binding: holdfast_core::model::Binding::Provisioned,
+            ..Volume::digest(object).unwrap()
+        }),
     )
 }
 
@@ -141,4 +146,23 @@ async fn scrapes_of_ten_thousand_volumes_take_turns_and_one_that_leaves_frees_it
     assert!(timeout(Duration::from_millis(200), endpoint.clone().scrape()).await.is_err());
     unread.pop();
     assert_eq!(read(&endpoint).await.matches("holdfast_volume_requested_bytes{").count(), 10_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_operation_is_timed_from_its_first_attempt_and_counted_once() {
+    let tally = holdfast_core::runtime::tally::Tally::default();
+    for _ in 0..2 {
+        tally.attempt(Operation::Reclaim, "a");
+        tokio::time::advance(std::time::Duration::from_secs(3)).await;
+    }
+    tally.success(Operation::Reclaim, "a");
+    tally.success(Operation::Reclaim, "a");
+    let mut text = String::new();
+    super::exposition::Exposition { counts: Some(tally.counts()), readings: None }.write(&mut text).unwrap();
+    for line in [
+        r#"holdfast_operations_total{operation="reclaim",result="success"} 1"#,
+        r#"holdfast_operation_duration_seconds_sum{operation="reclaim"} 6"#,
+    ] {
+        assert!(text.lines().any(|it| it.trim_end_matches(".0") == line), "{text}");
+    }
 }

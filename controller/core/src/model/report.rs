@@ -1,0 +1,169 @@
+//! What an agent says of a pool path. A node is trusted only with its own volumes, so all of it is checked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdfast_types::{Backend, DiskId, VolumeName, rpc, text::printable};
+
+use super::{ObjectKey, Place, Trashed, figure};
+
+const MAX_TEXT_BYTES: usize = 700;
+/// Each can cost two API requests.
+const MAX_PENDING: usize = 500;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub disk: Option<DiskId>,
+    pub mount_point: String,
+    /// Why the agent cannot tell what the path shows. Nothing else is filled in then.
+    pub fault: Option<String>,
+    pub unwritable: Option<String>,
+    /// Those that were handed out.
+    pub volumes: BTreeSet<VolumeName>,
+    pub missing: BTreeSet<VolumeName>,
+    pub pending: BTreeMap<VolumeName, Pending>,
+    pub transits: BTreeMap<VolumeName, Transit>,
+    pub erasures: BTreeMap<VolumeName, Erasure>,
+    pub trash: BTreeMap<VolumeName, Trashed>,
+    /// These two count the entries that are not listed, too.
+    pub trash_count: u64,
+    pub trash_bytes: u64,
+    pub unreadable_records: Vec<String>,
+    pub space: Option<rpc::Space>,
+    pub volatile_type: String,
+    pub misplaced: Option<String>,
+    pub obstacles: BTreeMap<Backend, String>,
+    pub not_exclusive: Option<String>,
+    pub usage: BTreeMap<VolumeName, Usage>,
+    /// Those that use more than was requested.
+    pub excess: BTreeSet<VolumeName>,
+    pub volume_faults: BTreeMap<VolumeName, String>,
+    /// The disk that was copied to this one by hand.
+    pub replaces: Option<DiskId>,
+    /// Those that have the very directory of another.
+    pub sharing: BTreeSet<VolumeName>,
+    /// Of the volumes and of the trash.
+    pub old_copies: BTreeSet<VolumeName>,
+    /// Those whose record may name another claim than they were made for.
+    pub rebound: BTreeMap<VolumeName, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Usage {
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
+/// The claim that an unsettled volume was made for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pending {
+    pub claim: ObjectKey,
+    pub claim_uid: String,
+}
+
+/// A volume that is sealed for a move, or a copy that is arriving.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transit {
+    pub ticket: VolumeName,
+    pub made_for: Pending,
+}
+
+/// The state of condemned data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Erasure {
+    Waiting,
+    /// The agent is at it.
+    Running,
+    /// The agent tried.
+    Failed(String),
+}
+
+impl Report {
+    pub fn holds(&self, volume: &VolumeName) -> bool {
+        self.volumes.contains(volume) || self.pending.contains_key(volume)
+    }
+
+    /// Whether the volume is there, on this disk, with its directory.
+    pub fn has_data_of(&self, volume: &VolumeName, disk: &DiskId) -> bool {
+        self.disk.as_ref() == Some(disk) && self.volumes.contains(volume) && !self.missing.contains(volume)
+    }
+
+    /// What the Events of a volume depend on.
+    pub fn outline(&self) -> impl PartialEq {
+        (&self.disk, &self.mount_point, &self.fault, &self.missing, &self.volume_faults, &self.excess, &self.old_copies)
+    }
+
+    /// The disk that was seen, for a call that must reach no other.
+    pub fn disk_ref(&self, place: &Place) -> Option<rpc::DiskRef> {
+        place.disk_ref(self.disk.as_ref()?)
+    }
+}
+
+impl From<rpc::DiskReport> for Report {
+    fn from(report: rpc::DiskReport) -> Self {
+        let text = |text: &String| (!text.is_empty()).then(|| printable(text, MAX_TEXT_BYTES));
+        let pending = |volume: rpc::Volume| {
+            let claim = ObjectKey::new(&volume.claim_namespace, &volume.claim_name)?;
+            Some((volume.name.parse().ok()?, Pending { claim, claim_uid: volume.claim_uid }))
+        };
+        let transit = |it: &rpc::Transit| {
+            let (name, made_for) = pending(it.volume.clone()?)?;
+            Some((name, Transit { ticket: it.ticket.parse().ok()?, made_for }))
+        };
+        let erasure = |erasure: rpc::Erasure| {
+            let idle = text(&erasure.failure).map_or(Erasure::Waiting, Erasure::Failed);
+            Some((erasure.volume.parse().ok()?, if erasure.running { Erasure::Running } else { idle }))
+        };
+        let usage = |usage: &rpc::Usage| {
+            Some((usage.volume.parse().ok()?, Usage { bytes: figure(usage.bytes), inodes: figure(usage.inodes) }))
+        };
+        let obstacle = |it: &rpc::Obstacle| Some((Backend::named(it.limit())?, text(&it.reason)?));
+        let names =
+            |names: &[String]| -> BTreeSet<VolumeName> { names.iter().filter_map(|it| it.parse().ok()).collect() };
+        let (old_copies, deleted) = (names(&report.old_copies), names(&report.deleted));
+        let entry = |entry| {
+            let mut entry = Trashed::checked(entry)?;
+            (entry.deleted, entry.record.old_copy) = (deleted.contains(&entry.id), old_copies.contains(&entry.id));
+            Some((entry.id.clone(), entry))
+        };
+        Self {
+            trash: report.trash.into_iter().filter_map(entry).collect(),
+            replaces: report.replaces.parse().ok(),
+            sharing: names(&report.sharing),
+            rebound: report
+                .rebound
+                .iter()
+                .filter_map(|(name, claim)| Some((name.parse().ok()?, text(claim)?)))
+                .collect(),
+            old_copies,
+            space: report.space,
+            transits: report.transits.iter().take(MAX_PENDING).filter_map(transit).collect(),
+            volatile_type: printable(&report.volatile_type, 40),
+            misplaced: text(&report.misplaced),
+            obstacles: report.obstacles.iter().filter_map(obstacle).collect(),
+            not_exclusive: text(&report.not_exclusive),
+            usage: report.usage.iter().filter_map(usage).collect(),
+            excess: report
+                .usage
+                .iter()
+                .filter(|it| it.exceeds_request)
+                .filter_map(|it| it.volume.parse().ok())
+                .collect(),
+            volume_faults: report
+                .volume_faults
+                .iter()
+                .filter_map(|(name, why)| Some((name.parse().ok()?, text(why)?)))
+                .collect(),
+            disk: report.disk_id.parse().ok(),
+            mount_point: printable(&report.mount_point, 1024),
+            fault: None,
+            unwritable: text(&report.unwritable),
+            volumes: names(&report.volumes),
+            missing: names(&report.missing),
+            pending: report.pending.into_iter().take(MAX_PENDING).filter_map(pending).collect(),
+            erasures: report.erasures.into_iter().filter_map(erasure).collect(),
+            trash_count: figure(report.trash_count),
+            trash_bytes: figure(report.trash_bytes),
+            unreadable_records: report.unreadable_records.iter().filter_map(text).take(10).collect(),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Looks after one pool path on one node.
+
+mod abandoned_copies;
+mod erase;
+mod inventory;
+mod reattach;
+mod records;
+mod settle;
+
+use std::collections::BTreeSet;
+
+use holdfast_types::{
+    VolumeName,
+    rpc::{self, call::Request},
+    text::size,
+    util::lock,
+};
+use tokio::time::Instant;
+
+use crate::{
+    model::{Change, DiskObject, Place, Report, Task, World},
+    runtime::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write},
+};
+
+pub use self::records::drop_superseded;
+
+pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Result<Next, Error> {
+    // Read before the report, so that a helper that counts as finished had finished when the report was made.
+    let helper = state.world().helper_at(place).cloned();
+    let were_condemned: BTreeSet<_> =
+        state.world().reports.get(place).iter().flat_map(|it| it.erasures.keys()).cloned().collect();
+    let report = inspect(state, ports, place).await;
+    let seen = report.as_ref().ok().and_then(Option::as_ref);
+    let finished = seen.map(|report| finished_releases(&state.world(), place, &were_condemned, report));
+    state.wake(finished.unwrap_or_default());
+
+    let plan = {
+        let (world, mut memories) = (state.world(), lock(&state.erasers));
+        let memory = memories.entry(place.clone()).or_default();
+        let plan = erase::plan(&world, place, seen, helper.as_ref(), memory, Instant::now());
+        if memory.is_empty() {
+            memories.remove(place);
+        }
+        plan
+    };
+    let recheck = plan.recheck;
+    let erased = perform(state, ports, place, seen, plan).await;
+    let listed = inventory::take(state, ports, place, seen).await;
+    let Some(report) = report? else { return erased.and(listed).map(|()| Next::Never) };
+
+    let troubles = troubles(&state.world(), place, &report);
+    let remind = (!troubles.is_empty()).then_some(REMINDER);
+    troubles.into_iter().for_each(|notice| ports.notify(notice));
+    let swept = abandoned_copies::sweep(state, ports, place, &report).await;
+    let settled = settle::perform(state, ports, place, &report).await;
+    let amended = records::perform(state, ports, place, &report).await;
+    let reattached = reattach::perform(state, ports, place, &report).await;
+    let outcome = settled.and(swept).and(erased).and(listed).and(amended).and(reattached);
+    if let Err(Error::Call(error @ CallError::Failed { .. })) = &outcome {
+        complain(state, ports, place, error);
+    }
+    Ok(Next::Never.or_sooner(outcome?).or_sooner(recheck).or_sooner(remind))
+}
+
+/// Brings the world's report up to date. Gives nothing while the node has no agent.
+async fn inspect(state: &State, ports: &impl Ports, place: &Place) -> Result<Option<Report>, Error> {
+    let expected = records::expected(&state.world(), place);
+    match ports.look(place).await {
+        Ok(mut report) => {
+            records::add_unrecorded(state, ports, place, &expected, &mut report).await;
+            records::add_superseded(&state.world(), place, &mut report);
+            let matters = report.disk.is_some() || state.world().cares_about(place);
+            state.observe(Change::Report(place.clone(), matters.then(|| report.clone())));
+            Ok(Some(report))
+        }
+        Err(CallError::Detached) => Ok(None),
+        Err(error) => {
+            let fault = Report { fault: Some(error.to_string()), ..Report::default() };
+            state.observe(Change::Report(place.clone(), Some(fault)));
+            complain(state, ports, place, &error);
+            Err(error.into())
+        }
+    }
+}
+
+fn complain(state: &State, ports: &impl Ports, place: &Place, error: &CallError) {
+    if let Some(node) = state.world().nodes.get(&place.node) {
+        ports.notify(Notice::warning(node, Reason::PoolPathUnusable, format!("Pool path {}: {error}", place.path)));
+    }
+}
+
+async fn perform(
+    state: &State,
+    ports: &impl Ports,
+    place: &Place,
+    report: Option<&Report>,
+    plan: erase::Plan,
+) -> Result<(), Error> {
+    plan.notices.into_iter().for_each(|notice| ports.notify(notice));
+    if let Some(disk) = report.and_then(|report| report.disk_ref(place)).filter(|_| !plan.by_agent.is_empty()) {
+        let volumes = plan.by_agent.iter().map(VolumeName::to_string).collect();
+        ports.call(&place.node, Request::Erase(rpc::Erase { disk: Some(disk), volumes })).await?;
+    }
+    if let Some((pod, uid)) = plan.remove_helper {
+        ports.write(Write::RemovePod { pod, uid, at_once: true }).await?;
+    }
+    if !plan.by_new_helper.is_empty() {
+        let outcome = ports.write(Write::StartHelper(place.clone())).await;
+        let mut memories = lock(&state.erasers);
+        let memory = memories.entry(place.clone()).or_default();
+        match outcome {
+            Ok(()) => memory.helper_started(plan.by_new_helper),
+            Err(ApiError::Exists) => {}
+            Err(error) => {
+                memory.helper_refused(error.to_string());
+                state.wake([Task::Disk(place.clone())]);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The PVs that wait for data to be erased, of which the report shows none.
+fn finished_releases(
+    world: &World,
+    place: &Place,
+    were_condemned: &BTreeSet<VolumeName>,
+    report: &Report,
+) -> Vec<Task> {
+    let due =
+        world.volumes_at(place).filter(|(volume, home)| volume.is_due() && Some(&home.disk) == report.disk.as_ref());
+    let names = due.map(|(volume, _)| &volume.name).filter(|name| !report.erasures.contains_key(*name));
+    // One that is still in its place has its release to come. To wake it would only repeat the live reads.
+    let is_released = |name: &&VolumeName| {
+        were_condemned.contains(*name) || !report.volumes.contains(*name) || report.missing.contains(*name)
+    };
+    names.filter(is_released).cloned().map(Task::Volume).collect()
+}
+
+fn troubles(world: &World, place: &Place, report: &Report) -> Vec<Notice> {
+    let Some(node) = world.nodes.get(&place.node) else { return Vec::new() };
+    let unusable = report.unwritable.iter().map(|why| (Reason::PoolPathUnusable, why));
+    let unreadable = report.unreadable_records.iter().map(|why| (Reason::RecordUnreadable, why));
+    let notice = |(reason, why)| Notice::warning(node, reason, format!("Pool path {}: {why}", place.path));
+    let full = report.space.filter(|space| report.disk.is_some() && space.free < space.total / 20).map(|space| {
+        format!(
+            "less than 5% of its {} is free, and its volumes' writes may soon fail; free some space",
+            size(space.total)
+        )
+    });
+    let hidden = (!report.volumes.is_empty() && inventory::stands_in(world, place, report)).then(|| {
+        let (count, object) = (report.volumes.len(), DiskObject::name_of(place));
+        format!("its disk is not mounted, and {count} orphans lie beneath it. To list them instead, delete the Disk object {object}")
+    });
+    let hidden = hidden.iter().map(|why| (Reason::OrphansFound, why));
+    unusable
+        .chain(unreadable)
+        .chain(hidden)
+        .chain(full.iter().map(|why| (Reason::DiskNearlyFull, why)))
+        .map(notice)
+        .collect()
+}

@@ -1,0 +1,43 @@
+//! The reconcilers. Each reads the cache, asks a pure function for the next step, and acts through `Ports`.
+//!
+//! | Task | Job |
+//! |---|---|
+//! | `claim` | Has a volume made and writes its PV, or says why not |
+//! | `volume` | Reports on the volume's node and disk; has released data condemned, then removes the PV |
+//! | `disk` | Settles pending volumes, keeps records true, lists orphans, and sees to it that condemned data is erased |
+//! | `trash` | Purges the entries whose time has run out |
+//! | `doubt` | Notes on a PV that its claim seems to ask for the data to be kept |
+//! | `node` | Keeps autoscalers from removing a node that holds data |
+//! | `recovery` | Lets replicas whose volumes are lost start again elsewhere |
+//! | `capacity` | Tells the scheduler how much room each node has |
+//! | `expansion` | Grows a volume whose claim asks for more |
+//! | `survey` | Publishes a pool path's figures |
+//! | `volume_move` | Moves a volume to another node |
+//! | `request` | Restores or purges what an operator has named |
+//! | `pod` | Has volumes follow a pod that cannot reach them, and sees a user's script to its end |
+//!
+//! Whichever of them wants data to go asks `runtime::gate`.
+
+mod capacity;
+mod claim;
+mod disk;
+mod dispatch;
+mod doubt;
+mod expansion;
+mod loss;
+mod node;
+mod offer;
+mod placement;
+mod pod;
+pub mod preview;
+mod recovery;
+mod request;
+mod survey;
+mod transfer;
+mod trash;
+mod volume;
+mod volume_move;
+
+pub use dispatch::run;
+pub use loss::known_disks;
+pub use volume_move::obstacle as obstacle_to_moving;

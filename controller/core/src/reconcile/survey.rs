@@ -1,0 +1,129 @@
+//! Publishes a pool path's figures, so that the plugin needs nothing but the API.
+
+use std::time::Duration;
+
+use holdfast_types::{
+    eligibility::Room,
+    rpc::{self, call::Request, reply::Outcome},
+};
+use tokio::time::Instant;
+
+use super::offer::room_at;
+use crate::{
+    model::{Place, Report, Stray, Survey, Volume, World, figure},
+    runtime::{CallError, Error, Next, Ports, State, Write, gate},
+    settings::Pool,
+};
+
+/// After a write or a search, so that a burst of claims costs few.
+const PAUSE: Duration = Duration::from_secs(2);
+/// A restart of either end writes nothing.
+const AGENT_IS_AWAY: Duration = Duration::from_secs(20);
+/// No call makes a stray, so they are looked for. A PV that nothing pins can get one at any time.
+const SEARCH_EVERY: Duration = Duration::from_secs(60);
+const SEARCH_EVERY_WHILE_UNPINNED: Duration = Duration::from_secs(5);
+/// Keeps the object below the API server's size limit.
+const MAX_LISTED: usize = 8000;
+const MAX_STRAYS: usize = 1000;
+const MAX_MISSING: usize = 1000;
+
+pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited: Duration) -> Result<Next, Error> {
+    let (mut new, mut next, search) = {
+        let world = state.world();
+        let (survey, next) = decide(&world, place, waited);
+        let search = survey.as_ref().filter(|it| it.current && it.fault.is_none()).and_then(|_| search(&world, place));
+        (survey, next, search)
+    };
+    let mut is_costly = false;
+    if let (Some(survey), Some((call, again))) = (&mut new, search) {
+        let sought = call.sought.clone();
+        let Outcome::Strays(found) = ports.call(&place.node, Request::FindStrays(call)).await? else {
+            return Err(CallError::Nonsense.into());
+        };
+        survey.strays = found.strays.into_iter().take(MAX_STRAYS).filter_map(Stray::checked).collect();
+        drop_false_strays(state, ports, place, &sought, survey).await?;
+        (next, is_costly) = (next.or_sooner(Some(again)), true);
+    }
+    let is_due = match (&new, state.world().surveys.get(place)) {
+        (Some(new), Some(old)) => !new.is_near(old),
+        (new, old) => new.is_some() != old.is_some(),
+    };
+    if is_due {
+        ports.write(Write::Survey(place.clone(), new.map(Box::new))).await?;
+    }
+    if is_due || is_costly {
+        tokio::time::sleep(PAUSE).await;
+    }
+    Ok(next)
+}
+
+fn decide(world: &World, place: &Place, waited: Duration) -> (Option<Survey>, Next) {
+    let (old, report) = (world.surveys.get(place), world.reports.get(place));
+    let is_reading = world.config.as_ref().is_none_or(|config| config.local_path.is_some() && world.takeover.is_none());
+    if !world.nodes.contains_key(&place.node) || !(world.cares_about(place) || is_reading) {
+        return (None, Next::Never);
+    }
+    let away_for = world.detached_at.get(&place.node).map_or(waited, |since| Instant::now() - *since);
+    match report {
+        Some(report) => (Some(of_report(world, place, report)), Next::Never),
+        None if away_for < AGENT_IS_AWAY => (old.cloned(), Next::After(AGENT_IS_AWAY - away_for)),
+        None => (old.map(|old| Survey { current: false, ..old.clone() }), Next::Never),
+    }
+}
+
+fn of_report(world: &World, place: &Place, report: &Report) -> Survey {
+    let (pool, space) = (world.pool_at(place), report.space.unwrap_or_default());
+    let refusal = pool.and_then(|pool| room_at(world, place, pool, rpc::Limit::None, Instant::now()).err());
+    let room = Room::new(&pool.map_or(Pool::DEFAULT_RULES, |pool| pool.rules), space);
+    Survey {
+        pool: pool.map(|pool| pool.name.clone()).unwrap_or_default(),
+        current: true,
+        disk_id: report.disk.clone(),
+        mount_point: report.mount_point.clone(),
+        fault: report.fault.clone(),
+        refusal,
+        size: figure(space.total),
+        free: figure(space.free),
+        reserved: figure(space.free - room.unheld()),
+        usage: report.usage.iter().take(MAX_LISTED).map(|(name, usage)| (name.clone(), *usage)).collect(),
+        missing: report.missing.iter().take(MAX_MISSING).cloned().collect(),
+        volume_faults: report.volume_faults.iter().take(100).map(|(name, why)| (name.clone(), why.clone())).collect(),
+        strays: Vec::new(),
+    }
+}
+
+/// The search for strays, in another provisioner's base path, and how often it is made.
+fn search(world: &World, place: &Place) -> Option<(rpc::FindStrays, Duration)> {
+    let is_base = world.takeover.iter().flat_map(|it| &it.pools).any(|pool| pool.paths.contains(&place.path));
+    let paths = is_base.then(|| world.unpinned_volumes().chain(world.foreign_volumes()))?.filter_map(Volume::path);
+    let sought = paths.filter_map(|path| place.path.directory_of(&path)).map(|it| it.to_string()).take(MAX_LISTED);
+    let again = if world.unpinned_volumes().next().is_some() { SEARCH_EVERY_WHILE_UNPINNED } else { SEARCH_EVERY };
+    Some((rpc::FindStrays { pool_path: place.path.to_string(), sought: sought.collect() }, again))
+}
+
+/// Leaves out the directories that a PV reaches under another name, and the folders that a pathPattern has left empty.
+async fn drop_false_strays(
+    state: &State,
+    ports: &impl Ports,
+    place: &Place,
+    sought: &[String],
+    survey: &mut Survey,
+) -> Result<(), CallError> {
+    if survey.strays.is_empty() {
+        return Ok(());
+    }
+    let disk = survey.disk_id.clone().unwrap_or_else(|| holdfast_types::DiskId::from_bits(0));
+    let others = gate::others(&state.world(), (place, &disk), None, &[]);
+    let mut findings =
+        match gate::examine(ports, place, survey.strays.iter().map(|it| &it.directory), others, false).await {
+            Err(CallError::Outdated) => return Ok(()),
+            findings => findings?.into_iter(),
+        };
+    survey.strays.retain(|stray| {
+        let (found, leaf) = (findings.next().unwrap_or_default(), stray.directory.split().1);
+        let is_leaked = found.named_by.is_empty() && (found.has_files || leaf.starts_with("pvc-"));
+        // `repair` needs to know what each node has of a PV that is not pinned.
+        is_leaked || sought.iter().any(|it| it.parse().is_ok_and(|it| stray.directory.overlaps(&it)))
+    });
+    Ok(())
+}

@@ -1,0 +1,207 @@
+//! Seals and copies the volume of a move, and undoes both if the move is given up.
+
+use std::time::Duration;
+
+use holdfast_types::{
+    Backend,
+    rpc::{self, FailureKind},
+    text::{printable, size},
+};
+use tokio::time::Instant;
+
+use super::{
+    StepResult,
+    decide::{copying, scheduled},
+    evict,
+};
+use crate::{
+    model::{CopyLocation, Ending, Move, MoveState, MoveStatus, Place, Side, Stance, VolumeCopy, World, figure},
+    reconcile::{
+        loss, placement,
+        transfer::{Failure, NodeError, Round, Transfer},
+    },
+    runtime::{
+        ApiError, Notice, Ports, Reason, State,
+        copy_progress::{KEEPS_FAILING, STALLED},
+    },
+};
+
+/// For a mount to go that a finished pod has left, or for another transfer to end.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The status that ends the move, if a pod has been scheduled with the volume.
+pub async fn check_idle(state: &State, ports: &impl Ports, it: &Move) -> Result<Option<MoveStatus>, ApiError> {
+    let user = ports.live_users(&it.spec.claim).await?.into_iter().find(|pod| state.world().stops(it, pod));
+    Ok(user.map(|pod| it.status.cancel(scheduled(&pod.key))))
+}
+
+/// Seals the source. The first round follows at once if the agent has measured the volume.
+pub async fn seal(state: &State, ports: &impl Ports, it: &Move, copy: &VolumeCopy, evicted: &[String]) -> StepResult {
+    if let Some(cancelled) = check_idle(state, ports, it).await? {
+        return Ok((cancelled, PATIENCE));
+    }
+    let transfer = Transfer::new(state, ports, copy);
+    let departure = if it.spec.evicts() { transfer.depart_in_use().await } else { transfer.depart().await };
+    if it.spec.evicts()
+        && departure.as_ref().err().is_none_or(|error| error.kind() == Some(FailureKind::InUse))
+        && let Some(status) = evict::holders(state, ports, it, copy, evicted).await?
+    {
+        return Ok((status, PATIENCE));
+    }
+    round(state, ports, it, &transfer, departure, None).await
+}
+
+/// Goes on with a copy whose source is sealed.
+pub async fn resume(state: &State, ports: &impl Ports, it: &Move, copy: &VolumeCopy, total_bytes: u64) -> StepResult {
+    let transfer = Transfer::new(state, ports, copy);
+    let departure = transfer.depart().await;
+    round(state, ports, it, &transfer, departure, Some(total_bytes)).await
+}
+
+/// `known_total` is the size of the volume, if the status has it.
+async fn round<P: Ports>(
+    state: &State,
+    ports: &P,
+    it: &Move,
+    transfer: &Transfer<'_, P>,
+    departure: Result<rpc::Departure, NodeError>,
+    known_total: Option<u64>,
+) -> StepResult {
+    let (status, copy) = (&it.status, transfer.copy);
+    let departure = match departure {
+        Ok(departure) => departure,
+        Err(error) => return after_error(state, it, transfer, error),
+    };
+    let measured = departure.totals.map(|totals| figure(totals.bytes));
+    if let Some((bytes, follows)) = measured.zip(it.spec.follows.as_ref()).filter(|(bytes, it)| *bytes > it.max_bytes) {
+        let (bytes, most) = (size(bytes), size(follows.max_bytes));
+        let why = format!("The volume holds {bytes}, which is more than followMaxSize ({most}) allows");
+        return Ok((status.fail(why), PATIENCE));
+    }
+    let create = match create_call(&state.world(), copy, departure.volume.clone().unwrap_or_default()) {
+        Ok(create) => create,
+        Err(CannotCreate::CacheBehind) => return Err(ApiError::Stale.into()),
+        Err(CannotCreate::Unfit(why)) => return Ok((status.fail(why), PATIENCE)),
+    };
+    let total = measured.or(known_total);
+    let having_copied = |bytes| match total {
+        Some(total_bytes) => status.with_state(MoveState::Copying { copy: copy.clone(), bytes, total_bytes }),
+        None => status.stored().clone(),
+    };
+    match transfer.round(departure, create.clone()).await {
+        Ok(Round::Partial { bytes, is_stalled }) => {
+            let reason = if is_stalled { format!("{}. {STALLED}", copying(copy)) } else { copying(copy) };
+            if is_stalled
+                && reason != status.reason
+                && let Some(claim) = state.world().claims.get(&it.spec.claim)
+            {
+                ports.notify(Notice::warning(claim, Reason::MoveWaiting, format!("VolumeMove {}: {reason}", it.name)));
+            }
+            Ok((having_copied(figure(bytes)).with_reason(reason), Duration::ZERO))
+        }
+        Ok(Round::Whole(created)) => {
+            let target = target(copy, &create, &created).ok_or_else(|| NodeError::nonsense(&copy.to))?;
+            let copied = MoveState::Copied { copy: copy.clone(), target };
+            let reason = format!("The copy on node {} is complete", copy.to);
+            Ok((having_copied(total.unwrap_or_default()).enter(copied, reason), Duration::ZERO))
+        }
+        Err(error) => after_error(state, it, transfer, error),
+    }
+}
+
+/// Waits, tries again or gives up, after an agent's error.
+fn after_error(state: &State, it: &Move, transfer: &Transfer<'_, impl Ports>, error: NodeError) -> StepResult {
+    let is_sealed = matches!(it.status.state(), MoveState::Copying { .. });
+    let is_being_cloned = || state.world().claims.get(&it.spec.claim).is_some_and(|claim| claim.is_held);
+    // The seal waits for a clone of the volume, however long that takes.
+    if error.kind() == Some(FailureKind::Transient) && !is_sealed && is_being_cloned() {
+        return Err(error.into());
+    }
+    let status = match transfer.record_failure(&error) {
+        Failure::Transient | Failure::NoAnswer => return Err(error.into()),
+        Failure::InUse if is_sealed => {
+            it.status.cancel(format!("The volume stays where it was, because it is in use: {error}"))
+        }
+        Failure::InUse | Failure::Busy => it.status.with_reason(format!("Waiting to copy the volume, because {error}")),
+        Failure::Hopeless => {
+            it.status.fail(format!("The volume stays where it was, because the copy {KEEPS_FAILING}: {error}"))
+        }
+        Failure::Final => it.status.fail(format!("The volume stays where it was, because {error}")),
+    };
+    Ok((status, PATIENCE))
+}
+
+enum CannotCreate {
+    CacheBehind,
+    /// The new node cannot take the volume. The text is a sentence.
+    Unfit(String),
+}
+
+/// The volume to make on the other node. The PV has the last word, since the record is the source node's.
+fn create_call(world: &World, copy: &VolumeCopy, record: rpc::Volume) -> Result<rpc::Create, CannotCreate> {
+    let cached = || {
+        let volume = world.volumes.get(&copy.volume).filter(|_| world.config.is_some())?;
+        let home =
+            volume.home().filter(|it| copy.source.is(it) && world.stance(it.provisioner()) != Stance::Unknown)?;
+        Some((volume, home, volume.claim.as_ref()?, world.nodes.get(&copy.to)?))
+    };
+    let (volume, home, claim, node) = cached().ok_or(CannotCreate::CacheBehind)?;
+    let (_, pool) = placement::berth(world, volume, home, node)
+        .map_err(|unfit| CannotCreate::Unfit(format!("Node {} {unfit}", node.name)))?;
+    let limit = placement::limit(world, volume, home).into();
+    let record = rpc::Volume {
+        name: volume.name.to_string(),
+        directory: home.directory.to_string(),
+        bytes: volume.bytes.max(record.bytes),
+        claim_namespace: claim.namespace.to_string(),
+        claim_name: claim.name.to_string(),
+        claim_uid: volume.claim_uid.clone().unwrap_or_default(),
+        provisioner: home.guest.as_ref().map(|guest| guest.provisioner.clone()).unwrap_or_default(),
+        class: Some(volume.class.clone()).filter(|it| !it.is_empty()).unwrap_or(record.class),
+        limit,
+        ..record
+    };
+    let candidate =
+        |path| loss::candidate(world, &Place { node: node.name.clone(), path }, &pool.rules, Instant::now());
+    Ok(rpc::Create {
+        volume: Some(record),
+        candidates: pool.paths.iter().cloned().map(candidate).collect(),
+        rules: Some(pool.rules),
+        // The copy brings its own owner and mode.
+        mode: 0o700,
+        neighbours: world.paths_on(&node.name),
+        parent_mode: world
+            .classes
+            .get(&volume.class)
+            .and_then(|it| it.parameters.as_ref().ok()?.guest.as_ref()?.parent_mode),
+        ..rpc::Create::default()
+    })
+}
+
+/// Returns `None` if the reply does not match the request.
+fn target(copy: &VolumeCopy, request: &rpc::Create, created: &rpc::Created) -> Option<CopyLocation> {
+    let (limit, is_offered) =
+        (Backend::named(created.limit()), request.candidates.iter().any(|it| it.pool_path == created.pool_path));
+    let wanted = Backend::serving(request.volume.as_ref()?.limit());
+    (is_offered && limit.map_or(wanted.is_empty(), |limit| wanted.contains(&limit))).then_some(CopyLocation {
+        node: copy.to.clone(),
+        pool_path: created.pool_path.parse().ok()?,
+        disk_id: created.disk_id.parse().ok()?,
+        mount_point: printable(&created.mount_point, 1024),
+        directory: copy.source.directory.clone(),
+        limit,
+    })
+}
+
+/// What an absent agent cannot undo now, the task of its disk undoes when it reports.
+pub async fn undo(state: &State, ports: &impl Ports, it: &Move, copy: &VolumeCopy, ending: Ending) -> StepResult {
+    let (transfer, source) = (Transfer::new(state, ports, copy), &copy.source);
+    let aborted = transfer.abort(Side::Source).await;
+    let is_there =
+        state.world().reports.get(&source.place()).is_some_and(|it| it.disk.as_ref() == Some(&source.disk_id));
+    if is_there {
+        aborted?;
+    }
+    let _left_to_the_disk = transfer.abort(Side::Target).await;
+    Ok((it.status.with_state(MoveState::Ended(ending)), PATIENCE))
+}

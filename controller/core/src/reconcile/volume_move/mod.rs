@@ -1,0 +1,198 @@
+//! Moves a volume to another node under the same claim.
+//!
+//! | State | Work | A crash leaves |
+//! |---|---|---|
+//! | Waiting, Rebinding | Waits for the volume to be idle, and for a node | The source, untouched |
+//! | Converting | Replaces a `DirectoryOrCreate` PV, which a seal could not protect | The successor in the journal |
+//! | Sealing, Copying | Seals the source, so that no pod can start with it, and copies it | The source, and a part that no pod sees |
+//! | Copied | Waits for the moves that go with it | The same, whole |
+//! | Admitting, Switching | Puts the copy in place, and then replaces the PV | The successor in the journal |
+//! | Cleaning | Releases the source, once the claim is Bound again | The copy in service |
+//! | Cancelling | Lifts the seal, and erases the copy | The source |
+//!
+//! Each run reads the journal live, takes one step, and writes it by compare-and-swap.
+
+mod copy;
+mod decide;
+mod evict;
+mod preflight;
+mod switch;
+
+use std::time::Duration;
+
+use holdfast_types::{ObjectName, text::printable};
+use tokio::time::Instant;
+
+use self::decide::Step;
+use super::{placement, transfer::NodeError};
+use crate::{
+    model::{Holder, Move, MovePhase, MoveState, MoveStatus, Stamp},
+    runtime::{
+        ApiError, Error, Next, Notice, Ports, QUIET_WAIT, REMINDER, Reason, State, Write,
+        labels::{Cause, Operation},
+    },
+};
+
+pub use decide::obstacle;
+
+/// An ended move is kept for this long to be read. One that `followPod` made also keeps it from trying again.
+const KEPT_FOR: Duration = Duration::from_hours(24);
+const FOLLOW_AGAIN_AFTER_CANCEL: Duration = Duration::from_secs(30);
+const FOLLOW_AGAIN_AFTER_FAILURE: Duration = Duration::from_mins(10);
+
+/// Why a step did not finish.
+#[derive(Debug, thiserror::Error)]
+enum StepError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Agent(#[from] NodeError),
+}
+
+/// The journal after a step, and when to take the next if that changes nothing.
+type StepResult = Result<(MoveStatus, Duration), StepError>;
+
+pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, waited: Duration) -> Result<Next, Error> {
+    let cached = state.world().moves.get(name).cloned();
+    if cached.as_ref().is_none_or(|it| !it.status.phase.is_before_switch()) {
+        let dismissal = placement::dismissal(&state.world(), &Holder::Move(name.clone()));
+        for write in dismissal {
+            ports.write(write).await?;
+        }
+    }
+    let Some(cached) = cached.filter(|it| it.status.phase != MovePhase::Unreadable) else { return Ok(Next::Never) };
+    if let (Stamp::Due(stamp), None, false) = (&cached.stamp, &cached.spec.follows, cached.terminating) {
+        match ports.write(Write::StampMove(name.clone(), cached.version.clone(), stamp.clone())).await {
+            // The journal is read live, so a cache that lags holds up no move.
+            Ok(()) | Err(ApiError::Stale) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    if cached.status.phase.has_ended() {
+        return retire(ports, &cached, waited).await;
+    }
+    let Some(it) = ports.live_move(name).await? else { return Ok(Next::Never) };
+    if !it.has_finalizer && !it.terminating && !it.status.phase.has_ended() {
+        ports.write(Write::HoldMove { name: name.clone(), version: it.version, present: true }).await?;
+        return Ok(Next::After(Duration::ZERO));
+    }
+    state.tally.attempt(Operation::Move, &it.version.uid);
+    let (status, outcome) = match advance(state, ports, &it, waited).await {
+        Ok((status, wait)) => (status, Ok(Next::After(wait))),
+        Err(StepError::Api(error @ (ApiError::Stale | ApiError::Exists))) => return Err(error.into()),
+        Err(cause) => {
+            let status = it.status.with_reason(format!("Trying again after an error: {cause}"));
+            if let Some(claim) = state.world().claims.get(&it.spec.claim).filter(|_| waited >= QUIET_WAIT) {
+                ports.notify(Notice::warning(
+                    claim,
+                    Reason::MoveWaiting,
+                    format!("VolumeMove {name} tries again after an error: {cause}"),
+                ));
+            }
+            // The write wakes this task, which must still wait before it tries again.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            (
+                status,
+                Err(match cause {
+                    StepError::Api(error) => Error::Api(error),
+                    StepError::Agent(cause) => Error::Call(cause.error),
+                }),
+            )
+        }
+    };
+    if let Err(error) = &outcome {
+        state.tally.error(Operation::Move, error);
+    }
+    if status == *it.status.stored() {
+        return outcome;
+    }
+    let status = MoveStatus { reason: printable(&status.reason, 1000), ..status };
+    ports
+        .write(Write::MarkMove { name: name.clone(), version: it.version.clone(), status: Box::new(status.clone()) })
+        .await?;
+    announce(state, ports, &it, &status);
+    outcome.map(|_| if status.phase.has_ended() { Next::Never } else { Next::After(Duration::ZERO) })
+}
+
+async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration) -> StepResult {
+    if let Some(why) = preflight::has_run_before(&state.world(), it) {
+        return Ok((it.status.cancel(why), REMINDER));
+    }
+    let step = decide::decide(&state.world(), it, waited, Instant::now());
+    // Before the source is touched, and again before the point of no return.
+    let at_stake = match &step {
+        Step::PlanConversion(volume) => Some(volume),
+        Step::Start(copy) => Some(&copy.volume),
+        Step::Commit(copy, _) => Some(&copy.volume),
+        _ => None,
+    };
+    if let Some(volume) = at_stake
+        && let Some(why) = preflight::objection(state, ports, volume).await?
+    {
+        return Ok((it.status.fail(format!("The volume stays where it was, because {why}")), REMINDER));
+    }
+    match step {
+        Step::Note(status, wait) => Ok((*status, wait)),
+        Step::Do(writes) => {
+            for write in writes {
+                ports.write(write).await?;
+            }
+            Ok((it.status.stored().clone(), REMINDER))
+        }
+        Step::RejectPlaceholder(write) => {
+            ports.write(write).await?;
+            tokio::time::sleep(placement::AFTER_REJECTION).await;
+            Ok((it.status.stored().clone(), REMINDER))
+        }
+        Step::PlanConversion(volume) => switch::plan_conversion(ports, it, volume).await,
+        Step::Convert(volume, planned) => switch::convert(ports, it, volume, planned).await,
+        Step::Start(copy) => {
+            let reason = decide::copying(&copy);
+            Ok((it.status.enter(MoveState::Sealing { copy: *copy, evicted: Vec::new() }, reason), REMINDER))
+        }
+        Step::Seal(copy, evicted) => copy::seal(state, ports, it, copy, evicted).await,
+        Step::Copy(copy, total_bytes) => copy::resume(state, ports, it, copy, total_bytes).await,
+        Step::Commit(copy, target) => switch::commit(state, ports, it, copy, target).await,
+        Step::Admit(copy, target, planned) => switch::admit(state, ports, it, (copy, target), planned).await,
+        Step::Switch(copy, target, planned) => switch::finish(state, ports, it, (copy, target), planned).await,
+        Step::Clean(copy, target) => switch::clean(state, ports, it, copy, target).await,
+        Step::Undo(copy, ending) => copy::undo(state, ports, it, copy, ending).await,
+    }
+}
+
+fn announce(state: &State, ports: &impl Ports, it: &Move, status: &MoveStatus) {
+    let (reason, warning) = match status.phase {
+        phase if phase == it.status.phase => return,
+        MovePhase::Copying => (Reason::Moving, false),
+        MovePhase::Succeeded => (Reason::Moved, false),
+        MovePhase::Cancelled => (Reason::MoveCancelled, false),
+        MovePhase::Failed => (Reason::MoveFailed, true),
+        _ => return,
+    };
+    match status.phase {
+        MovePhase::Succeeded => state.tally.success(Operation::Move, &it.version.uid),
+        MovePhase::Failed => state.tally.failure(Operation::Move, Cause::Other),
+        _ => {}
+    }
+    if let Some(claim) = state.world().claims.get(&it.spec.claim) {
+        ports.notify(Notice {
+            warning,
+            ..Notice::normal(claim, reason, format!("VolumeMove {}: {}", it.name, status.reason))
+        });
+    }
+}
+
+async fn retire(ports: &impl Ports, it: &Move, waited: Duration) -> Result<Next, Error> {
+    let (name, version) = (it.name.clone(), it.version.clone());
+    let kept_for = match (&it.spec.follows, it.status.phase) {
+        (Some(_), MovePhase::Cancelled) => FOLLOW_AGAIN_AFTER_CANCEL,
+        (Some(_), MovePhase::Failed) => FOLLOW_AGAIN_AFTER_FAILURE,
+        _ => KEPT_FOR,
+    };
+    match it.has_finalizer {
+        true => ports.write(Write::HoldMove { name, version, present: false }).await?,
+        false if waited < kept_for => return Ok(Next::After(kept_for - waited)),
+        false => ports.write(Write::RemoveMove { name, uid: version.uid }).await?,
+    }
+    Ok(Next::Never)
+}

@@ -1,0 +1,139 @@
+//! The reconcilers' [`Ports`] on a real cluster.
+
+mod write;
+
+use holdfast_core::{
+    model::{Change, Claim, Move, MoveObject, Node, ObjectKey, Pod, Version, Volume},
+    runtime::{ApiError, CallError, Message, Notice, Ports, Write},
+};
+use holdfast_proto::{
+    NodeName, ObjectName, VolumeName,
+    rpc::{call::Request, reply::Outcome},
+};
+use k8s_openapi::api::core::v1 as core;
+use kube::{Api, Client, api::ListParams};
+use tokio::sync::Semaphore;
+
+use crate::{Events, HelperTemplate, Watchable, client::PAGE};
+
+pub use write::{only, rehearse_replacement};
+
+/// Enough to keep an API server busy, and few enough that a burst opens no flood of connections.
+const MAX_REQUESTS: usize = 32;
+
+/// The way to the agents, which the controller holds the streams of.
+#[allow(async_fn_in_trait, reason = "the controller runs on one thread")]
+pub trait Agents {
+    async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError>;
+}
+
+pub struct Cluster<'a, A> {
+    client: &'a Client,
+    helper: &'a HelperTemplate,
+    agents: &'a A,
+    events: &'a Events,
+    turns: Semaphore,
+}
+
+impl<'a, A> Cluster<'a, A> {
+    pub fn new(client: &'a Client, helper: &'a HelperTemplate, agents: &'a A, events: &'a Events) -> Self {
+        Self { client, helper, agents, events, turns: Semaphore::new(MAX_REQUESTS) }
+    }
+
+    fn all<K: Watchable>(&self) -> Api<K> {
+        Api::all(self.client.clone())
+    }
+
+    fn beside<K: Watchable<Scope = k8s_openapi::NamespaceResourceScope>>(&self, key: &ObjectKey) -> Api<K> {
+        Api::namespaced(self.client.clone(), key.namespace.as_str())
+    }
+
+    async fn list<K: Watchable>(
+        &self,
+        api: Api<K>,
+        params: ListParams,
+        mut each: impl FnMut(K),
+    ) -> Result<(), ApiError> {
+        let mut params = params.limit(PAGE);
+        loop {
+            let page = self.send(async || api.list(&params).await).await?;
+            page.items.into_iter().for_each(&mut each);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The request is boxed only once it has its turn, so that a task which waits stays small.
+    async fn send<T>(&self, request: impl AsyncFnOnce() -> kube::Result<T>) -> Result<T, ApiError> {
+        let _turn = self.turns.acquire().await;
+        Box::pin(crate::request(request())).await
+    }
+}
+
+impl<A: Agents> Ports for Cluster<'_, A> {
+    async fn live_claim(&self, key: &ObjectKey) -> Result<Option<Claim>, ApiError> {
+        self.send(async || Ok(self.beside(key).get_opt(key.name.as_str()).await?.and_then(Claim::digest))).await
+    }
+
+    async fn live_volume(&self, name: &VolumeName) -> Result<Option<Volume>, ApiError> {
+        self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(Volume::digest))).await
+    }
+
+    async fn live_node(&self, name: &NodeName) -> Result<Option<(Node, Version)>, ApiError> {
+        let digest = |node: core::Node| {
+            let version = Version::of(&node.metadata);
+            Some((Node::digest(node)?, version))
+        };
+        self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(digest))).await
+    }
+
+    async fn live_object(&self, name: &VolumeName) -> Result<Option<core::PersistentVolume>, ApiError> {
+        self.send(async || self.all().get_opt(name.as_str()).await).await
+    }
+
+    async fn live_users(&self, claim: &ObjectKey) -> Result<Vec<Pod>, ApiError> {
+        let (params, mut users) =
+            (ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed"), Vec::new());
+        let note = |pod| {
+            users.extend(Pod::digest(pod, self.client.default_namespace()).filter(|it| it.claims.contains(claim)))
+        };
+        self.list(self.beside(claim), params, note).await.map(|()| users)
+    }
+
+    async fn live_claims_and_volumes(&self, mut each: impl FnMut(Change)) -> Result<(), ApiError> {
+        let claim = |it| Claim::digest(it).into_iter().for_each(|it| each(Change::Claim(it.key.clone(), Some(it))));
+        self.list(self.all(), ListParams::default(), claim).await?;
+        let volume = |it| Volume::digest(it).into_iter().for_each(|it| each(Change::Volume(it.name.clone(), Some(it))));
+        self.list(self.all(), ListParams::default(), volume).await
+    }
+
+    async fn live_move(&self, name: &ObjectName) -> Result<Option<Move>, ApiError> {
+        self.send(async || Ok(self.all().get_opt(name.as_str()).await?.and_then(MoveObject::digest))).await
+    }
+
+    async fn live_moves(&self) -> Result<Vec<Move>, ApiError> {
+        self.send(async || match self.all().list(&ListParams::default()).await {
+            Err(error) if crate::crd::is_missing::<MoveObject>(&error) => Ok(Vec::new()),
+            moves => Ok(moves?.items.into_iter().filter_map(MoveObject::digest).collect()),
+        })
+        .await
+    }
+
+    async fn write(&self, write: Write) -> Result<(), ApiError> {
+        self.perform(write).await
+    }
+
+    async fn send(&self, node: &NodeName, message: Message) -> Result<Outcome, CallError> {
+        self.agents.call(node, message.into_request()).await
+    }
+
+    fn notify(&self, notice: Notice) {
+        self.events.notify(notice);
+    }
+
+    fn close(&self, teller: &holdfast_core::runtime::Teller) {
+        self.events.close(teller);
+    }
+}

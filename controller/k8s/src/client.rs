@@ -1,0 +1,46 @@
+//! Sends one request, with a deadline.
+
+use std::time::Duration;
+
+use holdfast_core::{keys::MANAGER, runtime::ApiError};
+use holdfast_proto::text::{printable, with_causes};
+use kube::api::{Patch, PatchParams};
+
+use crate::crd;
+
+const API_DEADLINE: Duration = Duration::from_secs(15);
+
+/// The objects in one answer to a list. Few, since each page is in memory whole.
+pub const PAGE: u32 = 250;
+
+/// Gives a request its deadline, since the client has none.
+pub async fn request<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    tokio::time::timeout(API_DEADLINE, request).await.or(Err(ApiError::Timeout))?.map_err(|error| match error {
+        kube::Error::Api(status) if status.is_already_exists() => ApiError::Exists,
+        kube::Error::Api(status) if status.is_conflict() => ApiError::Stale,
+        kube::Error::Api(status) if status.code >= 500 => ApiError::Unavailable(printable(&status.message, 600)),
+        kube::Error::Api(status) => ApiError::Refused(printable(&status.message, 600)),
+        other => ApiError::Unavailable(with_causes(&other)),
+    })
+}
+
+/// Makes an object, or sets the given fields of it, by server-side apply.
+pub async fn apply<K: Watchable>(api: &kube::Api<K>, name: &str, mut fields: serde_json::Value) -> kube::Result<()> {
+    fields["apiVersion"] = K::api_version(&()).into();
+    fields["kind"] = K::kind(&()).into();
+    fields["metadata"]["name"] = name.into();
+    api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(fields))
+        .await
+        .map(drop)
+        .map_err(crd::named::<K>)
+}
+
+/// What a watch needs of a kind.
+pub trait Watchable:
+    kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static
+{
+}
+impl<K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static>
+    Watchable for K
+{
+}

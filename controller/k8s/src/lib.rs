@@ -1,0 +1,22 @@
+//! The controller's dealings with the API server: its watches, its writes, its Events and its Lease.
+#![allow(missing_docs, reason = "only Holdfast's own crates use it")]
+
+mod api;
+mod client;
+pub mod config_map;
+pub mod crd;
+pub mod election;
+mod events;
+#[cfg(test)]
+mod frozen;
+mod helper_pod;
+pub mod local_path;
+pub mod publish;
+mod remarks;
+mod stream;
+pub mod watch;
+
+pub use api::{Agents, Cluster, only, rehearse_replacement};
+pub use client::{Watchable, apply, request};
+pub use events::Events;
+pub use helper_pod::HelperTemplate;

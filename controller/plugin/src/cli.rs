@@ -1,0 +1,110 @@
+//! The command line, with its help.
+
+use std::path::PathBuf;
+
+use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
+
+use crate::{
+    console::Consent,
+    disks, doctor,
+    leftovers::{purge, restore},
+    output, volume_move, volumes,
+};
+
+const COMPLETION_HELP: &str = "\
+For `kubectl-holdfast <TAB>` in bash:
+  source <(kubectl holdfast completion bash)
+
+For `kubectl holdfast <TAB>`, in any shell in which kubectl completes:
+  plugin=$(command -v kubectl-holdfast)
+  ln -s \"$plugin\" \"$(dirname \"$plugin\")/kubectl_complete-holdfast\"";
+
+/// Shows, explains, moves and mends Holdfast's volumes. It talks only to the Kubernetes API, with your own rights.
+#[derive(Debug, clap::Parser)]
+#[command(name = "kubectl-holdfast", bin_name = "kubectl holdfast", version)]
+pub struct Plugin {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// The kubeconfig file to use.
+    #[arg(long, global = true)]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use.
+    #[arg(long, global = true)]
+    pub(crate) context: Option<String>,
+    /// The namespace of the claims. By default, that of the context.
+    #[arg(long, short, global = true)]
+    pub(crate) namespace: Option<ObjectName>,
+    /// List the claims of every namespace.
+    #[arg(long, short = 'A', global = true)]
+    pub(crate) all_namespaces: bool,
+    /// The namespace that Holdfast is installed in.
+    #[arg(long, global = true, default_value = "holdfast-system")]
+    pub(crate) holdfast_namespace: ObjectName,
+    #[command(flatten)]
+    pub(crate) consent: Consent,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// List volumes, with what they hold and how they are.
+    Volumes(volumes::Options),
+    /// List every node's disks, with their room and the claims that keep the node from being scaled down.
+    Disks(disks::Options),
+    /// Say why a claim or its pod is waiting, and what to do about it.
+    Explain {
+        /// The name of the PersistentVolumeClaim.
+        claim: ObjectName,
+    },
+    /// Check the install, then have a pod write to a new volume on each node. With --dry-run, only check.
+    Doctor(doctor::Options),
+    /// List the deleted volumes that keepDeletedFor keeps.
+    Trash(output::Output),
+    /// List the data on the disks that has no PV and is not in the trash.
+    Orphans(output::Output),
+    /// Bind a deleted volume, or an orphan, to a claim again.
+    Restore(restore::Options),
+    /// Erase deleted volumes or orphans for good.
+    Purge(purge::Options),
+    /// Move a claim's volume to another node, once no pod uses it.
+    Move {
+        claim: ObjectName,
+        #[command(flatten)]
+        options: volume_move::Options,
+    },
+    /// Move every idle volume off a node, and say what keeps the rest there.
+    Drain {
+        node: NodeName,
+        #[command(flatten)]
+        options: volume_move::Options,
+    },
+    /// Pin PVs to where their data is now, and make PVs again from the records on the disks.
+    Repair {
+        /// Only these volumes.
+        volumes: Vec<VolumeName>,
+        /// Only data that is on this node. This decides between two nodes that show the same volume.
+        #[arg(long)]
+        node: Option<NodeName>,
+        /// Also turn hostPath PVs into local ones, which have fsGroup and Velero backups. No data is copied.
+        #[arg(long)]
+        to_local: bool,
+    },
+    /// Check a switch from local-path-provisioner, and print the values and commands for it. It changes nothing.
+    Migrate {
+        /// Print only the chart values.
+        #[arg(long)]
+        values: bool,
+    },
+    /// Give up a node's disks that will not return. No data is erased.
+    Forget {
+        /// The node that held them, which need not exist any more.
+        node: NodeName,
+        /// Only the disk of this pool path.
+        #[arg(long)]
+        path: Option<PoolPath>,
+    },
+    /// Stop the controller, and take Holdfast's finalizers and node annotations off. No data is erased.
+    Uninstall,
+    /// Print a script with which a shell completes `kubectl-holdfast`.
+    #[command(after_help = COMPLETION_HELP)]
+    Completion { shell: clap_complete::Shell },
+}

@@ -1,0 +1,204 @@
+//! `disks`: one row for each pool path of each node.
+
+use std::collections::BTreeSet;
+
+use holdfast_core::{
+    model::{Condition, Home, Place, Volume, World},
+    reconcile::preview::keepers,
+    settings::ProtectNode,
+};
+use holdfast_proto::{DiskId, NodeName, PoolPath};
+use kube::Client;
+use serde::Serialize;
+
+use crate::{
+    PluginError,
+    console::bar,
+    install,
+    output::{Column, Output, or_none, size},
+    snapshot,
+};
+
+const BAR_WIDTH: usize = 10;
+const MAX_NAMED_CLAIMS: usize = 3;
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Only the disks of this node.
+    #[arg(long)]
+    node: Option<NodeName>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum State {
+    Ready,
+    /// Its node has the label that keeps new volumes away.
+    Closed,
+    /// It has left the config, and keeps its volumes.
+    Retired,
+    Full,
+    Unusable,
+    Missing,
+    Faulty,
+    NoAgent,
+    NodeDown,
+    NodeGone,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    node: NodeName,
+    pool: Option<String>,
+    path: PoolPath,
+    capacity_bytes: Option<u64>,
+    reserved_bytes: Option<u64>,
+    free_bytes: Option<u64>,
+    state: State,
+    message: Option<String>,
+    volumes: usize,
+    orphans: usize,
+    mount_point: Option<String>,
+    disk_id: Option<DiskId>,
+    /// The claims that keep autoscalers from removing the node.
+    keeps_node: Vec<String>,
+}
+
+pub async fn run(client: &Client, options: &Options) -> Result<(), PluginError> {
+    let mut world = snapshot::read(client).await?;
+    install::warn_if_stale(client).await;
+    let turns_on_pods = |home: &Home| match home.policy.protect_node() {
+        ProtectNode::Always => !home.used,
+        ProtectNode::WhileInUse => true,
+        ProtectNode::Never => false,
+    };
+    if world.volumes.values().filter_map(Volume::home).any(turns_on_pods) {
+        snapshot::add_pods(client, &mut world, None).await?;
+    }
+    let is_meant = |place: &Place| options.node.as_ref().is_none_or(|node| *node == place.node);
+    let rows: Vec<_> = places(&world).into_iter().filter(is_meant).map(|place| row(&world, place)).collect();
+    let if_any = if rows.iter().any(|row| row.message.is_some()) { Column::new } else { Column::wide };
+    let columns: [Column<Row>; _] = [
+        Column::new("NODE", |row: &Row| row.node.to_string()),
+        Column::new("POOL", |row| or_none(row.pool.as_ref())),
+        Column::new("PATH", |row| row.path.to_string()),
+        Column::new("CAPACITY", |row| or_none(row.capacity_bytes.map(size))),
+        Column::new("RESERVED", |row| or_none(row.reserved_bytes.map(size))),
+        Column::new("FREE", |row| or_none(row.free_bytes.map(size))),
+        Column::new("USAGE", |row| or_none(usage_bar(row))),
+        Column::new("STATE", |row| format!("{:?}", row.state)),
+        Column::new("KEEPS-NODE", |row| abridged(&row.keeps_node)),
+        Column::wide("VOLUMES", |row| row.volumes.to_string()),
+        Column::wide("ORPHANS", |row| row.orphans.to_string()),
+        Column::wide("MOUNT", |row| or_none(row.mount_point.as_ref())),
+        if_any("MESSAGE", |row: &Row| or_none(row.message.as_ref())),
+    ];
+    options.output.print("disks", &rows, &columns)
+}
+
+/// Also those of nodes that are gone.
+pub fn places(world: &World) -> BTreeSet<Place> {
+    let named = world.volumes.values().filter_map(Volume::home).map(|home| &home.place).chain(world.inventories.keys());
+    world.nodes.keys().flat_map(|node| world.places_on(node)).chain(named.cloned()).collect()
+}
+
+/// With the agent's reason, if it has given one.
+pub fn state(world: &World, place: &Place) -> (State, Option<String>) {
+    let Some(node) = world.nodes.get(&place.node) else { return (State::NodeGone, None) };
+    if !node.ready {
+        return (State::NodeDown, None);
+    }
+    let Some(survey) = world.surveys.get(place).filter(|it| it.current) else { return (State::NoAgent, None) };
+    let is_away = |(volume, home): (&Volume, &Home)| {
+        let condition = Condition::of(world, volume, home);
+        !home.forgotten && (condition.is_absence() || matches!(condition, Condition::DiskMoved(_)))
+    };
+    let state = match () {
+        () if survey.fault.is_some() => State::Faulty,
+        () if world.volumes_at(place).any(is_away) => State::Missing,
+        () if survey.refusal.is_some() => State::Unusable,
+        () if world.pool_at(place).is_none() => State::Retired,
+        () if !node.takes_new_volumes() => State::Closed,
+        () if survey.free <= survey.reserved => State::Full,
+        () => State::Ready,
+    };
+    (state, survey.fault.clone().or_else(|| survey.refusal.clone()))
+}
+
+fn row(world: &World, place: Place) -> Row {
+    let (state, message) = state(world, &place);
+    // A path whose disk is away shows the figures of what lies beneath it.
+    let survey = world.surveys.get(&place).filter(|it| it.size > 0 && state != State::Missing);
+    let is_here = |(volume, home): &(&Volume, &Home)| match Condition::of(world, volume, home) {
+        Condition::DiskMoved(to) if to.node != home.place.node => to == place || home.place == place,
+        _ => home.place == place,
+    };
+    let keepers = world.nodes.get(&place.node).into_iter().flat_map(|node| keepers(world, node)).filter(is_here);
+    let name = |volume: &Volume| volume.claim.as_ref().map_or_else(|| volume.name.to_string(), ToString::to_string);
+    let trash = world
+        .inventories
+        .get(&place)
+        .into_iter()
+        .filter(|it| it.present)
+        .flat_map(|it| &it.trash)
+        .filter(|it| it.protects_node);
+    let trash = trash.filter(|_| state != State::NodeGone).map(|it| format!("{}(trash)", it.record.claim()));
+    Row {
+        pool: world.pool_at(&place).map(|pool| pool.name.clone()),
+        capacity_bytes: survey.map(|it| it.size),
+        reserved_bytes: survey.map(|it| it.reserved),
+        free_bytes: survey.map(|it| it.free),
+        state,
+        message,
+        volumes: world.volumes_at(&place).count(),
+        orphans: world.inventories.get(&place).map_or(0, |it| it.orphan_count),
+        mount_point: survey.map(|it| it.mount_point.clone()),
+        disk_id: survey.and_then(|it| it.disk_id.clone()),
+        keeps_node: Vec::from_iter(keepers.map(|(volume, _)| name(volume)).chain(trash).collect::<BTreeSet<_>>()),
+        node: place.node,
+        path: place.path,
+    }
+}
+
+fn usage_bar(row: &Row) -> Option<String> {
+    let (whole, free) = row.capacity_bytes.zip(row.free_bytes)?;
+    let used = whole.saturating_sub(free);
+    Some(format!("{}{}%", bar(used, whole, BAR_WIDTH), (u128::from(used) * 100).checked_div(whole.into())?))
+}
+
+fn abridged(claims: &[String]) -> String {
+    match claims.split_at_checked(MAX_NAMED_CLAIMS) {
+        Some((named, rest)) if !rest.is_empty() => format!("{},+{}", named.join(","), rest.len()),
+        _ => claims.join(","),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use holdfast_core::testing::cluster::*;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_volume_that_was_used_keeps_its_node() {
+        let mut world = world();
+        bind(&mut world, "idle", "1Gi");
+        bind(&mut world, "db", "1Gi");
+        pod(&mut world, "db", json!({"spec": {"nodeName": "a"}}));
+        let row = row(&world, place());
+        assert_eq!((row.state, row.volumes, abridged(&row.keeps_node).as_str()), (State::Ready, 2, "shop/db"));
+        assert_eq!(usage_bar(&row).unwrap(), "[####------]40%");
+    }
+
+    #[test]
+    fn a_missing_disk_has_no_figures() {
+        let mut world = world();
+        bind(&mut world, "db", "1Gi");
+        survey(&mut world, |it| it.disk_id = None);
+        let row = row(&world, place());
+        assert_eq!((row.state, row.free_bytes), (State::Missing, None));
+    }
+}

@@ -1,0 +1,100 @@
+//! `explain`: why a claim or its pod waits. [`diagnose`] is pure, and [`Facts`] is all that it knows.
+
+mod bound;
+mod facts;
+#[cfg(test)]
+mod tests;
+mod unbound;
+mod warnings;
+
+use holdfast_core::model::{Claim, ObjectKey};
+use kube::Client;
+
+use crate::{PluginError, console::say, install};
+
+pub use self::facts::Facts;
+
+/// One reason for a wait.
+#[derive(Debug)]
+pub struct Finding {
+    pub cause: String,
+    /// They hold only names that Kubernetes has validated, so they are safe to paste.
+    pub commands: Vec<String>,
+}
+
+impl Finding {
+    fn new(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), commands: Vec::new() }
+    }
+
+    fn run(mut self, commands: impl IntoIterator<Item = String>) -> Self {
+        self.commands.extend(commands);
+        self
+    }
+}
+
+pub async fn run(client: &Client, key: &ObjectKey) -> Result<(), PluginError> {
+    let claim = crate::api::claim_named(client, key).await?;
+    let facts = Facts::read(client, &key.namespace).await?;
+    let claim = facts.world.claims.get(key).unwrap_or(&claim);
+    say(headline(&facts, claim));
+    let findings = diagnose(&facts, claim);
+    if findings.is_empty() {
+        say("Nothing is waiting.");
+    }
+    for Finding { cause, commands } in findings {
+        say("");
+        say(format!("{}.", cause.trim_end_matches('.')));
+        commands.iter().for_each(|command| say(format!("    {command}")));
+    }
+    Ok(())
+}
+
+fn headline(facts: &Facts, claim: &Claim) -> String {
+    let state = match (facts.world.bound_volume(claim), &claim.volume) {
+        (Some((_, home)), _) => format!("Bound to {} on node {}", home.path(), home.place.node),
+        _ if claim.is_lost => "Lost".to_owned(),
+        (None, Some(name)) => format!("tied to PV {name}"),
+        (None, None) => "Pending".to_owned(),
+    };
+    format!("Claim {} is {state}.", claim.key)
+}
+
+/// The reasons, the most basic first. There are none if nothing waits.
+pub fn diagnose(facts: &Facts, claim: &Claim) -> Vec<Finding> {
+    match &claim.request {
+        _ if claim.terminating => deletion(facts, claim),
+        Some(request) => unbound::diagnose(facts, claim, request),
+        None => bound::diagnose(facts, claim),
+    }
+}
+
+fn deletion(facts: &Facts, claim: &Claim) -> Vec<Finding> {
+    let users = facts.world.users(&claim.key).filter(|pod| pod.node.is_some()).map(|pod| {
+        Finding::new(format!("It is being deleted, which waits until pod {} is gone", pod.key.name))
+            .run([kubectl("delete pod", &pod.key)])
+    });
+    let clones = facts.world.unbound_claims().filter(|it| claim.is_held && it.original().as_ref() == Some(&claim.key));
+    let clones = clones.map(|clone| {
+        Finding::new(format!("It is being deleted, which waits until its clone {} is made", clone.key.name))
+            .run([kubectl("holdfast explain", &clone.key)])
+    });
+    let mut findings: Vec<_> = users.chain(clones).chain(no_controller(facts).filter(|_| claim.is_held)).collect();
+    if findings.is_empty() {
+        let finding = Finding::new("It is being deleted. If this lasts, see which finalizers it has");
+        findings.push(finding.run([kubectl("describe pvc", &claim.key)]));
+    }
+    findings
+}
+
+fn no_controller(facts: &Facts) -> Option<Finding> {
+    let (namespace, cause) =
+        (&facts.own_namespace, "Holdfast's controller is not running, so no volume is made, moved or erased");
+    (!facts.has_leader).then(|| {
+        Finding::new(cause).run([install::look_at(namespace, "controller", None), "kubectl holdfast doctor".to_owned()])
+    })
+}
+
+fn kubectl(verb: &str, object: &ObjectKey) -> String {
+    format!("kubectl {verb} {} -n {}", object.name, object.namespace)
+}

@@ -1,0 +1,164 @@
+use holdfast_core::{
+    keys,
+    model::{Change, MoveObject, World},
+    testing::cluster::*,
+};
+use serde_json::{Value, json};
+
+use super::*;
+
+fn facts(mut world: World) -> Facts {
+    facts::add_room(&mut world);
+    Facts {
+        world,
+        own_namespace: "holdfast-system".to_owned(),
+        has_leader: true,
+        provisioners: [("ebs".to_owned(), "ebs.csi.aws.com".to_owned())].into(),
+        classless: Default::default(),
+        warnings: Default::default(),
+    }
+}
+
+fn text(facts: &Facts) -> String {
+    let findings = diagnose(facts, &facts.world.claims[&key("db")]);
+    findings.iter().map(|it| format!("{}\n{}\n", it.cause, it.commands.join("\n"))).collect()
+}
+
+#[track_caller]
+fn assert_says(facts: &Facts, words: &[&str]) {
+    let text = text(facts);
+    assert!(words.iter().all(|word| text.contains(word)), "{words:?} are not all in: {text}");
+}
+
+fn pending(class_fields: Value, claim_fields: Value) -> World {
+    let mut world = world();
+    class(&mut world, class_fields);
+    claim(&mut world, "db", claim_fields);
+    world
+}
+
+fn bound() -> World {
+    let mut world = world();
+    bind(&mut world, "db", "1Gi");
+    world
+}
+
+fn on_node(name: &str) -> Value {
+    json!({"metadata": {"annotations": {keys::SELECTED_NODE: name}}})
+}
+
+fn unschedulable() -> Value {
+    json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}})
+}
+
+#[test]
+fn each_flaw_of_a_claim_is_named_with_its_fix() {
+    let sized = |size| json!({"resources": {"requests": {"storage": size}}});
+    for (spec, words) in [
+        (json!({"storageClassName": "holdfats"}), ["no StorageClass \"holdfats\"", "= \"holdfast\""]),
+        (json!({"storageClassName": "ebs"}), ["ebs.csi.aws.com", "describe pvc db -n shop"]),
+        (json!({"storageClassName": ""}), ["is empty", "replace --force"]),
+        (json!({"accessModes": ["ReadWriteMany"]}), ["cannot be ReadWriteMany", "[\"ReadWriteOnce\"]"]),
+        (json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "x"}}), ["cannot be cloned", "get pvc x"]),
+        (sized("41Gi"), ["room for 40Gi", "holdfast disks"]),
+        (sized("40Gi"), ["No pod uses it yet", "annotate pvc db"]),
+    ] {
+        assert_says(&facts(pending(json!({}), json!({"spec": spec}))), &words);
+    }
+}
+
+#[test]
+fn a_flaw_of_the_class_is_named_before_there_is_a_pod() {
+    for (class, words) in [
+        (json!({"parameters": {"volumeTyp": "local"}}), ["volumeTyp", "replace --force -f holdfast.yaml"]),
+        (json!({"parameters": {"pool": "fast"}}), ["one of: default", "edit configmap holdfast-config"]),
+        (json!({"volumeBindingMode": "Immediate"}), ["Immediate", ".volumeBindingMode ="]),
+    ] {
+        assert_says(&facts(pending(class, json!({}))), &words);
+    }
+}
+
+#[test]
+fn a_claim_with_no_class_at_all_can_be_patched() {
+    let mut facts = facts(pending(json!({}), json!({"spec": {"storageClassName": null}})));
+    facts.classless.insert(key("db"));
+    assert_says(&facts, &[r#"patch pvc db -n shop -p '{"spec":{"storageClassName":"holdfast"}}'"#]);
+}
+
+#[test]
+fn a_selected_node_may_be_at_work_or_gone_or_lack_its_agent() {
+    let mut world = pending(json!({}), on_node("a"));
+    survey(&mut world, |it| it.current = false);
+    assert_says(&facts(world), &["Waiting for the agent on node a", "spec.nodeName=a"]);
+    assert_says(&facts(pending(json!({}), on_node("a"))), &["being made on node a"]);
+    assert_says(&facts(pending(json!({}), on_node("b; reboot"))), &["Node \"b; reboot\" is gone"]);
+}
+
+#[test]
+fn a_stopped_controller_is_the_reason() {
+    let facts = Facts { has_leader: false, ..facts(pending(json!({}), on_node("a"))) };
+    assert_says(&facts, &["controller is not running", "component=controller"]);
+}
+
+#[test]
+fn nothing_waits_while_the_pod_runs() {
+    let mut world = bound();
+    pod(&mut world, "db", json!({"spec": {"nodeName": "a"}, "status": {"phase": "Running"}}));
+    assert_eq!(text(&facts(world)), "");
+}
+
+#[test]
+fn a_cordon_suggests_a_move_and_a_dead_node_does_not() {
+    let mut world = bound();
+    pod(&mut world, "db", unschedulable());
+    node(&mut world, json!({"spec": {"unschedulable": true}}));
+    let mut facts = facts(world);
+    assert_says(&facts, &["is cordoned", "\nkubectl holdfast move db -n shop", "kubectl uncordon a"]);
+    node(&mut facts.world, json!({"spec": {"unschedulable": true}, "status": {"conditions": []}}));
+    assert_says(&facts, &["not Ready"]);
+    assert!(!text(&facts).contains("\nkubectl holdfast move"));
+    facts.world.apply(Change::Node(place().node, None));
+    assert_says(&facts, &["gone from the cluster"]);
+}
+
+#[test]
+fn the_kubelet_is_blamed_only_for_a_path_that_the_agent_sees() {
+    for warning in ["path \"/data/db\" does not exist", "hostPath type check failed: /data/db is not a directory"] {
+        let mut world = bound();
+        pod(&mut world, "db", json!({"spec": {"nodeName": "a"}}));
+        let mut facts = Facts { warnings: [("app".to_owned(), warning.to_owned())].into(), ..facts(world) };
+        assert_says(&facts, &["kubelet runs in a container that lacks /data"]);
+        survey(&mut facts.world, |it| it.disk_id = None);
+        assert_says(&facts, &["is not mounted", warning]);
+        assert!(!text(&facts).contains("in a container"));
+    }
+}
+
+#[test]
+fn a_move_explains_even_a_missing_pv() {
+    let mut facts = facts(pending(json!({}), json!({"spec": {"volumeName": "pvc-db"}})));
+    assert_says(&facts, &["does not exist", "holdfast repair"]);
+    let object = json!({"metadata": {"name": "m"}, "spec": {"claim": key("db")}, "status": {"phase": "Switching"}});
+    let it = serde_json::from_value::<MoveObject>(object).unwrap().digest().unwrap();
+    facts.world.apply(Change::Move(it.name.clone(), Some(Box::new(it))));
+    assert_eq!(text(&facts), "VolumeMove m is Switching.\nkubectl get volumemove m --watch\n");
+}
+
+#[test]
+fn a_warning_that_the_rules_no_longer_bear_out_is_not_repeated() {
+    let says = |claim_fields, has_pod, warning: &str| {
+        let mut world = pending(json!({}), claim_fields);
+        if has_pod {
+            pod(&mut world, "db", json!({}));
+        }
+        text(&Facts { warnings: [("db".to_owned(), warning.to_owned())].into(), ..facts(world) }).contains(warning)
+    };
+    let handed_back = "Node \"a\" cannot take the volume: no room. The claim is handed back to the scheduler";
+    for passed in ["No node can take 1Gi of class holdfast", "Waiting for the agent on node a"] {
+        assert!(!says(json!({}), true, passed) && !says(on_node("a"), true, passed), "{passed}");
+    }
+    assert!(says(json!({}), true, handed_back));
+    assert!(!says(json!({}), false, handed_back) && !says(on_node("a"), true, handed_back));
+    assert!(says(on_node("a"), true, "Cannot make the volume on node a: I/O error"));
+    assert!(!says(on_node("a"), true, "Cannot make the volume on node b: I/O error"));
+}

@@ -1,0 +1,30 @@
+//! `kubectl holdfast`. It talks only to the Kubernetes API, with the caller's own rights.
+
+mod api;
+mod cli;
+mod completion;
+mod console;
+mod disks;
+mod doctor;
+mod error;
+mod explain;
+mod forget;
+#[cfg(test)]
+mod frozen;
+mod install;
+mod leftovers;
+mod migrate;
+mod output;
+mod plan;
+mod repair;
+mod replace;
+mod run;
+mod snapshot;
+mod uninstall;
+mod volume_move;
+mod volumes;
+mod wait;
+
+pub use cli::Plugin;
+pub use completion::complete_for_kubectl;
+pub use error::PluginError;

@@ -1,0 +1,65 @@
+//! Connects to the cluster, and hands each command to its module.
+
+use holdfast_core::model::ObjectKey;
+use holdfast_proto::ObjectName;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use crate::{
+    Plugin, PluginError,
+    cli::Command,
+    completion, disks, doctor, explain, forget,
+    leftovers::{
+        list::{self, List},
+        purge, restore,
+    },
+    migrate, plan, repair, uninstall, volume_move, volumes,
+};
+
+impl Plugin {
+    /// Runs the command.
+    pub async fn run(self) -> Result<(), PluginError> {
+        match self.command {
+            Command::Completion { shell } => return completion::script(shell),
+            Command::Explain { .. } | Command::Move { .. } if self.all_namespaces => {
+                return Err(PluginError::Refused("a claim is named within one namespace; pass -n, not -A".to_owned()));
+            }
+            _ => {}
+        }
+        let (client, namespace) = self.connect().await.map_err(PluginError::Kubeconfig)?;
+        let claim = |name| ObjectKey { namespace: namespace.clone(), name };
+        let listed = (!self.all_namespaces).then_some(&namespace);
+        match self.command {
+            Command::Volumes(options) => volumes::run(&client, listed, &options).await,
+            Command::Disks(options) => disks::run(&client, &options).await,
+            Command::Explain { claim: name } => explain::run(&client, &claim(name)).await,
+            Command::Doctor(options) => doctor::run(&client, &options, self.consent).await,
+            Command::Uninstall => uninstall::run(&client, self.consent).await,
+            Command::Completion { shell } => completion::script(shell),
+            Command::Move { claim: name, options } => {
+                volume_move::one(&client, claim(name), &options, self.consent).await
+            }
+            Command::Trash(output) => list::run(&client, List::Trash, listed, output).await,
+            Command::Orphans(output) => list::run(&client, List::Orphans, listed, output).await,
+            Command::Restore(options) => restore::run(&client, &namespace, options, self.consent).await,
+            Command::Purge(options) => purge::run(&client, options, self.consent).await,
+            Command::Drain { node, options } => volume_move::drain(&client, &node, &options, self.consent).await,
+            Command::Repair { volumes, node, to_local } => {
+                repair::run(&client, &plan::Scope { volumes, node, to_local }, self.consent).await
+            }
+            Command::Migrate { values } => migrate::run(&client, self.namespace.as_ref(), values).await,
+            Command::Forget { node, path } => forget::run(&client, &node, path.as_ref(), self.consent).await,
+        }
+    }
+
+    /// The client's default namespace is Holdfast's. The one beside it is the user's.
+    async fn connect(&self) -> Result<(kube::Client, ObjectName), Box<dyn std::error::Error + Send + Sync>> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await?,
+            (None, None) => kube::Config::infer().await?,
+        };
+        let own = std::mem::replace(&mut config.default_namespace, self.holdfast_namespace.to_string());
+        Ok((holdfast_proto::api::client(config)?, self.namespace.clone().map_or_else(|| own.parse(), Ok)?))
+    }
+}

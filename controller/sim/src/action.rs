@@ -1,0 +1,370 @@
+//! What a history is made of.
+
+use std::time::Duration;
+
+use holdfast_core::model::{Growth, MoveSpec, ObjectKey, Source, StatefulSet};
+use holdfast_types::{NodeName, VolumeName};
+use proptest::{collection::vec, prelude::*, sample::select};
+use tokio::time::Instant;
+
+use crate::{
+    admin,
+    api::key,
+    leader::{self, CLAIM_WATCH, CLASSES, LOCAL_PATH_CLASS, NODE_WATCH, VOLUME_WATCH, WATCHES},
+    machine::GI,
+    mishap::{Mishap, NODES, OLD_NODE, build_machine, register},
+    past,
+    truth::{Sim, Truth},
+};
+
+/// Few, so that they are reused.
+const CLAIMS: [&str; 3] = ["x", "y", "z"];
+
+#[derive(Clone, Debug)]
+pub struct History {
+    /// Chooses every delay and loss, and the order of Kubernetes's moves.
+    pub seed: u64,
+    replicas: i64,
+    templates: usize,
+    is_ordered: bool,
+    publishes_capacity: bool,
+    has_old_node: bool,
+    /// Each with the pause before it.
+    pub actions: Vec<(Duration, Action)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// A claim of this name and class, and a pod that uses it.
+    Claim(&'static str, &'static str),
+    DeleteClaim(&'static str),
+    /// As `DeleteClaim`, and the pod goes without waiting for its kubelet.
+    ForceOut(&'static str),
+    RestartPods,
+    /// A pod leaves this claim, and it is asked to move to this node.
+    Move(&'static str, &'static str),
+    /// A pod comes for this claim, if none has it.
+    Return(&'static str),
+    CancelMoves,
+    /// The claim of the PV at this position asks for this many Gi more.
+    Expand(usize, u64),
+    /// A tenant rewrites `selected-node`.
+    Retarget(&'static str, &'static str),
+    /// A tenant's claim names the PV at this position, which is another's.
+    Covet(usize),
+    Retain(usize),
+    DeleteVolume(usize),
+    OnNode(&'static str, Mishap),
+    /// The old leader goes on for this long. Zero is a crash.
+    NewLeader(Duration),
+    FreezeWatch(usize, Duration),
+    FlakyNetwork(Duration),
+    StallKubernetes(Duration),
+    /// The first claim is made as a clone of the second, with a pod.
+    Clone(&'static str, &'static str),
+    /// This claim's pod is made again.
+    Replace(&'static str),
+    /// local-path-provisioner has made this claim's volume. With true, its directory is a symlink to another.
+    Inherit(&'static str, bool),
+    /// A second PV names the directory of the one at this position. With true, through a symlink.
+    Twin(usize, bool),
+    /// Of all that is on this node's disk, that at this position.
+    Purge(&'static str, usize),
+    Restore(&'static str),
+    BackUp,
+    /// The old leader goes on for this long, with what it has seen since the backup.
+    RollBack(Duration),
+    /// The cluster's state is lost. The PVs and the claims are applied again, each after its delay.
+    ApplyAgain(Duration, Duration),
+    Repair,
+}
+
+impl History {
+    pub fn any() -> impl Strategy<Value = Self> {
+        let pause = select(&[0, 3, 15, 50, 200, 1_000, 10_000, 60_000, 120_010, 200_000][..]);
+        let single = (pause.prop_map(Duration::from_millis), Action::any()).prop_map(|step| vec![step]);
+        let actions =
+            vec(prop_oneof![60 => single, 4 => plot(), 3 => plot_of_copies()], 1..24).prop_map(|steps| steps.concat());
+        (any::<u64>().no_shrink(), 0..=3i64, 1..=2usize, any::<(bool, bool, bool)>(), actions).prop_map(
+            |(seed, replicas, templates, (is_ordered, publishes_capacity, has_old_node), actions)| Self {
+                seed,
+                replicas,
+                templates,
+                is_ordered,
+                publishes_capacity,
+                has_old_node,
+                actions,
+            },
+        )
+    }
+
+    pub fn set_the_stage(&self, truth: &mut Truth) {
+        for name in NODES.into_iter().chain(self.has_old_node.then_some(OLD_NODE)) {
+            let name: NodeName = name.parse().unwrap();
+            build_machine(truth, &name);
+            register(truth, &name);
+        }
+        let templates = ["data", "log"][..self.templates].iter().map(ToString::to_string).collect();
+        let (uid, ordinals) = (truth.api.fresh(), 0..self.replicas);
+        truth.api.stateful_set = Some(StatefulSet { key: key("db"), uid, ordinals, templates });
+        (truth.is_ordered, truth.api.publishes_capacity) = (self.is_ordered, self.publishes_capacity);
+    }
+}
+
+/// Races that take too many steps in the right order for chance to find them.
+fn plot() -> impl Strategy<Value = Vec<(Duration, Action)>> {
+    use Action::{Claim, DeleteClaim, FlakyNetwork, FreezeWatch, NewLeader, OnNode, Retain};
+    let seconds = Duration::from_secs;
+    (select(&NODES[..2]), select(&CLAIMS[..]), 0..8, 0..3000_u64).prop_map(move |(node, claim, which, moment)| {
+        // Something happens at some moment of a move.
+        let during_a_move = |then| {
+            let (start, end) =
+                ([Claim(claim, "agent"), Action::Move(claim, node)], (seconds(20), Action::Return(claim)));
+            start.map(|it| (seconds(3), it)).into_iter().chain([(Duration::from_millis(moment), then), end]).collect()
+        };
+        let steps = match which {
+            // An admin saves data that is due, and the leader does not hear of it.
+            0 => [(0, Claim(claim, "agent")), (5, OnNode(node, Mishap::PowerOff)), (0, Action::ForceOut(claim))]
+                .into_iter()
+                .chain([(5, FreezeWatch(VOLUME_WATCH, seconds(300)))])
+                .chain((0..8).map(|position| (0, Retain(position))))
+                .chain([(60, OnNode(node, Mishap::Boot))])
+                .collect(),
+            // An agent changes over to a leader that has not seen the claim which it has just served.
+            1 => vec![
+                (0, DeleteClaim(claim)),
+                (5, NewLeader(seconds(10))),
+                (0, FreezeWatch(CLAIM_WATCH, seconds(60))),
+                (0, FreezeWatch(VOLUME_WATCH, seconds(60))),
+                (0, FlakyNetwork(seconds(10))),
+                (0, Claim(claim, "agent")),
+                (1, Action::StallKubernetes(seconds(60))),
+            ],
+            // A Node returns, and the leader does not hear of it.
+            2 => vec![
+                (0, OnNode(node, Mishap::DeleteNode)),
+                (1, FreezeWatch(NODE_WATCH, seconds(300))),
+                (1, OnNode(node, Mishap::Boot)),
+            ],
+            4 | 5 => return during_a_move(Action::Return(claim)),
+            6 => return during_a_move(NewLeader(seconds(moment % 2 * 10))),
+            7 => return during_a_move(if moment % 2 == 0 { Action::CancelMoves } else { DeleteClaim(claim) }),
+            // A disk returns just as it is given up.
+            _ => vec![
+                (0, OnNode(node, Mishap::Unmount)),
+                (100, FreezeWatch(VOLUME_WATCH, seconds(90))),
+                (60, OnNode(node, Mishap::MountFirstDisk)),
+            ],
+        };
+        steps.into_iter().map(|(pause, action)| (seconds(pause), action)).collect()
+    })
+}
+
+/// What takes several steps to leave two copies of a volume, or an object that is older than its disk.
+fn plot_of_copies() -> impl Strategy<Value = Vec<(Duration, Action)>> {
+    use Action::{
+        ApplyAgain, BackUp, Claim, DeleteClaim, Inherit, Move, OnNode, Purge, Repair, Return, RollBack, Twin,
+    };
+    let seconds = Duration::from_secs;
+    let choices = (select(&NODES[..]), select(&CLAIMS[..]), select(&["agent", "trash"][..]), 0..10_u64, 0..4000_u64);
+    choices.prop_map(move |(node, claim, class, which, moment)| {
+        let (pick, overlap) = (usize::try_from(moment).unwrap(), seconds(moment % 3 * 10));
+        let steps = match which {
+            0 => vec![
+                (0, Claim(claim, "trash")),
+                (5_000, BackUp),
+                (0, DeleteClaim(claim)),
+                (moment * 9, RollBack(overlap)),
+            ],
+            1 | 2 => vec![
+                (0, Claim(claim, class)),
+                (5_000, Move(claim, node)),
+                (moment * (which - 1), BackUp),
+                (moment % 7 * 300, if moment % 2 == 0 { Action::CancelMoves } else { Action::RestartPods }),
+                (9_000, Return(claim)),
+                (9_000, if moment % 5 == 0 { DeleteClaim(claim) } else { Action::RestartPods }),
+                (9_000, RollBack(overlap)),
+            ],
+            3 => vec![
+                (0, Claim(claim, class)),
+                (5_000, ApplyAgain(overlap, seconds(moment % 4 * 15))),
+                (70_000, Repair),
+                (0, Return(claim)),
+            ],
+            4 => vec![(0, Inherit(CLAIMS[pick % 3], false)), (0, Inherit(claim, true)), (120_000, Purge(OLD_NODE, 0))],
+            5 => vec![
+                (0, Claim(claim, class)),
+                (5_000, Twin(pick, moment % 2 == 0)),
+                (120_000, if moment % 3 == 0 { Move(claim, node) } else { DeleteClaim(claim) }),
+            ],
+            6 => vec![
+                (0, Claim(claim, "trash")),
+                (5_000, DeleteClaim(claim)),
+                (moment * 60, Action::Restore(claim)),
+                (9_000, Return(claim)),
+            ],
+            7 => {
+                let cordon = |node| (3_000, OnNode(node, Mishap::Cordon(seconds(90))));
+                vec![(0, Claim(claim, "follow")), cordon("a"), cordon("b"), (0, Action::Replace(claim))]
+            }
+            8 => vec![
+                (0, Claim(claim, class)),
+                (5_000, Action::Clone(CLAIMS[pick % 3], claim)),
+                (moment, DeleteClaim(claim)),
+            ],
+            // The source is lost for good while its copy may be whole.
+            _ => vec![
+                (0, Claim(claim, class)),
+                (5_000, Move(claim, "c")),
+                (moment, OnNode(NODES[pick % 2], Mishap::Vanish)),
+            ],
+        };
+        steps.into_iter().map(|(pause, action)| (Duration::from_millis(pause), action)).collect()
+    })
+}
+
+impl Action {
+    fn any() -> impl Strategy<Value = Self> {
+        use Mishap::{Boot, DeleteNode, Forget, MountFirstDisk, PowerOff, Relabel, Replace, Unmount, Vanish};
+        let length = || select(&[0, 1, 10, 90, 300][..]).prop_map(Duration::from_secs);
+        let mishap = prop_oneof![
+            8 => select(vec![Boot, Boot, PowerOff, DeleteNode, Vanish, Replace, Unmount, MountFirstDisk, Relabel, Forget]),
+            1 => length().prop_map(Mishap::Hang),
+            1 => length().prop_map(Mishap::RestartAgent),
+            1 => length().prop_map(Mishap::Fill),
+            1 => length().prop_map(Mishap::TurnReadOnly),
+            1 => length().prop_map(Mishap::Cordon),
+        ];
+        let claim = || select(&CLAIMS[..]);
+        prop_oneof![
+            8 => (claim(), select(&CLASSES[..])).prop_map(|(name, class)| Self::Claim(name, class)),
+            6 => claim().prop_map(Self::DeleteClaim),
+            1 => Just(Self::RestartPods),
+            3 => (claim(), select(&NODES[..])).prop_map(|(name, node)| Self::Move(name, node)),
+            2 => claim().prop_map(Self::Return),
+            1 => Just(Self::CancelMoves),
+            3 => (0..8usize, 1..4u64).prop_map(|(position, more)| Self::Expand(position, more)),
+            1 => (claim(), select(&NODES[..])).prop_map(|(name, node)| Self::Retarget(name, node)),
+            1 => (0..8usize).prop_map(Self::Covet),
+            2 => (0..8usize).prop_map(Self::Retain),
+            1 => (0..8usize).prop_map(Self::DeleteVolume),
+            10 => (select(&NODES[..2]), mishap).prop_map(|(node, mishap)| Self::OnNode(node, mishap)),
+            3 => select(&[0, 0, 1, 10, 40][..]).prop_map(|seconds| Self::NewLeader(Duration::from_secs(seconds))),
+            4 => (0..WATCHES, length()).prop_map(|(watch, length)| Self::FreezeWatch(watch, length)),
+            2 => length().prop_map(Self::FlakyNetwork),
+            1 => length().prop_map(Self::StallKubernetes),
+            2 => (claim(), claim()).prop_map(|(name, original)| Self::Clone(name, original)),
+            1 => claim().prop_map(Self::Replace),
+            1 => claim().prop_map(|name| Self::Claim(name, LOCAL_PATH_CLASS)),
+            2 => (claim(), any::<bool>()).prop_map(|(name, is_behind_symlink)| Self::Inherit(name, is_behind_symlink)),
+            1 => (0..8usize, any::<bool>()).prop_map(|(position, through_symlink)| Self::Twin(position, through_symlink)),
+            2 => (select(&["a", "b", "c", OLD_NODE][..]), 0..8usize).prop_map(|(node, position)| Self::Purge(node, position)),
+            1 => claim().prop_map(Self::Restore),
+            2 => Just(Self::BackUp),
+            1 => prop_oneof![
+                2 => select(&[0, 10, 40][..]).prop_map(|seconds| Self::RollBack(Duration::from_secs(seconds))),
+                1 => (length(), length()).prop_map(|(volumes, claims)| Self::ApplyAgain(volumes, claims)),
+                1 => Just(Self::Repair),
+            ],
+        ]
+    }
+
+    pub fn perform(&self, sim: &Sim) {
+        sim.peek(|truth| truth.trace(format_args!("*** {self:?}")));
+        match self {
+            Self::NewLeader(overlap) => leader::start(sim, *overlap),
+            Self::RollBack(overlap) => {
+                sim.step(past::roll_back);
+                leader::start(sim, *overlap);
+            }
+            _ => sim.step(|truth| self.change(sim, truth)),
+        }
+    }
+
+    fn change(&self, sim: &Sim, truth: &mut Truth) {
+        let api = &mut truth.api;
+        let names: Vec<VolumeName> = api.volumes.keys().cloned().collect();
+        let nth = |position: usize| names.get(position.checked_rem(names.len())?);
+        match *self {
+            Self::Claim(_, LOCAL_PATH_CLASS) if !truth.machines.keys().any(|it| it.as_str() == OLD_NODE) => {}
+            Self::Claim(name, class) => drop(api.create_claim_and_pod(name, class)),
+            Self::Clone(name, original) => {
+                let class = if api.counter.is_multiple_of(2) { "agent" } else { "trash" };
+                if name != original && api.create_claim_and_pod(name, class) {
+                    let source = Some(Source::Claim(original.to_owned(), None));
+                    api.edit_claim(&key(name), |it| it.request.as_mut().unwrap().source = source);
+                }
+            }
+            Self::Replace(name) => {
+                api.delete_pod(&key(name), true);
+                Self::Return(name).change(sim, truth);
+            }
+            Self::Inherit(name, is_behind_symlink) => admin::inherit(truth, name, is_behind_symlink),
+            Self::Twin(position, through_symlink) => {
+                nth(position).iter().for_each(|it| admin::write_twin(truth, it, through_symlink))
+            }
+            Self::Purge(node, position) => admin::purge(truth, &node.parse().unwrap(), position),
+            Self::Restore(name) => admin::restore(truth, name),
+            Self::BackUp => truth.backup = Some(api.clone()),
+            Self::ApplyAgain(volumes_after, claims_after) => {
+                past::apply_again(sim, truth, (volumes_after, claims_after))
+            }
+            Self::Repair => api.bind_again(),
+            Self::DeleteClaim(name) | Self::ForceOut(name) => {
+                api.delete_pod(&key(name), matches!(self, Self::ForceOut(_)));
+                api.edit_claim(&key(name), |claim| claim.terminating = true);
+            }
+            Self::Move(name, node) => {
+                api.delete_pod(&key(name), false);
+                api.create_move(
+                    None,
+                    MoveSpec { claim: key(name), to: node.parse().ok(), together: Vec::new(), follows: None },
+                );
+            }
+            Self::Return(name) => {
+                if api.claims.get(&key(name)).is_some_and(|it| !it.terminating) && !api.pods.contains_key(&key(name)) {
+                    api.create_pod(&key(name), vec![key(name)], false);
+                }
+            }
+            Self::CancelMoves => Vec::from_iter(api.moves.keys().cloned())
+                .iter()
+                .for_each(|name| api.edit_move(name, |it| it.terminating = true)),
+            Self::RestartPods => {
+                let running: Vec<_> = api.pods.values().filter(|pod| pod.ready).map(|pod| pod.key.clone()).collect();
+                running.iter().for_each(|key| api.edit_pod(key, |pod| pod.ready = false));
+            }
+            Self::Expand(position, more) => {
+                let volume = nth(position).map(|name| api.volumes[name].clone());
+                let Some(volume) = volume.filter(|it| it.home().is_some()) else { return };
+                let has = volume.bytes;
+                api.edit_claim(volume.claim.as_ref().unwrap(), |claim| {
+                    if claim.volume.as_deref() == Some(volume.name.as_str()) {
+                        let growth =
+                            claim.growth.get_or_insert(Box::new(Growth { wanted: has, has, ..Growth::default() }));
+                        growth.wanted += more * GI;
+                    }
+                });
+            }
+            Self::Retarget(name, node) => api.select_node(&key(name), Some(&node.parse().unwrap())),
+            Self::Covet(position) => {
+                let Some(volume) = nth(position) else { return };
+                let key = ObjectKey::new("thief", &format!("data-{}", api.fresh())).unwrap();
+                api.create_claim(&key, "recreate");
+                let growth = Some(Box::new(Growth { wanted: 2 * GI + 1, has: GI, ..Growth::default() }));
+                api.edit_claim(&key, |it| {
+                    (it.volume, it.request, it.growth) = (Some(volume.to_string()), None, growth)
+                });
+            }
+            Self::Retain(position) => nth(position).iter().for_each(|name| api.annotate_volume(name, [].into(), true)),
+            Self::DeleteVolume(position) => nth(position).iter().for_each(|name| api.delete_volume(name)),
+            Self::OnNode(node, ref mishap) => mishap.befall(sim, truth, node.parse().unwrap()),
+            Self::FreezeWatch(watch, length) => {
+                let newest = truth.leaders.values_mut().next_back();
+                newest.into_iter().for_each(|leader| leader.frozen_until[watch] = Instant::now() + length);
+            }
+            Self::FlakyNetwork(length) => truth.flaky_until = Instant::now() + length,
+            Self::StallKubernetes(length) => truth.stalled_until = Instant::now() + length,
+            Self::NewLeader(_) | Self::RollBack(_) => {}
+        }
+    }
+}

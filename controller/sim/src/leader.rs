@@ -1,0 +1,311 @@
+//! A leading controller, and the unreliable network between it and everything else.
+
+use std::{collections::BTreeSet, rc::Rc, sync::LazyLock, time::Duration};
+
+use futures::future::join_all;
+use holdfast_core::{
+    keys,
+    local_path::{self, Setup},
+    model::{Change, Claim, Class, Move, Node, ObjectKey, Pod, Version, Volume, takeover},
+    runtime::{ApiError, CallError, Message, Notice, Ports, State, Write},
+    settings::Config,
+};
+use holdfast_types::{
+    NodeName, ObjectName, VolumeName,
+    rpc::{call::Request, reply::Outcome},
+};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use serde_json::json;
+use tokio::{
+    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    task::{AbortHandle, spawn_local},
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{
+    machine::{POOL_PATH, is_a_look},
+    mishap::{OLD_NODE, POOL_LABEL},
+    promises,
+    truth::{Sim, Truth},
+};
+
+pub const GRACE: Duration = Duration::from_mins(2);
+pub const CLASSES: [&str; 7] = ["helper", "agent", "retain", "by-name", "recreate", "trash", "follow"];
+pub const LOCAL_PATH: &str = "rancher.io/local-path";
+pub const LOCAL_PATH_CLASS: &str = "local-path";
+/// Claims, PVs, Nodes, pods, and the rest.
+pub const WATCHES: usize = 5;
+pub const CLAIM_WATCH: usize = 0;
+pub const VOLUME_WATCH: usize = 1;
+pub const NODE_WATCH: usize = 2;
+/// Of a request on its way out, and again of its reply.
+pub const LONGEST_TRANSIT: Duration = Duration::from_secs(7);
+const USUAL_TRANSIT: Duration = Duration::from_millis(30);
+
+static SETTINGS: LazyLock<Vec<Change>> = LazyLock::new(|| {
+    let class = |name: &str| {
+        let mut parameters = match name {
+            "agent" => json!({"cleanup": "agent"}),
+            "by-name" => json!({"pathPattern": "{{ .PVC.Name }}"}),
+            "recreate" => json!({"onNodeLoss": "recreate"}),
+            "trash" => json!({"keepDeletedFor": "200s"}),
+            "follow" => json!({"followPod": "true", "followAfter": "5s"}),
+            _ => json!({}),
+        };
+        parameters["nodeLossGrace"] = format!("{}s", GRACE.as_secs()).into();
+        let class = json!({
+            "provisioner": keys::PROVISIONER,
+            "volumeBindingMode": "WaitForFirstConsumer",
+            "reclaimPolicy": if name == "retain" { "Retain" } else { "Delete" },
+            "parameters": parameters,
+        });
+        Change::Class(name.to_owned(), Class::digest(serde_json::from_value(class).unwrap()))
+    };
+    let pool = format!(
+        "{{name: default, paths: [{POOL_PATH}], reserve: 0, overcommit: 1, nodeSelector: {{{POOL_LABEL}: own}}}}"
+    );
+    let local_path = format!("{{provisioners: [{LOCAL_PATH}], namespace: old, configMap: old, serviceAccount: old}}");
+    let config = Config::parse(&format!("{{pools: [{pool}], localPath: {local_path}}}")).unwrap();
+
+    let settings = config.local_path.as_ref().unwrap();
+    let paths = json!({"nodePathMap": [{"node": OLD_NODE, "paths": [POOL_PATH]}]});
+    let setup = Setup::parse(settings, &[(takeover::CONFIG_KEY.to_owned(), paths.to_string())].into()).unwrap();
+    let old_class = json!({"metadata": {"name": LOCAL_PATH_CLASS}, "provisioner": LOCAL_PATH, "volumeBindingMode": "WaitForFirstConsumer"});
+    let takeover = local_path::translate(settings, Some(&setup), [serde_json::from_value(old_class).unwrap()].iter());
+    CLASSES.into_iter().map(class).chain([Change::Config(config), Change::Takeover(Some(Box::new(takeover)))]).collect()
+});
+
+/// Dropping it is a crash. What it has sent still arrives.
+pub struct Leader {
+    pub state: Rc<State>,
+    pub frozen_until: [Instant; WATCHES],
+    watches: Vec<UnboundedSender<Change>>,
+    work: AbortHandle,
+}
+
+impl Drop for Leader {
+    fn drop(&mut self) {
+        self.work.abort();
+    }
+}
+
+impl Leader {
+    pub fn send(&self, change: Change) {
+        let watch = match change {
+            Change::Claim(..) => CLAIM_WATCH,
+            Change::Volume(..) => VOLUME_WATCH,
+            Change::Node(..) => NODE_WATCH,
+            Change::Pod(..) => 3,
+            _ => 4,
+        };
+        let _the_history_is_over = self.watches[watch].send(change);
+    }
+}
+
+/// Starts a new leader. Those before it go on for `overlap`, and agents change over at any time within it.
+pub fn start(sim: &Sim, overlap: Duration) {
+    let state = Rc::new(State::default());
+    let (watches, inboxes): (Vec<_>, Vec<_>) = (0..WATCHES).map(|_| mpsc::unbounded_channel()).unzip();
+    sim.peek(|truth| {
+        let id = truth.leaders.last_key_value().map_or(0, |(id, _)| id + 1);
+        SETTINGS
+            .iter()
+            .cloned()
+            .chain(truth.api.list())
+            .filter(|it| truth.shows(it))
+            .for_each(|change| state.observe(change));
+        let (link, own_state) = (Link { sim: sim.clone(), id }, Rc::clone(&state));
+        let work = spawn_local(async move {
+            let watches = inboxes.into_iter().enumerate().map(|(watch, inbox)| link.watch(&own_state, watch, inbox));
+            tokio::select! {
+                biased;
+                _ = join_all(watches) => {}
+                never = holdfast_core::reconcile::run(&own_state, &link) => match never {},
+            }
+        });
+        let frozen_until = [Instant::now(); WATCHES];
+        truth.leaders.insert(id, Leader { state, frozen_until, watches, work: work.abort_handle() });
+        for node in truth.machines.keys().cloned().collect::<Vec<_>>() {
+            attach_after(sim, node, truth.delay(overlap + USUAL_TRANSIT));
+        }
+        let sim = sim.clone();
+        spawn_local(async move {
+            sleep(overlap).await;
+            sim.peek(|truth| truth.leaders.retain(|other, _| *other >= id));
+        });
+    });
+}
+
+/// Has a node's agent dial the newest leader, if its machine is on then.
+pub fn attach_after(sim: &Sim, node: NodeName, delay: Duration) {
+    let sim = sim.clone();
+    spawn_local(async move {
+        sleep(delay).await;
+        sim.peek(|truth| {
+            detach(truth, &node);
+            let machine = truth.machines.get_mut(&node).unwrap();
+            if let Some((id, leader)) = truth.leaders.last_key_value().filter(|_| machine.is_on) {
+                machine.leader = Some(*id);
+                leader.state.observe(Change::Attached(node, Instant::now()));
+            }
+        });
+    });
+}
+
+pub fn detach(truth: &mut Truth, node: &NodeName) {
+    let id = truth.machines.get_mut(node).unwrap().leader.take();
+    if let Some(leader) = id.and_then(|id| truth.leaders.get(&id)) {
+        leader.state.observe(Change::Detached(node.clone(), Instant::now()));
+    }
+}
+
+struct Link {
+    sim: Sim,
+    id: u64,
+}
+
+impl Link {
+    async fn watch(&self, state: &State, watch: usize, mut inbox: UnboundedReceiver<Change>) {
+        let mut batch = Vec::new();
+        while inbox.recv_many(&mut batch, usize::MAX).await > 0 {
+            let (due, relists) = self.sim.peek(|truth| {
+                let (usual, frozen) =
+                    (Instant::now() + truth.delay(USUAL_TRANSIT), truth.leaders[&self.id].frozen_until);
+                (usual.max(frozen[watch]), frozen[watch] > usual && truth.rng.bool())
+            });
+            sleep_until(due).await;
+            if relists {
+                batch.extend(std::iter::from_fn(|| inbox.try_recv().ok()));
+                keep_last_states(&mut batch);
+            }
+            batch.drain(..).for_each(|change| state.observe(change));
+        }
+    }
+
+    /// Gives nothing if the request or its reply is lost.
+    async fn exchange<T: 'static>(&self, serve: impl FnOnce(&Sim, bool) -> T + 'static) -> Option<T> {
+        let (out, back, luck) = self.sim.peek(|truth| {
+            let is_flaky = truth.flaky_until > Instant::now();
+            let longest = if is_flaky { LONGEST_TRANSIT } else { USUAL_TRANSIT };
+            (truth.delay(longest), truth.delay(longest), if is_flaky { truth.rng.u8(..8) } else { u8::MAX })
+        });
+        let (is_request_lost, is_reply_lost) = (luck == 0, luck <= 2);
+        let sim = self.sim.clone();
+        let arrival = spawn_local(async move {
+            sleep(out).await;
+            (!is_request_lost).then(|| serve(&sim, is_reply_lost))
+        });
+        let reply = arrival.await.unwrap();
+        sleep(back).await;
+        reply.filter(|_| !is_reply_lost)
+    }
+
+    async fn read<T: 'static>(&self, read: impl FnOnce(&mut Truth) -> T + 'static) -> Result<T, ApiError> {
+        self.exchange(|sim, _| sim.peek(read)).await.ok_or(ApiError::Timeout)
+    }
+}
+
+/// A new list shows no state that has come and gone.
+fn keep_last_states(batch: &mut Vec<Change>) {
+    let mut seen = BTreeSet::new();
+    batch.reverse();
+    batch.retain(|change| match change {
+        Change::Claim(key, _) | Change::Pod(key, _) => seen.insert(key.to_string()),
+        Change::Volume(name, _) => seen.insert(name.to_string()),
+        Change::Node(name, _) => seen.insert(name.to_string()),
+        _ => true,
+    });
+    batch.reverse();
+}
+
+impl Ports for Link {
+    async fn live_claim(&self, key: &ObjectKey) -> Result<Option<Claim>, ApiError> {
+        let key = key.clone();
+        self.read(move |truth| truth.api.claims.get(&key).filter(|it| !truth.hidden.contains(&it.version.uid)).cloned())
+            .await
+    }
+
+    async fn live_volume(&self, name: &VolumeName) -> Result<Option<Volume>, ApiError> {
+        let name = name.clone();
+        self.read(move |truth| {
+            truth.api.volumes.get(&name).filter(|it| !truth.hidden.contains(&it.version.uid)).cloned()
+        })
+        .await
+    }
+
+    async fn live_node(&self, name: &NodeName) -> Result<Option<(Node, Version)>, ApiError> {
+        let name = name.clone();
+        self.read(move |truth| truth.api.nodes.get(&name).cloned()).await
+    }
+
+    async fn live_object(&self, name: &VolumeName) -> Result<Option<PersistentVolume>, ApiError> {
+        let name = name.clone();
+        self.read(move |truth| truth.api.objects.get(&name).cloned()).await
+    }
+
+    async fn live_users(&self, claim: &ObjectKey) -> Result<Vec<Pod>, ApiError> {
+        let claim = claim.clone();
+        self.read(move |truth| truth.api.pods.values().filter(|pod| pod.claims.contains(&claim)).cloned().collect())
+            .await
+    }
+
+    async fn live_move(&self, name: &ObjectName) -> Result<Option<Move>, ApiError> {
+        let name = name.clone();
+        self.read(move |truth| truth.api.moves.get(&name).cloned()).await
+    }
+
+    async fn live_moves(&self) -> Result<Vec<Move>, ApiError> {
+        self.read(|truth| truth.api.moves.values().cloned().collect()).await
+    }
+
+    async fn live_claims_and_volumes(&self, each: impl FnMut(Change)) -> Result<(), ApiError> {
+        let list = |truth: &mut Truth| Vec::from_iter(truth.api.list().into_iter().filter(|it| truth.shows(it)));
+        self.read(list).await.map(|all| all.into_iter().for_each(each))
+    }
+
+    fn now(&self) -> i64 {
+        self.sim.peek(|truth| truth.now())
+    }
+
+    async fn write(&self, write: Write) -> Result<(), ApiError> {
+        let id = self.id;
+        let serve = move |truth: &mut Truth, is_reply_lost| {
+            truth.trace(format_args!("leader {id}: {write:?}"));
+            promises::note_write(truth, &write);
+            if truth.api.admits(&write)? {
+                promises::check_write(truth, &write);
+                truth.api.perform(write, is_reply_lost);
+            }
+            Ok(())
+        };
+        self.exchange(|sim, is_lost| sim.step(|truth| serve(truth, is_lost))).await.unwrap_or(Err(ApiError::Timeout))
+    }
+
+    async fn send(&self, node: &NodeName, message: Message) -> Result<Outcome, CallError> {
+        let (id, own_node, request) = (self.id, node.clone(), message.into_request());
+        let check_stream = || {
+            let is_attached = self.sim.peek(|truth| truth.machines[node].leader == Some(id));
+            if is_attached { Ok(()) } else { Err(CallError::Detached) }
+        };
+        check_stream()?;
+        if matches!(request, Request::Send(_)) {
+            sleep(Duration::from_secs(1)).await;
+        }
+        let changes_nothing = is_a_look(&request);
+        let serve = move |truth: &mut Truth| {
+            truth.trace(format_args!("leader {id} to {own_node}: {request:?}"));
+            if truth.machines[&own_node].is_on { truth.answer(&own_node, request) } else { Err(CallError::Detached) }
+        };
+        let reply = self.exchange(move |sim, _| if changes_nothing { sim.peek(serve) } else { sim.step(serve) }).await;
+        check_stream()?;
+        reply.unwrap_or(Err(CallError::Timeout))
+    }
+
+    fn notify(&self, notice: Notice) {
+        self.sim.peek(|truth| {
+            truth.trace(format_args!("Event {:?} on {}: {}", notice.reason, notice.subject.name, notice.message));
+            truth.ledger.reasons.insert(notice.reason);
+            truth.ledger.told_at.insert(notice.subject.uid, Instant::now());
+        });
+    }
+}

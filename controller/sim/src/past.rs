@@ -1,0 +1,87 @@
+//! State that comes back from the past: etcd is restored, or saved objects are applied again.
+
+use std::time::Duration;
+
+use holdfast_core::model::{Claim, Phase};
+use tokio::time::Instant;
+
+use crate::{
+    api::Api,
+    mishap::register,
+    truth::{Blindness, Sim, Truth},
+};
+
+/// The watches are not told. The caller starts a new leader, and the old one goes on with what it has seen.
+pub fn roll_back(truth: &mut Truth) {
+    let Some(backup) = truth.backup.clone() else { return };
+    let now = std::mem::replace(&mut truth.api, backup);
+    (truth.api.counter, truth.api.born) = (now.counter, now.born);
+    if truth.blindness == Some(Blindness::Returns) {
+        let returned = truth.api.volumes.values().filter(|it| !now.volumes.contains_key(&it.name));
+        truth.hidden = returned.flat_map(|it| [Some(it.version.uid.clone()), it.claim_uid.clone()]).flatten().collect();
+    }
+    // The kubelets end what the cluster no longer knows, and start the rest afresh.
+    truth.api.pods.values_mut().for_each(|pod| pod.ready = false);
+    truth.api.nodes.values_mut().for_each(|(node, _)| node.taints.clear());
+    for node in Vec::from_iter(truth.api.nodes.keys().cloned()) {
+        register(truth, &node);
+    }
+    truth.api.changes.clear();
+    truth.ledger.rolled_back_at = Some(Instant::now());
+    truth.ledger.is_out_of_date = true;
+}
+
+/// All but the Nodes is lost. The saved PVs come after the first delay and the claims after the second, with new UIDs.
+pub fn apply_again(sim: &Sim, truth: &mut Truth, (volumes_after, claims_after): (Duration, Duration)) {
+    let api = &mut truth.api;
+    let (volumes, claims) =
+        (Vec::from_iter(api.objects.values().cloned()), Vec::from_iter(api.claims.values().cloned()));
+    api.lose_state();
+    truth.ledger.is_out_of_date = true;
+    sim.later(volumes_after, move |truth| {
+        for mut object in volumes {
+            let meta = &mut object.metadata;
+            (meta.deletion_timestamp, object.status) = (None, None);
+            meta.managed_fields.take_if(|_| truth.blindness != Some(Blindness::Provenance));
+            if !truth.api.volumes.contains_key(&meta.name.as_ref().unwrap().parse().unwrap()) {
+                truth.api.add_volume(object);
+            }
+        }
+    });
+    sim.later(claims_after, move |truth| {
+        for claim in claims {
+            if !truth.api.claims.contains_key(&claim.key) {
+                truth.api.add_claim(Claim { terminating: false, is_held: false, ..claim });
+            }
+        }
+    });
+}
+
+impl Api {
+    fn lose_state(&mut self) {
+        Vec::from_iter(self.pods.keys().cloned()).iter().for_each(|key| self.delete_pod(key, true));
+        Vec::from_iter(self.claims.keys().cloned()).iter().for_each(|key| self.drop_claim(key));
+        Vec::from_iter(self.volumes.keys().cloned()).iter().for_each(|name| self.drop_volume(name));
+        for name in Vec::from_iter(self.moves.keys().cloned()) {
+            self.edit_move(&name, |it| (it.terminating, it.has_finalizer) = (true, false));
+        }
+    }
+
+    /// `kubectl holdfast repair`, for the PVs whose claim has another UID now.
+    pub fn bind_again(&mut self) {
+        let unbound = self.volumes.values().filter(|it| it.phase != Phase::Bound && !it.terminating);
+        let pairs = unbound.filter_map(|volume| {
+            let claim = self
+                .claims
+                .get(volume.claim.as_ref()?)
+                .filter(|it| it.volume.as_deref() == Some(volume.name.as_str()))?;
+            Some((volume.name.clone(), claim.version.uid.clone()))
+        });
+        for (name, uid) in Vec::from_iter(pairs) {
+            self.edit_volume(&name, |object| {
+                object.metadata.managed_fields = None;
+                object.spec.as_mut().unwrap().claim_ref.as_mut().unwrap().uid = Some(uid);
+            });
+        }
+    }
+}
