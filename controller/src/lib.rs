@@ -5,10 +5,10 @@
 //! [`plugin`] is `kubectl holdfast`.
 
 mod agents;
+mod leader;
 #[cfg(test)]
 mod manual;
 mod metrics;
-mod term;
 
 pub use holdfast_plugin as plugin;
-pub use term::{Options, RunError, run};
+pub use leader::{Options, RunError, run};

@@ -6,14 +6,14 @@ use futures::StreamExt;
 use holdfast_core::{
     keys::{CONFIG_KEY, CONFIG_MAP, LAST_GOOD_CONFIG_MAP},
     model::{Change, Version},
-    runtime::{ApiError, Notice, REMINDER, Reason, State, Subject, TELLER, Teller},
+    runtime::{ApiError, Event, InvolvedObject, REMINDER, REPORTER, Reason, Reporter, State},
     settings::{Config, LocalPath},
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, Resource};
 use tokio::sync::watch;
 
-use crate::{Events, remarks, request, stream::states};
+use crate::{Events, request, stream::states, watch_events};
 
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -43,16 +43,16 @@ pub async fn follow(
 ) -> Infallible {
     let api: Api<ConfigMap> = Api::default_namespaced(client.clone());
     let mut states = states(api.clone(), CONFIG_MAP);
-    let teller = Teller::Watch(CONFIG_MAP.to_owned());
+    let reporter = Reporter::Watch(CONFIG_MAP.to_owned());
     let mut current = states.select_next_some().await;
     loop {
-        let again = TELLER.scope(teller.clone(), apply(&api, state, events, current.as_ref())).await;
-        events.close(&teller);
+        let again = REPORTER.scope(reporter.clone(), apply(&api, state, events, current.as_ref())).await;
+        events.close(&reporter);
         let again = again.unwrap_or_else(|error| {
             tracing::warn!("cannot reach ConfigMap {LAST_GOOD_CONFIG_MAP}: {error}");
             Some(RETRY)
         });
-        let settings = state.world().config.as_ref().and_then(|config| config.local_path.clone());
+        let settings = state.cache().config.as_ref().and_then(|config| config.local_path.clone());
         local_path.send_if_modified(|old| std::mem::replace(old, settings.clone()) != settings);
         tokio::select! {
             next = states.select_next_some() => current = next,
@@ -69,44 +69,44 @@ async fn apply(
     map: Option<&ConfigMap>,
 ) -> Result<Option<Duration>, ApiError> {
     let Some(map) = map else {
-        state.tally.set_config_valid(false);
+        state.counters.set_config_valid(false);
         tracing::warn!("ConfigMap {CONFIG_MAP} is missing; the last good config, if any, stays in effect");
         return fall_back(api, state).await;
     };
-    let (subject, resource_version) = (Subject::of(map), Version::of(&map.metadata).resource_version);
-    let remarks = remarks::on_keys(map);
+    let (subject, resource_version) = (InvolvedObject::of(map), Version::of(&map.metadata).resource_version);
+    let remarks = watch_events::on_keys(map);
     let reminder = (!remarks.is_empty()).then_some(REMINDER);
-    remarks.into_iter().for_each(|notice| events.notify(notice));
+    remarks.into_iter().for_each(|event| events.notify(event));
     let (text, config) = match parse(map) {
         Ok(parsed) => parsed,
         Err(problem) => {
-            state.tally.set_config_valid(false);
+            state.counters.set_config_valid(false);
             let message = format!("{CONFIG_KEY} is refused, and the last good one, if any, stays in effect: {problem}");
-            events.notify(Notice::warning(subject, Reason::ConfigRejected, message));
+            events.notify(Event::warning(subject, Reason::ConfigRejected, message));
             return fall_back(api, state).await;
         }
     };
-    state.tally.set_config_valid(true);
+    state.counters.set_config_valid(true);
     state.observe(Change::Config(config.clone()));
     for (index, pool) in config.pools.iter().enumerate() {
-        if !state.world().nodes.values().any(|node| pool.matches(&node.name, &node.labels)) {
+        if !state.cache().nodes.values().any(|node| pool.matches(&node.name, &node.labels)) {
             let message = format!(
                 "The nodeSelector of pools[{index}] ({}) matches no node at present; check its labels",
                 pool.name
             );
-            events.notify(Notice::warning(subject.clone(), Reason::PoolMatchesNoNode, message));
+            events.notify(Event::warning(subject.clone(), Reason::PoolMatchesNoNode, message));
         }
     }
     let copy = serde_json::json!({"metadata": {"ownerReferences": [map.owner_ref(&())]}, "data": {CONFIG_KEY: text}});
     request(crate::apply(api, LAST_GOOD_CONFIG_MAP, copy)).await?;
     let names: Vec<&str> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
     let message = format!("Applied resourceVersion {resource_version}, with the pools [{}]", names.join(", "));
-    events.notify(Notice::normal(subject, Reason::ConfigApplied, message));
+    events.notify(Event::normal(subject, Reason::ConfigApplied, message));
     Ok(reminder)
 }
 
 async fn fall_back(api: &Api<ConfigMap>, state: &State) -> Result<Option<Duration>, ApiError> {
-    if state.world().config.is_none()
+    if state.cache().config.is_none()
         && let Some(Ok((_, config))) = request(api.get_opt(LAST_GOOD_CONFIG_MAP)).await?.as_ref().map(parse)
     {
         state.observe(Change::Config(config));

@@ -30,29 +30,29 @@ fn each_pv_is_digested_with_every_annotation() {
         ("adopted", None, "rancher.io/local-path"),
     ] {
         let (Value::Object(stored), volume) = (read(&format!("pv-{name}")), volume(name)) else { panic!("{name}") };
-        let (spec, home) = (&stored["spec"], volume.home().unwrap());
-        assert_eq!((home.limit, home.provisioner(), &home.slip), (limit, provisioner, &None), "{name}");
+        let (spec, attrs) = (&stored["spec"], volume.attrs().unwrap());
+        assert_eq!((attrs.limit, attrs.provisioner(), &attrs.slip), (limit, provisioner, &None), "{name}");
 
         let mut annotations = stored["metadata"]["annotations"].as_object().unwrap().clone();
         annotations.retain(|key, _| key.starts_with("holdfast.storage/"));
         if let Some(Value::String(journal)) = annotations.remove(keys::REPLACEMENT) {
-            assert_whole(&serde_json::from_str(&journal).unwrap(), &home.replacement);
+            assert_whole(&serde_json::from_str(&journal).unwrap(), &attrs.replacement);
         }
         let others =
-            [(keys::POOL, home.pool.clone().unwrap_or_default()), (keys::FORGOTTEN, home.forgotten.to_string())];
-        assert_whole(&annotations.into(), &home.annotations().chain(others).collect::<BTreeMap<_, _>>());
+            [(keys::POOL, attrs.pool.clone().unwrap_or_default()), (keys::FORGOTTEN, attrs.forgotten.to_string())];
+        assert_whole(&annotations.into(), &attrs.annotations().chain(others).collect::<BTreeMap<_, _>>());
 
         let (claim, source) = (&spec["claimRef"], if volume.is_host_path { "hostPath" } else { "local" });
         assert_eq!(volume.claim, ObjectKey::new("shop", claim["name"].as_str().unwrap()));
         assert_eq!(
-            json!([home.path(), volume.claim_uid, volume.class, volume.bytes]),
+            json!([attrs.path(), volume.claim_uid, volume.class, volume.bytes]),
             json!([spec[source]["path"], claim["uid"], spec["storageClassName"], 1 << 20])
         );
         let pin = volume.pin.as_ref().unwrap();
-        assert_eq!((&*pin.key, &*pin.value), (keys::HOSTNAME, home.place.node.as_str()));
+        assert_eq!((&*pin.key, &*pin.value), (keys::HOSTNAME, attrs.place.node.as_str()));
         let is_live = name != "recreating";
         assert_eq!([volume.deletes, volume.has_finalizer, volume.phase == Phase::Bound], [is_live, true, is_live]);
-        assert_eq!((volume.makes_stand_in, home.is_in_flux()), (name == "adopted", !is_live), "{name}");
+        assert_eq!((volume.makes_stand_in, attrs.is_in_flux()), (name == "adopted", !is_live), "{name}");
     }
 }
 
@@ -71,7 +71,7 @@ fn each_move_is_digested_with_its_whole_journal() {
     // The disks in the agent's fixtures have this ticket.
     assert_eq!(copying.ticket(), "move-4898aaa0-32cc-4d89-bc21-ceea96e40f8e");
     let successor = Volume::digest(switching.status.switch.clone().unwrap().successor).unwrap();
-    assert!(switching.status.target.as_ref().unwrap().is(successor.home().unwrap()));
+    assert!(switching.status.target.as_ref().unwrap().is(successor.attrs().unwrap()));
 }
 
 #[test]

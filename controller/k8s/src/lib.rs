@@ -10,11 +10,11 @@ mod events;
 #[cfg(test)]
 mod frozen;
 mod helper_pod;
+pub mod leader_object;
 pub mod local_path;
-pub mod publish;
-mod remarks;
 mod stream;
 pub mod watch;
+mod watch_events;
 
 pub use api::{Agents, Cluster, only, rehearse_replacement};
 pub use client::{Watchable, apply, request};

@@ -6,14 +6,14 @@ use futures::StreamExt;
 use holdfast_core::{
     local_path::{self, Setup},
     model::Change,
-    runtime::{Notice, REMINDER, Reason, State, Subject, TELLER, Teller},
+    runtime::{Event, InvolvedObject, REMINDER, REPORTER, Reason, Reporter, State},
     settings::LocalPath,
 };
 use k8s_openapi::api::{core::v1::ConfigMap, storage::v1::StorageClass};
 use kube::{Api, Client, ResourceExt, runtime::watcher};
 use tokio::sync::watch;
 
-use crate::{Events, remarks, stream::states};
+use crate::{Events, stream::states, watch_events};
 
 pub async fn follow(
     client: &Client,
@@ -43,10 +43,10 @@ async fn translate(client: &Client, state: &State, events: &Events, settings: &L
         pin!(crate::stream::events(Api::<StorageClass>::all(client.clone()), watcher::Config::default()).fuse());
     let (mut classes, mut is_listed, mut last_good) = (BTreeMap::new(), false, None);
     let mut map: Option<ConfigMap> = maps.select_next_some().await;
-    let teller = Teller::Watch(format!("{}/{}", settings.namespace, settings.config_map));
+    let reporter = Reporter::Watch(format!("{}/{}", settings.namespace, settings.config_map));
     loop {
-        last_good = TELLER.sync_scope(teller.clone(), || read(settings, map.as_ref()?, events)).or(last_good);
-        events.close(&teller);
+        last_good = REPORTER.sync_scope(reporter.clone(), || read(settings, map.as_ref()?, events)).or(last_good);
+        events.close(&reporter);
         if is_listed {
             state.observe(Change::Takeover(Some(Box::new(local_path::translate(
                 settings,
@@ -68,17 +68,17 @@ async fn translate(client: &Client, state: &State, events: &Events, settings: &L
 }
 
 fn read(settings: &LocalPath, map: &ConfigMap, events: &Events) -> Option<Setup> {
-    remarks::on_keys(map).into_iter().for_each(|notice| events.notify(notice));
+    watch_events::on_keys(map).into_iter().for_each(|event| events.notify(event));
     let setup = Setup::parse(settings, &map.data.clone().unwrap_or_default()).inspect_err(|problem| {
         let message = format!("It is refused, and the last good one, if any, stays in effect: {problem}");
-        events.notify(Notice::warning(Subject::of(map), Reason::ConfigRejected, message));
+        events.notify(Event::warning(InvolvedObject::of(map), Reason::ConfigRejected, message));
     });
     let setup = setup.ok()?;
     if !setup.ignored().is_empty() {
         let message = format!("These keys of config.json have no effect: {}", setup.ignored().join(", "));
-        events.notify(Notice::warning(Subject::of(map), Reason::ConfigKeyIgnored, message));
+        events.notify(Event::warning(InvolvedObject::of(map), Reason::ConfigKeyIgnored, message));
     }
     let message = format!("Holdfast has applied resourceVersion {}", map.resource_version().unwrap_or_default());
-    events.notify(Notice::normal(Subject::of(map), Reason::ConfigApplied, message));
+    events.notify(Event::normal(InvolvedObject::of(map), Reason::ConfigApplied, message));
     Some(setup)
 }

@@ -1,4 +1,4 @@
-//! Keeps the [`World`](holdfast_core::model::World) in step with the API server.
+//! Keeps the [`Cache`](holdfast_core::model::World) in step with the API server.
 
 use std::{collections::BTreeSet, convert::Infallible, pin::pin};
 
@@ -9,13 +9,13 @@ use holdfast_core::{
         Capacity, CapacityKey, Change, Claim, Class, DiskObject, Move, MoveObject, MovePhase, Node, ObjectKey, Pod,
         RequestObject, StatefulSet, SurveyObject, Task, Volume, volume_name,
     },
-    runtime::{Notice, REMINDER, Reason, State, Subject},
+    runtime::{Event, InvolvedObject, REMINDER, Reason, State},
 };
 use k8s_openapi::{Metadata, api::storage::v1::CSIDriver, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::{Api, Client, runtime::watcher};
 use tokio::sync::Semaphore;
 
-use crate::{Events, Watchable, crd, remarks::Remarks};
+use crate::{Events, Watchable, crd, watch_events::WatchEvents};
 
 const KINDS: u32 = 12;
 
@@ -76,7 +76,7 @@ impl<'a> Watches<'a> {
 
     /// One that cannot be read is left alone, and says so.
     fn read_move(&self, object: MoveObject) -> Option<Box<Move>> {
-        let (subject, it) = (Subject::of(&object), object.digest());
+        let (subject, it) = (InvolvedObject::of(&object), object.digest());
         let problem = match &it {
             Some(it) => (it.status.phase == MovePhase::Unreadable).then_some(it.status.reason.as_str()),
             None => Some(
@@ -85,7 +85,7 @@ impl<'a> Watches<'a> {
             ),
         };
         if let Some(message) = problem {
-            self.events.notify(Notice::warning(subject, Reason::ObjectUnreadable, message.to_owned()));
+            self.events.notify(Event::warning(subject, Reason::ObjectUnreadable, message.to_owned()));
         }
         it.map(Box::new)
     }
@@ -103,7 +103,7 @@ impl<'a> Watches<'a> {
     ) -> Infallible {
         let mut events =
             pin!(crate::stream::attempts(api, watcher::Config::default().page_size(crate::client::PAGE)).fuse());
-        let (mut remarks, mut reminders) = (Remarks::<K>::new(self.events), tokio::time::interval(REMINDER));
+        let (mut remarks, mut reminders) = (WatchEvents::<K>::new(self.events), tokio::time::interval(REMINDER));
         // `unlisted` holds what a new list has not shown yet: at its end, that is what went while the watch was down.
         let (mut known, mut unlisted, mut synced) = (BTreeSet::new(), BTreeSet::new(), false);
         loop {
@@ -117,7 +117,7 @@ impl<'a> Watches<'a> {
             };
             if remarks.hear(&event) {
                 // What could not be written meanwhile need not wait for its next try.
-                let places: Vec<_> = self.state.world().reports.keys().cloned().collect();
+                let places: Vec<_> = self.state.cache().reports.keys().cloned().collect();
                 self.state.wake(places.into_iter().flat_map(|it| [Task::Disk(it.clone()), Task::Survey(it)]));
             }
             match event {

@@ -6,9 +6,9 @@ use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 
 use crate::{
     console::Consent,
-    disks, doctor,
-    leftovers::{purge, restore},
-    output, volume_move, volumes,
+    disks, doctor, output,
+    trash::{purge, restore},
+    volume_move, volumes,
 };
 
 const COMPLETION_HELP: &str = "\

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use holdfast_core::{
-    model::{Condition, Home, Place, Volume, World},
+    model::{Cache, Condition, Place, Volume, VolumeAttributes},
     reconcile::preview::keepers,
     settings::ProtectNode,
 };
@@ -14,9 +14,8 @@ use serde::Serialize;
 use crate::{
     PluginError,
     console::bar,
-    install,
+    install, load,
     output::{Column, Output, or_none, size},
-    snapshot,
 };
 
 const BAR_WIDTH: usize = 10;
@@ -67,18 +66,18 @@ struct Row {
 }
 
 pub async fn run(client: &Client, options: &Options) -> Result<(), PluginError> {
-    let mut world = snapshot::read(client).await?;
+    let mut cache = load::read(client).await?;
     install::warn_if_stale(client).await;
-    let turns_on_pods = |home: &Home| match home.policy.protect_node() {
-        ProtectNode::Always => !home.used,
+    let turns_on_pods = |attrs: &VolumeAttributes| match attrs.policy.protect_node() {
+        ProtectNode::Always => !attrs.used,
         ProtectNode::WhileInUse => true,
         ProtectNode::Never => false,
     };
-    if world.volumes.values().filter_map(Volume::home).any(turns_on_pods) {
-        snapshot::add_pods(client, &mut world, None).await?;
+    if cache.volumes.values().filter_map(Volume::attrs).any(turns_on_pods) {
+        load::add_pods(client, &mut cache, None).await?;
     }
     let is_meant = |place: &Place| options.node.as_ref().is_none_or(|node| *node == place.node);
-    let rows: Vec<_> = places(&world).into_iter().filter(is_meant).map(|place| row(&world, place)).collect();
+    let rows: Vec<_> = places(&cache).into_iter().filter(is_meant).map(|place| row(&cache, place)).collect();
     let if_any = if rows.iter().any(|row| row.message.is_some()) { Column::new } else { Column::wide };
     let columns: [Column<Row>; _] = [
         Column::new("NODE", |row: &Row| row.node.to_string()),
@@ -99,27 +98,28 @@ pub async fn run(client: &Client, options: &Options) -> Result<(), PluginError> 
 }
 
 /// Also those of nodes that are gone.
-pub fn places(world: &World) -> BTreeSet<Place> {
-    let named = world.volumes.values().filter_map(Volume::home).map(|home| &home.place).chain(world.inventories.keys());
-    world.nodes.keys().flat_map(|node| world.places_on(node)).chain(named.cloned()).collect()
+pub fn places(cache: &Cache) -> BTreeSet<Place> {
+    let named =
+        cache.volumes.values().filter_map(Volume::attrs).map(|attrs| &attrs.place).chain(cache.inventories.keys());
+    cache.nodes.keys().flat_map(|node| cache.places_on(node)).chain(named.cloned()).collect()
 }
 
 /// With the agent's reason, if it has given one.
-pub fn state(world: &World, place: &Place) -> (State, Option<String>) {
-    let Some(node) = world.nodes.get(&place.node) else { return (State::NodeGone, None) };
+pub fn state(cache: &Cache, place: &Place) -> (State, Option<String>) {
+    let Some(node) = cache.nodes.get(&place.node) else { return (State::NodeGone, None) };
     if !node.ready {
         return (State::NodeDown, None);
     }
-    let Some(survey) = world.surveys.get(place).filter(|it| it.current) else { return (State::NoAgent, None) };
-    let is_away = |(volume, home): (&Volume, &Home)| {
-        let condition = Condition::of(world, volume, home);
-        !home.forgotten && (condition.is_absence() || matches!(condition, Condition::DiskMoved(_)))
+    let Some(survey) = cache.surveys.get(place).filter(|it| it.current) else { return (State::NoAgent, None) };
+    let is_away = |(volume, attrs): (&Volume, &VolumeAttributes)| {
+        let condition = Condition::of(cache, volume, attrs);
+        !attrs.forgotten && (condition.is_absence() || matches!(condition, Condition::DiskMoved(_)))
     };
     let state = match () {
         () if survey.fault.is_some() => State::Faulty,
-        () if world.volumes_at(place).any(is_away) => State::Missing,
+        () if cache.volumes_at(place).any(is_away) => State::Missing,
         () if survey.refusal.is_some() => State::Unusable,
-        () if world.pool_at(place).is_none() => State::Retired,
+        () if cache.pool_at(place).is_none() => State::Retired,
         () if !node.takes_new_volumes() => State::Closed,
         () if survey.free <= survey.reserved => State::Full,
         () => State::Ready,
@@ -127,17 +127,17 @@ pub fn state(world: &World, place: &Place) -> (State, Option<String>) {
     (state, survey.fault.clone().or_else(|| survey.refusal.clone()))
 }
 
-fn row(world: &World, place: Place) -> Row {
-    let (state, message) = state(world, &place);
+fn row(cache: &Cache, place: Place) -> Row {
+    let (state, message) = state(cache, &place);
     // A path whose disk is away shows the figures of what lies beneath it.
-    let survey = world.surveys.get(&place).filter(|it| it.size > 0 && state != State::Missing);
-    let is_here = |(volume, home): &(&Volume, &Home)| match Condition::of(world, volume, home) {
-        Condition::DiskMoved(to) if to.node != home.place.node => to == place || home.place == place,
-        _ => home.place == place,
+    let survey = cache.surveys.get(&place).filter(|it| it.size > 0 && state != State::Missing);
+    let is_here = |(volume, attrs): &(&Volume, &VolumeAttributes)| match Condition::of(cache, volume, attrs) {
+        Condition::DiskMoved(to) if to.node != attrs.place.node => to == place || attrs.place == place,
+        _ => attrs.place == place,
     };
-    let keepers = world.nodes.get(&place.node).into_iter().flat_map(|node| keepers(world, node)).filter(is_here);
+    let keepers = cache.nodes.get(&place.node).into_iter().flat_map(|node| keepers(cache, node)).filter(is_here);
     let name = |volume: &Volume| volume.claim.as_ref().map_or_else(|| volume.name.to_string(), ToString::to_string);
-    let trash = world
+    let trash = cache
         .inventories
         .get(&place)
         .into_iter()
@@ -146,14 +146,14 @@ fn row(world: &World, place: Place) -> Row {
         .filter(|it| it.protects_node);
     let trash = trash.filter(|_| state != State::NodeGone).map(|it| format!("{}(trash)", it.record.claim()));
     Row {
-        pool: world.pool_at(&place).map(|pool| pool.name.clone()),
+        pool: cache.pool_at(&place).map(|pool| pool.name.clone()),
         capacity_bytes: survey.map(|it| it.size),
         reserved_bytes: survey.map(|it| it.reserved),
         free_bytes: survey.map(|it| it.free),
         state,
         message,
-        volumes: world.volumes_at(&place).count(),
-        orphans: world.inventories.get(&place).map_or(0, |it| it.orphan_count),
+        volumes: cache.volumes_at(&place).count(),
+        orphans: cache.inventories.get(&place).map_or(0, |it| it.orphan_count),
         mount_point: survey.map(|it| it.mount_point.clone()),
         disk_id: survey.and_then(|it| it.disk_id.clone()),
         keeps_node: Vec::from_iter(keepers.map(|(volume, _)| name(volume)).chain(trash).collect::<BTreeSet<_>>()),
@@ -184,21 +184,21 @@ mod tests {
 
     #[test]
     fn only_a_volume_that_was_used_keeps_its_node() {
-        let mut world = world();
-        bind(&mut world, "idle", "1Gi");
-        bind(&mut world, "db", "1Gi");
-        pod(&mut world, "db", json!({"spec": {"nodeName": "a"}}));
-        let row = row(&world, place());
+        let mut cache = cache();
+        bind(&mut cache, "idle", "1Gi");
+        bind(&mut cache, "db", "1Gi");
+        pod(&mut cache, "db", json!({"spec": {"nodeName": "a"}}));
+        let row = row(&cache, place());
         assert_eq!((row.state, row.volumes, abridged(&row.keeps_node).as_str()), (State::Ready, 2, "shop/db"));
         assert_eq!(usage_bar(&row).unwrap(), "[####------]40%");
     }
 
     #[test]
     fn a_missing_disk_has_no_figures() {
-        let mut world = world();
-        bind(&mut world, "db", "1Gi");
-        survey(&mut world, |it| it.disk_id = None);
-        let row = row(&world, place());
+        let mut cache = cache();
+        bind(&mut cache, "db", "1Gi");
+        survey(&mut cache, |it| it.disk_id = None);
+        let row = row(&cache, place());
         assert_eq!((row.state, row.free_bytes), (State::Missing, None));
     }
 }

@@ -2,7 +2,7 @@
 
 use holdfast_core::{
     keys,
-    model::{DiskObject, Home, Phase, Place, Volume},
+    model::{DiskObject, Phase, Place, Volume, VolumeAttributes},
     settings::OnNodeLoss,
 };
 use holdfast_proto::{NodeName, PoolPath};
@@ -17,7 +17,7 @@ use crate::{
     PluginError,
     api::attempt,
     console::{Consent, say},
-    snapshot,
+    load,
 };
 
 pub async fn run(
@@ -26,28 +26,28 @@ pub async fn run(
     path: Option<&PoolPath>,
     consent: Consent,
 ) -> Result<(), PluginError> {
-    let world = snapshot::read(client).await?;
+    let cache = load::read(client).await?;
     let subject = path.map_or_else(|| format!("node {node}"), |path| format!("{path} on node {node}"));
     let is_meant = |place: &Place| place.node == *node && path.is_none_or(|path| *path == place.path);
-    let mut volumes: Vec<_> = world.volumes_on(node).filter(|(_, home)| is_meant(&home.place)).collect();
-    let mut disks: Vec<_> = world.inventories.keys().filter(|place| is_meant(place)).collect();
+    let mut volumes: Vec<_> = cache.volumes_on(node).filter(|(_, attrs)| is_meant(&attrs.place)).collect();
+    let mut disks: Vec<_> = cache.inventories.keys().filter(|place| is_meant(place)).collect();
     if volumes.is_empty() && disks.is_empty() {
         return Err(PluginError::Unknown(subject));
     }
     // What a node that is down last showed is no proof that it will return.
-    let is_up = world.nodes.get(node).is_some_and(|node| node.ready);
-    let is_present = |home: &Home| {
-        is_up && world.inventories.get(&home.place).is_none_or(|it| it.present && it.disk_id == home.disk)
+    let is_up = cache.nodes.get(node).is_some_and(|node| node.ready);
+    let is_present = |attrs: &VolumeAttributes| {
+        is_up && cache.inventories.get(&attrs.place).is_none_or(|it| it.present && it.disk_id == attrs.disk)
     };
-    volumes.retain(|(_, home)| !is_present(home));
-    disks.retain(|place| !world.nodes.contains_key(node) && world.volumes_at(place).next().is_none());
+    volumes.retain(|(_, attrs)| !is_present(attrs));
+    disks.retain(|place| !cache.nodes.contains_key(node) && cache.volumes_at(place).next().is_none());
     if volumes.is_empty() && disks.is_empty() {
         return Err(PluginError::Present(subject));
     }
 
     volumes
         .iter()
-        .for_each(|(volume, home)| say(format!("{}: lost at {}; {}", volume.name, home.place, fate(volume, home))));
+        .for_each(|(volume, attrs)| say(format!("{}: lost at {}; {}", volume.name, attrs.place, fate(volume, attrs))));
     disks.iter().for_each(|place| {
         say(format!("{}: the lists of orphans and trash at {place} are dropped", DiskObject::name_of(place)))
     });
@@ -70,8 +70,8 @@ pub async fn run(
     Ok(())
 }
 
-fn fate(volume: &Volume, home: &Home) -> String {
-    match (&volume.claim, volume.phase, home.policy.on_node_loss) {
+fn fate(volume: &Volume, attrs: &VolumeAttributes) -> String {
+    match (&volume.claim, volume.phase, attrs.policy.on_node_loss) {
         _ if volume.is_due() => "its PV is removed".to_owned(),
         (Some(claim), Phase::Bound, OnNodeLoss::Recreate) => {
             format!("claim {claim} is made again, empty, with no more waiting")

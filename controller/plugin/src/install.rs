@@ -10,7 +10,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client};
 
-use crate::{PluginError, api::attempt, console::warn, snapshot};
+use crate::{PluginError, api::attempt, console::warn, load};
 
 pub const CONTROLLER: &str = "holdfast-controller";
 pub const AGENT: &str = "holdfast-agent";
@@ -46,7 +46,7 @@ pub fn selector(component: &str) -> String {
 
 /// Those of `controller` or `agent`.
 pub async fn pods(client: &Client, component: &str) -> Result<Vec<Pod>, PluginError> {
-    let pods = snapshot::list(Api::<core::Pod>::default_namespaced(client.clone()), &selector(component)).await?;
+    let pods = load::list(Api::<core::Pod>::default_namespaced(client.clone()), &selector(component)).await?;
     Ok(pods.into_iter().filter_map(|pod| Pod::digest(pod, client.default_namespace())).collect())
 }
 

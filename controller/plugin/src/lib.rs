@@ -12,14 +12,14 @@ mod forget;
 #[cfg(test)]
 mod frozen;
 mod install;
-mod leftovers;
+mod load;
 mod migrate;
 mod output;
-mod plan;
 mod repair;
+mod repair_plan;
 mod replace;
 mod run;
-mod snapshot;
+mod trash;
 mod uninstall;
 mod volume_move;
 mod volumes;

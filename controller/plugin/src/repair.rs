@@ -1,6 +1,6 @@
 //! `repair`: shows its plan, and carries it out.
 
-use holdfast_core::model::{NewVolume, Volume, World, pv};
+use holdfast_core::model::{Cache, NewVolume, Volume, pv};
 use holdfast_proto::VolumeName;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{
@@ -13,9 +13,9 @@ use crate::{
     PluginError,
     api::attempt,
     console::{Consent, say},
-    plan::{Fix, Scope, binding, plan},
+    load,
+    repair_plan::{Fix, Scope, binding, plan},
     replace::{self, Journal},
-    snapshot,
 };
 
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
@@ -39,12 +39,12 @@ pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(),
         }
     }
 
-    let mut world = snapshot::read(client).await?;
-    if world.unpinned_volumes().next().is_some() {
-        snapshot::add_pods(client, &mut world, None).await?;
+    let mut cache = load::read(client).await?;
+    if cache.unpinned_volumes().next().is_some() {
+        load::add_pods(client, &mut cache, None).await?;
     }
-    check_names(&world, scope)?;
-    let fixes = plan(&world, scope);
+    check_names(&cache, scope)?;
+    let fixes = plan(&cache, scope);
     fixes.iter().for_each(|(name, fix)| say(format!("{name}: {fix}")));
     let mut left = fixes.values().filter(|fix| matches!(fix, Fix::Leave(_))).count();
     if !fixes.values().any(|fix| matches!(fix, Fix::Replace(..) | Fix::Rebuild(_) | Fix::Bind(..))) {
@@ -55,13 +55,13 @@ pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(),
                 Fix::Bind(volume, claim_uid) => bind(client, &volume, claim_uid).await,
                 // The successor keeps the old PV's claimRef, so the two are bound first.
                 Fix::Replace(volume, change, _) => {
-                    let bound = match binding(&world, &volume, scope) {
+                    let bound = match binding(&cache, &volume, scope) {
                         Some(claim_uid) => bind(client, &volume, claim_uid).await,
                         None => Ok(()),
                     };
                     async { bound.map(|()| replace::run(client, &volume, &change))?.await }.await
                 }
-                Fix::Rebuild(volume) => rebuild(client, &world, volume).await,
+                Fix::Rebuild(volume) => rebuild(client, &cache, volume).await,
                 Fix::Skip(_) | Fix::Leave(_) => continue,
             };
             left += usize::from(outcome.is_err());
@@ -69,17 +69,17 @@ pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(),
         }
     }
     if scope.volumes.is_empty() {
-        left += mention_the_unseen(&world, scope);
+        left += mention_the_unseen(&cache, scope);
     }
     if left == 0 { Ok(()) } else { Err(PluginError::Left(left)) }
 }
 
 /// Says what the plan could not cover, and returns the number of orphans in that.
-fn mention_the_unseen(world: &World, scope: &Scope) -> usize {
+fn mention_the_unseen(cache: &Cache, scope: &Scope) -> usize {
     let mut unlisted = 0;
-    for node in world.nodes.keys().filter(|node| scope.node.as_ref().is_none_or(|named| named == *node)) {
-        let disks: Vec<_> = world.inventories.iter().filter(|(place, it)| place.node == *node && it.present).collect();
-        if disks.is_empty() && !world.agents.contains(node) && !world.places_on(node).is_empty() {
+    for node in cache.nodes.keys().filter(|node| scope.node.as_ref().is_none_or(|named| named == *node)) {
+        let disks: Vec<_> = cache.inventories.iter().filter(|(place, it)| place.node == *node && it.present).collect();
+        if disks.is_empty() && !cache.agents.contains(node) && !cache.places_on(node).is_empty() {
             say(format!("Node {node} shows no disk yet. If it holds volumes, check its agent and run this again."));
         }
         for (place, inventory) in disks.into_iter().filter(|(_, it)| it.orphan_count > it.orphans.len()) {
@@ -91,13 +91,13 @@ fn mention_the_unseen(world: &World, scope: &Scope) -> usize {
     unlisted
 }
 
-fn check_names(world: &World, scope: &Scope) -> Result<(), PluginError> {
+fn check_names(cache: &Cache, scope: &Scope) -> Result<(), PluginError> {
     let is_orphan =
-        |name: &VolumeName| world.inventories.values().flat_map(|it| &it.orphans).any(|orphan| orphan.name == *name);
-    if let Some(name) = scope.volumes.iter().find(|name| !world.volumes.contains_key(*name) && !is_orphan(name)) {
+        |name: &VolumeName| cache.inventories.values().flat_map(|it| &it.orphans).any(|orphan| orphan.name == *name);
+    if let Some(name) = scope.volumes.iter().find(|name| !cache.volumes.contains_key(*name) && !is_orphan(name)) {
         return Err(PluginError::Unknown(format!("volume {name}")));
     }
-    match scope.node.as_ref().filter(|node| !world.nodes.contains_key(*node)) {
+    match scope.node.as_ref().filter(|node| !cache.nodes.contains_key(*node)) {
         Some(node) => Err(PluginError::Unknown(format!("a live node {node}"))),
         None => Ok(()),
     }
@@ -111,9 +111,9 @@ async fn bind(client: &Client, volume: &Volume, claim_uid: Option<String>) -> Re
     attempt("bind the PV", volumes.patch(volume.name.as_str(), &PatchParams::default(), &patch)).await.map(drop)
 }
 
-pub async fn rebuild(client: &Client, world: &World, volume: NewVolume) -> Result<(), PluginError> {
+pub async fn rebuild(client: &Client, cache: &Cache, volume: NewVolume) -> Result<(), PluginError> {
     // A claim that has outlived its PV is Lost, and takes no PV that lacks its UID until it is told to bind afresh.
-    if let Some(claim) = world.claims.get(&volume.terms.claim).filter(|claim| claim.volume.is_some()) {
+    if let Some(claim) = cache.claims.get(&volume.terms.claim).filter(|claim| claim.volume.is_some()) {
         let claims: Api<PersistentVolumeClaim> = Api::namespaced(client.clone(), claim.key.namespace.as_str());
         let patch =
             Patch::Merge(json!({"metadata": {"uid": claim.version.uid, "annotations": {BIND_COMPLETED: null}}}));

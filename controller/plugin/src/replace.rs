@@ -4,7 +4,7 @@
 //! killed. Meanwhile the claim is Lost, running pods are unharmed, and the data is at worst an orphan.
 
 use holdfast_core::model::{
-    Binding, Home, Phase, Version, Volume, pv,
+    Binding, Phase, Version, Volume, VolumeAttributes, pv,
     pv_replacement::{self, JournalKind, LiveClaim, Step},
 };
 use holdfast_k8s::{only, rehearse_replacement};
@@ -19,7 +19,7 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{PluginError, api::attempt, snapshot::list};
+use crate::{PluginError, api::attempt, load::list};
 
 const LABEL: &str = "holdfast.storage/repair";
 const KEY: &str = "journal.json";
@@ -37,12 +37,12 @@ pub struct Journal {
     successor: PersistentVolume,
 }
 
-pub async fn run(client: &Client, volume: &Volume, change: &pv::Succession) -> Result<(), PluginError> {
+pub async fn run(client: &Client, volume: &Volume, change: &pv::PvChange) -> Result<(), PluginError> {
     let (volumes, name) = (Api::<PersistentVolume>::all(client.clone()), volume.name.as_str());
     let old = attempt("read the PV", volumes.get(name)).await?;
     let version = Version::of(&old.metadata);
     let live = Volume::digest(old.clone()).filter(|live| !live.terminating && live.version.uid == volume.version.uid);
-    if live.is_none_or(|live| live.home().is_some_and(Home::is_in_flux)) {
+    if live.is_none_or(|live| live.attrs().is_some_and(VolumeAttributes::is_in_flux)) {
         return Err(PluginError::Api("replace the PV".to_owned(), "it has changed; run the command again".to_owned()));
     }
     let journal = Journal {

@@ -7,12 +7,12 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use crate::{
     Plugin, PluginError,
     cli::Command,
-    completion, disks, doctor, explain, forget,
-    leftovers::{
+    completion, disks, doctor, explain, forget, migrate, repair, repair_plan,
+    trash::{
         list::{self, List},
         purge, restore,
     },
-    migrate, plan, repair, uninstall, volume_move, volumes,
+    uninstall, volume_move, volumes,
 };
 
 impl Plugin {
@@ -44,7 +44,7 @@ impl Plugin {
             Command::Purge(options) => purge::run(&client, options, self.consent).await,
             Command::Drain { node, options } => volume_move::drain(&client, &node, &options, self.consent).await,
             Command::Repair { volumes, node, to_local } => {
-                repair::run(&client, &plan::Scope { volumes, node, to_local }, self.consent).await
+                repair::run(&client, &repair_plan::Scope { volumes, node, to_local }, self.consent).await
             }
             Command::Migrate { values } => migrate::run(&client, self.namespace.as_ref(), values).await,
             Command::Forget { node, path } => forget::run(&client, &node, path.as_ref(), self.consent).await,

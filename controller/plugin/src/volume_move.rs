@@ -7,7 +7,7 @@ use std::{
 
 use holdfast_core::{
     keys,
-    model::{Move, MoveObject, MovePhase, MoveSpec, ObjectKey, StatefulSet, World, short_hash},
+    model::{Cache, Move, MoveObject, MovePhase, MoveSpec, ObjectKey, StatefulSet, short_hash},
     reconcile::obstacle_to_moving,
 };
 use holdfast_k8s::apply;
@@ -20,7 +20,7 @@ use crate::{
     PluginError,
     api::attempt,
     console::{Consent, Gauge, bar, say},
-    snapshot,
+    load,
 };
 
 const POLL: Duration = Duration::from_millis(100);
@@ -37,12 +37,12 @@ pub struct Options {
 
 pub async fn one(client: &Client, claim: ObjectKey, options: &Options, consent: Consent) -> Result<(), PluginError> {
     crate::api::claim_named(client, &claim).await?;
-    let mut world = snapshot::read(client).await?;
-    snapshot::add_pods(client, &mut world, Some(claim.namespace.as_str())).await?;
+    let mut cache = load::read(client).await?;
+    load::add_pods(client, &mut cache, Some(claim.namespace.as_str())).await?;
     let node_of = |key: &ObjectKey| {
-        Some(&world.bound_volume(world.claims.get(key)?).filter(|it| it.0.pin.is_some())?.1.place.node)
+        Some(&cache.bound_volume(cache.claims.get(key)?).filter(|it| it.0.pin.is_some())?.1.place.node)
     };
-    let others = world.users(&claim).filter(|pod| !pod.finished).flat_map(|pod| &pod.claims);
+    let others = cache.users(&claim).filter(|pod| !pod.finished).flat_map(|pod| &pod.claims);
     let others = others.filter(|key| node_of(key).is_some() && node_of(key) == node_of(&claim));
     let group: BTreeSet<ObjectKey> = others.chain([&claim]).cloned().collect();
     group
@@ -56,7 +56,7 @@ pub async fn one(client: &Client, claim: ObjectKey, options: &Options, consent: 
     }
     let mut names = Vec::new();
     for spec in specs(&group, options) {
-        let same = world.unfinished_moves().find(|it| it.spec == spec && !it.terminating);
+        let same = cache.unfinished_moves().find(|it| it.spec == spec && !it.terminating);
         names.push(match same {
             Some(it) => it.name.clone(),
             None => create(client, spec).await?,
@@ -77,17 +77,17 @@ fn specs(group: &BTreeSet<ObjectKey>, options: &Options) -> Vec<MoveSpec> {
 }
 
 pub async fn drain(client: &Client, node: &NodeName, options: &Options, consent: Consent) -> Result<(), PluginError> {
-    let mut world = snapshot::read(client).await?;
-    let Some(labels) = world.nodes.get(node) else {
+    let mut cache = load::read(client).await?;
+    let Some(labels) = cache.nodes.get(node) else {
         return Err(PluginError::Refused(format!("there is no node {node}")));
     };
     if labels.takes_new_volumes() && labels.taints.is_empty() {
         say(format!("Node {node} still takes new volumes. Cordon it, or label it {}=true.", keys::NO_NEW_VOLUMES));
     }
-    snapshot::add_pods(client, &mut world, None).await?;
+    load::add_pods(client, &mut cache, None).await?;
     let sets: Vec<_> =
-        snapshot::all::<apps::StatefulSet>(client).await?.into_iter().filter_map(StatefulSet::digest).collect();
-    let (groups, blockers) = plan(&world, node, &sets);
+        load::all::<apps::StatefulSet>(client).await?.into_iter().filter_map(StatefulSet::digest).collect();
+    let (groups, blockers) = plan(&cache, node, &sets);
     groups.iter().flatten().for_each(|claim| say(format!("{claim}: move")));
     blockers.iter().for_each(say);
     if groups.is_empty() {
@@ -107,31 +107,32 @@ pub async fn drain(client: &Client, node: &NodeName, options: &Options, consent:
 }
 
 /// The claims to move, in groups that must stay together, and a line for all that stays.
-fn plan(world: &World, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<ObjectKey>>, Vec<String>) {
+fn plan(cache: &Cache, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<ObjectKey>>, Vec<String>) {
     let (mut verdicts, mut blockers) = (BTreeMap::new(), Vec::new());
-    for (volume, home) in world.volumes_on(node).filter(|(_, home)| !home.is_shared()) {
-        let Some(claim) = world.claim_of(volume) else {
+    for (volume, attrs) in cache.volumes_on(node).filter(|(_, attrs)| !attrs.is_shared()) {
+        let Some(claim) = cache.claim_of(volume) else {
             blockers.push(format!("{}: stays, because it has no claim; bind one to it, or delete it", volume.name));
             continue;
         };
         let user = || {
-            world
+            cache
                 .users(&claim.key)
                 .find(|pod| pod.holds_volumes())
                 .map(|pod| format!("pod {} uses it; drain or delete that", pod.key))
         };
         let other = || {
-            world
+            cache
                 .moves_of(&claim.key)
                 .find(|it| !it.status.phase.has_ended())
                 .map(|it| format!("VolumeMove {} is already moving it", it.name))
         };
-        let away = || (!world.shows(home)).then(|| "the node's agent does not report its disk".to_owned());
-        verdicts.insert(&claim.key, obstacle_to_moving(world, volume, home).or_else(user).or_else(other).or_else(away));
+        let away = || (!cache.shows(attrs)).then(|| "the node's agent does not report its disk".to_owned());
+        verdicts
+            .insert(&claim.key, obstacle_to_moving(cache, volume, attrs).or_else(user).or_else(other).or_else(away));
     }
     let mut groups: Vec<BTreeSet<ObjectKey>> = Vec::new();
     for claim in verdicts.keys() {
-        let by_pod = world.users(claim).flat_map(|pod| pod.claims.iter().cloned());
+        let by_pod = cache.users(claim).flat_map(|pod| pod.claims.iter().cloned());
         let ordinal = claim.name.as_str().rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse().ok());
         let replicas = sets.iter().filter_map(|set| Some(set.claims(ordinal?).collect::<Vec<_>>()));
         let others = by_pod.chain(replicas.filter(|claims| claims.contains(claim)).flatten());
@@ -151,11 +152,11 @@ fn plan(world: &World, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<O
         }));
         false
     });
-    for (place, inventory) in world.inventories.iter().filter(|(place, it)| place.node == *node && it.orphan_count > 0)
+    for (place, inventory) in cache.inventories.iter().filter(|(place, it)| place.node == *node && it.orphan_count > 0)
     {
         blockers.push(format!("{} orphans stay at {place}; see `kubectl holdfast orphans -A`", inventory.orphan_count));
     }
-    let kept = world.trash_on(node).count();
+    let kept = cache.trash_on(node).count();
     blockers.extend((kept > 0).then(|| {
         format!("{kept} deleted volumes stay in the trash until they expire; see `kubectl holdfast trash -A`")
     }));

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use holdfast_core::{
-    model::{Condition, Home, Origin, Phase, Volume, World},
+    model::{Cache, Condition, Origin, Phase, Volume, VolumeAttributes},
     reconcile::preview::health,
     runtime::Reason,
 };
@@ -12,16 +12,15 @@ use kube::Client;
 use serde::Serialize;
 
 use crate::{
-    PluginError, install,
+    PluginError, install, load,
     output::{Column, Output, age, or_none, size},
-    snapshot,
 };
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// The order of the rows. The largest comes first.
     #[arg(long, default_value = "claim")]
-    sort_by: Order,
+    sort_by: CreateRequest,
     /// Only the volumes on this node.
     #[arg(long)]
     node: Option<NodeName>,
@@ -30,7 +29,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Order {
+enum CreateRequest {
     Claim,
     Node,
     Requested,
@@ -62,9 +61,9 @@ struct Row {
 
 /// Without a namespace, it lists all.
 pub async fn run(client: &Client, namespace: Option<&ObjectName>, options: &Options) -> Result<(), PluginError> {
-    let world = snapshot::read(client).await?;
+    let cache = load::read(client).await?;
     install::warn_if_stale(client).await;
-    let mut rows = rows(&world, options.sort_by);
+    let mut rows = rows(&cache, options.sort_by);
     rows.retain(|row| namespace.is_none_or(|it| row.namespace.as_ref() == Some(it)));
     rows.retain(|row| options.node.is_none() || row.node == options.node);
     let columns: [Column<Row>; _] = [
@@ -86,39 +85,39 @@ pub async fn run(client: &Client, namespace: Option<&ObjectName>, options: &Opti
     options.output.print(&plural, &rows, &columns[usize::from(namespace.is_some())..])
 }
 
-fn rows(world: &World, order: Order) -> Vec<Row> {
-    let mut rows: Vec<_> = world.volumes.values().filter_map(|volume| row(world, volume)).collect();
+fn rows(cache: &Cache, order: CreateRequest) -> Vec<Row> {
+    let mut rows: Vec<_> = cache.volumes.values().filter_map(|volume| row(cache, volume)).collect();
     rows.sort_by(|a, b| (&a.namespace, &a.claim).cmp(&(&b.namespace, &b.claim)));
     match order {
-        Order::Claim => {}
-        Order::Node => rows.sort_by(|a, b| a.node.cmp(&b.node)),
-        Order::Requested => rows.sort_by_key(|row| Reverse(row.requested_bytes)),
-        Order::Used => rows.sort_by_key(|row| Reverse(row.used_bytes)),
-        Order::Percent => rows.sort_by_key(|row| Reverse((row.used_percent, row.used_bytes))),
+        CreateRequest::Claim => {}
+        CreateRequest::Node => rows.sort_by(|a, b| a.node.cmp(&b.node)),
+        CreateRequest::Requested => rows.sort_by_key(|row| Reverse(row.requested_bytes)),
+        CreateRequest::Used => rows.sort_by_key(|row| Reverse(row.used_bytes)),
+        CreateRequest::Percent => rows.sort_by_key(|row| Reverse((row.used_percent, row.used_bytes))),
     }
     rows
 }
 
-fn row(world: &World, volume: &Volume) -> Option<Row> {
+fn row(cache: &Cache, volume: &Volume) -> Option<Row> {
     let (health, message) = match &volume.origin {
         Origin::Foreign(_) => return None,
-        Origin::Ours(home) => health_of(world, volume, home),
+        Origin::Ours(attrs) => health_of(cache, volume, attrs),
         Origin::Unreadable(why) => ("InvalidAnnotation".to_owned(), Some(why.clone())),
     };
-    let home = volume.home();
-    let usage = home.and_then(|home| world.surveys.get(&home.place)?.usage.get(&volume.name));
+    let attrs = volume.attrs();
+    let usage = attrs.and_then(|attrs| cache.surveys.get(&attrs.place)?.usage.get(&volume.name));
     Some(Row {
         namespace: volume.claim.as_ref().map(|key| key.namespace.clone()),
         claim: volume.claim.as_ref().map(|key| key.name.clone()),
         volume: volume.name.clone(),
         class: volume.class.clone(),
-        node: home.filter(|home| !home.is_shared()).map(|home| home.place.node.clone()),
+        node: attrs.filter(|attrs| !attrs.is_shared()).map(|attrs| attrs.place.node.clone()),
         path: volume.path(),
         requested_bytes: volume.bytes,
         used_bytes: usage.map(|it| it.bytes),
         used_percent: usage.and_then(|it| it.bytes.saturating_mul(100).checked_div(volume.bytes)),
         inodes: usage.map(|it| it.inodes),
-        limit: home.and_then(|home| home.limit),
+        limit: attrs.and_then(|attrs| attrs.limit),
         health,
         message,
         created: volume.created,
@@ -126,18 +125,18 @@ fn row(world: &World, volume: &Volume) -> Option<Row> {
 }
 
 /// Trouble has the name of its Event.
-fn health_of(world: &World, volume: &Volume, home: &Home) -> (String, Option<String>) {
-    let condition = Condition::of(world, volume, home);
+fn health_of(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> (String, Option<String>) {
+    let condition = Condition::of(cache, volume, attrs);
     let plain = |word: &str| (word.to_owned(), None);
-    let trouble = health::explain(&condition, volume, home)
+    let trouble = health::explain(&condition, volume, attrs)
         .or_else(|| Some((Reason::NotPinned, health::explain_unpinned(volume)?)))
-        .or_else(|| health::explain_size(world, volume, home));
+        .or_else(|| health::explain_size(cache, volume, attrs));
     match trouble {
-        _ if world.move_under_way(&volume.name).is_some() => plain("Moving"),
+        _ if cache.move_under_way(&volume.name).is_some() => plain("Moving"),
         _ if volume.is_due() && matches!(condition, Condition::Healthy) => plain("Deleting"),
         _ if volume.deletes && volume.is_released_unproven() => plain("NeverBound"),
         Some((reason, message)) => {
-            (format!("{reason:?}"), Some(message + &health::other_copy(world, &condition, volume)))
+            (format!("{reason:?}"), Some(message + &health::other_copy(cache, &condition, volume)))
         }
         None if condition == Condition::Unknown => plain("NoAgent"),
         None if volume.phase == Phase::Bound => plain("Healthy"),
@@ -151,27 +150,30 @@ mod tests {
 
     use super::*;
 
-    fn summary(world: &World, order: Order) -> Vec<String> {
+    fn summary(cache: &Cache, order: CreateRequest) -> Vec<String> {
         let line = |row: &Row| format!("{} {} {}", or_none(row.claim.as_ref()), or_none(row.used_percent), row.health);
-        rows(world, order).iter().map(line).collect()
+        rows(cache, order).iter().map(line).collect()
     }
 
     #[test]
     fn the_fullest_comes_first_by_bytes_or_by_share() {
-        let mut world = world();
-        bind(&mut world, "large", "10Gi");
-        bind(&mut world, "small", "1Gi");
-        bind(&mut world, "new", "1Gi");
-        survey(&mut world, |it| it.usage = usage(&[("large", 5 << 30), ("small", 2 << 30)]));
-        assert_eq!(summary(&world, Order::Used), ["large 50 Healthy", "small 200 VolumeOverRequest", "new - Healthy"]);
-        assert_eq!(summary(&world, Order::Percent)[0], "small 200 VolumeOverRequest");
+        let mut cache = cache();
+        bind(&mut cache, "large", "10Gi");
+        bind(&mut cache, "small", "1Gi");
+        bind(&mut cache, "new", "1Gi");
+        survey(&mut cache, |it| it.usage = usage(&[("large", 5 << 30), ("small", 2 << 30)]));
+        assert_eq!(
+            summary(&cache, CreateRequest::Used),
+            ["large 50 Healthy", "small 200 VolumeOverRequest", "new - Healthy"]
+        );
+        assert_eq!(summary(&cache, CreateRequest::Percent)[0], "small 200 VolumeOverRequest");
     }
 
     #[test]
     fn the_last_figure_outlasts_the_agent() {
-        let mut world = world();
-        bind(&mut world, "db", "1Gi");
-        survey(&mut world, |it| (it.usage, it.current) = (usage(&[("db", 1 << 29)]), false));
-        assert_eq!(summary(&world, Order::Claim), ["db 50 NoAgent"]);
+        let mut cache = cache();
+        bind(&mut cache, "db", "1Gi");
+        survey(&mut cache, |it| (it.usage, it.current) = (usage(&[("db", 1 << 29)]), false));
+        assert_eq!(summary(&cache, CreateRequest::Claim), ["db 50 NoAgent"]);
     }
 }

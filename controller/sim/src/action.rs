@@ -335,7 +335,7 @@ impl Action {
             }
             Self::Expand(position, more) => {
                 let volume = nth(position).map(|name| api.volumes[name].clone());
-                let Some(volume) = volume.filter(|it| it.home().is_some()) else { return };
+                let Some(volume) = volume.filter(|it| it.attrs().is_some()) else { return };
                 let has = volume.bytes;
                 api.edit_claim(volume.claim.as_ref().unwrap(), |claim| {
                     if claim.volume.as_deref() == Some(volume.name.as_str()) {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use holdfast_core::{
     keys,
     model::{
-        Annotations, Capacity, CapacityKey, Change, Claim, DiskRequest, Inventory, Move, MoveSpec, Needs, Node,
-        ObjectKey, Place, Pod, Request, Stamp, StatefulSet, Version, Volume,
+        Annotations, Capacity, CapacityKey, Change, Claim, DiskRequest, DiskStatus, Move, MoveSpec, Node, ObjectKey,
+        Place, Pod, Request, SchedulingConstraints, Stamp, StatefulSet, Version, Volume,
     },
 };
 use holdfast_types::{NodeName, ObjectName, VolumeName};
@@ -28,7 +28,7 @@ pub struct Api {
     pub volumes: BTreeMap<VolumeName, Volume>,
     pub nodes: BTreeMap<NodeName, (Node, Version)>,
     pub pods: BTreeMap<ObjectKey, Pod>,
-    pub inventories: BTreeMap<Place, Inventory>,
+    pub inventories: BTreeMap<Place, DiskStatus>,
     pub capacities: BTreeMap<CapacityKey, Capacity>,
     pub moves: BTreeMap<ObjectName, Move>,
     pub publishes_capacity: bool,
@@ -38,7 +38,7 @@ pub struct Api {
     /// PVs are stored whole, so that what the controller writes and reads of them is under test too.
     pub objects: BTreeMap<VolumeName, PersistentVolume>,
     /// What each placeholder asks of a node.
-    pub needs: BTreeMap<ObjectKey, Needs>,
+    pub needs: BTreeMap<ObjectKey, SchedulingConstraints>,
     pub requests: BTreeMap<ObjectName, DiskRequest>,
     /// The volumes whose claim has been deleted, as far as this state of the cluster goes.
     pub given_up: BTreeSet<VolumeName>,

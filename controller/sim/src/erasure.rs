@@ -31,7 +31,7 @@ impl Truth {
     /// The node that a PV is for, and the directory that a pod would get there.
     pub fn target_of(&self, volume: &Volume) -> Option<(NodeName, String)> {
         let node =
-            volume.home().map_or_else(|| volume.pin.as_ref()?.value.parse().ok(), |it| Some(it.place.node.clone()))?;
+            volume.attrs().map_or_else(|| volume.pin.as_ref()?.value.parse().ok(), |it| Some(it.place.node.clone()))?;
         let directory = self.resolve(&node, &volume.path()?)?.to_owned();
         Some((node, directory))
     }
@@ -46,10 +46,10 @@ impl Truth {
 
     /// Whether the PV's own disk has its data, in whatever state its node is.
     fn has_data(&self, volume: &Volume) -> bool {
-        let Some(home) = volume.home() else { return false };
-        let disk = self.disk_with(home);
+        let Some(attrs) = volume.attrs() else { return false };
+        let disk = self.disk_with(attrs);
         disk.sealed.contains_key(&volume.name)
-            || disk.directories.get(home.directory.as_str()).is_some_and(|it| it.volume == volume.name)
+            || disk.directories.get(attrs.directory.as_str()).is_some_and(|it| it.volume == volume.name)
     }
 }
 
@@ -67,7 +67,7 @@ pub fn check(truth: &mut Truth, node: &NodeName, data: &Directory, erased: Erase
             for other in truth.api.volumes.values().filter(|it| is_known(&it.version.uid)) {
                 let is_itself = other.name == *name && !matches!(erased, Erased::Purged(_));
                 let is_given_up =
-                    other.home().is_some_and(|it| truth.is_absent(it)) || truth.api.given_up.contains(&other.name);
+                    other.attrs().is_some_and(|it| truth.is_absent(it)) || truth.api.given_up.contains(&other.name);
                 let leads_here = truth.target_of(other).is_some_and(|it| it == (node.clone(), directory.to_owned()));
                 promise!(
                     is_itself || is_given_up || !leads_here,

@@ -7,7 +7,7 @@ use holdfast_core::{
     keys,
     local_path::{self, Setup},
     model::{Change, Claim, Class, Move, Node, ObjectKey, Pod, Version, Volume, takeover},
-    runtime::{ApiError, CallError, Message, Notice, Ports, State, Write},
+    runtime::{ApiError, CallError, Event, Message, Ports, State, Write},
     settings::Config,
 };
 use holdfast_types::{
@@ -301,11 +301,11 @@ impl Ports for Link {
         reply.unwrap_or(Err(CallError::Timeout))
     }
 
-    fn notify(&self, notice: Notice) {
+    fn notify(&self, event: Event) {
         self.sim.peek(|truth| {
-            truth.trace(format_args!("Event {:?} on {}: {}", notice.reason, notice.subject.name, notice.message));
-            truth.ledger.reasons.insert(notice.reason);
-            truth.ledger.told_at.insert(notice.subject.uid, Instant::now());
+            truth.trace(format_args!("Event {:?} on {}: {}", event.reason, event.subject.name, event.message));
+            truth.ledger.reasons.insert(event.reason);
+            truth.ledger.told_at.insert(event.subject.uid, Instant::now());
         });
     }
 }

@@ -84,8 +84,9 @@ impl Mishap {
             }),
             Self::Forget => {
                 let is_down = !machine.is_on;
-                let homes = truth.api.volumes.values().filter_map(|it| Some((it.name.clone(), it.home()?)));
-                let lost = homes.filter(|(_, home)| home.place.node == node && (is_down || truth.is_absent(home)));
+                let with_attrs = truth.api.volumes.values().filter_map(|it| Some((it.name.clone(), it.attrs()?)));
+                let lost =
+                    with_attrs.filter(|(_, attrs)| attrs.place.node == node && (is_down || truth.is_absent(attrs)));
                 for name in lost.map(|(name, _)| name).collect::<Vec<_>>() {
                     truth.api.annotate_volume(&name, [(keys::FORGOTTEN, Some("true".to_owned()))].into(), false);
                     truth.ledger.forgotten.insert(name);

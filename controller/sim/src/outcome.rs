@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use holdfast_core::{
-    model::{Home, Move, MovePhase, Phase, Pod, Volume},
+    model::{Move, MovePhase, Phase, Pod, Volume, VolumeAttributes},
     runtime::REMINDER,
 };
 use holdfast_types::NodeName;
@@ -25,12 +25,12 @@ pub fn check_outcome(truth: &mut Truth, settled_at: Instant) {
         if truth.ledger.is_out_of_date {
             return check_out_of_date(truth, is_told);
         }
-        for (volume, home) in truth.homes().filter(|(volume, _)| is_due(volume)) {
-            let is_twin = |other: &Volume| other.home().is_none() && truth.target_of(other) == truth.target_of(volume);
-            let can_be_erased = !truth.is_absent(home)
-                && truth.machines[&home.place.node].is_on
+        for (volume, attrs) in truth.with_attrs().filter(|(volume, _)| is_due(volume)) {
+            let is_twin = |other: &Volume| other.attrs().is_none() && truth.target_of(other) == truth.target_of(volume);
+            let can_be_erased = !truth.is_absent(attrs)
+                && truth.machines[&attrs.place.node].is_on
                 && !truth.api.volumes.values().any(is_twin);
-            let is_lost = !truth.api.nodes.contains_key(&home.place.node);
+            let is_lost = !truth.api.nodes.contains_key(&attrs.place.node);
             promise!(
                 !can_be_erased && !is_lost || is_moving(truth, volume.name.as_str()),
                 "promise 5: PV {} is never reclaimed",
@@ -38,14 +38,14 @@ pub fn check_outcome(truth: &mut Truth, settled_at: Instant) {
             );
             promise!(is_told(&volume.version.uid), "promise 6: PV {} waits with no Event", volume.name);
         }
-        for (volume, home) in truth.homes().filter(|(volume, _)| volume.phase == Phase::Bound) {
+        for (volume, attrs) in truth.with_attrs().filter(|(volume, _)| volume.phase == Phase::Bound) {
             let claim = truth.api.claims.get(volume.claim.as_ref().unwrap()).filter(|claim| !claim.terminating);
             let Some((claim, growth)) = claim.and_then(|claim| Some((claim, claim.growth.as_ref()?))) else { continue };
             if is_moving(truth, volume.name.as_str()) {
                 continue;
             }
-            let fits = growth.wanted.saturating_sub(volume.bytes) <= truth.disk_with(home).room();
-            promise!(!fits || !truth.is_usable(volume, home), "promise 5: claim {} never grows", claim.key);
+            let fits = growth.wanted.saturating_sub(volume.bytes) <= truth.disk_with(attrs).room();
+            promise!(!fits || !truth.is_usable(volume, attrs), "promise 5: claim {} never grows", claim.key);
             promise!(is_told(&claim.version.uid), "promise 6: claim {} waits to grow with no Event", claim.key);
         }
         check_capacities(truth)?;
@@ -74,8 +74,8 @@ pub fn check_outcome(truth: &mut Truth, settled_at: Instant) {
 
 /// Every claim that lacks its data is told so, and none that is Bound waits for data that its disk has in the trash.
 fn check_out_of_date(truth: &Truth, is_told: impl Fn(&String) -> bool) -> Result<(), String> {
-    for (volume, home) in truth.homes().filter(|(volume, home)| truth.is_usable(volume, home)) {
-        let disk = truth.disk_with(home);
+    for (volume, attrs) in truth.with_attrs().filter(|(volume, attrs)| truth.is_usable(volume, attrs)) {
+        let disk = truth.disk_with(attrs);
         if volume.phase == Phase::Released && volume.deletes {
             promise!(is_told(&volume.version.uid), "promise 6: PV {} waits with no Event", volume.name);
         }
@@ -85,7 +85,7 @@ fn check_out_of_date(truth: &Truth, is_told: impl Fn(&String) -> bool) -> Result
         {
             let is_kept = disk.trash.values().any(|it| it.is_deleted && it.data.volume == volume.name);
             let has_other_copy = truth.disks.iter().any(|it| it.records.contains_key(&volume.name));
-            let may_wait = !is_kept || has_other_copy || disk.is_taken(home.directory.as_str());
+            let may_wait = !is_kept || has_other_copy || disk.is_taken(attrs.directory.as_str());
             promise!(may_wait, "promise 5: {} is never put back from the trash", volume.name);
             promise!(
                 volume.claim_uid.as_ref().is_some_and(&is_told),
@@ -113,8 +113,8 @@ fn check_move(truth: &Truth, it: &Move) -> Result<(), String> {
     let is_broken = it.spec.to.iter().any(is_away)
         || ends.any(|end| is_away(&end.node) || truth.shown_on(&end.node).id.as_ref() != Some(&end.disk_id))
         || truth
-            .homes()
-            .any(|(volume, home)| volume.claim.as_ref() == Some(&it.spec.claim) && !truth.is_usable(volume, home));
+            .with_attrs()
+            .any(|(volume, attrs)| volume.claim.as_ref() == Some(&it.spec.claim) && !truth.is_usable(volume, attrs));
     let may_wait = is_broken || (it.status.phase == MovePhase::Waiting && (is_used || unfinished().count() > 1));
     promise!(
         it.status.phase.has_ended() || may_wait,
@@ -156,7 +156,7 @@ fn audit(truth: &Truth, node: &NodeName) -> Result<(), String> {
         promise!(is_wanted, "promise 5: {} is never undone on {node}", transit.ticket);
     }
     for (id, entry) in &disk.trash {
-        let is_named = truth.api.volumes.values().any(|it| it.name == entry.data.volume || it.home().is_none());
+        let is_named = truth.api.volumes.values().any(|it| it.name == entry.data.volume || it.attrs().is_none());
         let is_awaited = truth.api.claims.values().any(|it| it.volume.as_deref() == Some(id.as_str()));
         promise!(
             is_named || is_awaited || truth.ledger.is_out_of_date,
@@ -164,7 +164,8 @@ fn audit(truth: &Truth, node: &NodeName) -> Result<(), String> {
         );
     }
     for (name, (record, handed_out)) in disk.records.iter().filter(|(name, _)| !is_moving(truth, name.as_str())) {
-        let has_pv = truth.homes().any(|(volume, home)| volume.name == *name && disk.id.as_ref() == Some(&home.disk));
+        let has_pv =
+            truth.with_attrs().any(|(volume, attrs)| volume.name == *name && disk.id.as_ref() == Some(&attrs.disk));
         let is_listed =
             orphans.map_or(!has_pv && is_told_of, |it| it.orphans.iter().any(|orphan| orphan.name == *name));
         let is_awaited = truth.api.claims.values().any(|it| it.version.uid == record.claim_uid && it.volume.is_none());
@@ -180,24 +181,26 @@ fn audit(truth: &Truth, node: &NodeName) -> Result<(), String> {
 /// A pod may wait only for a node that is broken, and a replica not even then if that is the one loss.
 fn check_wait(truth: &Truth, pod: &Pod, claim_uids: &[&String]) -> Result<(), String> {
     let own: Vec<_> =
-        truth.homes().filter(|it| it.0.claim_uid.as_ref().is_some_and(|it| claim_uids.contains(&it))).collect();
-    let is_blocked = own.iter().any(|(volume, home)| !truth.is_usable(volume, home));
+        truth.with_attrs().filter(|it| it.0.claim_uid.as_ref().is_some_and(|it| claim_uids.contains(&it))).collect();
+    let is_blocked = own.iter().any(|(volume, attrs)| !truth.is_usable(volume, attrs));
     // Its one claim may be held up by a directory of the same name, and the second of two by the node of the first.
     let has_all = own.len() == claim_uids.len();
     promise!(is_blocked || !has_all, "promise 7: pod {} waits, and its volumes are fine", pod.key);
 
-    let bound = truth.homes().filter(|(volume, home)| volume.phase == Phase::Bound && !truth.is_usable(volume, home));
-    let troubled: BTreeSet<_> = bound.map(|(_, home)| &home.place.node).collect();
-    let is_loss = |(_, home): &(&Volume, &Home)| {
-        let node = &home.place.node;
-        truth.is_absent(home) && (truth.machines[node].is_on || !truth.api.nodes.contains_key(node))
+    let bound =
+        truth.with_attrs().filter(|(volume, attrs)| volume.phase == Phase::Bound && !truth.is_usable(volume, attrs));
+    let troubled: BTreeSet<_> = bound.map(|(_, attrs)| &attrs.place.node).collect();
+    let is_loss = |(_, attrs): &(&Volume, &VolumeAttributes)| {
+        let node = &attrs.place.node;
+        truth.is_absent(attrs) && (truth.machines[node].is_on || !truth.api.nodes.contains_key(node))
     };
     // One of three is within the default share, and one of two is not.
     let is_one_of_three = truth.ledger.deleted_nodes.iter().all(|node| troubled.contains(node));
-    let is_alone = troubled.len() == 1 && is_one_of_three && truth.homes().all(|(_, home)| home.replacement.is_none());
+    let is_alone =
+        troubled.len() == 1 && is_one_of_three && truth.with_attrs().all(|(_, attrs)| attrs.replacement.is_none());
     let is_owed = pod.controller.is_some() && is_alone && own.iter().any(is_loss) && !has_earlier_loss(truth, pod);
     // One with a volume left on that node, or with a PV that an admin has deleted, is left to a person.
-    let is_owed = is_owed && own.iter().all(|(volume, home)| truth.is_absent(home) && !volume.terminating);
+    let is_owed = is_owed && own.iter().all(|(volume, attrs)| truth.is_absent(attrs) && !volume.terminating);
     // So is one of which another disk has a copy.
     let mut orphans = truth.api.inventories.values().filter(|it| it.present).flat_map(|it| &it.orphans);
     let has_copy = orphans.any(|it| !it.old_copy && own.iter().any(|(volume, _)| volume.name == it.name));

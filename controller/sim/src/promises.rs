@@ -7,7 +7,7 @@ use std::{
 
 use holdfast_core::{
     keys,
-    model::{Home, MovePhase, ObjectKey, Phase, Pod, Resize, Volume},
+    model::{MovePhase, ObjectKey, Phase, Pod, Resize, Volume, VolumeAttributes},
     runtime::{Reason, Write},
     settings::OnNodeLoss,
 };
@@ -77,27 +77,27 @@ pub struct Ledger {
 }
 
 impl Truth {
-    pub fn is_absent(&self, home: &Home) -> bool {
-        !self.api.nodes.contains_key(&home.place.node)
-            || self.shown_on(&home.place.node).id.as_ref() != Some(&home.disk)
+    pub fn is_absent(&self, attrs: &VolumeAttributes) -> bool {
+        !self.api.nodes.contains_key(&attrs.place.node)
+            || self.shown_on(&attrs.place.node).id.as_ref() != Some(&attrs.disk)
     }
 
     pub fn shown_on(&self, node: &NodeName) -> &Disk {
         &self.disks[self.machines[node].shown()]
     }
 
-    pub fn disk_with(&self, home: &Home) -> &Disk {
-        self.disks.iter().find(|disk| disk.id.as_ref() == Some(&home.disk)).unwrap()
+    pub fn disk_with(&self, attrs: &VolumeAttributes) -> &Disk {
+        self.disks.iter().find(|disk| disk.id.as_ref() == Some(&attrs.disk)).unwrap()
     }
 
-    pub fn homes(&self) -> impl Iterator<Item = (&Volume, &Home)> {
-        self.api.volumes.values().filter_map(|volume| Some((volume, volume.home()?)))
+    pub fn with_attrs(&self) -> impl Iterator<Item = (&Volume, &VolumeAttributes)> {
+        self.api.volumes.values().filter_map(|volume| Some((volume, volume.attrs()?)))
     }
 
     /// Whether Holdfast and a pod can both use the volume.
-    pub fn is_usable(&self, volume: &Volume, home: &Home) -> bool {
-        let node = &home.place.node;
-        !self.is_absent(home)
+    pub fn is_usable(&self, volume: &Volume, attrs: &VolumeAttributes) -> bool {
+        let node = &attrs.place.node;
+        !self.is_absent(attrs)
             && self.machines[node].is_on
             && volume.pin.as_ref().map(|pin| &pin.value) == self.api.nodes[node].0.labels.get(keys::HOSTNAME)
     }
@@ -137,7 +137,8 @@ pub fn is_due(volume: &Volume) -> bool {
 /// Notes the states that have lasted until now.
 pub fn note_the_time(truth: &mut Truth) {
     let now = Instant::now();
-    let absent: Vec<_> = truth.homes().filter(|(_, home)| truth.is_absent(home)).map(|it| it.0.name.clone()).collect();
+    let absent: Vec<_> =
+        truth.with_attrs().filter(|(_, attrs)| truth.is_absent(attrs)).map(|it| it.0.name.clone()).collect();
     absent.into_iter().for_each(|name| truth.ledger.absent.entry(name).or_insert((now, now)).1 = now);
     truth.ledger.due_at.extend(truth.api.volumes.values().filter(|it| is_due(it)).map(|it| (it.name.clone(), now)));
 }
@@ -163,8 +164,10 @@ pub fn note_write(truth: &mut Truth, write: &Write) {
 pub fn check_state(truth: &mut Truth) {
     note_the_time(truth);
     let check = || {
-        for (volume, home) in truth.homes().filter(|(it, _)| it.phase == Phase::Bound && !truth.ledger.is_out_of_date) {
-            let size = truth.disk_with(home).records.get(&volume.name).map(|(record, _)| record.bytes);
+        for (volume, attrs) in
+            truth.with_attrs().filter(|(it, _)| it.phase == Phase::Bound && !truth.ledger.is_out_of_date)
+        {
+            let size = truth.disk_with(attrs).records.get(&volume.name).map(|(record, _)| record.bytes);
             promise!(size.is_some(), "promise 3: {} is Bound and has no directory", volume.name);
             promise!(size >= Some(volume.bytes), "PV {} is larger than its volume", volume.name);
             promise!(size.is_some_and(|it| it % GI == 0), "promise 8: {} is grown for another's claim", volume.name);
@@ -200,9 +203,9 @@ pub fn check_mount(truth: &mut Truth, wanted: &VolumeName, found: &Directory) {
 
 pub fn check_old_copy_condemned(truth: &mut Truth, name: &VolumeName, old: &Directory) {
     let check = || {
-        let Some((_, home)) = truth.homes().find(|(volume, _)| volume.name == *name) else { return Ok(()) };
-        let (disk, latest) = (truth.disk_with(home), truth.ledger.writes.get(name).copied().unwrap_or(0));
-        let copy = disk.directories.get(home.directory.as_str()).or(disk.sealed.get(name).map(|it| &it.1));
+        let Some((_, attrs)) = truth.with_attrs().find(|(volume, _)| volume.name == *name) else { return Ok(()) };
+        let (disk, latest) = (truth.disk_with(attrs), truth.ledger.writes.get(name).copied().unwrap_or(0));
+        let copy = disk.directories.get(attrs.directory.as_str()).or(disk.sealed.get(name).map(|it| &it.1));
         let has_all = |writes| if truth.ledger.is_out_of_date { writes >= old.writes } else { writes == latest };
         let is_whole = copy.is_some_and(|copy| copy.volume == *name && has_all(copy.writes));
         let is_late = truth.ledger.rolled_back_at.is_some_and(|at| at.elapsed() <= LIVE);
@@ -216,8 +219,10 @@ pub fn check_old_copy_condemned(truth: &mut Truth, name: &VolumeName, old: &Dire
 }
 
 pub fn check_whole_copy_condemned(truth: &mut Truth, name: &VolumeName) {
-    let source =
-        truth.homes().find(|(volume, _)| volume.name == *name).map(|(_, home)| &truth.machines[&home.place.node]);
+    let source = truth
+        .with_attrs()
+        .find(|(volume, _)| volume.name == *name)
+        .map(|(_, attrs)| &truth.machines[&attrs.place.node]);
     let has_been_lost =
         source.is_some_and(|it| !it.is_on && it.off_since.elapsed() > LIVE) && !truth.ledger.is_out_of_date;
     truth.report(if has_been_lost {
@@ -233,7 +238,7 @@ pub fn check_write(truth: &mut Truth, write: &Write) {
         Write::RemoveClaim { claim, .. } => check_claim_removal(truth, claim),
         Write::RemoveVolume { volume, .. } => check_volume_removal(truth, &truth.api.volumes[volume]),
         Write::MarkClaim { claim, state: Resize::Done(bytes), .. } => {
-            let has_them = truth.homes().any(|(it, _)| it.claim.as_ref() == Some(claim) && it.bytes >= *bytes);
+            let has_them = truth.with_attrs().any(|(it, _)| it.claim.as_ref() == Some(claim) && it.bytes >= *bytes);
             has_them.then_some(()).ok_or_else(|| format!("claim {claim} is said to be larger than its PV"))
         }
         Write::RemovePod { pod, .. } => check_pod_removal(truth, &truth.api.pods[pod]),
@@ -244,15 +249,16 @@ pub fn check_write(truth: &mut Truth, write: &Write) {
 
 fn check_claim_removal(truth: &mut Truth, key: &ObjectKey) -> Result<(), String> {
     let claim = &truth.api.claims[key];
-    let own = truth.homes().find(|(volume, _)| volume.claim_uid.as_ref() == Some(&claim.version.uid));
-    let (volume, home) = own.ok_or_else(|| format!("promise 8: claim {key} is deleted, and no PV names it"))?;
+    let own = truth.with_attrs().find(|(volume, _)| volume.claim_uid.as_ref() == Some(&claim.version.uid));
+    let (volume, attrs) = own.ok_or_else(|| format!("promise 8: claim {key} is deleted, and no PV names it"))?;
     let replica = |key: &ObjectKey| key.name.as_str().split_once("-db-").map(|(_, ordinal)| ordinal.to_owned());
     promise!(replica(key).is_some(), "claim {key} is deleted, and nothing makes it again");
-    promise!(home.policy.on_node_loss == OnNodeLoss::Recreate, "claim {key} is deleted under onNodeLoss keep");
+    promise!(attrs.policy.on_node_loss == OnNodeLoss::Recreate, "claim {key} is deleted under onNodeLoss keep");
     promise!(!volume.deletes, "promise 1: claim {key} is deleted while its PV has the policy Delete");
     // Once one claim of a replica has gone, the others must follow.
     let is_sibling = |other: &Volume| other.claim.as_ref().and_then(replica) == replica(key);
-    let has_begun = truth.homes().any(|(other, _)| is_sibling(other) && truth.ledger.recreated.contains(&other.name));
+    let has_begun =
+        truth.with_attrs().any(|(other, _)| is_sibling(other) && truth.ledger.recreated.contains(&other.name));
     promise!(has_begun || truth.was_lost(&volume.name), "claim {key} is deleted, and its volume is not lost");
     let name = volume.name.clone();
     truth.ledger.recreated.insert(name);
@@ -263,7 +269,7 @@ fn check_volume_removal(truth: &Truth, volume: &Volume) -> Result<(), String> {
     let name = &volume.name;
     promise!(volume.phase == Phase::Released, "PV {name} is removed, and is not Released");
     let is_given_up = truth.was_lost(name) || truth.ledger.recreated.contains(name);
-    let has_data = truth.disk_with(volume.home().unwrap()).holds(name);
+    let has_data = truth.disk_with(volume.attrs().unwrap()).holds(name);
     promise!(is_given_up || !has_data, "promise 2: PV {name} is removed, and its data is neither erased nor lost");
     Ok(())
 }

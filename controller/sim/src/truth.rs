@@ -149,8 +149,8 @@ impl fmt::Display for Summary<'_> {
                 write!(f, "claim {key} {}{}: {node:?} {:?}", it.version.uid, going(it.terminating), it.volume)
             }
             Change::Volume(name, Some(it)) => {
-                let home = it.home().map(|home| (home.place.node.as_str(), home.replacement.is_some()));
-                write!(f, "PV {name}{}: {:?} deletes={} {home:?}", going(it.terminating), it.phase, it.deletes)
+                let attrs = it.attrs().map(|attrs| (attrs.place.node.as_str(), attrs.replacement.is_some()));
+                write!(f, "PV {name}{}: {:?} deletes={} {attrs:?}", going(it.terminating), it.phase, it.deletes)
             }
             Change::Pod(key, Some(it)) => {
                 write!(f, "pod {key} {}{}: {:?} ready={}", it.uid, going(it.terminating), it.node, it.ready)

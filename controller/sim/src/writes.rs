@@ -3,7 +3,8 @@
 use holdfast_core::{
     keys::{MANAGER, NODE_NAME},
     model::{
-        Change, Growth, Helper, HelperState, Needs, ObjectKey, Place, Placeholder, Resize, Role, Stamp, pv, short_hash,
+        Change, Growth, Helper, HelperState, ObjectKey, Place, Placeholder, Resize, Role, SchedulingConstraints, Stamp,
+        pv, short_hash,
     },
     runtime::{ApiError, Write},
 };
@@ -114,7 +115,7 @@ impl Api {
             Write::StartPlaceholder(placeholder, spec) => {
                 let key = placeholder_key(&placeholder);
                 self.create_pod(&key, Vec::new(), false);
-                self.needs.insert(key.clone(), Needs::of(&spec, None));
+                self.needs.insert(key.clone(), SchedulingConstraints::of(&spec, None));
                 self.edit_pod(&key, |pod| pod.role = Some(Box::new(Role::Placeholder(placeholder))));
             }
             Write::CreateMove(name, spec) => self.create_move(Some(name), spec),

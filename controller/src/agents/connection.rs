@@ -15,17 +15,17 @@ use tokio::{
 };
 use tonic::transport::server::Connected;
 
-use super::lobby::Visitor;
+use super::preauth::Unauthenticated;
 
 pub struct Connection {
     socket: TcpStream,
-    visitor: Arc<Visitor>,
+    visitor: Arc<Unauthenticated>,
     patience: Duration,
     next_check: Pin<Box<Sleep>>,
 }
 
 impl Connection {
-    pub fn new(socket: TcpStream, visitor: Arc<Visitor>, patience: Duration) -> Self {
+    pub fn new(socket: TcpStream, visitor: Arc<Unauthenticated>, patience: Duration) -> Self {
         Self { socket, visitor, patience, next_check: Box::pin(sleep(patience)) }
     }
 
@@ -42,9 +42,9 @@ impl Connection {
 }
 
 impl Connected for Connection {
-    type ConnectInfo = Arc<Visitor>;
+    type ConnectInfo = Arc<Unauthenticated>;
 
-    fn connect_info(&self) -> Arc<Visitor> {
+    fn connect_info(&self) -> Arc<Unauthenticated> {
         Arc::clone(&self.visitor)
     }
 }

@@ -1,4 +1,4 @@
-//! Accepts the connections for which the lobby has room, and closes the others before any handshake.
+//! Accepts the connections for which `preauth` has room, and closes the others before any handshake.
 
 use std::{convert::Infallible, io, net::SocketAddr, time::Duration};
 
@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{connection::Connection, lobby::Lobby};
+use super::{connection::Connection, preauth::Preauth};
 
 /// All agents dial a new leader at once. The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: u32 = 8192;
@@ -31,14 +31,14 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 /// Each has `patience` to attach as an agent.
 pub fn connections(listener: TcpListener, patience: Duration) -> impl Stream<Item = Result<Connection, Infallible>> {
-    let acceptor = Acceptor { listener, patience, lobby: Lobby::default(), next_warning: Instant::now() };
+    let acceptor = Acceptor { listener, patience, preauth: Preauth::default(), next_warning: Instant::now() };
     futures::stream::unfold(acceptor, async |mut acceptor| Some((Ok(acceptor.next().await), acceptor)))
 }
 
 struct Acceptor {
     listener: TcpListener,
     patience: Duration,
-    lobby: Lobby,
+    preauth: Preauth,
     next_warning: Instant,
 }
 
@@ -46,7 +46,7 @@ impl Acceptor {
     async fn next(&mut self) -> Connection {
         loop {
             match self.listener.accept().await {
-                Ok((socket, peer)) => match self.lobby.enter(peer.ip()) {
+                Ok((socket, peer)) => match self.preauth.enter(peer.ip()) {
                     Ok(visitor) => {
                         let _only_slower_without = socket.set_nodelay(true);
                         return Connection::new(socket, visitor, self.patience);

@@ -3,7 +3,7 @@
 mod auth;
 mod connection;
 mod listener;
-mod lobby;
+mod preauth;
 mod server;
 mod sessions;
 #[cfg(test)]

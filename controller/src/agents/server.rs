@@ -18,7 +18,7 @@ use tonic::{
     transport::{Identity, ServerTlsConfig, server::TlsConnectInfo},
 };
 
-use super::{Reviewer, Sessions, listener, lobby::Visitor};
+use super::{Reviewer, Sessions, listener, preauth::Unauthenticated};
 
 /// For the TLS handshake, and again for the token's review and the Hello.
 const GREETING_DEADLINE: Duration = Duration::from_secs(15);
@@ -100,7 +100,8 @@ impl Controller for Door {
         &self,
         request: Request<Streaming<rpc::AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
-        let visitor = request.extensions().get::<TlsConnectInfo<Arc<Visitor>>>().map(|it| Arc::clone(it.get_ref()));
+        let visitor =
+            request.extensions().get::<TlsConnectInfo<Arc<Unauthenticated>>>().map(|it| Arc::clone(it.get_ref()));
         let visitor = visitor.ok_or_else(|| Status::internal("the connection has no TLS"))?;
         let peer = tracing::field::display(visitor.address);
         let outcome = timeout(GREETING_DEADLINE, self.admit(&visitor, request)).await;
@@ -113,7 +114,7 @@ impl Controller for Door {
 impl Door {
     async fn admit(
         &self,
-        visitor: &Arc<Visitor>,
+        visitor: &Arc<Unauthenticated>,
         request: Request<Streaming<rpc::AgentMessage>>,
     ) -> Result<<Self as Controller>::AttachStream, Status> {
         let (metadata, _, mut messages) = request.into_parts();

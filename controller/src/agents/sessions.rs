@@ -27,7 +27,7 @@ use tokio::{
 };
 use tonic::{Status, Streaming};
 
-use super::lobby::Admission;
+use super::preauth::Admission;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
 /// A token is reviewed once for each stream, and must not be good for ever.
@@ -135,8 +135,8 @@ impl Sessions {
     fn disk_changed(&self, node: &NodeName, path: &str) {
         let Ok(path) = path.parse() else { return };
         let place = Place { node: node.clone(), path };
-        let world = self.state.world();
-        if world.cares_about(&place) {
+        let cache = self.state.cache();
+        if cache.cares_about(&place) {
             self.state.wake([Task::Disk(place)]);
         }
     }

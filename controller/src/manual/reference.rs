@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use holdfast_core::{
-    runtime::{Reason, labels::DiskState},
+    runtime::{Reason, metric_labels::DiskState},
     settings::{Config, ParameterError, Parameters, parameter_names},
 };
 use strum::VariantArray;

@@ -19,7 +19,7 @@ use prometheus_client::encoding::prometheus_text;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{exposition::Exposition, readings::Readings};
+use super::{exposition::Exposition, gauges::Gauges};
 
 /// Each holds a thread and its readings until its client has read all, or is cut off. More wait their turn.
 pub(super) const MAX_SCRAPES: usize = 4;
@@ -61,8 +61,8 @@ impl Endpoint {
         let turn = Arc::clone(&self.turns).acquire_owned().await;
         let source = lock(&self.source).clone();
         let exposition = source.map_or_else(Exposition::default, |Source { state, is_synced }| Exposition {
-            counts: Some(state.tally.counts()),
-            readings: is_synced.then(|| Readings::of(&state.world())),
+            counts: Some(state.counters.counts()),
+            readings: is_synced.then(|| Gauges::of(&state.cache())),
         });
         let (sender, chunks) = mpsc::channel(1);
         tokio::task::spawn_blocking(move || {
@@ -77,7 +77,7 @@ impl Endpoint {
 }
 
 impl Leading<'_> {
-    /// Until now, the world held only a part of the cluster.
+    /// Until now, the cache held only a part of the cluster.
     pub fn synced(&self) {
         lock(&self.0.source).iter_mut().for_each(|source| source.is_synced = true);
     }

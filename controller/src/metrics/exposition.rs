@@ -3,8 +3,8 @@
 use std::fmt;
 
 use holdfast_core::runtime::{
-    labels::{Cause, MOVE_PHASES, Operation},
-    tally::Counts,
+    counters::Counts,
+    metric_labels::{Cause, MOVE_PHASES, Operation},
 };
 use prometheus_client::{
     collector::Collector,
@@ -14,7 +14,7 @@ use prometheus_client::{
 };
 use strum::VariantArray;
 
-use super::readings::{DiskReading, Readings, VolumeReading};
+use super::gauges::{DiskGauges, Gauges, VolumeGauges};
 
 /// All that one scrape is told.
 #[derive(Debug, Default)]
@@ -22,7 +22,7 @@ pub struct Exposition {
     /// Absent on a standby.
     pub counts: Option<Counts>,
     /// Absent, too, until a new leader has read the cluster.
-    pub readings: Option<Readings>,
+    pub readings: Option<Gauges>,
 }
 
 impl Exposition {
@@ -86,7 +86,7 @@ impl Page<'_> {
         Ok(())
     }
 
-    fn cluster(&mut self, it: &Readings) -> fmt::Result {
+    fn cluster(&mut self, it: &Gauges) -> fmt::Result {
         let agents = it.agents.iter().map(|(node, is_attached)| ([("node", node.as_str())], (*is_attached).into()));
         self.gauge("holdfast_agent_connected", "1 if the node's agent is connected.", agents)?;
         self.single("holdfast_claims_pending", "Claims that have a selected node and no PV.", it.claims_pending)?;
@@ -95,11 +95,11 @@ impl Page<'_> {
         self.gauge("holdfast_moves", "Moves in each phase.", moves)
     }
 
-    fn disks(&mut self, disks: &[DiskReading]) -> fmt::Result {
-        fn labels(disk: &DiskReading) -> [(&str, &str); 2] {
+    fn disks(&mut self, disks: &[DiskGauges]) -> fmt::Result {
+        fn labels(disk: &DiskGauges) -> [(&str, &str); 2] {
             [("node", disk.place.node.as_str()), ("pool_path", disk.place.path.as_str())]
         }
-        let mut each = |name, help, value: fn(&DiskReading) -> Option<u64>| {
+        let mut each = |name, help, value: fn(&DiskGauges) -> Option<u64>| {
             self.gauge(name, help, disks.iter().filter_map(|it| Some((labels(it), value(it)?))))
         };
         each("holdfast_disk_size_bytes", "The size of the file system.", |it| Some(it.space?.size))?;
@@ -116,8 +116,8 @@ impl Page<'_> {
         self.gauge("holdfast_disk_state", "1 for the disk's present state.", states)
     }
 
-    fn volumes(&mut self, volumes: &[VolumeReading]) -> fmt::Result {
-        fn labels(volume: &VolumeReading) -> [(&str, &str); 4] {
+    fn volumes(&mut self, volumes: &[VolumeGauges]) -> fmt::Result {
+        fn labels(volume: &VolumeGauges) -> [(&str, &str); 4] {
             [
                 ("namespace", volume.claim.namespace.as_str()),
                 ("persistentvolumeclaim", volume.claim.name.as_str()),
@@ -125,7 +125,7 @@ impl Page<'_> {
                 ("node", volume.node.as_str()),
             ]
         }
-        let mut each = |name, help, value: fn(&VolumeReading) -> Option<u64>| {
+        let mut each = |name, help, value: fn(&VolumeGauges) -> Option<u64>| {
             self.gauge(name, help, volumes.iter().filter_map(|it| Some((labels(it), value(it)?))))
         };
         each("holdfast_volume_requested_bytes", "The volume's request.", |it| Some(it.requested))?;

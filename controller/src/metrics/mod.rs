@@ -1,9 +1,9 @@
-//! What Prometheus is told. Reconcilers count in a `Tally`; gauges are read off the world at each scrape, so that
+//! What Prometheus is told. Reconcilers count in a `Counters`; gauges are read off the cache at each scrape, so that
 //! a series ends with its object.
 
 mod endpoint;
 mod exposition;
-mod readings;
+mod gauges;
 #[cfg(test)]
 pub mod tests;
 

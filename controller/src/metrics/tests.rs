@@ -1,10 +1,10 @@
-//! What a scrape gives for a given world.
+//! What a scrape gives for a given cache.
 
 use std::{sync::Arc, time::Duration};
 
 use holdfast_core::{
-    model::{Change, Home, Node, Origin, Phase, Place, Report, Usage, Volume},
-    runtime::{Reason, State, labels::Operation},
+    model::{Change, Node, Origin, Phase, Place, Report, Usage, Volume, VolumeAttributes},
+    runtime::{Reason, State, metric_labels::Operation},
     settings::Policy,
 };
 use holdfast_proto::{Backend, DiskId, VolumeName, rpc};
@@ -34,8 +34,9 @@ fn volume(number: u32, phase: Phase, limit: Option<Backend>) -> Change {
     let spec = json!({"capacity": {"storage": "1Ki"}, "claimRef": claim, "persistentVolumeReclaimPolicy": "Delete"});
     let object = serde_json::from_value(json!({"metadata": {"name": name(number)}, "spec": spec})).unwrap();
     let directory = name(number).as_str().parse().unwrap();
-    let home = Home::new(&node(), place().path, directory, DiskId::from_bits(1), "/mnt".into(), Policy::default());
-    let origin = Origin::Ours(Box::new(Home { limit, ..home }));
+    let attrs =
+        VolumeAttributes::new(&node(), place().path, directory, DiskId::from_bits(1), "/mnt".into(), Policy::default());
+    let origin = Origin::Ours(Box::new(VolumeAttributes { limit, ..attrs }));
     Change::Volume(
         name(number),
         Some(Volume {
@@ -64,7 +65,7 @@ pub fn sample() -> Arc<State> {
     state.observe(Change::Attached(node().name, Instant::now()));
     state.observe(volume(0, Phase::Bound, None));
     state.observe(Change::Report(place(), Some(report())));
-    state.tally.warning(Reason::DiskNearlyFull);
+    state.counters.warning(Reason::DiskNearlyFull);
     state
 }
 
@@ -150,15 +151,15 @@ async fn scrapes_of_ten_thousand_volumes_take_turns_and_one_that_leaves_frees_it
 
 #[tokio::test(start_paused = true)]
 async fn an_operation_is_timed_from_its_first_attempt_and_counted_once() {
-    let tally = holdfast_core::runtime::tally::Tally::default();
+    let counters = holdfast_core::runtime::counters::Counters::default();
     for _ in 0..2 {
-        tally.attempt(Operation::Reclaim, "a");
+        counters.attempt(Operation::Reclaim, "a");
         tokio::time::advance(std::time::Duration::from_secs(3)).await;
     }
-    tally.success(Operation::Reclaim, "a");
-    tally.success(Operation::Reclaim, "a");
+    counters.success(Operation::Reclaim, "a");
+    counters.success(Operation::Reclaim, "a");
     let mut text = String::new();
-    super::exposition::Exposition { counts: Some(tally.counts()), readings: None }.write(&mut text).unwrap();
+    super::exposition::Exposition { counts: Some(counters.counts()), readings: None }.write(&mut text).unwrap();
     for line in [
         r#"holdfast_operations_total{operation="reclaim",result="success"} 1"#,
         r#"holdfast_operation_duration_seconds_sum{operation="reclaim"} 6"#,

@@ -38,21 +38,21 @@ fn fuzz_pv_annotations() {
     let tokens = ["image", "block", "/mnt/data", ".holdfast", "="];
     holdfast_fuzz::text(1000, &[ANNOTATIONS, &limited, &replaced], &tokens, |text| {
         let mut annotations = pairs(text);
-        let home = match origin(&annotations) {
-            Origin::Ours(home) => home,
+        let attrs = match origin(&annotations) {
+            Origin::Ours(attrs) => attrs,
             Origin::Unreadable(why) => {
                 assert!(is_one_line(&why));
                 return false;
             }
             Origin::Foreign(_) => return false,
         };
-        let (path, pool) = (home.path(), home.place.path.as_str());
+        let (path, pool) = (attrs.path(), attrs.place.path.as_str());
         assert!(Path::new(&path).starts_with(pool) && path != pool && !path.contains("/../"));
-        assert!(home.slip.as_deref().is_none_or(is_one_line));
-        annotations.extend(home.annotations().chain([("path", path)]).map(|(key, value)| (key.to_owned(), value)));
+        assert!(attrs.slip.as_deref().is_none_or(is_one_line));
+        annotations.extend(attrs.annotations().chain([("path", path)]).map(|(key, value)| (key.to_owned(), value)));
         let Origin::Ours(again) = origin(&annotations) else { panic!("what was written cannot be read") };
         assert!(
-            again.annotations().eq(home.annotations()) && again.directory == home.directory && again.slip.is_none()
+            again.annotations().eq(attrs.annotations()) && again.directory == attrs.directory && again.slip.is_none()
         );
         true
     });

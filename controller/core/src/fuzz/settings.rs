@@ -81,8 +81,9 @@ fn with_claim<T>(annotation: &str, work: impl FnOnce(&PatternInput<'_>) -> T) ->
 
 /// Renders in each of the three ways, and says whether any gave a path.
 fn check_paths(text: &str, input: &PatternInput<'_>) -> bool {
-    let guest = |anywhere| PathPattern::Guest { text: text.to_owned(), anywhere };
-    let paths = [guest(false), guest(true), PathPattern::Template(text.to_owned())].map(|it| it.render(input));
+    let local_path = |anywhere| PathPattern::LocalPathVolume { text: text.to_owned(), anywhere };
+    let paths =
+        [local_path(false), local_path(true), PathPattern::Template(text.to_owned())].map(|it| it.render(input));
     for result in &paths {
         match result {
             Ok(path) => assert!(Path::new(path.as_str()).components().all(|it| matches!(it, Component::Normal(_)))),

@@ -7,7 +7,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use super::{Setup, config_json::base_path};
 use crate::{
     model::Class,
-    settings::{GuestTerms, LocalPath, ParameterError, Parameters, PathPattern, Pool, Setting, VolumeType},
+    settings::{LocalPath, LocalPathParameters, ParameterError, Parameters, PathPattern, Pool, Setting, VolumeType},
 };
 
 /// To chown, this means "leave it as it is". A shared file system may allow no other.
@@ -28,7 +28,7 @@ pub fn translate(settings: &LocalPath, setup: Option<&Setup>, class: &StorageCla
             pool = format!("{pool}:{only}");
             pools.extend(layout.pools(&pool, Some(&only)));
         }
-        Ok((Parameters { pool, ..with_guest_terms(Parameters::parse(&written)?, class, setup) }, written))
+        Ok((Parameters { pool, ..with_local_path_parameters(Parameters::parse(&written)?, class, setup) }, written))
     });
     let (parameters, written) =
         translated.map_or_else(|error| (Err(error), BTreeMap::new()), |(it, written)| (Ok(it), written));
@@ -53,11 +53,12 @@ fn own_terms(class: &StorageClass, is_shared: bool) -> Result<BTreeMap<String, S
     Ok(written)
 }
 
-fn with_guest_terms(parameters: Parameters, class: &StorageClass, setup: &Setup) -> Parameters {
+fn with_local_path_parameters(parameters: Parameters, class: &StorageClass, setup: &Setup) -> Parameters {
     let either = |name| parameter(class, name).or(annotation(class, name));
     let anywhere = matches!(either("allowUnsafePathPattern"), Some("1" | "t" | "T" | "true" | "True" | "TRUE"));
-    let pattern = parameter(class, "pathPattern").map(|text| PathPattern::Guest { text: text.to_owned(), anywhere });
-    let guest = GuestTerms {
+    let pattern =
+        parameter(class, "pathPattern").map(|text| PathPattern::LocalPathVolume { text: text.to_owned(), anywhere });
+    let local_path = LocalPathParameters {
         provisioner: class.provisioner.clone(),
         is_shared: is_shared(setup, class),
         parent_mode: setup.stock.parent_mode,
@@ -69,7 +70,7 @@ fn with_guest_terms(parameters: Parameters, class: &StorageClass, setup: &Setup)
         owner: UNCHANGED,
         group: UNCHANGED,
         mode: setup.stock.mode,
-        guest: Some(guest),
+        local_path: Some(local_path),
         ..parameters
     }
 }

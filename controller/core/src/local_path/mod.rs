@@ -2,14 +2,14 @@
 
 mod class;
 mod config_json;
+mod default_scripts;
 mod scripts;
-mod stock;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::storage::v1::StorageClass;
 
-use self::{config_json::ConfigJson, stock::Stock};
+use self::{config_json::ConfigJson, default_scripts::DefaultScripts};
 use crate::{
     model::takeover::{CONFIG_KEY, Scripts, Takeover},
     settings::LocalPath,
@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setup {
     json: ConfigJson,
-    stock: Stock,
+    stock: DefaultScripts,
     pub scripts: Scripts,
 }
 

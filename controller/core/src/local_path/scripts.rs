@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec};
 
 use super::{
     config_json::ConfigJson,
-    stock::{self, Stock},
+    default_scripts::{self, DefaultScripts},
 };
 use crate::{
     model::takeover::{Program, Scripts},
@@ -20,19 +20,20 @@ pub fn parse(
     settings: &LocalPath,
     json: &ConfigJson,
     data: &BTreeMap<String, String>,
-) -> Result<(Scripts, Stock), String> {
+) -> Result<(Scripts, DefaultScripts), String> {
     let template = data.get(TEMPLATE_KEY).map(|text| template(text, settings.allow_unsafe_helper_pod_template));
     let template = template.transpose().map_err(|problem| format!("{TEMPLATE_KEY} {problem}"))?;
     // The directory would belong to whoever the script runs as.
     let runs_as_root = template.as_ref().and_then(|pod| pod.spec.as_ref()).is_none_or(runs_as_root);
-    let stock =
-        data.get("setup").map_or(Some(Stock::default()), |script| stock::setup(script).filter(|_| runs_as_root));
+    let stock = data
+        .get("setup")
+        .map_or(Some(DefaultScripts::default()), |script| default_scripts::setup(script).filter(|_| runs_as_root));
     let program = |command: &Option<String>, is_stock: bool| {
         command.clone().map(Program::Command).or((!is_stock).then_some(Program::Script))
     };
     let setup = program(&json.setup_command, stock.is_some());
     let teardown =
-        program(&json.teardown_command, data.get("teardown").is_none_or(|script| stock::is_teardown(script)));
+        program(&json.teardown_command, data.get("teardown").is_none_or(|script| default_scripts::is_teardown(script)));
     if template.is_none() && (setup.is_some() || teardown.is_some()) {
         return Err(format!(
             "it has a script or command of its own, and no key {TEMPLATE_KEY} to run that with; add it"

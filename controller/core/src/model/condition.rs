@@ -2,7 +2,7 @@
 
 use holdfast_types::VolumeName;
 
-use super::{Home, Place, Report, Volume, World};
+use super::{Cache, Place, Report, Volume, VolumeAttributes};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
@@ -34,30 +34,30 @@ pub enum Condition {
 }
 
 impl Condition {
-    pub fn of(world: &World, volume: &Volume, home: &Home) -> Self {
-        if home.is_shared() {
-            return Self::of_shared(world, volume, home);
+    pub fn of(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Self {
+        if attrs.is_shared() {
+            return Self::of_shared(cache, volume, attrs);
         }
         let gone = |condition| {
             let shows_it =
-                world.reports.iter().find(|(_, it)| it.disk.as_ref() == Some(&home.disk) && it.holds(&volume.name));
+                cache.reports.iter().find(|(_, it)| it.disk.as_ref() == Some(&attrs.disk) && it.holds(&volume.name));
             shows_it
-                .filter(|(place, _)| **place != home.place)
+                .filter(|(place, _)| **place != attrs.place)
                 .map_or(condition, |(place, _)| Self::DiskMoved(place.clone()))
         };
-        let Some(node) = world.nodes.get(&home.place.node) else { return gone(Self::NodeGone) };
-        let report = world.reports.get(&home.place);
+        let Some(node) = cache.nodes.get(&attrs.place.node) else { return gone(Self::NodeGone) };
+        let report = cache.reports.get(&attrs.place);
         if let Some(report) = report {
             if let Some(fault) = &report.fault {
                 return Self::DiskFaulty(fault.clone());
             }
-            if report.disk.as_ref() != Some(&home.disk) {
+            if report.disk.as_ref() != Some(&attrs.disk) {
                 let is_replaced =
-                    !home.machine_id.is_empty() && !node.machine_id.is_empty() && home.machine_id != node.machine_id;
+                    !attrs.machine_id.is_empty() && !node.machine_id.is_empty() && attrs.machine_id != node.machine_id;
                 return gone(if is_replaced { Self::MachineReplaced } else { Self::DiskMissing });
             }
             if report.missing.contains(&volume.name) {
-                return Self::of_missing(world, volume);
+                return Self::of_missing(cache, volume);
             }
         }
         match &volume.pin {
@@ -70,8 +70,8 @@ impl Condition {
         }
     }
 
-    fn of_missing(world: &World, volume: &Volume) -> Self {
-        match (world.orphan_of(&volume.name), world.trash_of(&volume.name)) {
+    fn of_missing(cache: &Cache, volume: &Volume) -> Self {
+        match (cache.orphan_of(&volume.name), cache.trash_of(&volume.name)) {
             (Some((place, orphan)), _) if !orphan.old_copy => Self::DataElsewhere(place.clone()),
             (_, Some((place, entry))) => {
                 Self::InTrash { place: place.clone(), id: entry.id.clone(), is_old_copy: entry.record.old_copy }
@@ -81,12 +81,12 @@ impl Condition {
     }
 
     /// No node matters to it, so only an operator can call it lost.
-    fn of_shared(world: &World, volume: &Volume, home: &Home) -> Self {
-        match world.reports.get(&home.place) {
+    fn of_shared(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Self {
+        match cache.reports.get(&attrs.place) {
             None => Self::Unknown,
             Some(Report { fault: Some(fault), .. }) => Self::DiskFaulty(fault.clone()),
-            Some(report) if report.disk.as_ref() != Some(&home.disk) => Self::DiskMissing,
-            Some(report) if report.missing.contains(&volume.name) => Self::of_missing(world, volume),
+            Some(report) if report.disk.as_ref() != Some(&attrs.disk) => Self::DiskMissing,
+            Some(report) if report.missing.contains(&volume.name) => Self::of_missing(cache, volume),
             Some(_) => Self::Healthy,
         }
     }

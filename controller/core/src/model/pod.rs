@@ -4,7 +4,7 @@ use holdfast_types::{NodeName, ObjectName, text::printable};
 use k8s_openapi::api::core::v1::{self as core, PodStatus};
 use serde::{Deserialize, Serialize};
 
-use super::{Needs, ObjectKey, Place, ScriptRun, annotation};
+use super::{ObjectKey, Place, SchedulingConstraints, ScriptRun, annotation};
 use crate::{keys, model::takeover::Install};
 
 /// Reasons for waiting that need no one's help to end.
@@ -39,7 +39,7 @@ pub enum Role {
         ends_by: Option<i64>,
     },
     /// It has claims, and the scheduler has found no node for it.
-    Unschedulable(Box<Needs>),
+    Unschedulable(Box<SchedulingConstraints>),
     /// Any other that has claims and has not finished.
     User {
         /// In seconds, by the API server's clock.
@@ -53,7 +53,7 @@ pub enum Role {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Placeholder {
-    pub holder: Holder,
+    pub holder: PlaceholderOwner,
     /// Always true. The first release made one that was not, and does not know a placeholder without this.
     pub is_strict: bool,
     /// Of its spec, which goes out of date.
@@ -63,7 +63,7 @@ pub struct Placeholder {
 /// Whose task a placeholder serves.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Holder {
+pub enum PlaceholderOwner {
     Move(ObjectName),
     Pod(ObjectKey),
 }
@@ -134,11 +134,12 @@ impl Pod {
         let unschedulable = || {
             let is_refused = status.conditions.iter().flatten().any(|it| it.reason.as_deref() == Some("Unschedulable"));
             let waits = is_refused && node.is_none() && !claims.is_empty() && meta.deletion_timestamp.is_none();
-            waits.then(|| Role::Unschedulable(Box::new(Needs::of(&spec, meta.labels.as_ref()))))
+            waits.then(|| Role::Unschedulable(Box::new(SchedulingConstraints::of(&spec, meta.labels.as_ref()))))
         };
         let finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
         let user = || {
-            let needs = (!claims.is_empty() && !finished).then(|| Needs::of(&spec, meta.labels.as_ref()))?;
+            let needs =
+                (!claims.is_empty() && !finished).then(|| SchedulingConstraints::of(&spec, meta.labels.as_ref()))?;
             let created = meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
             Some(Role::User { created, needs: serde_json::to_string(&needs).ok()?.into() })
         };
@@ -183,12 +184,12 @@ impl Pod {
         if let Role::Agent { ends_by } = self.role.as_deref()? { Some(*ends_by) } else { None }
     }
 
-    pub fn needs(&self) -> Option<&Needs> {
+    pub fn needs(&self) -> Option<&SchedulingConstraints> {
         if let Role::Unschedulable(needs) = self.role.as_deref()? { Some(needs) } else { None }
     }
 
     /// What a pod with claims asks of a node, also if it has one.
-    pub fn needs_anywhere(&self) -> Option<Needs> {
+    pub fn needs_anywhere(&self) -> Option<SchedulingConstraints> {
         match self.role.as_deref()? {
             Role::User { needs, .. } => serde_json::from_str(needs).ok(),
             _ => self.needs().cloned(),

@@ -11,13 +11,13 @@ use k8s_openapi::{
 
 use crate::{
     keys,
-    model::{Home, ObjectKey, Pin, takeover::SELECTED_NODE},
+    model::{ObjectKey, Pin, VolumeAttributes, takeover::SELECTED_NODE},
     settings::{Parameters, VolumeType},
 };
 
 /// What the PV will say, apart from where the data is.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Terms {
+pub struct PvFields {
     pub name: VolumeName,
     pub claim: ObjectKey,
     /// Absent on a PV that waits for any claim of the name.
@@ -35,16 +35,16 @@ pub struct Terms {
 /// A PV to write.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NewVolume {
-    pub terms: Terms,
-    pub home: Home,
+    pub terms: PvFields,
+    pub attrs: VolumeAttributes,
 }
 
-pub fn render(NewVolume { terms, home }: NewVolume) -> PersistentVolume {
-    let identity = [(keys::PROVISIONED_BY, home.provisioner().to_owned()), (keys::POOL, terms.parameters.pool)];
-    let for_going_back = home.guest.as_ref().map(|_| (SELECTED_NODE, home.place.node.to_string()));
-    let annotations = identity.into_iter().chain(home.annotations()).chain(for_going_back);
-    let (local, host_path) = source(terms.parameters.volume_type, home.path());
-    let is_block = home.limit == Some(Backend::Block);
+pub fn render(NewVolume { terms, attrs }: NewVolume) -> PersistentVolume {
+    let identity = [(keys::PROVISIONED_BY, attrs.provisioner().to_owned()), (keys::POOL, terms.parameters.pool)];
+    let for_going_back = attrs.local_path.as_ref().map(|_| (SELECTED_NODE, attrs.place.node.to_string()));
+    let annotations = identity.into_iter().chain(attrs.annotations()).chain(for_going_back);
+    let (local, host_path) = source(terms.parameters.volume_type, attrs.path());
+    let is_block = attrs.limit == Some(Backend::Block);
     PersistentVolume {
         metadata: ObjectMeta {
             name: Some(terms.name.to_string()),
@@ -85,8 +85,8 @@ fn affinity(Pin { key, value }: Pin) -> VolumeNodeAffinity {
 
 /// How a PV differs from the one that it replaces under the same claim.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Succession {
-    pub home: Option<Home>,
+pub struct PvChange {
+    pub attrs: Option<VolumeAttributes>,
     pub pin: Option<Pin>,
     /// It loses what Holdfast has noted on it, and is adopted afresh on this node.
     pub readopt_on: Option<NodeName>,
@@ -94,16 +94,16 @@ pub struct Succession {
 }
 
 /// All that others have put on the PV is kept. It never has the kubelet make an empty directory.
-pub fn successor(old: PersistentVolume, change: &Succession) -> PersistentVolume {
+pub fn successor(old: PersistentVolume, change: &PvChange) -> PersistentVolume {
     let ObjectMeta { name, labels, annotations, mut finalizers, owner_references, .. } = old.metadata;
     let (mut annotations, mut spec) = (annotations.unwrap_or_default(), old.spec.unwrap_or_default());
     annotations.remove(keys::FORGOTTEN);
     annotations.remove(keys::BOUND);
-    if let Some(home) = &change.home {
+    if let Some(attrs) = &change.attrs {
         annotations.remove(keys::LIMIT);
         annotations.remove(keys::TAKES_OLD_COPY);
-        annotations.extend(home.whereabouts().map(|(key, value)| (key.to_owned(), value)));
-        annotations.entry(SELECTED_NODE.to_owned()).and_modify(|node| *node = home.place.node.to_string());
+        annotations.extend(attrs.whereabouts().map(|(key, value)| (key.to_owned(), value)));
+        annotations.entry(SELECTED_NODE.to_owned()).and_modify(|node| *node = attrs.place.node.to_string());
     }
     if let Some(node) = &change.readopt_on {
         annotations.remove(keys::FORMAT);
@@ -113,7 +113,7 @@ pub fn successor(old: PersistentVolume, change: &Succession) -> PersistentVolume
     let volume_type = if spec.local.is_some() || change.to_local { VolumeType::Local } else { VolumeType::HostPath };
     let old_path = spec.local.map(|it| it.path).or(spec.host_path.map(|it| it.path));
     (spec.local, spec.host_path) =
-        source(volume_type, change.home.as_ref().map(Home::path).or(old_path).unwrap_or_default());
+        source(volume_type, change.attrs.as_ref().map(VolumeAttributes::path).or(old_path).unwrap_or_default());
     spec.node_affinity = change.pin.clone().map(affinity).or(spec.node_affinity);
     let metadata = ObjectMeta {
         name,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_types::{Backend, DiskId, VolumeName, rpc, text::printable};
 
-use super::{ObjectKey, Place, Trashed, figure};
+use super::{ObjectKey, Place, TrashEntry, figure};
 
 const MAX_TEXT_BYTES: usize = 700;
 /// Each can cost two API requests.
@@ -23,7 +23,7 @@ pub struct Report {
     pub pending: BTreeMap<VolumeName, Pending>,
     pub transits: BTreeMap<VolumeName, Transit>,
     pub erasures: BTreeMap<VolumeName, Erasure>,
-    pub trash: BTreeMap<VolumeName, Trashed>,
+    pub trash: BTreeMap<VolumeName, TrashEntry>,
     /// These two count the entries that are not listed, too.
     pub trash_count: u64,
     pub trash_bytes: u64,
@@ -121,7 +121,7 @@ impl From<rpc::DiskReport> for Report {
             |names: &[String]| -> BTreeSet<VolumeName> { names.iter().filter_map(|it| it.parse().ok()).collect() };
         let (old_copies, deleted) = (names(&report.old_copies), names(&report.deleted));
         let entry = |entry| {
-            let mut entry = Trashed::checked(entry)?;
+            let mut entry = TrashEntry::checked(entry)?;
             (entry.deleted, entry.record.old_copy) = (deleted.contains(&entry.id), old_copies.contains(&entry.id));
             Some((entry.id.clone(), entry))
         };

@@ -9,7 +9,7 @@ use super::{Orphan, figure};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Trashed {
+pub struct TrashEntry {
     pub id: VolumeName,
     pub record: Orphan,
     /// This and `until` are in seconds since 1970.
@@ -26,7 +26,7 @@ pub struct Trashed {
     pub deleted: bool,
 }
 
-impl Trashed {
+impl TrashEntry {
     pub fn checked(entry: rpc::Trashed) -> Option<Self> {
         let (id, record, keep) = (entry.id.parse().ok()?, Orphan::from_record(entry.volume?)?, entry.keep?);
         Some(Self {

@@ -3,8 +3,8 @@
 use holdfast_types::{NodeName, VolumeName, rpc};
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume};
 
-use super::{Binding, Home, ObjectKey, Pin, Version, annotation, home};
-use crate::{keys, model::takeover::Evidence, settings::quantity};
+use super::{Binding, ObjectKey, Pin, Version, VolumeAttributes, annotation, volume_attributes};
+use crate::{keys, model::takeover::ForeignVolume, settings::quantity};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Volume {
@@ -45,8 +45,8 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     /// With what it says of itself, if it is a path on a node.
-    Foreign(Option<Box<Evidence>>),
-    Ours(Box<Home>),
+    Foreign(Option<Box<ForeignVolume>>),
+    Ours(Box<VolumeAttributes>),
     /// Holdfast's, but for this reason it cannot tell where the data is.
     Unreadable(String),
 }
@@ -56,17 +56,18 @@ impl Volume {
         let (meta, spec) = (volume.metadata, volume.spec.unwrap_or_default());
         let claim = spec.claim_ref.as_ref();
         let path = spec.local.as_ref().map(|it| &*it.path).or(spec.host_path.as_ref().map(|it| &*it.path));
-        let evidence = path.map(|path| Box::new(Evidence::of(&meta, &spec, path)));
+        let foreign = path.map(|path| Box::new(ForeignVolume::of(&meta, &spec, path)));
         let terms =
             spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(|it| &it.node_selector_terms[..]);
         let term = terms.filter(|terms| terms.len() == 1).and_then(<[NodeSelectorTerm]>::first);
         let (pin, field) = term.map_or((None, None), |it| (only(&it.match_expressions), only(&it.match_fields)));
         let origin = match (annotation(&meta, keys::PROVISIONED_BY), annotation(&meta, keys::FORMAT)) {
             (Some(keys::PROVISIONER), _) | (Some(_), Some(_)) => {
-                let path = evidence.as_ref().map(|it| it.path.as_str());
-                home::read(&meta, path, spec.node_affinity.is_some()).map_or_else(Origin::Unreadable, Origin::Ours)
+                let path = foreign.as_ref().map(|it| it.path.as_str());
+                volume_attributes::read(&meta, path, spec.node_affinity.is_some())
+                    .map_or_else(Origin::Unreadable, Origin::Ours)
             }
-            _ => Origin::Foreign(evidence),
+            _ => Origin::Foreign(foreign),
         };
         let claim_uid = claim.and_then(|claim| claim.uid.clone()).filter(|uid| !uid.is_empty());
         Some(Self {
@@ -96,22 +97,22 @@ impl Volume {
         })
     }
 
-    pub fn evidence(&self) -> Option<&Evidence> {
-        if let Origin::Foreign(evidence) = &self.origin { evidence.as_deref() } else { None }
+    pub fn foreign(&self) -> Option<&ForeignVolume> {
+        if let Origin::Foreign(foreign) = &self.origin { foreign.as_deref() } else { None }
     }
 
     /// The path on a node that it names.
     pub fn path(&self) -> Option<String> {
         match &self.origin {
-            Origin::Ours(home) => Some(home.path()),
-            Origin::Foreign(evidence) => evidence.as_ref().map(|it| it.path.clone()),
+            Origin::Ours(attrs) => Some(attrs.path()),
+            Origin::Foreign(foreign) => foreign.as_ref().map(|it| it.path.clone()),
             Origin::Unreadable(_) => self.bare_path.as_deref().map(str::to_owned),
         }
     }
 
-    pub fn home(&self) -> Option<&Home> {
+    pub fn attrs(&self) -> Option<&VolumeAttributes> {
         match &self.origin {
-            Origin::Ours(home) => Some(home),
+            Origin::Ours(attrs) => Some(attrs),
             Origin::Foreign(_) | Origin::Unreadable(_) => None,
         }
     }

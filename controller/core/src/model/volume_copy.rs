@@ -5,7 +5,7 @@ use std::fmt;
 use holdfast_types::{Backend, DiskId, NodeName, PoolPath, RelativePath, VolumeName, rpc};
 use serde::{Deserialize, Serialize};
 
-use super::{Home, Place};
+use super::{Place, VolumeAttributes};
 
 /// What is copied, from where to where, and for whom.
 #[derive(Clone, Debug, PartialEq)]
@@ -89,14 +89,14 @@ impl fmt::Display for CopyId {
 }
 
 impl CopyLocation {
-    pub fn of(home: &Home) -> Self {
+    pub fn of(attrs: &VolumeAttributes) -> Self {
         Self {
-            node: home.place.node.clone(),
-            pool_path: home.place.path.clone(),
-            disk_id: home.disk.clone(),
-            mount_point: home.mount_point.clone(),
-            directory: home.directory.clone(),
-            limit: home.limit,
+            node: attrs.place.node.clone(),
+            pool_path: attrs.place.path.clone(),
+            disk_id: attrs.disk.clone(),
+            mount_point: attrs.mount_point.clone(),
+            directory: attrs.directory.clone(),
+            limit: attrs.limit,
         }
     }
 
@@ -104,8 +104,8 @@ impl CopyLocation {
         Place { node: self.node.clone(), path: self.pool_path.clone() }
     }
 
-    pub fn is(&self, home: &Home) -> bool {
-        home.is_at(&self.place(), &self.disk_id) && home.directory == self.directory
+    pub fn is(&self, attrs: &VolumeAttributes) -> bool {
+        attrs.is_at(&self.place(), &self.disk_id) && attrs.directory == self.directory
     }
 
     pub fn disk_ref(&self) -> Option<rpc::DiskRef> {

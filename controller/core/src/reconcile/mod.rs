@@ -18,26 +18,26 @@
 //!
 //! Whichever of them wants data to go asks `runtime::gate`.
 
-mod capacity;
 mod claim;
 mod disk;
+mod disk_request;
 mod dispatch;
-mod doubt;
 mod expansion;
-mod loss;
-mod node;
-mod offer;
+mod misspelt_keep;
+mod node_capacity;
+mod node_loss;
+mod node_protection;
 mod placement;
 mod pod;
 pub mod preview;
-mod recovery;
-mod request;
+mod recreation;
+mod storage_capacity;
 mod survey;
 mod transfer;
-mod trash;
+mod trash_expiry;
 mod volume;
 mod volume_move;
 
 pub use dispatch::run;
-pub use loss::known_disks;
+pub use node_loss::known_disks;
 pub use volume_move::obstacle as obstacle_to_moving;

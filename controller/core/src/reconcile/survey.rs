@@ -8,9 +8,9 @@ use holdfast_types::{
 };
 use tokio::time::Instant;
 
-use super::offer::room_at;
+use super::node_capacity::room_at;
 use crate::{
-    model::{Place, Report, Stray, Survey, Volume, World, figure},
+    model::{Cache, Place, Report, Stray, Survey, Volume, figure},
     runtime::{CallError, Error, Next, Ports, State, Write, gate},
     settings::Pool,
 };
@@ -29,9 +29,9 @@ const MAX_MISSING: usize = 1000;
 
 pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited: Duration) -> Result<Next, Error> {
     let (mut new, mut next, search) = {
-        let world = state.world();
-        let (survey, next) = decide(&world, place, waited);
-        let search = survey.as_ref().filter(|it| it.current && it.fault.is_none()).and_then(|_| search(&world, place));
+        let cache = state.cache();
+        let (survey, next) = decide(&cache, place, waited);
+        let search = survey.as_ref().filter(|it| it.current && it.fault.is_none()).and_then(|_| search(&cache, place));
         (survey, next, search)
     };
     let mut is_costly = false;
@@ -44,7 +44,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited:
         drop_false_strays(state, ports, place, &sought, survey).await?;
         (next, is_costly) = (next.or_sooner(Some(again)), true);
     }
-    let is_due = match (&new, state.world().surveys.get(place)) {
+    let is_due = match (&new, state.cache().surveys.get(place)) {
         (Some(new), Some(old)) => !new.is_near(old),
         (new, old) => new.is_some() != old.is_some(),
     };
@@ -57,23 +57,23 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited:
     Ok(next)
 }
 
-fn decide(world: &World, place: &Place, waited: Duration) -> (Option<Survey>, Next) {
-    let (old, report) = (world.surveys.get(place), world.reports.get(place));
-    let is_reading = world.config.as_ref().is_none_or(|config| config.local_path.is_some() && world.takeover.is_none());
-    if !world.nodes.contains_key(&place.node) || !(world.cares_about(place) || is_reading) {
+fn decide(cache: &Cache, place: &Place, waited: Duration) -> (Option<Survey>, Next) {
+    let (old, report) = (cache.surveys.get(place), cache.reports.get(place));
+    let is_reading = cache.config.as_ref().is_none_or(|config| config.local_path.is_some() && cache.takeover.is_none());
+    if !cache.nodes.contains_key(&place.node) || !(cache.cares_about(place) || is_reading) {
         return (None, Next::Never);
     }
-    let away_for = world.detached_at.get(&place.node).map_or(waited, |since| Instant::now() - *since);
+    let away_for = cache.detached_at.get(&place.node).map_or(waited, |since| Instant::now() - *since);
     match report {
-        Some(report) => (Some(of_report(world, place, report)), Next::Never),
+        Some(report) => (Some(of_report(cache, place, report)), Next::Never),
         None if away_for < AGENT_IS_AWAY => (old.cloned(), Next::After(AGENT_IS_AWAY - away_for)),
         None => (old.map(|old| Survey { current: false, ..old.clone() }), Next::Never),
     }
 }
 
-fn of_report(world: &World, place: &Place, report: &Report) -> Survey {
-    let (pool, space) = (world.pool_at(place), report.space.unwrap_or_default());
-    let refusal = pool.and_then(|pool| room_at(world, place, pool, rpc::Limit::None, Instant::now()).err());
+fn of_report(cache: &Cache, place: &Place, report: &Report) -> Survey {
+    let (pool, space) = (cache.pool_at(place), report.space.unwrap_or_default());
+    let refusal = pool.and_then(|pool| room_at(cache, place, pool, rpc::Limit::None, Instant::now()).err());
     let room = Room::new(&pool.map_or(Pool::DEFAULT_RULES, |pool| pool.rules), space);
     Survey {
         pool: pool.map(|pool| pool.name.clone()).unwrap_or_default(),
@@ -93,11 +93,11 @@ fn of_report(world: &World, place: &Place, report: &Report) -> Survey {
 }
 
 /// The search for strays, in another provisioner's base path, and how often it is made.
-fn search(world: &World, place: &Place) -> Option<(rpc::FindStrays, Duration)> {
-    let is_base = world.takeover.iter().flat_map(|it| &it.pools).any(|pool| pool.paths.contains(&place.path));
-    let paths = is_base.then(|| world.unpinned_volumes().chain(world.foreign_volumes()))?.filter_map(Volume::path);
+fn search(cache: &Cache, place: &Place) -> Option<(rpc::FindStrays, Duration)> {
+    let is_base = cache.takeover.iter().flat_map(|it| &it.pools).any(|pool| pool.paths.contains(&place.path));
+    let paths = is_base.then(|| cache.unpinned_volumes().chain(cache.foreign_volumes()))?.filter_map(Volume::path);
     let sought = paths.filter_map(|path| place.path.directory_of(&path)).map(|it| it.to_string()).take(MAX_LISTED);
-    let again = if world.unpinned_volumes().next().is_some() { SEARCH_EVERY_WHILE_UNPINNED } else { SEARCH_EVERY };
+    let again = if cache.unpinned_volumes().next().is_some() { SEARCH_EVERY_WHILE_UNPINNED } else { SEARCH_EVERY };
     Some((rpc::FindStrays { pool_path: place.path.to_string(), sought: sought.collect() }, again))
 }
 
@@ -113,7 +113,7 @@ async fn drop_false_strays(
         return Ok(());
     }
     let disk = survey.disk_id.clone().unwrap_or_else(|| holdfast_types::DiskId::from_bits(0));
-    let others = gate::others(&state.world(), (place, &disk), None, &[]);
+    let others = gate::others(&state.cache(), (place, &disk), None, &[]);
     let mut findings =
         match gate::examine(ports, place, survey.strays.iter().map(|it| &it.directory), others, false).await {
             Err(CallError::Outdated) => return Ok(()),

@@ -69,7 +69,7 @@ impl NodeError {
 
 impl<'a, P: Ports> Transfer<'a, P> {
     pub fn new(state: &'a State, ports: &'a P, copy: &'a VolumeCopy) -> Self {
-        let limits = state.world().config.as_ref().map(|config| config.moves.clone()).unwrap_or_default();
+        let limits = state.cache().config.as_ref().map(|config| config.moves.clone()).unwrap_or_default();
         Self { copy, state, ports, limits }
     }
 

@@ -2,20 +2,20 @@
 //! the gate that it must pass to remove data.
 
 pub(crate) mod copy_progress;
+pub mod counters;
+mod event;
 pub mod gate;
-pub mod labels;
 pub(crate) mod memory;
 mod message;
-mod notice;
+pub mod metric_labels;
 mod outcome;
 mod ports;
 mod queue;
 pub(crate) mod script;
 mod state;
-pub mod tally;
 
+pub use event::{Event, InvolvedObject, REPORTER, Reason, Reporter};
 pub use message::Message;
-pub use notice::{Notice, Reason, Subject, TELLER, Teller};
 pub use outcome::{Error, Next, QUIET_WAIT, REMINDER};
 pub use ports::{ApiError, CallError, Ports, Write};
 pub use state::State;

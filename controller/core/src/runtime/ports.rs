@@ -6,9 +6,9 @@ use holdfast_types::{
 };
 use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
 
-use super::{Message, Notice};
+use super::{Event, Message};
 use crate::model::{
-    Annotations, Answer, Capacity, CapacityKey, Change, Claim, Inventory, Move, MoveSpec, MoveStatus, NewVolume, Node,
+    Annotations, Answer, Capacity, CapacityKey, Change, Claim, DiskStatus, Move, MoveSpec, MoveStatus, NewVolume, Node,
     ObjectKey, Place, Placeholder, Pod, Report, Resize, Survey, Version, Volume,
 };
 
@@ -31,9 +31,9 @@ pub trait Ports {
     /// A reply of failure comes back as an error.
     async fn send(&self, node: &NodeName, message: Message) -> Result<Outcome, CallError>;
     /// Best effort: it neither waits nor fails.
-    fn notify(&self, notice: Notice);
+    fn notify(&self, event: Event);
     /// Ends a run. What was told in the one before, and not in this, has passed.
-    fn close(&self, _teller: &super::Teller) {}
+    fn close(&self, _reporter: &super::Reporter) {}
 
     /// In seconds since 1970.
     fn now(&self) -> i64 {
@@ -189,7 +189,7 @@ pub enum Write {
         at_once: bool,
     },
     /// Writes or deletes a Disk object.
-    Inventory(Place, Option<Inventory>),
+    Inventory(Place, Option<DiskStatus>),
     /// Writes or deletes a Survey object.
     Survey(Place, Option<Box<Survey>>),
     /// Writes or deletes a CSIStorageCapacity object.

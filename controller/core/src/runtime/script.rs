@@ -7,9 +7,9 @@ use crate::model::{HelperState, Pod, takeover::Invocation};
 /// Has the script run, and says whether it has succeeded. Its pod's progress wakes the caller's task.
 pub async fn has_run(state: &State, ports: &impl Ports, invocation: &Invocation) -> Result<bool, Error> {
     let write = {
-        let world = state.world();
-        let scripts = world.scripts().ok_or(ApiError::Stale)?;
-        match scripts.pod_key(&invocation.run).and_then(|key| world.pods.get(&key)) {
+        let cache = state.cache();
+        let scripts = cache.scripts().ok_or(ApiError::Stale)?;
+        match scripts.pod_key(&invocation.run).and_then(|key| cache.pods.get(&key)) {
             None => Write::StartPod(Box::new(scripts.pod(invocation).ok_or(ApiError::Stale)?)),
             Some(pod) => match pod.script() {
                 Some((run, state)) if *run == invocation.run => return Ok(*state == HelperState::Succeeded),

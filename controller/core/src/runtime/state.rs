@@ -8,33 +8,33 @@ use std::{
 use holdfast_types::util::lock;
 
 use crate::{
-    model::{Change, Place, Task, World},
+    model::{Cache, Change, Place, Task},
     runtime::{
+        counters::Counters,
         memory::{Doubts, ErasureMemory, Listing},
         queue::Queue,
-        tally::Tally,
     },
 };
 
 /// All that one term as leader holds in memory. Losing it costs only time.
 #[derive(Default)]
 pub struct State {
-    world: Mutex<World>,
+    cache: Mutex<Cache>,
     pub(crate) erasers: Mutex<BTreeMap<Place, ErasureMemory>>,
     pub(crate) copy_progress: crate::runtime::copy_progress::CopyProgress,
     pub(crate) listing: Listing,
     pub(crate) queue: Queue,
     pub(crate) doubts: Mutex<Doubts>,
-    pub tally: Arc<Tally>,
+    pub counters: Arc<Counters>,
 }
 
 impl State {
-    pub fn world(&self) -> MutexGuard<'_, World> {
-        lock(&self.world)
+    pub fn cache(&self) -> MutexGuard<'_, Cache> {
+        lock(&self.cache)
     }
 
     pub fn observe(&self, change: Change) {
-        let tasks = self.world().apply(change);
+        let tasks = self.cache().apply(change);
         self.wake(tasks);
     }
 

@@ -70,7 +70,7 @@ const WORDS_FOR_KEEPING: [&str; 6] = ["keep", "kept", "delet", "retain", "retent
 
 /// A key that has no effect where it is.
 #[derive(Debug)]
-pub struct Slip<'a> {
+pub struct UnknownKey<'a> {
     kind: &'a str,
     field: Field,
     key: &'a str,
@@ -78,20 +78,20 @@ pub struct Slip<'a> {
     meant: &'static str,
 }
 
-pub fn slips<'a>(kind: &'a str, meta: &'a ObjectMeta) -> impl Iterator<Item = Slip<'a>> {
+pub fn unknown_keys<'a>(kind: &'a str, meta: &'a ObjectMeta) -> impl Iterator<Item = UnknownKey<'a>> {
     let fields = [(Field::Annotation, &meta.annotations), (Field::Label, &meta.labels)];
     let all = fields.into_iter().flat_map(|(field, map)| map.iter().flatten().map(move |(key, _)| (field, key)));
     all.filter_map(move |(field, key)| {
         let is_in_place = || KNOWN.iter().any(|it| (it.0, it.1) == (kind, field) && it.2.contains(&key.as_str()));
         // Nearly every key is one of Kubernetes's own or one that is right, and must cost next to nothing.
         let is_suspect = !key.contains("kubernetes.io/") && !is_in_place();
-        Some(Slip { kind, field, key, meant: is_suspect.then(|| meaning(key))?? })
+        Some(UnknownKey { kind, field, key, meant: is_suspect.then(|| meaning(key))?? })
     })
 }
 
 /// A key that seems to mean `keep-deleted-for`, and has no effect.
 pub fn wish_to_keep<'a>(kind: &'a str, meta: &'a ObjectMeta) -> Option<&'a str> {
-    slips(kind, meta).find(|slip| slip.meant == KEEP_DELETED_FOR).map(|slip| slip.key)
+    unknown_keys(kind, meta).find(|slip| slip.meant == KEEP_DELETED_FOR).map(|slip| slip.key)
 }
 
 /// The nearest of Holdfast's keys, unless this one is someone else's.
@@ -136,7 +136,7 @@ impl fmt::Display for Field {
     }
 }
 
-impl fmt::Display for Slip<'_> {
+impl fmt::Display for UnknownKey<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kind, field, key, meant } = *self;
         write!(f, "The {field} {} means nothing to Holdfast on a {kind}. The nearest that does is ", quoted(key))?;
@@ -167,7 +167,7 @@ mod tests {
     }
 
     fn said(kind: &str, field: &str, key: &str) -> String {
-        slips(kind, &with(field, key)).map(|slip| slip.to_string()).collect()
+        unknown_keys(kind, &with(field, key)).map(|slip| slip.to_string()).collect()
     }
 
     #[test]

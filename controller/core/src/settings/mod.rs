@@ -21,7 +21,7 @@ pub use config::Config;
 pub use local_path::LocalPath;
 pub use moves::Moves;
 pub use parameters::names as parameter_names;
-pub use parameters::{GuestTerms, ParameterError, Parameters, VolumeType};
+pub use parameters::{LocalPathParameters, ParameterError, Parameters, VolumeType};
 pub use pattern::{PathPattern, clean};
 pub use policy::{Cleanup, OnNodeLoss, Policy, ProtectNode, duration_text};
 pub use policy_keys::Setting;

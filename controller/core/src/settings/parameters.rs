@@ -68,12 +68,12 @@ pub struct Parameters {
     pub mode: u32,
     pub limit: Limit,
     pub policy: Policy,
-    pub guest: Option<GuestTerms>,
+    pub local_path: Option<LocalPathParameters>,
 }
 
 /// Of a class that Holdfast serves under another provisioner's name, in that one's folders.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct GuestTerms {
+pub struct LocalPathParameters {
     pub provisioner: String,
     /// Its path is on a file system that all nodes share.
     pub is_shared: bool,
@@ -94,7 +94,7 @@ impl Default for Parameters {
             mode: 0o777,
             limit: Limit::None,
             policy: Policy::default(),
-            guest: None,
+            local_path: None,
         }
     }
 }
@@ -107,7 +107,7 @@ impl VolumeType {
 
 impl Parameters {
     pub fn is_shared(&self) -> bool {
-        self.guest.as_ref().is_some_and(|guest| guest.is_shared)
+        self.local_path.as_ref().is_some_and(|local_path| local_path.is_shared)
     }
 
     pub fn parse(written: &BTreeMap<String, String>) -> Result<Self, ParameterError> {

@@ -11,7 +11,7 @@ pub enum PathPattern {
     Default,
     Template(String),
     /// As local-path-provisioner reads one. Unless it may lead `anywhere`, it must stay in `<namespace>/<claim>`.
-    Guest {
+    LocalPathVolume {
         text: String,
         anywhere: bool,
     },
@@ -31,7 +31,7 @@ impl PathPattern {
             }
             // A YAML block scalar ends in a newline.
             Self::Template(text) => Ok(render(text, input, Absent::Fails)?.trim().parse()?),
-            Self::Guest { text, anywhere } => {
+            Self::LocalPathVolume { text, anywhere } => {
                 let path = clean(render(text, input, Absent::IsNil)?.trim_end_matches('\n'));
                 let directory = path.parse()?;
                 if *anywhere || format!("{path}/").starts_with(&format!("{}/{}/", input.namespace, input.name)) {
@@ -103,10 +103,14 @@ mod tests {
     }
 
     #[test]
-    fn a_guests_pattern_is_cleaned_and_never_leaves_the_base_path() {
-        let guest = |anywhere, annotation| {
-            render(&PathPattern::Guest { text: "{{ .PVC.Annotations.dir }}".to_owned(), anywhere }, "db", annotation)
-                .ok()
+    fn a_local_path_pattern_is_cleaned_and_never_leaves_the_base_path() {
+        let local_path = |anywhere, annotation| {
+            render(
+                &PathPattern::LocalPathVolume { text: "{{ .PVC.Annotations.dir }}".to_owned(), anywhere },
+                "db",
+                annotation,
+            )
+            .ok()
         };
         for (annotation, confined, anywhere) in [
             ("shop/db/", Some("shop/db"), Some("shop/db")),
@@ -118,7 +122,10 @@ mod tests {
             ("shop/db/../../../etc", None, None),
             (".holdfast/erasing", None, None),
         ] {
-            assert_eq!((guest(false, annotation).as_deref(), guest(true, annotation).as_deref()), (confined, anywhere));
+            assert_eq!(
+                (local_path(false, annotation).as_deref(), local_path(true, annotation).as_deref()),
+                (confined, anywhere)
+            );
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::{
     keys,
-    model::{Binding, Change, Claim, Class, Node, ObjectKey, Place, Pod, Survey, Usage, Volume, World},
+    model::{Binding, Cache, Change, Claim, Class, Node, ObjectKey, Place, Pod, Survey, Usage, Volume},
     settings::Config,
 };
 
@@ -32,54 +32,54 @@ pub fn key(name: &str) -> ObjectKey {
     ObjectKey::new("shop", name).unwrap()
 }
 
-pub fn world() -> World {
-    let mut world = World::default();
-    world.apply(Change::Config(Config::parse("pools: [{name: default, paths: [/data]}]").unwrap()));
-    node(&mut world, json!({}));
-    class(&mut world, json!({}));
-    survey(&mut world, |_| {});
-    world
+pub fn cache() -> Cache {
+    let mut cache = Cache::default();
+    cache.apply(Change::Config(Config::parse("pools: [{name: default, paths: [/data]}]").unwrap()));
+    node(&mut cache, json!({}));
+    class(&mut cache, json!({}));
+    survey(&mut cache, |_| {});
+    cache
 }
 
-pub fn node(world: &mut World, fields: Value) {
+pub fn node(cache: &mut Cache, fields: Value) {
     let node = json!({"metadata": {"name": "a", "labels": {keys::HOSTNAME: "a"}},
         "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-    world.apply(Change::Node(place().node, Node::digest(merged(node, fields))));
+    cache.apply(Change::Node(place().node, Node::digest(merged(node, fields))));
 }
 
-pub fn class(world: &mut World, fields: Value) {
+pub fn class(cache: &mut Cache, fields: Value) {
     let class = json!({"metadata": {}, "provisioner": keys::PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer"});
-    world.apply(Change::Class("holdfast".to_owned(), Class::digest(merged(class, fields))));
+    cache.apply(Change::Class("holdfast".to_owned(), Class::digest(merged(class, fields))));
 }
 
 /// Unless changed, 60Gi of 100Gi are free, and 40Gi are offered.
-pub fn survey(world: &mut World, change: impl FnOnce(&mut Survey)) {
+pub fn survey(cache: &mut Cache, change: impl FnOnce(&mut Survey)) {
     let (disk_id, mount_point) = (Some(DiskId::from_bits(1)), "/".to_owned());
     let (size, free, reserved) = (100 << 30, 60 << 30, 20 << 30);
     let mut survey = Survey { current: true, disk_id, mount_point, size, free, reserved, ..Survey::default() };
     change(&mut survey);
     let link = if survey.current { Change::Attached } else { Change::Detached };
-    world.apply(link(place().node, Instant::now()));
+    cache.apply(link(place().node, Instant::now()));
     // A snapshot does not know since when an agent is away.
-    world.detached_at.clear();
-    world.apply(Change::Report(place(), survey.report()));
-    world.apply(Change::Survey(place(), Some(survey)));
+    cache.detached_at.clear();
+    cache.apply(Change::Report(place(), survey.report()));
+    cache.apply(Change::Survey(place(), Some(survey)));
 }
 
 pub fn usage(claims: &[(&str, u64)]) -> BTreeMap<VolumeName, Usage> {
     claims.iter().map(|&(name, bytes)| (format!("pvc-{name}").parse().unwrap(), Usage { bytes, inodes: 1 })).collect()
 }
 
-pub fn claim(world: &mut World, name: &str, fields: Value) {
+pub fn claim(cache: &mut Cache, name: &str, fields: Value) {
     let claim = json!({"metadata": {"namespace": "shop", "name": name, "uid": name,
             "annotations": {keys::CLAIM_PROVISIONER: keys::PROVISIONER}},
         "spec": {"storageClassName": "holdfast", "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": {"storage": "1Gi"}}}});
-    world.apply(Change::Claim(key(name), Claim::digest(merged(claim, fields))));
+    cache.apply(Change::Claim(key(name), Claim::digest(merged(claim, fields))));
 }
 
 /// The PV `pvc-<name>` at `/data/<name>`.
-pub fn volume(world: &mut World, name: &str, fields: Value) {
+pub fn volume(cache: &mut Cache, name: &str, fields: Value) {
     let need = json!({"key": keys::HOSTNAME, "operator": "In", "values": ["a"]});
     let volume = json!({
         "metadata": {"name": format!("pvc-{name}"), "uid": name, "finalizers": [keys::FINALIZER], "annotations": {
@@ -90,19 +90,19 @@ pub fn volume(world: &mut World, name: &str, fields: Value) {
             "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [need]}]}}},
         "status": {"phase": "Bound"}});
     let volume = Volume::digest(merged(volume, fields)).unwrap();
-    world.apply(Change::Volume(volume.name.clone(), Some(volume)));
+    cache.apply(Change::Volume(volume.name.clone(), Some(volume)));
 }
 
-pub fn bind(world: &mut World, name: &str, size: &str) {
-    claim(world, name, json!({"spec": {"volumeName": format!("pvc-{name}")}}));
-    volume(world, name, json!({"spec": {"capacity": {"storage": size}}}));
+pub fn bind(cache: &mut Cache, name: &str, size: &str) {
+    claim(cache, name, json!({"spec": {"volumeName": format!("pvc-{name}")}}));
+    volume(cache, name, json!({"spec": {"capacity": {"storage": size}}}));
 }
 
 /// The pod `app`, which is Pending and has the UID `app`.
-pub fn pod(world: &mut World, claim: &str, fields: Value) {
+pub fn pod(cache: &mut Cache, claim: &str, fields: Value) {
     let pod = json!({
         "metadata": {"namespace": "shop", "name": "app", "uid": "app", "creationTimestamp": "2025-01-01T00:00:00Z"},
         "spec": {"containers": [], "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": claim}}]},
         "status": {"phase": "Pending"}});
-    world.apply(Change::Pod(key("app"), Pod::digest(merged(pod, fields), "holdfast-system")));
+    cache.apply(Change::Pod(key("app"), Pod::digest(merged(pod, fields), "holdfast-system")));
 }

@@ -4,7 +4,7 @@ mod write;
 
 use holdfast_core::{
     model::{Change, Claim, Move, MoveObject, Node, ObjectKey, Pod, Version, Volume},
-    runtime::{ApiError, CallError, Message, Notice, Ports, Write},
+    runtime::{ApiError, CallError, Event, Message, Ports, Write},
 };
 use holdfast_proto::{
     NodeName, ObjectName, VolumeName,
@@ -129,11 +129,11 @@ impl<A: Agents> Ports for Cluster<'_, A> {
         self.agents.call(node, message.into_request()).await
     }
 
-    fn notify(&self, notice: Notice) {
-        self.events.notify(notice);
+    fn notify(&self, event: Event) {
+        self.events.notify(event);
     }
 
-    fn close(&self, teller: &holdfast_core::runtime::Teller) {
-        self.events.close(teller);
+    fn close(&self, reporter: &holdfast_core::runtime::Reporter) {
+        self.events.close(reporter);
     }
 }

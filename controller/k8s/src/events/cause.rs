@@ -1,11 +1,11 @@
-//! Tells when two notices are of one cause: they differ in their figures at most.
+//! Tells when two Events are of one cause: they differ in their figures at most.
 
 use std::{
     collections::BTreeSet,
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use holdfast_core::runtime::Notice;
+use holdfast_core::runtime::Event;
 
 const UNITS: [&str; 12] = ["", "%", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "h", "m", "s", "ms"];
 
@@ -16,10 +16,10 @@ pub fn hash(value: &impl Hash) -> u64 {
 }
 
 /// It names the Event, so the next leader writes to the same object.
-pub fn identity(notice: &Notice) -> u64 {
+pub fn identity(event: &Event) -> u64 {
     // A list of nodes is in the order of their figures.
-    let sentences: BTreeSet<_> = notice.message.split(". ").map(wording).collect();
-    hash(&(&notice.subject, format!("{:?}", notice.reason), notice.warning, sentences))
+    let sentences: BTreeSet<_> = event.message.split(". ").map(wording).collect();
+    hash(&(&event.subject, format!("{:?}", event.reason), event.warning, sentences))
 }
 
 fn wording(sentence: &str) -> Vec<&str> {

@@ -3,7 +3,7 @@
 //! One cause is one Event object. It is written again when its figures change, and when it returns after it had passed.
 
 mod cause;
-mod ledger;
+mod throttle;
 
 use std::{
     convert::Infallible,
@@ -12,11 +12,11 @@ use std::{
 
 use holdfast_core::{
     keys::MANAGER,
-    runtime::{ApiError, Notice, Subject, TELLER, Teller, tally::Tally},
+    runtime::{ApiError, Event, InvolvedObject, REPORTER, Reporter, counters::Counters},
 };
 use holdfast_proto::{process::lock, text::printable};
 use k8s_openapi::{
-    api::core::v1::{Event, EventSource, ObjectReference},
+    api::core::v1::{Event as EventObject, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
 use kube::{
@@ -28,22 +28,22 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use self::ledger::{Draft, Ledger};
+use self::throttle::{Draft, Ledger};
 use crate::request;
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 pub struct Events {
     /// This controller's pod, which is told what concerns the whole install.
-    pub own_pod: Subject,
+    pub own_pod: InvolvedObject,
     ledger: Mutex<Ledger>,
     bell: Notify,
-    tally: Arc<Tally>,
+    counters: Arc<Counters>,
 }
 
 impl Events {
-    pub fn new(own_pod: Subject, tally: Arc<Tally>) -> Self {
-        Self { own_pod, ledger: Mutex::default(), bell: Notify::new(), tally }
+    pub fn new(own_pod: InvolvedObject, counters: Arc<Counters>) -> Self {
+        Self { own_pod, ledger: Mutex::default(), bell: Notify::new(), counters }
     }
 
     /// One at a time, so that in a burst the API server does the work itself first.
@@ -66,41 +66,41 @@ impl Events {
         }
     }
 
-    pub fn notify(&self, mut notice: Notice) {
-        notice.message = printable(&notice.message, MAX_MESSAGE_BYTES);
-        let is_news = lock(&self.ledger).note(&notice, TELLER.try_with(Teller::clone).ok(), Instant::now());
+    pub fn notify(&self, mut event: Event) {
+        event.message = printable(&event.message, MAX_MESSAGE_BYTES);
+        let is_news = lock(&self.ledger).note(&event, REPORTER.try_with(Reporter::clone).ok(), Instant::now());
         self.bell.notify_one();
         if !is_news {
             return;
         }
-        let Notice { subject: Subject { kind, namespace, name, .. }, reason, warning, message } = notice;
+        let Event { subject: InvolvedObject { kind, namespace, name, .. }, reason, warning, message } = event;
         if warning {
-            self.tally.warning(reason);
+            self.counters.warning(reason);
             tracing::warn!(kind, namespace, name, ?reason, "{message}");
         } else {
             tracing::info!(kind, namespace, name, ?reason, "{message}");
         }
     }
 
-    /// Ends a run of `teller`. What it has told before, and not in this run, has passed.
-    pub fn close(&self, teller: &Teller) {
-        lock(&self.ledger).close(teller);
+    /// Ends a run of `reporter`. What it has told before, and not in this run, has passed.
+    pub fn close(&self, reporter: &Reporter) {
+        lock(&self.ledger).close(reporter);
     }
 
-    /// A whole run: these are all that `teller` has to say now.
-    pub fn restate(&self, teller: &Teller, notices: impl IntoIterator<Item = Notice>) {
-        TELLER.sync_scope(teller.clone(), || notices.into_iter().for_each(|notice| self.notify(notice)));
-        self.close(teller);
+    /// A whole run: these are all that `reporter` has to say now.
+    pub fn restate(&self, reporter: &Reporter, events: impl IntoIterator<Item = Event>) {
+        REPORTER.sync_scope(reporter.clone(), || events.into_iter().for_each(|event| self.notify(event)));
+        self.close(reporter);
     }
 }
 
-async fn write(client: &Client, Draft { notice, id, count, at }: Draft) -> Result<(), ApiError> {
-    let Notice { subject, reason, warning, message } = notice;
+async fn write(client: &Client, Draft { event, id, count, at }: Draft) -> Result<(), ApiError> {
+    let Event { subject, reason, warning, message } = event;
     // Kubernetes keeps the Events of cluster-scoped objects in `default`.
-    let api: Api<Event> = Api::namespaced(client.clone(), subject.namespace.as_deref().unwrap_or("default"));
+    let api: Api<EventObject> = Api::namespaced(client.clone(), subject.namespace.as_deref().unwrap_or("default"));
     let stem = subject.name[..subject.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
     let (name, now) = (format!("{stem}.{id:016x}"), Time(at));
-    let event = Event {
+    let object = EventObject {
         metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
         involved_object: ObjectReference {
             api_version: Some(subject.api_version().to_owned()),
@@ -118,9 +118,9 @@ async fn write(client: &Client, Draft { notice, id, count, at }: Draft) -> Resul
         first_timestamp: Some(now.clone()),
         last_timestamp: Some(now.clone()),
         count: Some(1),
-        ..Event::default()
+        ..EventObject::default()
     };
-    match request(api.create(&PostParams::default(), &event)).await {
+    match request(api.create(&PostParams::default(), &object)).await {
         Err(ApiError::Exists) => {
             let repeat =
                 Patch::Merge(serde_json::json!({"count": count.max(2), "lastTimestamp": now, "message": message}));

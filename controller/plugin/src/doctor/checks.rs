@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use holdfast_core::{
     keys::{CONFIG_MAP, PROVISIONER},
-    model::World,
+    model::Cache,
     reconcile::preview::Refusal,
 };
 use holdfast_k8s::{config_map, crd};
@@ -60,7 +60,7 @@ pub async fn config(client: &Client, tally: &Tally) -> Result<(), PluginError> {
 /// Returns the nodes whose agent is attached, which is when its pod is Ready.
 pub async fn agents(
     client: &Client,
-    world: &World,
+    cache: &Cache,
     options: &Options,
     tally: &Tally,
 ) -> Result<BTreeSet<NodeName>, PluginError> {
@@ -73,12 +73,12 @@ pub async fn agents(
     };
     let (with_pod, with_ready_pod) = (on(false), on(true));
     tally.section(|| {
-        for node in world.nodes.values().filter(|node| options.has_node(&node.name)) {
+        for node in cache.nodes.values().filter(|node| options.has_node(&node.name)) {
             let name = &node.name;
             let look = install::look_at(client.default_namespace(), "agent", Some(name));
             if node.ready && with_ready_pod.contains(name) {
                 attached.insert(name.clone());
-            } else if !with_pod.contains(name) && world.volumes_on(name).next().is_none() {
+            } else if !with_pod.contains(name) && cache.volumes_on(name).next().is_none() {
                 tally.warn(format!(
                     "Node {name} runs no agent; if it should, check agent.nodeSelector and agent.tolerations"
                 ));
@@ -96,13 +96,13 @@ pub async fn agents(
     Ok(attached)
 }
 
-pub fn disks(world: &World, options: &Options, attached: &BTreeSet<NodeName>, tally: &Tally) -> String {
+pub fn disks(cache: &Cache, options: &Options, attached: &BTreeSet<NodeName>, tally: &Tally) -> String {
     let mut ready = 0;
-    for place in disks::places(world).into_iter().filter(|place| options.has_node(&place.node)) {
-        if !options.has_pool(world.pool_at(&place).map_or("", |pool| &pool.name)) {
+    for place in disks::places(cache).into_iter().filter(|place| options.has_node(&place.node)) {
+        if !options.has_pool(cache.pool_at(&place).map_or("", |pool| &pool.name)) {
             continue;
         }
-        let (state, why) = disks::state(world, &place);
+        let (state, why) = disks::state(cache, &place);
         let advice = why.unwrap_or_else(|| format!("see `kubectl holdfast disks --node {}`", place.node));
         let text = format!("{place} is {state:?}: {advice}");
         match state {
@@ -119,15 +119,15 @@ pub fn disks(world: &World, options: &Options, attached: &BTreeSet<NodeName>, ta
     format!("Disks that take volumes: {ready}")
 }
 
-pub fn classes(world: &World, options: &Options, tally: &Tally) -> String {
+pub fn classes(cache: &Cache, options: &Options, tally: &Tally) -> String {
     let mut usable = 0;
-    for (name, class) in &world.classes {
+    for (name, class) in &cache.classes {
         if !options.has_pool(class.written_parameters.get("pool").map_or("default", String::as_str)) {
             continue;
         }
         match &class.parameters {
             Err(error) => tally.fail(Refusal::Parameters(name.clone(), error.clone())),
-            Ok(it) if !world.nodes.values().any(|node| world.pool(&it.pool, node).is_some()) => {
+            Ok(it) if !cache.nodes.values().any(|node| cache.pool(&it.pool, node).is_some()) => {
                 tally.warn(format!(
                     "No node has the pool {} of StorageClass {name}; add it to the config",
                     quoted(&it.pool)

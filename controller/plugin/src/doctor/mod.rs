@@ -13,7 +13,7 @@ use kube::Client;
 use crate::{
     PluginError,
     console::{Consent, say},
-    snapshot,
+    load,
 };
 
 #[derive(Debug, clap::Args)]
@@ -75,21 +75,21 @@ impl Tally {
 
 pub async fn run(client: &Client, options: &Options, consent: Consent) -> Result<(), PluginError> {
     starting::wait_for_agents(client, options).await?;
-    let (tally, world) = (Tally::default(), snapshot::read_anyway(client).await?);
-    if let Some(node) = options.node.as_ref().filter(|node| !world.nodes.contains_key(*node)) {
+    let (tally, cache) = (Tally::default(), load::read_anyway(client).await?);
+    if let Some(node) = options.node.as_ref().filter(|node| !cache.nodes.contains_key(*node)) {
         return Err(PluginError::Refused(format!("there is no node {node}; see `kubectl get nodes`")));
     }
     checks::kinds(client, &tally).await?;
     let has_leader = checks::leader(client, &tally).await?;
     checks::config(client, &tally).await?;
-    let attached = checks::agents(client, &world, options, &tally).await?;
+    let attached = checks::agents(client, &cache, options, &tally).await?;
     // Only a leader keeps the figures of the disks current.
     if has_leader {
-        tally.section(|| checks::disks(&world, options, &attached, &tally));
+        tally.section(|| checks::disks(&cache, options, &attached, &tally));
     }
-    tally.section(|| checks::classes(&world, options, &tally));
+    tally.section(|| checks::classes(&cache, options, &tally));
     if has_leader && !consent.is_dry_run() {
-        trial::run(client, &world, options, &attached, &tally).await?;
+        trial::run(client, &cache, options, &attached, &tally).await?;
     }
     match tally.failures.get() {
         0 => Ok(()),

@@ -10,7 +10,7 @@ use k8s_openapi::{
 use kube::{Api, Client, ResourceExt};
 
 use super::Options;
-use crate::{PluginError, api::attempt, console::say, install, snapshot, wait};
+use crate::{PluginError, api::attempt, console::say, install, load, wait};
 
 /// An agent is Ready once it is attached, so this waits for a leader too.
 pub async fn wait_for_agents(client: &Client, options: &Options) -> Result<(), PluginError> {
@@ -22,8 +22,7 @@ pub async fn wait_for_agents(client: &Client, options: &Options) -> Result<(), P
 }
 
 async fn are_starting(client: &Client, options: &Options) -> Result<bool, PluginError> {
-    let pods =
-        snapshot::list(Api::<core::Pod>::default_namespaced(client.clone()), &install::selector("agent")).await?;
+    let pods = load::list(Api::<core::Pod>::default_namespaced(client.clone()), &install::selector("agent")).await?;
     if pods.is_empty() {
         let api: Api<DaemonSet> = Api::default_namespaced(client.clone());
         let set = attempt(format!("read DaemonSet {}", install::AGENT), api.get_opt(install::AGENT)).await?;

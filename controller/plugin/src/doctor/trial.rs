@@ -11,7 +11,7 @@ use std::{
 use futures::{FutureExt, StreamExt};
 use holdfast_core::{
     keys,
-    model::{ObjectKey, World},
+    model::{Cache, ObjectKey},
 };
 use holdfast_k8s::HelperTemplate;
 use holdfast_proto::{NodeName, process::told_to_stop};
@@ -33,7 +33,7 @@ use crate::{
     api::attempt,
     console::{say, warn},
     explain::{Facts, diagnose},
-    install, snapshot,
+    install, load,
     wait::poll,
 };
 
@@ -42,12 +42,12 @@ const AT_ONCE: usize = 16;
 
 pub async fn run(
     client: &Client,
-    world: &World,
+    cache: &Cache,
     options: &Options,
     attached: &BTreeSet<NodeName>,
     tally: &Tally,
 ) -> Result<(), PluginError> {
-    let targets = targets(world, options, attached);
+    let targets = targets(cache, options, attached);
     if targets.is_empty() {
         tally.fail("No node with an agent takes a new volume there; check --pool, --node and `kubectl holdfast disks`");
         return Ok(());
@@ -89,14 +89,14 @@ pub async fn run(
 
 /// The nodes to try, for each pool.
 fn targets<'a>(
-    world: &'a World,
+    cache: &'a Cache,
     options: &Options,
     attached: &BTreeSet<NodeName>,
 ) -> BTreeMap<&'a str, Vec<&'a NodeName>> {
     let mut targets = BTreeMap::<_, Vec<_>>::new();
-    for node in world.nodes.values().filter(|node| attached.contains(&node.name) && node.takes_new_volumes()) {
+    for node in cache.nodes.values().filter(|node| attached.contains(&node.name) && node.takes_new_volumes()) {
         for pool in
-            world.pools_on(node).filter(|it| !it.rules.guest && !it.paths.is_empty() && options.has_pool(&it.name))
+            cache.pools_on(node).filter(|it| !it.rules.local_path && !it.paths.is_empty() && options.has_pool(&it.name))
         {
             targets.entry(pool.name.as_str()).or_default().push(&node.name);
         }
@@ -152,7 +152,7 @@ async fn try_all(
     let facts = Facts::read(client, &first.namespace).await.inspect_err(|error| warn(error)).ok();
     for (probe, failure) in failed {
         tally.fail(format!("{probe}: {failure}"));
-        let Some((facts, claim)) = facts.as_ref().and_then(|it| Some((it, it.world.claims.get(&key(probe)?)?))) else {
+        let Some((facts, claim)) = facts.as_ref().and_then(|it| Some((it, it.cache.claims.get(&key(probe)?)?))) else {
             continue;
         };
         let causes = match failure {
@@ -180,7 +180,7 @@ async fn sweep(client: &Client, classes: &[String], probes: &[Probe], options: &
     let is_ours = |it: &PersistentVolume| {
         it.spec.as_ref().and_then(|spec| spec.storage_class_name.as_ref()).is_some_and(|name| classes.contains(name))
     };
-    let are_gone = async || Ok((!snapshot::all(client).await?.iter().any(is_ours)).then_some(()));
+    let are_gone = async || Ok((!load::all(client).await?.iter().any(is_ours)).then_some(()));
     if !probes.is_empty() && poll(options.patience(), are_gone).await?.is_none() {
         warn("a test volume is not erased yet; Holdfast keeps trying, and `kubectl holdfast volumes -A` shows it");
     }

@@ -1,10 +1,10 @@
 //! Why the pod of a claim that names a volume does not run.
 
 use holdfast_core::{
-    model::{Claim, Condition, Home, Move, Origin, Phase, Pod, Volume},
+    model::{Claim, Condition, Move, Origin, Phase, Pod, Volume, VolumeAttributes},
     reconcile::{
         obstacle_to_moving,
-        preview::{health, pod_notice},
+        preview::{health, pod_event},
     },
 };
 use holdfast_proto::text::{quoted, size};
@@ -15,25 +15,25 @@ use super::{Facts, Finding, install, kubectl, no_controller};
 const PATH_IS_ABSENT: [&str; 2] = ["does not exist", "is not a directory"];
 
 pub fn diagnose(facts: &Facts, claim: &Claim) -> Vec<Finding> {
-    let world = &facts.world;
+    let cache = &facts.cache;
     let mut findings: Vec<_> =
-        world.moves_of(&claim.key).filter(|it| !it.status.phase.has_ended()).map(moving).collect();
+        cache.moves_of(&claim.key).filter(|it| !it.status.phase.has_ended()).map(moving).collect();
     let is_moving = !findings.is_empty();
     if is_moving {
         findings.extend(no_controller(facts));
     }
-    let Some((volume, home)) = world.bound_volume(claim) else {
+    let Some((volume, attrs)) = cache.bound_volume(claim) else {
         // A move takes the PV away for a moment.
         findings.extend((!is_moving).then(|| no_volume(facts, claim)));
         return findings;
     };
-    let condition = Condition::of(world, volume, home);
-    findings.extend(trouble(facts, claim, volume, home, &condition));
-    let waiting = world.users(&claim.key).filter(|pod| pod.is_live() && pod.pending_since.is_some());
+    let condition = Condition::of(cache, volume, attrs);
+    findings.extend(trouble(facts, claim, volume, attrs, &condition));
+    let waiting = cache.users(&claim.key).filter(|pod| pod.is_live() && pod.pending_since.is_some());
     for pod in waiting {
         let is_seen = condition == Condition::Healthy && findings.is_empty() && facts.has_leader;
         findings
-            .push(hidden_path(facts, pod, home).filter(|_| is_seen).unwrap_or_else(|| waiting_pod(facts, claim, pod)));
+            .push(hidden_path(facts, pod, attrs).filter(|_| is_seen).unwrap_or_else(|| waiting_pod(facts, claim, pod)));
     }
     findings
 }
@@ -48,7 +48,7 @@ fn moving(Move { name, status, .. }: &Move) -> Finding {
 
 fn no_volume(facts: &Facts, claim: &Claim) -> Finding {
     let name = claim.volume.as_deref().unwrap_or_default();
-    let Some(volume) = name.parse().ok().and_then(|name: holdfast_proto::VolumeName| facts.world.volumes.get(&name))
+    let Some(volume) = name.parse().ok().and_then(|name: holdfast_proto::VolumeName| facts.cache.volumes.get(&name))
     else {
         let cause = format!(
             "Its PV {} does not exist. If Holdfast made it and the data is still on a disk, it can be made again",
@@ -69,8 +69,14 @@ fn no_volume(facts: &Facts, claim: &Claim) -> Finding {
     Finding::new(cause).run([format!("kubectl describe pv {name}")])
 }
 
-fn trouble(facts: &Facts, claim: &Claim, volume: &Volume, home: &Home, condition: &Condition) -> Option<Finding> {
-    let node = &home.place.node;
+fn trouble(
+    facts: &Facts,
+    claim: &Claim,
+    volume: &Volume,
+    attrs: &VolumeAttributes,
+    condition: &Condition,
+) -> Option<Finding> {
+    let node = &attrs.place.node;
     let command = match condition {
         Condition::Unknown => {
             let cause = format!("No agent reports from node {node}, so the volume's state is unknown");
@@ -90,22 +96,22 @@ fn trouble(facts: &Facts, claim: &Claim, volume: &Volume, home: &Home, condition
             format!("kubectl holdfast disks --node {node} -o wide")
         }
     };
-    let has_fault = facts.world.reports.get(&home.place).is_some_and(|it| it.volume_faults.contains_key(&volume.name));
-    let fault = || health::explain_size(&facts.world, volume, home).filter(|_| has_fault);
-    health::explain(condition, volume, home).or_else(fault).map(|(_, message)| Finding::new(message).run([command]))
+    let has_fault = facts.cache.reports.get(&attrs.place).is_some_and(|it| it.volume_faults.contains_key(&volume.name));
+    let fault = || health::explain_size(&facts.cache, volume, attrs).filter(|_| has_fault);
+    health::explain(condition, volume, attrs).or_else(fault).map(|(_, message)| Finding::new(message).run([command]))
 }
 
 /// For a volume that the agent sees.
-fn hidden_path(facts: &Facts, pod: &Pod, home: &Home) -> Option<Finding> {
-    let (warning, path) = (facts.warnings.get(&pod.uid)?, home.path());
+fn hidden_path(facts: &Facts, pod: &Pod, attrs: &VolumeAttributes) -> Option<Finding> {
+    let (warning, path) = (facts.warnings.get(&pod.uid)?, attrs.path());
     let is_absent = warning.contains(&path) && PATH_IS_ABSENT.iter().any(|words| warning.contains(words));
-    (is_absent && pod.node.as_ref() == Some(&home.place.node)).then(|| {
+    (is_absent && pod.node.as_ref() == Some(&attrs.place.node)).then(|| {
         Finding::new(format!(
             "Pod {} cannot start: the kubelet on node {} does not find {path}, though the agent sees it. Unless the \
              disk has only just come back, the kubelet runs in a container that lacks {}, as on Talos and RKE. Mount \
              that path into the kubelet (Talos: machine.kubelet.extraMounts; RKE: services.kubelet.extra_binds). Or \
              put the pool where the kubelet sees it (Talos: under /var/mnt), and create the claim again",
-            pod.key.name, home.place.node, home.place.path
+            pod.key.name, attrs.place.node, attrs.place.path
         ))
         .run([install::edit_config(&facts.own_namespace)])
     })
@@ -113,23 +119,24 @@ fn hidden_path(facts: &Facts, pod: &Pod, home: &Home) -> Option<Finding> {
 
 /// In the controller's words if it has some, or else in those of the scheduler or the kubelet.
 pub fn waiting_pod(facts: &Facts, claim: &Claim, pod: &Pod) -> Finding {
-    let (world, name) = (&facts.world, &pod.key.name);
-    let Some(notice) = pod_notice(world, pod) else {
+    let (cache, name) = (&facts.cache, &pod.key.name);
+    let Some(event) = pod_event(cache, pod) else {
         let state =
             pod.node.as_ref().map_or("has no node yet".to_owned(), |node| format!("has not started on node {node}"));
         let words =
             facts.warnings.get(&pod.uid).map(|it| format!(". Its latest warning was: {it}")).unwrap_or_default();
-        let is_unbound = |key: &&_| **key != claim.key && world.claims.get(*key).is_none_or(|it| it.request.is_some());
+        let is_unbound = |key: &&_| **key != claim.key && cache.claims.get(*key).is_none_or(|it| it.request.is_some());
         let others = pod.claims.iter().filter(is_unbound).map(|key| kubectl("holdfast explain", key));
         return Finding::new(format!("Pod {name} {state}{words}")).run(others).run([kubectl("describe pod", &pod.key)]);
     };
-    let mut finding = Finding::new(format!("Pod {name} cannot run. {}", notice.message));
-    if let Some((volume, home)) = world.bound_volume(claim)
-        && let Some(node) = world.nodes.get(&home.place.node)
+    let mut finding = Finding::new(format!("Pod {name} cannot run. {}", event.message));
+    if let Some((volume, attrs)) = cache.bound_volume(claim)
+        && let Some(node) = cache.nodes.get(&attrs.place.node)
         && pod.needs().is_some_and(|needs| needs.obstacle(node).is_some())
     {
-        let is_idle = !world.users(&claim.key).any(Pod::holds_volumes) && world.move_under_way(&volume.name).is_none();
-        let can_move = is_idle && node.ready && world.shows(home) && obstacle_to_moving(world, volume, home).is_none();
+        let is_idle = !cache.users(&claim.key).any(Pod::holds_volumes) && cache.move_under_way(&volume.name).is_none();
+        let can_move =
+            is_idle && node.ready && cache.shows(attrs) && obstacle_to_moving(cache, volume, attrs).is_none();
         let is_cordoned = node.taints.iter().any(|taint| taint.key == holdfast_core::model::Taint::CORDON);
         finding = finding
             .run(can_move.then(|| kubectl("holdfast move", &claim.key)))

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_core::model::{Change, ObjectKey, Report, World};
+use holdfast_core::model::{Cache, Change, ObjectKey, Report};
 use holdfast_proto::{ObjectName, fitness::Room, rpc::Space};
 use k8s_openapi::{
     api::{
@@ -13,12 +13,12 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, ResourceExt};
 
-use crate::{PluginError, install, snapshot};
+use crate::{PluginError, install, load};
 
 /// The cluster, with the pods and Events of one namespace.
 #[derive(Debug)]
 pub struct Facts {
-    pub world: World,
+    pub cache: Cache,
     pub own_namespace: String,
     pub has_leader: bool,
     /// Of every StorageClass, by its name.
@@ -31,19 +31,19 @@ pub struct Facts {
 
 impl Facts {
     pub async fn read(client: &Client, namespace: &ObjectName) -> Result<Self, PluginError> {
-        let (mut world, leader, classes, claims, events) = tokio::try_join!(
-            snapshot::read_anyway(client),
+        let (mut cache, leader, classes, claims, events) = tokio::try_join!(
+            load::read_anyway(client),
             install::leader(client),
-            snapshot::all::<StorageClass>(client),
-            snapshot::list(Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace.as_str()), ""),
-            snapshot::list(Api::<Event>::namespaced(client.clone(), namespace.as_str()), ""),
+            load::all::<StorageClass>(client),
+            load::list(Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace.as_str()), ""),
+            load::list(Api::<Event>::namespaced(client.clone(), namespace.as_str()), ""),
         )?;
-        snapshot::add_pods(client, &mut world, Some(namespace.as_str())).await?;
-        add_room(&mut world);
-        let warnings = super::warnings::standing(&world, events, Timestamp::now());
+        load::add_pods(client, &mut cache, Some(namespace.as_str())).await?;
+        add_room(&mut cache);
+        let warnings = super::warnings::standing(&cache, events, Timestamp::now());
         let classless = claims.iter().filter(|it| it.spec.as_ref().is_some_and(|it| it.storage_class_name.is_none()));
         Ok(Self {
-            world,
+            cache,
             own_namespace: client.default_namespace().to_owned(),
             has_leader: leader.is_some(),
             provisioners: classes.into_iter().map(|class| (class.name_any(), class.provisioner)).collect(),
@@ -54,15 +54,15 @@ impl Facts {
 }
 
 /// Works back from the Surveys to the figures that the controller's rules for room take.
-pub fn add_room(world: &mut World) {
+pub fn add_room(cache: &mut Cache) {
     let mut changes = Vec::new();
-    for (file_system, (place, survey)) in (0..).zip(&world.surveys) {
-        let Some((report, pool)) = survey.report().zip(world.pool_at(place)) else { continue };
-        let promised = world.volumes_at(place).map(|(volume, _)| volume.bytes).fold(0, u64::saturating_add);
+    for (file_system, (place, survey)) in (0..).zip(&cache.surveys) {
+        let Some((report, pool)) = survey.report().zip(cache.pool_at(place)) else { continue };
+        let promised = cache.volumes_at(place).map(|(volume, _)| volume.bytes).fold(0, u64::saturating_add);
         let mut space = Space { file_system, total: survey.size, free: survey.free, promised, ..Space::default() };
         space.held = Room::new(&pool.rules, space).unheld().saturating_sub(survey.free.saturating_sub(survey.reserved));
         let report = Report { space: Some(space), unwritable: survey.refusal.clone(), ..report };
         changes.push(Change::Report(place.clone(), Some(report)));
     }
-    changes.into_iter().for_each(|change| drop(world.apply(change)));
+    changes.into_iter().for_each(|change| drop(cache.apply(change)));
 }

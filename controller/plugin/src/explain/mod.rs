@@ -36,7 +36,7 @@ impl Finding {
 pub async fn run(client: &Client, key: &ObjectKey) -> Result<(), PluginError> {
     let claim = crate::api::claim_named(client, key).await?;
     let facts = Facts::read(client, &key.namespace).await?;
-    let claim = facts.world.claims.get(key).unwrap_or(&claim);
+    let claim = facts.cache.claims.get(key).unwrap_or(&claim);
     say(headline(&facts, claim));
     let findings = diagnose(&facts, claim);
     if findings.is_empty() {
@@ -51,8 +51,8 @@ pub async fn run(client: &Client, key: &ObjectKey) -> Result<(), PluginError> {
 }
 
 fn headline(facts: &Facts, claim: &Claim) -> String {
-    let state = match (facts.world.bound_volume(claim), &claim.volume) {
-        (Some((_, home)), _) => format!("Bound to {} on node {}", home.path(), home.place.node),
+    let state = match (facts.cache.bound_volume(claim), &claim.volume) {
+        (Some((_, attrs)), _) => format!("Bound to {} on node {}", attrs.path(), attrs.place.node),
         _ if claim.is_lost => "Lost".to_owned(),
         (None, Some(name)) => format!("tied to PV {name}"),
         (None, None) => "Pending".to_owned(),
@@ -70,11 +70,11 @@ pub fn diagnose(facts: &Facts, claim: &Claim) -> Vec<Finding> {
 }
 
 fn deletion(facts: &Facts, claim: &Claim) -> Vec<Finding> {
-    let users = facts.world.users(&claim.key).filter(|pod| pod.node.is_some()).map(|pod| {
+    let users = facts.cache.users(&claim.key).filter(|pod| pod.node.is_some()).map(|pod| {
         Finding::new(format!("It is being deleted, which waits until pod {} is gone", pod.key.name))
             .run([kubectl("delete pod", &pod.key)])
     });
-    let clones = facts.world.unbound_claims().filter(|it| claim.is_held && it.original().as_ref() == Some(&claim.key));
+    let clones = facts.cache.unbound_claims().filter(|it| claim.is_held && it.original().as_ref() == Some(&claim.key));
     let clones = clones.map(|clone| {
         Finding::new(format!("It is being deleted, which waits until its clone {} is made", clone.key.name))
             .run([kubectl("holdfast explain", &clone.key)])

@@ -1,16 +1,16 @@
 use holdfast_core::{
     keys,
-    model::{Change, MoveObject, World},
+    model::{Cache, Change, MoveObject},
     testing::cluster::*,
 };
 use serde_json::{Value, json};
 
 use super::*;
 
-fn facts(mut world: World) -> Facts {
-    facts::add_room(&mut world);
+fn facts(mut cache: Cache) -> Facts {
+    facts::add_room(&mut cache);
     Facts {
-        world,
+        cache,
         own_namespace: "holdfast-system".to_owned(),
         has_leader: true,
         provisioners: [("ebs".to_owned(), "ebs.csi.aws.com".to_owned())].into(),
@@ -20,7 +20,7 @@ fn facts(mut world: World) -> Facts {
 }
 
 fn text(facts: &Facts) -> String {
-    let findings = diagnose(facts, &facts.world.claims[&key("db")]);
+    let findings = diagnose(facts, &facts.cache.claims[&key("db")]);
     findings.iter().map(|it| format!("{}\n{}\n", it.cause, it.commands.join("\n"))).collect()
 }
 
@@ -30,17 +30,17 @@ fn assert_says(facts: &Facts, words: &[&str]) {
     assert!(words.iter().all(|word| text.contains(word)), "{words:?} are not all in: {text}");
 }
 
-fn pending(class_fields: Value, claim_fields: Value) -> World {
-    let mut world = world();
-    class(&mut world, class_fields);
-    claim(&mut world, "db", claim_fields);
-    world
+fn pending(class_fields: Value, claim_fields: Value) -> Cache {
+    let mut cache = cache();
+    class(&mut cache, class_fields);
+    claim(&mut cache, "db", claim_fields);
+    cache
 }
 
-fn bound() -> World {
-    let mut world = world();
-    bind(&mut world, "db", "1Gi");
-    world
+fn bound() -> Cache {
+    let mut cache = cache();
+    bind(&mut cache, "db", "1Gi");
+    cache
 }
 
 fn on_node(name: &str) -> Value {
@@ -87,9 +87,9 @@ fn a_claim_with_no_class_at_all_can_be_patched() {
 
 #[test]
 fn a_selected_node_may_be_at_work_or_gone_or_lack_its_agent() {
-    let mut world = pending(json!({}), on_node("a"));
-    survey(&mut world, |it| it.current = false);
-    assert_says(&facts(world), &["Waiting for the agent on node a", "spec.nodeName=a"]);
+    let mut cache = pending(json!({}), on_node("a"));
+    survey(&mut cache, |it| it.current = false);
+    assert_says(&facts(cache), &["Waiting for the agent on node a", "spec.nodeName=a"]);
     assert_says(&facts(pending(json!({}), on_node("a"))), &["being made on node a"]);
     assert_says(&facts(pending(json!({}), on_node("b; reboot"))), &["Node \"b; reboot\" is gone"]);
 }
@@ -102,33 +102,33 @@ fn a_stopped_controller_is_the_reason() {
 
 #[test]
 fn nothing_waits_while_the_pod_runs() {
-    let mut world = bound();
-    pod(&mut world, "db", json!({"spec": {"nodeName": "a"}, "status": {"phase": "Running"}}));
-    assert_eq!(text(&facts(world)), "");
+    let mut cache = bound();
+    pod(&mut cache, "db", json!({"spec": {"nodeName": "a"}, "status": {"phase": "Running"}}));
+    assert_eq!(text(&facts(cache)), "");
 }
 
 #[test]
 fn a_cordon_suggests_a_move_and_a_dead_node_does_not() {
-    let mut world = bound();
-    pod(&mut world, "db", unschedulable());
-    node(&mut world, json!({"spec": {"unschedulable": true}}));
-    let mut facts = facts(world);
+    let mut cache = bound();
+    pod(&mut cache, "db", unschedulable());
+    node(&mut cache, json!({"spec": {"unschedulable": true}}));
+    let mut facts = facts(cache);
     assert_says(&facts, &["is cordoned", "\nkubectl holdfast move db -n shop", "kubectl uncordon a"]);
-    node(&mut facts.world, json!({"spec": {"unschedulable": true}, "status": {"conditions": []}}));
+    node(&mut facts.cache, json!({"spec": {"unschedulable": true}, "status": {"conditions": []}}));
     assert_says(&facts, &["not Ready"]);
     assert!(!text(&facts).contains("\nkubectl holdfast move"));
-    facts.world.apply(Change::Node(place().node, None));
+    facts.cache.apply(Change::Node(place().node, None));
     assert_says(&facts, &["gone from the cluster"]);
 }
 
 #[test]
 fn the_kubelet_is_blamed_only_for_a_path_that_the_agent_sees() {
     for warning in ["path \"/data/db\" does not exist", "hostPath type check failed: /data/db is not a directory"] {
-        let mut world = bound();
-        pod(&mut world, "db", json!({"spec": {"nodeName": "a"}}));
-        let mut facts = Facts { warnings: [("app".to_owned(), warning.to_owned())].into(), ..facts(world) };
+        let mut cache = bound();
+        pod(&mut cache, "db", json!({"spec": {"nodeName": "a"}}));
+        let mut facts = Facts { warnings: [("app".to_owned(), warning.to_owned())].into(), ..facts(cache) };
         assert_says(&facts, &["kubelet runs in a container that lacks /data"]);
-        survey(&mut facts.world, |it| it.disk_id = None);
+        survey(&mut facts.cache, |it| it.disk_id = None);
         assert_says(&facts, &["is not mounted", warning]);
         assert!(!text(&facts).contains("in a container"));
     }
@@ -140,18 +140,18 @@ fn a_move_explains_even_a_missing_pv() {
     assert_says(&facts, &["does not exist", "holdfast repair"]);
     let object = json!({"metadata": {"name": "m"}, "spec": {"claim": key("db")}, "status": {"phase": "Switching"}});
     let it = serde_json::from_value::<MoveObject>(object).unwrap().digest().unwrap();
-    facts.world.apply(Change::Move(it.name.clone(), Some(Box::new(it))));
+    facts.cache.apply(Change::Move(it.name.clone(), Some(Box::new(it))));
     assert_eq!(text(&facts), "VolumeMove m is Switching.\nkubectl get volumemove m --watch\n");
 }
 
 #[test]
 fn a_warning_that_the_rules_no_longer_bear_out_is_not_repeated() {
     let says = |claim_fields, has_pod, warning: &str| {
-        let mut world = pending(json!({}), claim_fields);
+        let mut cache = pending(json!({}), claim_fields);
         if has_pod {
-            pod(&mut world, "db", json!({}));
+            pod(&mut cache, "db", json!({}));
         }
-        text(&Facts { warnings: [("db".to_owned(), warning.to_owned())].into(), ..facts(world) }).contains(warning)
+        text(&Facts { warnings: [("db".to_owned(), warning.to_owned())].into(), ..facts(cache) }).contains(warning)
     };
     let handed_back = "Node \"a\" cannot take the volume: no room. The claim is handed back to the scheduler";
     for passed in ["No node can take 1Gi of class holdfast", "Waiting for the agent on node a"] {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use holdfast_core::{
     keys,
     model::{Claim, Class, Request, Source},
-    reconcile::preview::{Refusal, claim_notice, prospects, screen},
+    reconcile::preview::{Refusal, claim_event, prospects, validate},
     settings::Parameters,
 };
 use holdfast_proto::{NodeName, text::quoted};
@@ -20,7 +20,7 @@ const A_WHILE: Duration = Duration::from_secs(30);
 const REFUSED_BY_AGENT: &str = "cannot take the volume";
 
 pub fn diagnose(facts: &Facts, claim: &Claim, request: &Request) -> Vec<Finding> {
-    let Some(class) = facts.world.classes.get(&request.class) else { return vec![no_class(facts, claim, request)] };
+    let Some(class) = facts.cache.classes.get(&request.class) else { return vec![no_class(facts, claim, request)] };
     let mut findings = Vec::from_iter(no_controller(facts));
     findings.extend(obstacle(facts, claim, request, class));
     if findings.is_empty() {
@@ -30,7 +30,7 @@ pub fn diagnose(facts: &Facts, claim: &Claim, request: &Request) -> Vec<Finding>
 }
 
 fn no_class(facts: &Facts, claim: &Claim, request: &Request) -> Finding {
-    let own: Vec<_> = facts.world.classes.iter().filter(|(_, it)| it.parameters.is_ok()).map(|it| &**it.0).collect();
+    let own: Vec<_> = facts.cache.classes.iter().filter(|(_, it)| it.parameters.is_ok()).map(|it| &**it.0).collect();
     let choice = match own.is_empty() {
         true => "Holdfast has no usable class".to_owned(),
         false => format!("Holdfast's classes are: {}", own.join(", ")),
@@ -75,13 +75,13 @@ fn recreate(claim: &Claim, edit: &str) -> String {
 
 /// What no wait will mend.
 fn obstacle(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> Option<Finding> {
-    let world = &facts.world;
+    let cache = &facts.cache;
     if let Some(Source::Populator(kind)) = &request.source {
         let cause =
             format!("It is left to the volume populator for kind {}; if none is installed, install it", quoted(kind));
         return Some(Finding::new(cause));
     }
-    let servable = match screen(world, claim, request, claim.own_volume()?) {
+    let servable = match validate(cache, claim, request, claim.own_volume()?) {
         Ok(servable) => servable,
         Err(refusal) => return Some(refused(claim, request, &refusal)),
     };
@@ -95,10 +95,10 @@ fn obstacle(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> O
         return Some(finding);
     }
     // Without a controller the figures are old, and for a chosen node the agent has the last word.
-    let why = prospects(world, &servable, usize::MAX, Instant::now())
+    let why = prospects(cache, &servable, usize::MAX, Instant::now())
         .err()
         .filter(|_| facts.has_leader && request.selected_node.is_none())?;
-    let agents = world.agents.is_empty().then(|| install::look_at(&facts.own_namespace, "agent", None));
+    let agents = cache.agents.is_empty().then(|| install::look_at(&facts.own_namespace, "agent", None));
     Some(Finding::new(why).run(agents).run(["kubectl holdfast disks".to_owned()]))
 }
 
@@ -126,7 +126,7 @@ fn refused(claim: &Claim, request: &Request, refusal: &Refusal) -> Finding {
 }
 
 fn unknown_pool(facts: &Facts, request: &Request, parameters: &Parameters) -> Option<Finding> {
-    let cause = match &facts.world.config {
+    let cause = match &facts.cache.config {
         None => format!("ConfigMap {} is missing or has never been valid", keys::CONFIG_MAP),
         Some(config) => {
             let pools: BTreeSet<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
@@ -147,10 +147,10 @@ fn unknown_pool(facts: &Facts, request: &Request, parameters: &Parameters) -> Op
 
 /// How far a claim that can be served has come.
 fn progress(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> Vec<Finding> {
-    let world = &facts.world;
+    let cache = &facts.cache;
     let warning = facts.warnings.get(&claim.version.uid);
     if class.waits_for_consumer && request.selected_node.is_none() {
-        let pods: Vec<_> = world.users(&claim.key).filter(|pod| pod.is_live()).collect();
+        let pods: Vec<_> = cache.users(&claim.key).filter(|pod| pod.is_live()).collect();
         let no_pod = pods.is_empty().then(|| {
             Finding::new(format!(
                 "No pod uses it yet. Class {} has WaitForFirstConsumer: the volume is made on the node that the first \
@@ -167,7 +167,7 @@ fn progress(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> V
     }
     let node = request.selected_node.as_ref().and_then(|name| name.parse::<NodeName>().ok());
     let look =
-        node.as_ref().filter(|node| world.nodes.contains_key(*node)).map(|node| match world.agents.contains(node) {
+        node.as_ref().filter(|node| cache.nodes.contains_key(*node)).map(|node| match cache.agents.contains(node) {
             true => format!("kubectl holdfast disks --node {node} -o wide"),
             false => install::look_at(&facts.own_namespace, "agent", Some(node)),
         });
@@ -178,7 +178,7 @@ fn progress(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> V
         let is_here = node.as_ref().is_none_or(names) && !message.contains("handed back");
         is_from_node && is_here
     };
-    let told = claim_notice(world, claim, A_WHILE).map(|it| it.message).or(warning.filter(is_of_this_attempt).cloned());
+    let told = claim_event(cache, claim, A_WHILE).map(|it| it.message).or(warning.filter(is_of_this_attempt).cloned());
     let place = node.map_or("a shared path".to_owned(), |node| format!("node {node}"));
     vec![match (told, claim.original()) {
         (Some(message), _) => Finding::new(message).run(look),

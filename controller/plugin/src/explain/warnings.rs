@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_core::model::World;
+use holdfast_core::model::Cache;
 use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
 
 use crate::install::CONTROLLER;
@@ -11,10 +11,10 @@ use crate::install::CONTROLLER;
 const REPEATED_WITHIN: i64 = 15 * 60;
 
 /// The latest of each object, by its UID.
-pub fn standing(world: &World, mut events: Vec<Event>, now: Timestamp) -> BTreeMap<String, String> {
+pub fn standing(cache: &Cache, mut events: Vec<Event>, now: Timestamp) -> BTreeMap<String, String> {
     // Times are in whole seconds.
     events.sort_by_key(|it| (time(it), it.metadata.resource_version.as_ref().and_then(|it| it.parse::<u64>().ok())));
-    let scheduled: BTreeSet<_> = world.pods.values().filter(|pod| pod.node.is_some()).map(|pod| &pod.uid).collect();
+    let scheduled: BTreeSet<_> = cache.pods.values().filter(|pod| pod.node.is_some()).map(|pod| &pod.uid).collect();
     let (mut warnings, mut moved_on) = (BTreeMap::new(), BTreeSet::new());
     for event in events.iter().rev() {
         let Some((uid, message)) = event.involved_object.uid.as_ref().zip(event.message.as_ref()) else { continue };
@@ -58,14 +58,14 @@ mod tests {
 
     /// What is left of these Events of a scheduled pod, an hour after the minutes that they give began.
     fn left(events: &[(u8, &str, &str, &str)]) -> Option<String> {
-        let mut world = world();
-        pod(&mut world, "db", json!({"spec": {"nodeName": "a"}}));
+        let mut cache = cache();
+        pod(&mut cache, "db", json!({"spec": {"nodeName": "a"}}));
         let event = |(minute, kind, reporter, reason): &(u8, &str, &str, &str)| {
             let event = json!({"metadata": {}, "involvedObject": {"uid": "app"}, "type": kind, "reason": reason,
                 "message": reason, "reportingComponent": reporter, "lastTimestamp": format!("2025-01-01T00:{minute:02}:00Z")});
             serde_json::from_value(event).unwrap()
         };
-        standing(&world, events.iter().map(event).collect(), "2025-01-01T01:00:00Z".parse().unwrap()).remove("app")
+        standing(&cache, events.iter().map(event).collect(), "2025-01-01T01:00:00Z".parse().unwrap()).remove("app")
     }
 
     #[test]

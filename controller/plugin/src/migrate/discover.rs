@@ -10,7 +10,7 @@ use holdfast_proto::ObjectName;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Client, ResourceExt};
 
-use crate::{PluginError, snapshot};
+use crate::{PluginError, load};
 
 pub struct Found {
     pub settings: LocalPath,
@@ -27,7 +27,7 @@ pub async fn find(
     configured: Option<&LocalPath>,
     named: Option<&ObjectName>,
 ) -> Result<Found, PluginError> {
-    let deployments = snapshot::all::<Deployment>(client).await?;
+    let deployments = load::all::<Deployment>(client).await?;
     let mut installs: Vec<_> = deployments
         .iter()
         .filter_map(|it| Some((it, Install::within(it.spec.as_ref()?.template.spec.as_ref()?)?)))
@@ -63,7 +63,7 @@ pub async fn find(
         let (namespace, name) = (other.namespace().unwrap_or_default(), other.name_any());
         format!("Deployment {namespace}/{name} is another install, of {}. Holdfast reads one ConfigMap: merge theirs with storageClassConfigs, list both names, and remove that Deployment first, since Holdfast may not notice that it runs", install.provisioner())
     }));
-    let stored = snapshot::local_path_map(client, &found.settings).await?.and_then(|map| map.data);
+    let stored = load::local_path_map(client, &found.settings).await?.and_then(|map| map.data);
     found.data = stored.into_iter().flatten().chain(found.data).collect();
     Ok(found)
 }

@@ -10,16 +10,16 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Client, ResourceExt};
 
 use self::discover::Found;
-use crate::{PluginError, console::say, snapshot};
+use crate::{PluginError, console::say, load};
 
 pub async fn run(client: &Client, namespace: Option<&ObjectName>, only_values: bool) -> Result<(), PluginError> {
-    let installed = match snapshot::config(client).await {
+    let installed = match load::config(client).await {
         Err(PluginError::NoConfig(_)) => None,
         other => Some(other?),
     };
     let found =
         discover::find(client, installed.as_ref().and_then(|config| config.local_path.as_ref()), namespace).await?;
-    let mut classes = snapshot::all::<StorageClass>(client).await?;
+    let mut classes = load::all::<StorageClass>(client).await?;
     classes.retain(|class| found.settings.provisioners.contains(&class.provisioner));
     let setup = Setup::parse(&found.settings, &found.data);
     let values = values::render(&found, setup.as_ref().ok(), &classes);
@@ -30,12 +30,12 @@ pub async fn run(client: &Client, namespace: Option<&ObjectName>, only_values: b
     }
 
     let config = Config { local_path: Some(found.settings.clone()), ..installed.clone().unwrap_or_default() };
-    let mut world = snapshot::read_with(client, config).await?;
-    findings::assume(&mut world, &found, setup.as_ref().ok(), &classes);
-    section("Found", findings::found(&world, &found, setup.as_ref().ok()));
-    section("Will be adopted where they are", findings::adoptable(&world));
-    section("At risk", findings::risks(&world, &found, &setup));
-    section("Already leaked", findings::leaks(&world));
+    let mut cache = load::read_with(client, config).await?;
+    findings::assume(&mut cache, &found, setup.as_ref().ok(), &classes);
+    section("Found", findings::found(&cache, &found, setup.as_ref().ok()));
+    section("Will be adopted where they are", findings::adoptable(&cache));
+    section("At risk", findings::risks(&cache, &found, &setup));
+    section("Already leaked", findings::leaks(&cache));
     section(
         "Values, which `kubectl holdfast migrate --values` prints alone",
         values.lines().map(str::to_owned).collect(),

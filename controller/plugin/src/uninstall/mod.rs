@@ -5,7 +5,7 @@ mod unmark;
 
 use std::time::Duration;
 
-use holdfast_core::model::World;
+use holdfast_core::model::Cache;
 use holdfast_proto::Leader;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{
@@ -19,8 +19,8 @@ use crate::{
     api::attempt,
     console::{Consent, say},
     install::{self, CONTROLLER},
+    load,
     replace::Journal,
-    snapshot,
     wait::poll,
 };
 
@@ -29,16 +29,16 @@ const STOPPING: Duration = Duration::from_secs(45);
 
 pub async fn run(client: &Client, consent: Consent) -> Result<(), PluginError> {
     check_namespace(client).await?;
-    let world = read_unhindered(client).await?;
+    let cache = read_unhindered(client).await?;
     let deployments: Api<Deployment> = Api::default_namespaced(client.clone());
     let deployment = attempt("read the controller's Deployment", deployments.get_opt(CONTROLLER)).await?;
     let replicas = deployment.and_then(|it| it.spec?.replicas).unwrap_or(0);
-    let marks = plan::marks(&world);
+    let marks = plan::marks(&cache);
     if replicas > 0 {
         say(format!("Scale Deployment {CONTROLLER} from {replicas} to 0, since it would put everything back"));
     }
     marks.iter().for_each(|mark| say(format!("Remove {mark}")));
-    plan::leftovers(&world).iter().for_each(|it| say(format!("Warning: {it}")));
+    plan::leftovers(&cache).iter().for_each(|it| say(format!("Warning: {it}")));
     say("Nothing is erased.");
     if consent.is_dry_run() || (replicas > 0 || !marks.is_empty()) && !consent.ask()? {
         return Ok(());
@@ -58,14 +58,14 @@ pub async fn run(client: &Client, consent: Consent) -> Result<(), PluginError> {
         wait_stopped(client).await?;
         read_unhindered(client).await
     };
-    let world = match settled.await {
-        Ok(world) => world,
+    let cache = match settled.await {
+        Ok(cache) => cache,
         Err(error) => return scale(replicas).await.and(Err(error)),
     };
-    for mark in plan::marks(&world) {
+    for mark in plan::marks(&cache) {
         unmark::remove(client, &mark).await?;
     }
-    if let Some(mark) = plan::marks(&snapshot::read_anyway(client).await?).first() {
+    if let Some(mark) = plan::marks(&load::read_anyway(client).await?).first() {
         return Err(PluginError::Refused(format!(
             "something has put back {mark}; stop whatever starts the controller again, such as a GitOps tool, and run \
              this again"
@@ -83,8 +83,8 @@ pub async fn run(client: &Client, consent: Consent) -> Result<(), PluginError> {
 
 /// A controller in another namespace would be neither seen nor stopped.
 async fn check_namespace(client: &Client) -> Result<(), PluginError> {
-    let homes: Vec<_> = snapshot::all::<Leader>(client).await?.iter().filter_map(ResourceExt::namespace).collect();
-    match homes.first().filter(|_| !homes.iter().any(|it| it == client.default_namespace())) {
+    let with_attrs: Vec<_> = load::all::<Leader>(client).await?.iter().filter_map(ResourceExt::namespace).collect();
+    match with_attrs.first().filter(|_| !with_attrs.iter().any(|it| it == client.default_namespace())) {
         Some(it) => {
             Err(PluginError::Refused(format!("Holdfast runs in namespace {it}; pass --holdfast-namespace {it}")))
         }
@@ -92,14 +92,14 @@ async fn check_namespace(client: &Client) -> Result<(), PluginError> {
     }
 }
 
-async fn read_unhindered(client: &Client) -> Result<World, PluginError> {
-    let (world, repairs) = tokio::try_join!(snapshot::read_anyway(client), Journal::all(client))?;
-    let mut obstacles = plan::obstacles(&world);
+async fn read_unhindered(client: &Client) -> Result<Cache, PluginError> {
+    let (cache, repairs) = tokio::try_join!(load::read_anyway(client), Journal::all(client))?;
+    let mut obstacles = plan::obstacles(&cache);
     obstacles.extend(repairs.iter().map(|it| {
         format!("The replacement of PV {} was interrupted. Run `kubectl holdfast repair`", it.volume_name())
     }));
     if obstacles.is_empty() {
-        return Ok(world);
+        return Ok(cache);
     }
     obstacles.iter().for_each(say);
     Err(PluginError::Refused("Holdfast is still needed, so nothing was removed; see above".to_owned()))

@@ -1,6 +1,6 @@
 //! What the model holds of local-path-provisioner. The module `local_path` parses its settings into this.
 
-mod evidence;
+mod foreign_volume;
 mod install;
 mod names;
 mod scripts;
@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use super::Class;
 use crate::settings::Pool;
 
-pub use evidence::Evidence;
+pub use foreign_volume::ForeignVolume;
 pub use install::Install;
 pub use names::*;
 pub use scripts::{Invocation, Program, Scripts};

@@ -9,12 +9,14 @@ use holdfast_types::{
 };
 use tokio::time::Instant;
 
-use super::order::Order;
+use super::create::CreateRequest;
 use crate::{
-    model::{Claim, CopyLocation, Home, ObjectKey, Phase, Read, Request, Side, Stage, Volume, VolumeCopy, World},
+    model::{
+        Cache, Claim, CopyLocation, ObjectKey, Phase, Read, Request, Side, Stage, Volume, VolumeAttributes, VolumeCopy,
+    },
     reconcile::transfer::{Failure, NodeError, Round, Transfer},
     runtime::{
-        ApiError, CallError, Error, Notice, Ports, Reason, State, Write,
+        ApiError, CallError, Error, Event, Ports, Reason, State, Write,
         copy_progress::{self, KEEPS_FAILING, STALLED},
     },
     settings::Parameters,
@@ -24,8 +26,8 @@ use crate::{
 const ROUNDS_FOR: Duration = Duration::from_secs(10);
 
 /// Checks, as far as the cache knows, that the clone can be made. The error completes "because".
-pub fn screen(
-    world: &World,
+pub fn validate(
+    cache: &Cache,
     claim: &Claim,
     request: &Request,
     parameters: &Parameters,
@@ -33,22 +35,25 @@ pub fn screen(
 ) -> Result<(), String> {
     let key = claim.original().ok_or("it is in another namespace; copy the data by other means")?;
     let original =
-        world.claims.get(&key).ok_or("it does not exist; create it, or create this claim without a dataSource")?;
-    let (volume, home) = source(original, world.volume_of(original))?;
-    if (home.limit == Some(Backend::Block)) != request.block {
+        cache.claims.get(&key).ok_or("it does not exist; create it, or create this claim without a dataSource")?;
+    let (volume, attrs) = source(original, cache.volume_of(original))?;
+    if (attrs.limit == Some(Backend::Block)) != request.block {
         return Err("it has another volumeMode; create this claim with the same".to_owned());
     }
     if bytes < volume.bytes {
         return Err(format!("it is larger; create this claim with at least {}", size(volume.bytes)));
     }
-    if parameters.guest.is_some() && world.scripts().is_some_and(|it| it.has(Stage::Setup)) {
+    if parameters.local_path.is_some() && cache.scripts().is_some_and(|it| it.has(Stage::Setup)) {
         return Err("this claim's class has a setup script; use a class of Holdfast's own".to_owned());
     }
     Ok(())
 }
 
 /// The PV must be Bound to this very claim, since a tenant can name any.
-fn source<'a>(original: &Claim, volume: Option<&'a Volume>) -> Result<(&'a Volume, &'a Home), &'static str> {
+fn source<'a>(
+    original: &Claim,
+    volume: Option<&'a Volume>,
+) -> Result<(&'a Volume, &'a VolumeAttributes), &'static str> {
     if original.terminating && !original.is_held {
         return Err("it is being deleted");
     }
@@ -58,18 +63,18 @@ fn source<'a>(original: &Claim, volume: Option<&'a Volume>) -> Result<(&'a Volum
             && original.volume.as_deref() == Some(it.name.as_str())
     };
     let volume = volume.filter(is_bound).ok_or("it is not bound to a volume; the clone waits for that")?;
-    Ok((volume, volume.home().ok_or("its volume is not Holdfast's")?))
+    Ok((volume, volume.attrs().ok_or("its volume is not Holdfast's")?))
 }
 
 /// Takes the finalizer off a claim of which no clone is being made.
-pub fn release(world: &World, claim: &Claim) -> Option<Write> {
+pub fn release(cache: &Cache, claim: &Claim) -> Option<Write> {
     let is_cloning = |it: &Claim| {
         let has_begun = it.request.as_ref().is_some_and(|it| {
-            it.selected_node.is_some() || world.classes.get(&it.class).is_some_and(|class| !class.waits_for_consumer)
+            it.selected_node.is_some() || cache.classes.get(&it.class).is_some_and(|class| !class.waits_for_consumer)
         });
         has_begun && !it.terminating && it.original().as_ref() == Some(&claim.key)
     };
-    (claim.is_held && !world.unbound_claims().any(is_cloning)).then(|| Write::HoldClaim {
+    (claim.is_held && !cache.unbound_claims().any(is_cloning)).then(|| Write::HoldClaim {
         claim: claim.key.clone(),
         version: claim.version.clone(),
         present: false,
@@ -82,7 +87,7 @@ pub async fn advance(
     ports: &impl Ports,
     claim: &Claim,
     key: &ObjectKey,
-    order: &Order,
+    order: &CreateRequest,
 ) -> Result<Option<rpc::Created>, Error> {
     state.copy_progress.check_rested(&copy_progress::key(&claim.clone_id(), &order.node.name))?;
     let original = ports.live_claim(key).await?.ok_or(ApiError::Stale)?;
@@ -93,7 +98,7 @@ pub async fn advance(
         ports.write(Write::HoldClaim { claim: key.clone(), version: original.version, present: true }).await?;
     }
     let message = format!("Copying claim {} from node {} to node {}", key.name, source.node, order.node.name);
-    ports.notify(Notice::normal(claim, Reason::Cloning, message));
+    ports.notify(Event::normal(claim, Reason::Cloning, message));
 
     let copy = VolumeCopy { id: claim.clone_id(), volume: name, source, to: order.node.name.clone(), read: Read::Live };
     let transfer = Transfer::new(state, ports, &copy);
@@ -105,7 +110,7 @@ pub async fn advance(
         };
         match transfer.round(departure, order.call.clone()).await {
             Ok(Round::Partial { is_stalled: false, .. }) => {}
-            Ok(Round::Partial { .. }) => ports.notify(Notice::warning(claim, Reason::Cloning, STALLED.to_owned())),
+            Ok(Round::Partial { .. }) => ports.notify(Event::warning(claim, Reason::Cloning, STALLED.to_owned())),
             Ok(Round::Whole(created)) => {
                 let disk = Some(rpc::DiskRef { pool_path: created.pool_path, id: created.disk_id });
                 let created = transfer.admit(disk, &order.terms.name).await.map_err(|it| for_claim(&copy, &it))?;

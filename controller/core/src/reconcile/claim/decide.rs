@@ -6,16 +6,16 @@ use holdfast_types::{NodeName, PoolPath, text::quoted};
 use tokio::time::Instant;
 
 use super::{
-    order::Order,
+    create::CreateRequest,
     refusal::Refusal,
-    screen::{Servable, screen},
-    unplaced::prospects,
+    unscheduled::prospects,
+    validate::{ValidClaim, validate},
 };
 use crate::{
     keys,
-    model::{Claim, Class, Node, ObjectKey, Pin, Place, Source, Stance, Volume, World},
-    reconcile::offer::{Unfit, seat},
-    runtime::{Notice, QUIET_WAIT, REMINDER, Reason},
+    model::{Cache, Claim, Class, Node, ObjectKey, Pin, Place, ProvisionerStatus, Source, Volume},
+    reconcile::node_capacity::{Ineligible, pin_and_pool},
+    runtime::{Event, QUIET_WAIT, REMINDER, Reason},
     settings::{Parameters, PathPattern, Pool},
 };
 
@@ -35,61 +35,61 @@ const ENOUGH_PROSPECTS: usize = 16;
 pub enum Step {
     Nothing,
     Wait {
-        notice: Option<Notice>,
+        event: Option<Event>,
         recheck: Duration,
     },
     /// Sets `selected-node`, or clears it to hand the claim back to the scheduler.
     Select {
         node: Option<NodeName>,
-        notice: Option<Notice>,
+        event: Option<Event>,
     },
     /// These nodes have room, and the scheduler must know it.
     AwaitScheduler(Vec<NodeName>),
     /// A new Node may not have reached the cache yet.
     ConfirmNodeGone(NodeName),
-    Provision(Box<Order>),
+    Provision(Box<CreateRequest>),
 }
 
 /// The other claims that wait for a volume of Holdfast's, and without which none of this claim's pods can start.
-pub fn companions<'a>(world: &'a World, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
-    let pods = || world.users(&claim.key).filter(|pod| pod.is_live());
+pub fn companions<'a>(cache: &'a Cache, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
+    let pods = || cache.users(&claim.key).filter(|pod| pod.is_live());
     let keys = pods().take(1).flat_map(|pod| &pod.claims).filter(|key| **key != claim.key);
     let keys: BTreeSet<&ObjectKey> = keys.filter(|key| pods().all(|pod| pod.claims.contains(key))).collect();
     let is_ours = |other: &&Claim| {
-        other.request.as_ref().is_some_and(|it| world.classes.get(&it.class).is_some_and(Class::is_own))
+        other.request.as_ref().is_some_and(|it| cache.classes.get(&it.class).is_some_and(Class::is_own))
     };
-    keys.into_iter().filter_map(|key| world.claims.get(key)).filter(is_ours)
+    keys.into_iter().filter_map(|key| cache.claims.get(key)).filter(is_ours)
 }
 
 /// `waited` is how long the claim has been waiting without a break.
-pub fn decide(world: &World, claim: &Claim, companions: &[Claim], waited: Duration, now: Instant) -> Step {
+pub fn decide(cache: &Cache, claim: &Claim, companions: &[Claim], waited: Duration, now: Instant) -> Step {
     let (Some(request), Some(name)) = (claim.request.as_deref(), claim.own_volume()) else { return Step::Nothing };
-    if claim.terminating || world.volumes.contains_key(&name) {
+    if claim.terminating || cache.volumes.contains_key(&name) {
         return Step::Nothing;
     }
-    let class = world.classes.get(&request.class);
+    let class = cache.classes.get(&request.class);
     let provisioner = class.map_or(keys::PROVISIONER, |class| &class.provisioner);
-    match world.stance(provisioner) {
-        Stance::Served => {}
-        Stance::Yielded(pod) if request.provisioner == provisioner => {
+    match cache.provisioner_status(provisioner) {
+        ProvisionerStatus::Served => {}
+        ProvisionerStatus::Yielded(pod) if request.provisioner == provisioner => {
             let message =
                 format!("Left to pod {pod}, which still serves {provisioner}. Holdfast takes over once that is gone");
-            let notice = Some(Notice::normal(claim, Reason::OldProvisionerRunning, message));
-            return Step::Wait { notice, recheck: REMINDER };
+            let event = Some(Event::normal(claim, Reason::OldProvisionerRunning, message));
+            return Step::Wait { event, recheck: REMINDER };
         }
         _ => return Step::Nothing,
     }
     if class.is_some_and(|class| class.waits_for_consumer) && request.selected_node.is_none() {
         // Only a pod that bypassed the scheduler has a node before its claim is bound.
-        let node = world.users(&claim.key).filter(|pod| pod.is_live()).find_map(|pod| pod.node.clone());
+        let node = cache.users(&claim.key).filter(|pod| pod.is_live()).find_map(|pod| pod.node.clone());
         return match node {
-            Some(node) => Step::Select { node: Some(node), notice: None },
+            Some(node) => Step::Select { node: Some(node), event: None },
             None if provisioner != keys::PROVISIONER => Step::Nothing,
-            None if !world.publishes_capacity || !world.users(&claim.key).any(|pod| pod.is_live()) => Step::Nothing,
-            None if waited < QUIET_WAIT => Step::Wait { notice: None, recheck: QUIET_WAIT - waited },
-            None => screen(world, claim, request, name)
+            None if !cache.publishes_capacity || !cache.users(&claim.key).any(|pod| pod.is_live()) => Step::Nothing,
+            None if waited < QUIET_WAIT => Step::Wait { event: None, recheck: QUIET_WAIT - waited },
+            None => validate(cache, claim, request, name)
                 .map_err(|refusal| refusal.to_string())
-                .and_then(|servable| prospects(world, &servable, ENOUGH_PROSPECTS, now))
+                .and_then(|servable| prospects(cache, &servable, ENOUGH_PROSPECTS, now))
                 .map_or_else(|why| refuse(claim, why, RECHECK_UNWATCHED), Step::AwaitScheduler),
         };
     }
@@ -99,9 +99,9 @@ pub fn decide(world: &World, claim: &Claim, companions: &[Claim], waited: Durati
     if let Some(Source::Populator(kind)) = &request.source {
         let message =
             format!("Left to the volume populator for kind {}; if none is installed, install it", quoted(kind));
-        return Step::Wait { notice: Some(Notice::normal(claim, Reason::LeftToPopulator, message)), recheck: REMINDER };
+        return Step::Wait { event: Some(Event::normal(claim, Reason::LeftToPopulator, message)), recheck: REMINDER };
     }
-    let servable = match screen(world, claim, request, name) {
+    let servable = match validate(cache, claim, request, name) {
         Ok(servable) => servable,
         // The original wakes no clone.
         Err(refusal @ Refusal::Clone(..)) => {
@@ -110,148 +110,152 @@ pub fn decide(world: &World, claim: &Claim, companions: &[Claim], waited: Durati
         Err(refusal) => return refuse(claim, refusal.to_string(), REMINDER),
     };
     if servable.parameters.is_shared() {
-        return on_shared_path(world, servable, waited, now);
+        return on_shared_path(cache, servable, waited, now);
     }
     let Some(selected) = &request.selected_node else {
         return refuse(claim, Refusal::Immediate(request.class.clone()).to_string(), REMINDER);
     };
-    match (selected.parse(), &world.config) {
-        (Err(_), _) => turn_away(world, claim, selected, &Unfit::Gone),
-        (Ok(_), None) if waited < QUIET_WAIT => Step::Wait { notice: None, recheck: QUIET_WAIT },
+    match (selected.parse(), &cache.config) {
+        (Err(_), _) => turn_away(cache, claim, selected, &Ineligible::Gone),
+        (Ok(_), None) if waited < QUIET_WAIT => Step::Wait { event: None, recheck: QUIET_WAIT },
         (Ok(_), None) => {
             let message = format!("ConfigMap {} is missing or has never been valid; see its Events", keys::CONFIG_MAP);
             refuse(claim, message, REMINDER)
         }
-        (Ok(name), Some(_)) => match world.nodes.get(&name) {
+        (Ok(name), Some(_)) => match cache.nodes.get(&name) {
             None => Step::ConfirmNodeGone(name),
-            Some(node) => on_node(world, servable, companions, node, waited, now)
-                .unwrap_or_else(|unfit| turn_away(world, claim, selected, &unfit)),
+            Some(node) => on_node(cache, servable, companions, node, waited, now)
+                .unwrap_or_else(|unfit| turn_away(cache, claim, selected, &unfit)),
         },
     }
 }
 
 /// Hands the claim back to the scheduler, unless that could not lead to another node.
-pub fn turn_away(world: &World, claim: &Claim, node: &str, unfit: &Unfit) -> Step {
+pub fn turn_away(cache: &Cache, claim: &Claim, node: &str, unfit: &Ineligible) -> Step {
     let cause = format!("Node {} {unfit}", quoted(node));
-    match tie_to_node(world, claim, node) {
+    match tie_to_node(cache, claim, node) {
         Some(tie) => refuse(claim, format!("{cause}. The claim waits for this node, because {tie}"), RECHECK_UNWATCHED),
         None => {
             let message = format!("{cause}. The claim is handed back to the scheduler");
-            Step::Select { node: None, notice: Some(Notice::warning(claim, Reason::ProvisioningFailed, message)) }
+            Step::Select { node: None, event: Some(Event::warning(claim, Reason::ProvisioningFailed, message)) }
         }
     }
 }
 
 fn refuse(claim: &Claim, message: String, recheck: Duration) -> Step {
-    Step::Wait { notice: Some(Notice::warning(claim, Reason::ProvisioningFailed, message)), recheck }
+    Step::Wait { event: Some(Event::warning(claim, Reason::ProvisioningFailed, message)), recheck }
 }
 
-fn tie_to_node(world: &World, claim: &Claim, node: &str) -> Option<String> {
-    let class = claim.request.as_ref().and_then(|request| world.classes.get(&request.class));
+fn tie_to_node(cache: &Cache, claim: &Claim, node: &str) -> Option<String> {
+    let class = claim.request.as_ref().and_then(|request| cache.classes.get(&request.class));
     if class.is_some_and(|class| class.parameters.as_ref().is_ok_and(Parameters::is_shared)) {
         return Some("its path is shared; mount that on every node".to_owned());
     }
     if class.is_some_and(|class| !class.waits_for_consumer) {
         return Some("no scheduler chooses a node under Immediate binding".to_owned());
     }
-    let is_here = |volume: &&Volume| match (volume.home(), &volume.pin) {
-        (Some(home), _) => home.place.node.as_str() == node,
-        (None, Some(pin)) => world.nodes_with(pin).map(|node| node.name.as_str()).eq([node]),
+    let is_here = |volume: &&Volume| match (volume.attrs(), &volume.pin) {
+        (Some(attrs), _) => attrs.place.node.as_str() == node,
+        (None, Some(pin)) => cache.nodes_with(pin).map(|node| node.name.as_str()).eq([node]),
         (None, None) => false,
     };
-    world.users(&claim.key).filter(|pod| pod.is_live()).find_map(|pod| {
+    cache.users(&claim.key).filter(|pod| pod.is_live()).find_map(|pod| {
         if pod.node.as_ref().is_some_and(|name| name.as_str() == node) {
             return Some(format!("pod {} names it in spec.nodeName", pod.key.name));
         }
-        let earlier = pod.claims.iter().filter_map(|key| world.volume_of(world.claims.get(key)?)).find(is_here)?;
+        let earlier = pod.claims.iter().filter_map(|key| cache.volume_of(cache.claims.get(key)?)).find(is_here)?;
         Some(format!("volume {} already pins pod {} to it", earlier.name, pod.key.name))
     })
 }
 
 fn on_node(
-    world: &World,
-    servable: Servable<'_>,
+    cache: &Cache,
+    servable: ValidClaim<'_>,
     companions: &[Claim],
     node: &Node,
     waited: Duration,
     now: Instant,
-) -> Result<Step, Unfit> {
-    let Servable { claim, request, class, parameters, .. } = servable;
+) -> Result<Step, Ineligible> {
+    let ValidClaim { claim, request, class, parameters, .. } = servable;
     if !node.takes_new_volumes() {
-        return Err(Unfit::Closed);
+        return Err(Ineligible::Closed);
     }
-    let (pin, pool) = seat(world, &request.class, class, parameters, node)?;
-    if !world.agents.contains(&node.name) {
-        let absent_for = world.detached_at.get(&node.name).map_or(waited, |since| waited.min(now - *since));
+    let (pin, pool) = pin_and_pool(cache, &request.class, class, parameters, node)?;
+    if !cache.agents.contains(&node.name) {
+        let absent_for = cache.detached_at.get(&node.name).map_or(waited, |since| waited.min(now - *since));
         return await_agent(claim, node, absent_for);
     }
-    if let Some(refusal) = collision(world, &servable, node, pool, Some(&pin)) {
+    if let Some(refusal) = collision(cache, &servable, node, pool, Some(&pin)) {
         return Ok(refuse(claim, refusal.to_string(), RECHECK_UNWATCHED));
     }
-    let mut order = Order::new(world, servable, node, pool, Some(pin), now);
-    order.call.neighbours = world.paths_on(&node.name);
+    let mut order = CreateRequest::new(cache, servable, node, pool, Some(pin), now);
+    order.call.neighbours = cache.paths_on(&node.name);
     for other in
-        companions.iter().filter(|_| request.source.is_none()).filter_map(|other| bound_for(world, other, node))
+        companions.iter().filter(|_| request.source.is_none()).filter_map(|other| bound_for(cache, other, node))
     {
-        let in_company = |unfit| Unfit::Companion(other.claim.key.name.clone(), Box::new(unfit));
-        let (pin, pool) = seat(world, &other.request.class, other.class, other.parameters, node).map_err(in_company)?;
-        if collision(world, &other, node, pool, Some(&pin)).is_none() {
-            order.call.companions.push(Order::new(world, other, node, pool, Some(pin), now).call);
+        let in_company = |unfit| Ineligible::Companion(other.claim.key.name.clone(), Box::new(unfit));
+        let (pin, pool) =
+            pin_and_pool(cache, &other.request.class, other.class, other.parameters, node).map_err(in_company)?;
+        if collision(cache, &other, node, pool, Some(&pin)).is_none() {
+            order.call.companions.push(CreateRequest::new(cache, other, node, pool, Some(pin), now).call);
         }
     }
     Ok(Step::Provision(Box::new(order)))
 }
 
 /// Any agent that sees the path will do. Until one is known to, they are tried in turn.
-fn on_shared_path(world: &World, servable: Servable<'_>, waited: Duration, now: Instant) -> Step {
-    let pool = world.takeover.iter().flat_map(|it| &it.pools).find(|pool| pool.name == servable.parameters.pool);
-    let mut stewards = pool.and_then(|pool| pool.paths.first()).map(|path| world.stewards(path)).unwrap_or_default();
+fn on_shared_path(cache: &Cache, servable: ValidClaim<'_>, waited: Duration, now: Instant) -> Step {
+    let pool = cache.takeover.iter().flat_map(|it| &it.pools).find(|pool| pool.name == servable.parameters.pool);
+    let mut nodes_for_shared_path =
+        pool.and_then(|pool| pool.paths.first()).map(|path| cache.nodes_for_shared_path(path)).unwrap_or_default();
     // A node that lacks the mount would make the volume on its own disk, so the likeliest to have it come first.
     let is_selected = |node: &Node| servable.request.selected_node.as_deref() == Some(node.name.as_str());
-    stewards.sort_by_key(|node| (!is_selected(node), !servable.class.allows(&node.labels)));
+    nodes_for_shared_path.sort_by_key(|node| (!is_selected(node), !servable.class.allows(&node.labels)));
     let turn = usize::try_from(waited.as_secs() / RECHECK_UNWATCHED.as_secs()).unwrap_or_default();
     // A script's pod stays on its node, however long it takes.
-    let scripted = world.scripts_for(&servable.name).find_map(|pod| world.nodes.get(&pod.script()?.0.node));
-    let Some((node, pool)) = scripted.or_else(|| stewards.get(turn.checked_rem(stewards.len())?).copied()).zip(pool)
+    let scripted = cache.scripts_for(&servable.name).find_map(|pod| cache.nodes.get(&pod.script()?.0.node));
+    let Some((node, pool)) = scripted
+        .or_else(|| nodes_for_shared_path.get(turn.checked_rem(nodes_for_shared_path.len())?).copied())
+        .zip(pool)
     else {
         let message = "Waiting for any agent; if this lasts, check DaemonSet holdfast-agent".to_owned();
-        let notice = (waited >= QUIET_WAIT).then(|| Notice::warning(servable.claim, Reason::WaitingForAgent, message));
-        return Step::Wait { notice, recheck: QUIET_WAIT };
+        let event = (waited >= QUIET_WAIT).then(|| Event::warning(servable.claim, Reason::WaitingForAgent, message));
+        return Step::Wait { event, recheck: QUIET_WAIT };
     };
-    match collision(world, &servable, node, pool, None) {
+    match collision(cache, &servable, node, pool, None) {
         Some(refusal) => refuse(servable.claim, refusal.to_string(), RECHECK_UNWATCHED),
-        None => Step::Provision(Box::new(Order::new(world, servable, node, pool, None, now))),
+        None => Step::Provision(Box::new(CreateRequest::new(cache, servable, node, pool, None, now))),
     }
 }
 
 /// A companion that needs a new volume on this node. One that no node could serve has its own Event.
-fn bound_for<'a>(world: &'a World, claim: &'a Claim, node: &Node) -> Option<Servable<'a>> {
+fn bound_for<'a>(cache: &'a Cache, claim: &'a Claim, node: &Node) -> Option<ValidClaim<'a>> {
     let (request, name) = (claim.request.as_deref()?, claim.own_volume()?);
-    let is_waiting = !claim.terminating && request.source.is_none() && !world.volumes.contains_key(&name);
-    let servable = screen(world, claim, request, name).ok().filter(|_| is_waiting)?;
+    let is_waiting = !claim.terminating && request.source.is_none() && !cache.volumes.contains_key(&name);
+    let servable = validate(cache, claim, request, name).ok().filter(|_| is_waiting)?;
     // The scheduler marks a pod's claims one after another.
     let selected = request.selected_node.as_ref();
     selected.map_or(servable.class.waits_for_consumer, |it| it == node.name.as_str()).then_some(servable)
 }
 
-fn collision(world: &World, servable: &Servable<'_>, node: &Node, pool: &Pool, pin: Option<&Pin>) -> Option<Refusal> {
+fn collision(cache: &Cache, servable: &ValidClaim<'_>, node: &Node, pool: &Pool, pin: Option<&Pin>) -> Option<Refusal> {
     let rival =
-        |path: &PoolPath| world.rival(&Place { node: node.name.clone(), path: path.clone() }, pin, &servable.directory);
+        |path: &PoolPath| cache.rival(&Place { node: node.name.clone(), path: path.clone() }, pin, &servable.directory);
     let rival =
         pool.paths.iter().filter(|_| servable.parameters.path_pattern != PathPattern::Default).find_map(rival)?;
     Some(Refusal::Collision { directory: servable.directory.clone(), other: rival.name.clone() })
 }
 
-fn await_agent(claim: &Claim, node: &Node, waited: Duration) -> Result<Step, Unfit> {
+fn await_agent(claim: &Claim, node: &Node, waited: Duration) -> Result<Step, Ineligible> {
     let (warning, until) = match waited {
-        _ if waited < QUIET_WAIT => return Ok(Step::Wait { notice: None, recheck: QUIET_WAIT - waited }),
+        _ if waited < QUIET_WAIT => return Ok(Step::Wait { event: None, recheck: QUIET_WAIT - waited }),
         _ if waited < AGENT_IS_LATE => (false, AGENT_IS_LATE),
-        _ if !node.ready => return Err(Unfit::Down),
+        _ if !node.ready => return Err(Ineligible::Down),
         _ if waited < AGENT_IS_ABSENT => (true, AGENT_IS_ABSENT),
-        _ => return Err(Unfit::NoAgent),
+        _ => return Err(Ineligible::NoAgent),
     };
     let message =
         format!("Waiting for the agent on node {}; if this lasts, check the holdfast-agent pod there", node.name);
-    let notice = Notice { warning, ..Notice::normal(claim, Reason::WaitingForAgent, message) };
-    Ok(Step::Wait { notice: Some(notice), recheck: until - waited })
+    let event = Event { warning, ..Event::normal(claim, Reason::WaitingForAgent, message) };
+    Ok(Step::Wait { event: Some(event), recheck: until - waited })
 }

@@ -23,7 +23,7 @@ pub enum Refusal {
     #[error("A volume on a shared file system has no node, and so cannot have the type local; use hostPath")]
     SharedLocal,
     #[error("StorageClass {0} is another provisioner's, which has no block volumes; use a class of Holdfast's own")]
-    GuestBlock(String),
+    LocalPathBlock(String),
     #[error(
         "The pathPattern of StorageClass {0} {1}. Correct the pattern, or the labels and annotations that it reads"
     )]

@@ -3,7 +3,7 @@
 use holdfast_types::VolumeName;
 
 use crate::{
-    model::{ObjectKey, Place, Report, Volume, World},
+    model::{Cache, ObjectKey, Place, Report, Volume},
     runtime::{
         ApiError, Error, Ports, State,
         gate::{self, Cause, Denial, is_wanted},
@@ -11,10 +11,10 @@ use crate::{
 };
 
 /// Whether a pod that was left behind would start on the old copy of a volume that has moved.
-fn is_awaited_in_vain(world: &World, place: &Place, name: &VolumeName, claim: &ObjectKey) -> bool {
-    let home = world.volumes.get(name).and_then(Volume::home);
-    home.is_some_and(|home| home.place.node != place.node)
-        && world.users(claim).any(|pod| pod.holds_volumes() && pod.node.as_ref() == Some(&place.node))
+fn is_awaited_in_vain(cache: &Cache, place: &Place, name: &VolumeName, claim: &ObjectKey) -> bool {
+    let attrs = cache.volumes.get(name).and_then(Volume::attrs);
+    attrs.is_some_and(|attrs| attrs.place.node != place.node)
+        && cache.users(claim).any(|pod| pod.holds_volumes() && pod.node.as_ref() == Some(&place.node))
 }
 
 pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Report) -> Result<(), Error> {
@@ -23,13 +23,13 @@ pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Re
     for (name, transit) in &report.transits {
         let key = &transit.made_for.claim;
         let seems_wanted = {
-            let world = state.world();
-            is_wanted(name, transit, world.unfinished_moves(), world.claims.get(key))
+            let cache = state.cache();
+            is_wanted(name, transit, cache.unfinished_moves(), cache.claims.get(key))
         };
         if seems_wanted {
             continue;
         }
-        if is_awaited_in_vain(&state.world(), place, name, key) {
+        if is_awaited_in_vain(&state.cache(), place, name, key) {
             outcome = Err(ApiError::Stale.into());
             continue;
         }

@@ -9,8 +9,8 @@ use holdfast_types::{VolumeName, text::printable, util::backoff};
 use tokio::time::Instant;
 
 use crate::{
-    model::{Erasure, Helper, HelperState, ObjectKey, Place, Pod, Report, World},
-    runtime::{Notice, Reason, memory::ErasureMemory},
+    model::{Cache, Erasure, Helper, HelperState, ObjectKey, Place, Pod, Report},
+    runtime::{Event, Reason, memory::ErasureMemory},
     settings::Cleanup,
 };
 
@@ -31,13 +31,13 @@ pub struct Plan {
     pub by_new_helper: BTreeSet<VolumeName>,
     /// With its UID.
     pub remove_helper: Option<(ObjectKey, String)>,
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
     pub recheck: Option<Duration>,
 }
 
 /// `report` is absent while the agent is. It must be no older than `pod`, the disk's helper.
 pub fn plan(
-    world: &World,
+    cache: &Cache,
     place: &Place,
     report: Option<&Report>,
     pod: Option<&Pod>,
@@ -49,7 +49,7 @@ pub fn plan(
     memory.by_agent.retain(|volume, _| erasures.contains_key(volume));
     memory.assigned.retain(|volume| erasures.contains_key(volume));
 
-    let mut planner = Planner { world, place, memory, now, plan: Plan::default() };
+    let mut planner = Planner { cache, place, memory, now, plan: Plan::default() };
     let for_helper = planner.sort(erasures);
     planner.direct_helper(for_helper, pod);
     planner.direct_agent(erasures);
@@ -57,7 +57,7 @@ pub fn plan(
 }
 
 struct Planner<'a> {
-    world: &'a World,
+    cache: &'a Cache,
     place: &'a Place,
     memory: &'a mut ErasureMemory,
     now: Instant,
@@ -69,20 +69,20 @@ impl Planner<'_> {
     fn sort(&mut self, erasures: &BTreeMap<VolumeName, Erasure>) -> BTreeSet<VolumeName> {
         let (node, mut for_helper) = (&self.place.node, BTreeSet::new());
         for (name, erasure) in erasures {
-            let volume = self.world.volumes.get(name);
-            if volume.is_some_and(|it| !it.deletes && it.home().is_none_or(|home| home.place == *self.place)) {
+            let volume = self.cache.volumes.get(name);
+            if volume.is_some_and(|it| !it.deletes && it.attrs().is_none_or(|attrs| attrs.place == *self.place)) {
                 let message =
                     "The data was condemned while the reclaim policy was Delete, and Retain cannot bring it back";
                 self.warn(name, Reason::Erasing, message.to_owned());
             }
-            let home = volume.and_then(|volume| volume.home());
+            let attrs = volume.and_then(|volume| volume.attrs());
             match erasure {
                 Erasure::Failed(why) => {
                     self.warn(name, Reason::VolumeFailedDelete, format!("The agent on node {node} {why}"));
                     self.memory.by_agent.entry(name.clone()).or_insert((1, self.now + FIRST_RETRY));
                 }
                 _ if self.memory.by_agent.contains_key(name) => {}
-                Erasure::Waiting if home.is_some_and(|home| home.policy.cleanup == Cleanup::HelperPod) => {
+                Erasure::Waiting if attrs.is_some_and(|attrs| attrs.policy.cleanup == Cleanup::HelperPod) => {
                     for_helper.insert(name.clone());
                 }
                 Erasure::Waiting | Erasure::Running => self.leave_to_agent(name),
@@ -148,14 +148,14 @@ impl Planner<'_> {
     }
 
     fn node_is_ready(&self) -> bool {
-        self.world.nodes.get(&self.place.node).is_some_and(|node| node.ready)
+        self.cache.nodes.get(&self.place.node).is_some_and(|node| node.ready)
     }
 
     fn node_obstacle(&self) -> Option<String> {
-        let Some(node) = self.world.nodes.get(&self.place.node).filter(|node| node.ready) else {
+        let Some(node) = self.cache.nodes.get(&self.place.node).filter(|node| node.ready) else {
             return Some("the node is not Ready".to_owned());
         };
-        let pods = self.world.pods_on(&node.name).filter(|pod| !pod.finished).count() as u64;
+        let pods = self.cache.pods_on(&node.name).filter(|pod| !pod.finished).count() as u64;
         let crowded = || {
             (pods + SPARE_POD_SLOTS > node.max_pods)
                 .then(|| format!("the node runs {pods} of at most {} pods", node.max_pods))
@@ -225,10 +225,11 @@ impl Planner<'_> {
 
     /// A node has no say about the volumes of another, so what it calls a volume may be told to the Node alone.
     fn tell(&mut self, name: &VolumeName, reason: Reason, warning: bool, message: String) {
-        let volume = self.world.volumes.get(name).filter(|it| it.home().is_some_and(|home| home.place == *self.place));
-        match (volume, self.world.nodes.get(&self.place.node)) {
-            (Some(volume), _) => self.plan.notices.push(Notice { warning, ..Notice::normal(volume, reason, message) }),
-            (None, Some(node)) if warning => self.plan.notices.push(Notice::warning(node, reason, message)),
+        let volume =
+            self.cache.volumes.get(name).filter(|it| it.attrs().is_some_and(|attrs| attrs.place == *self.place));
+        match (volume, self.cache.nodes.get(&self.place.node)) {
+            (Some(volume), _) => self.plan.events.push(Event { warning, ..Event::normal(volume, reason, message) }),
+            (None, Some(node)) if warning => self.plan.events.push(Event::warning(node, reason, message)),
             (None, _) => {}
         }
     }

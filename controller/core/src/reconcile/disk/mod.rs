@@ -2,10 +2,10 @@
 
 mod abandoned_copies;
 mod erase;
-mod inventory;
+mod pending;
 mod reattach;
 mod records;
-mod settle;
+mod status;
 
 use std::collections::BTreeSet;
 
@@ -18,26 +18,26 @@ use holdfast_types::{
 use tokio::time::Instant;
 
 use crate::{
-    model::{Change, DiskObject, Place, Report, Task, World},
-    runtime::{ApiError, CallError, Error, Next, Notice, Ports, REMINDER, Reason, State, Write},
+    model::{Cache, Change, DiskObject, Place, Report, Task},
+    runtime::{ApiError, CallError, Error, Event, Next, Ports, REMINDER, Reason, State, Write},
 };
 
 pub use self::records::drop_superseded;
 
 pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Result<Next, Error> {
     // Read before the report, so that a helper that counts as finished had finished when the report was made.
-    let helper = state.world().helper_at(place).cloned();
+    let helper = state.cache().helper_at(place).cloned();
     let were_condemned: BTreeSet<_> =
-        state.world().reports.get(place).iter().flat_map(|it| it.erasures.keys()).cloned().collect();
+        state.cache().reports.get(place).iter().flat_map(|it| it.erasures.keys()).cloned().collect();
     let report = inspect(state, ports, place).await;
     let seen = report.as_ref().ok().and_then(Option::as_ref);
-    let finished = seen.map(|report| finished_releases(&state.world(), place, &were_condemned, report));
+    let finished = seen.map(|report| finished_releases(&state.cache(), place, &were_condemned, report));
     state.wake(finished.unwrap_or_default());
 
     let plan = {
-        let (world, mut memories) = (state.world(), lock(&state.erasers));
+        let (cache, mut memories) = (state.cache(), lock(&state.erasers));
         let memory = memories.entry(place.clone()).or_default();
-        let plan = erase::plan(&world, place, seen, helper.as_ref(), memory, Instant::now());
+        let plan = erase::plan(&cache, place, seen, helper.as_ref(), memory, Instant::now());
         if memory.is_empty() {
             memories.remove(place);
         }
@@ -45,14 +45,14 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     };
     let recheck = plan.recheck;
     let erased = perform(state, ports, place, seen, plan).await;
-    let listed = inventory::take(state, ports, place, seen).await;
+    let listed = status::take(state, ports, place, seen).await;
     let Some(report) = report? else { return erased.and(listed).map(|()| Next::Never) };
 
-    let troubles = troubles(&state.world(), place, &report);
+    let troubles = troubles(&state.cache(), place, &report);
     let remind = (!troubles.is_empty()).then_some(REMINDER);
-    troubles.into_iter().for_each(|notice| ports.notify(notice));
+    troubles.into_iter().for_each(|event| ports.notify(event));
     let swept = abandoned_copies::sweep(state, ports, place, &report).await;
-    let settled = settle::perform(state, ports, place, &report).await;
+    let settled = pending::perform(state, ports, place, &report).await;
     let amended = records::perform(state, ports, place, &report).await;
     let reattached = reattach::perform(state, ports, place, &report).await;
     let outcome = settled.and(swept).and(erased).and(listed).and(amended).and(reattached);
@@ -62,14 +62,14 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     Ok(Next::Never.or_sooner(outcome?).or_sooner(recheck).or_sooner(remind))
 }
 
-/// Brings the world's report up to date. Gives nothing while the node has no agent.
+/// Brings the cache's report up to date. Gives nothing while the node has no agent.
 async fn inspect(state: &State, ports: &impl Ports, place: &Place) -> Result<Option<Report>, Error> {
-    let expected = records::expected(&state.world(), place);
+    let expected = records::expected(&state.cache(), place);
     match ports.look(place).await {
         Ok(mut report) => {
             records::add_unrecorded(state, ports, place, &expected, &mut report).await;
-            records::add_superseded(&state.world(), place, &mut report);
-            let matters = report.disk.is_some() || state.world().cares_about(place);
+            records::add_superseded(&state.cache(), place, &mut report);
+            let matters = report.disk.is_some() || state.cache().cares_about(place);
             state.observe(Change::Report(place.clone(), matters.then(|| report.clone())));
             Ok(Some(report))
         }
@@ -84,8 +84,8 @@ async fn inspect(state: &State, ports: &impl Ports, place: &Place) -> Result<Opt
 }
 
 fn complain(state: &State, ports: &impl Ports, place: &Place, error: &CallError) {
-    if let Some(node) = state.world().nodes.get(&place.node) {
-        ports.notify(Notice::warning(node, Reason::PoolPathUnusable, format!("Pool path {}: {error}", place.path)));
+    if let Some(node) = state.cache().nodes.get(&place.node) {
+        ports.notify(Event::warning(node, Reason::PoolPathUnusable, format!("Pool path {}: {error}", place.path)));
     }
 }
 
@@ -96,7 +96,7 @@ async fn perform(
     report: Option<&Report>,
     plan: erase::Plan,
 ) -> Result<(), Error> {
-    plan.notices.into_iter().for_each(|notice| ports.notify(notice));
+    plan.events.into_iter().for_each(|event| ports.notify(event));
     if let Some(disk) = report.and_then(|report| report.disk_ref(place)).filter(|_| !plan.by_agent.is_empty()) {
         let volumes = plan.by_agent.iter().map(VolumeName::to_string).collect();
         ports.call(&place.node, Request::Erase(rpc::Erase { disk: Some(disk), volumes })).await?;
@@ -122,13 +122,13 @@ async fn perform(
 
 /// The PVs that wait for data to be erased, of which the report shows none.
 fn finished_releases(
-    world: &World,
+    cache: &Cache,
     place: &Place,
     were_condemned: &BTreeSet<VolumeName>,
     report: &Report,
 ) -> Vec<Task> {
     let due =
-        world.volumes_at(place).filter(|(volume, home)| volume.is_due() && Some(&home.disk) == report.disk.as_ref());
+        cache.volumes_at(place).filter(|(volume, attrs)| volume.is_due() && Some(&attrs.disk) == report.disk.as_ref());
     let names = due.map(|(volume, _)| &volume.name).filter(|name| !report.erasures.contains_key(*name));
     // One that is still in its place has its release to come. To wake it would only repeat the live reads.
     let is_released = |name: &&VolumeName| {
@@ -137,18 +137,18 @@ fn finished_releases(
     names.filter(is_released).cloned().map(Task::Volume).collect()
 }
 
-fn troubles(world: &World, place: &Place, report: &Report) -> Vec<Notice> {
-    let Some(node) = world.nodes.get(&place.node) else { return Vec::new() };
+fn troubles(cache: &Cache, place: &Place, report: &Report) -> Vec<Event> {
+    let Some(node) = cache.nodes.get(&place.node) else { return Vec::new() };
     let unusable = report.unwritable.iter().map(|why| (Reason::PoolPathUnusable, why));
     let unreadable = report.unreadable_records.iter().map(|why| (Reason::RecordUnreadable, why));
-    let notice = |(reason, why)| Notice::warning(node, reason, format!("Pool path {}: {why}", place.path));
+    let event = |(reason, why)| Event::warning(node, reason, format!("Pool path {}: {why}", place.path));
     let full = report.space.filter(|space| report.disk.is_some() && space.free < space.total / 20).map(|space| {
         format!(
             "less than 5% of its {} is free, and its volumes' writes may soon fail; free some space",
             size(space.total)
         )
     });
-    let hidden = (!report.volumes.is_empty() && inventory::stands_in(world, place, report)).then(|| {
+    let hidden = (!report.volumes.is_empty() && status::stands_in(cache, place, report)).then(|| {
         let (count, object) = (report.volumes.len(), DiskObject::name_of(place));
         format!("its disk is not mounted, and {count} orphans lie beneath it. To list them instead, delete the Disk object {object}")
     });
@@ -157,6 +157,6 @@ fn troubles(world: &World, place: &Place, report: &Report) -> Vec<Notice> {
         .chain(unreadable)
         .chain(hidden)
         .chain(full.iter().map(|why| (Reason::DiskNearlyFull, why)))
-        .map(notice)
+        .map(event)
         .collect()
 }

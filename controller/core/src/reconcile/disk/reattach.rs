@@ -10,8 +10,8 @@ use holdfast_types::{
 };
 
 use crate::{
-    model::{Condition, Home, Orphan, Place, Report, Volume, World},
-    runtime::{ApiError, CallError, Error, Notice, Ports, Reason, State, gate},
+    model::{Cache, Condition, Orphan, Place, Report, Volume, VolumeAttributes},
+    runtime::{ApiError, CallError, Error, Event, Ports, Reason, State, gate},
     settings::VolumeType,
 };
 
@@ -25,25 +25,25 @@ pub async fn perform(
     place: &Place,
     report: &Report,
 ) -> Result<Option<Duration>, Error> {
-    let Some((volumes, orphans)) = awaited(&state.world(), place, report) else { return Ok(None) };
+    let Some((volumes, orphans)) = awaited(&state.cache(), place, report) else { return Ok(None) };
     let directories = volumes.iter().map(|it| &it.1.directory).chain(orphans.iter().map(|it| &it.directory));
     let findings = match gate::examine(ports, place, directories, Vec::new(), false).await {
         Err(CallError::Outdated) => return Ok(None),
         findings => findings?,
     };
     let tell = |warning, reason, message| {
-        let notice = state.world().nodes.get(&place.node).map(|node| Notice::normal(node, reason, message));
-        notice.into_iter().for_each(|notice| ports.notify(Notice { warning, ..notice }));
+        let event = state.cache().nodes.get(&place.node).map(|node| Event::normal(node, reason, message));
+        event.into_iter().for_each(|event| ports.notify(Event { warning, ..event }));
     };
     let lacking =
-        volumes.iter().zip(&findings).find(|((volume, home), found)| !is_copy(&state.world(), volume, home, found));
-    if let Some(((volume, home), _)) = lacking {
+        volumes.iter().zip(&findings).find(|((volume, attrs), found)| !is_copy(&state.cache(), volume, attrs, found));
+    if let Some(((volume, attrs), _)) = lacking {
         if findings.iter().any(|it| it.has_files) {
             let message = format!(
                 "Pool path {} has some volumes' directories and no .holdfast, and no copy of {} of PV {}. It counts as a \
                  missing disk until that is copied too, with `cp -a`",
                 place.path,
-                quoted(home.directory.as_str()),
+                quoted(attrs.directory.as_str()),
                 volume.name
             );
             tell(true, Reason::PoolPathUnusable, message);
@@ -52,16 +52,16 @@ pub async fn perform(
     }
 
     let mut records = Vec::new();
-    for (volume, home) in &volumes {
+    for (volume, attrs) in &volumes {
         let spec = ports.live_object(&volume.name).await?.and_then(|it| it.spec).ok_or(ApiError::Stale)?;
         let (access_modes, mount_options) =
             (spec.access_modes.unwrap_or_default(), spec.mount_options.unwrap_or_default());
-        records.push(rpc::Volume { access_modes, mount_options, ..record(&state.world(), volume, home) });
+        records.push(rpc::Volume { access_modes, mount_options, ..record(&state.cache(), volume, attrs) });
     }
     let copied =
         orphans.into_iter().zip(&findings[volumes.len()..]).filter(|(it, found)| found.exists && it.limit.is_none());
     records.extend(copied.map(|(orphan, _)| orphan.into_record()));
-    let (count, old_disk) = (records.len(), volumes.first().map(|(_, home)| home.disk_ref()));
+    let (count, old_disk) = (records.len(), volumes.first().map(|(_, attrs)| attrs.disk_ref()));
     let call = rpc::Reattach { old_disk, mount_point: report.mount_point.clone(), volumes: records };
     ports.call(&place.node, Request::Reattach(call)).await?;
     let message = format!(
@@ -70,47 +70,48 @@ pub async fn perform(
         place.path
     );
     tell(false, Reason::DiskCopied, message);
-    for (volume, _) in volumes.iter().filter(|(_, home)| home.limit.is_some_and(|it| !it.is_loop())) {
+    for (volume, _) in volumes.iter().filter(|(_, attrs)| attrs.limit.is_some_and(|it| !it.is_loop())) {
         let message =
             "The volume's quota has stayed on the old disk. Move the volume to have its limit again".to_owned();
-        ports.notify(Notice::warning(volume, Reason::DiskCopied, message));
+        ports.notify(Event::warning(volume, Reason::DiskCopied, message));
     }
     Ok(Some(RECHECK))
 }
 
 /// The PVs and the orphans of the one disk that the path should show, if it shows none.
 #[allow(clippy::type_complexity, reason = "it is taken apart at once")]
-fn awaited(world: &World, place: &Place, report: &Report) -> Option<(Vec<(Volume, Home)>, Vec<Orphan>)> {
+fn awaited(cache: &Cache, place: &Place, report: &Report) -> Option<(Vec<(Volume, VolumeAttributes)>, Vec<Orphan>)> {
     let here =
-        world.volumes_at(place).filter(|(_, home)| report.disk.is_none() && !home.forgotten && !home.is_shared());
-    let volumes: Vec<_> = here.map(|(volume, home)| (volume.clone(), home.clone())).collect();
+        cache.volumes_at(place).filter(|(_, attrs)| report.disk.is_none() && !attrs.forgotten && !attrs.is_shared());
+    let volumes: Vec<_> = here.map(|(volume, attrs)| (volume.clone(), attrs.clone())).collect();
     let disk = &volumes.first()?.1.disk;
     // What lies beneath a disk that is not mounted is older than that disk, or the kubelet has made it.
-    let may_be_copy =
-        |(_, home): &(Volume, Home)| home.disk == *disk && !is_unmounted(&home.mount_point, &report.mount_point);
-    let orphans = world.inventories.get(place).filter(|it| it.disk_id == *disk).map(|it| it.orphans.clone());
+    let may_be_copy = |(_, attrs): &(Volume, VolumeAttributes)| {
+        attrs.disk == *disk && !is_unmounted(&attrs.mount_point, &report.mount_point)
+    };
+    let orphans = cache.inventories.get(place).filter(|it| it.disk_id == *disk).map(|it| it.orphans.clone());
     volumes.iter().all(may_be_copy).then(|| (volumes.clone(), orphans.unwrap_or_default()))
 }
 
 /// An empty directory from `mkdir` is none. Nor is one that the kubelet has made, which a pod may have filled.
-fn is_copy(world: &World, volume: &Volume, home: &Home, found: &rpc::Finding) -> bool {
+fn is_copy(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes, found: &rpc::Finding) -> bool {
     match volume.makes_stand_in {
-        true => found.was_copied && Condition::of(world, volume, home) != Condition::MachineReplaced,
+        true => found.was_copied && Condition::of(cache, volume, attrs) != Condition::MachineReplaced,
         false => found.was_copied || found.has_files,
     }
 }
 
-fn record(world: &World, volume: &Volume, home: &Home) -> rpc::Volume {
-    let class = world.classes.get(&volume.class).filter(|it| it.parameters.is_ok());
+fn record(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> rpc::Volume {
+    let class = cache.classes.get(&volume.class).filter(|it| it.parameters.is_ok());
     let mut parameters = class.map(|it| it.written_parameters.clone()).unwrap_or_default();
     let volume_type = if volume.is_host_path { VolumeType::HostPath } else { VolumeType::Local };
     parameters.insert("volumeType".into(), volume_type.to_string());
     parameters.extend(volume.pin.as_ref().map(|pin| ("nodeAffinityKey".into(), pin.key.clone())));
     rpc::Volume {
-        directory: home.directory.to_string(),
+        directory: attrs.directory.to_string(),
         parameters,
-        limit: Backend::code(home.limit),
-        provisioner: home.guest.as_ref().map(|guest| guest.provisioner.clone()).unwrap_or_default(),
+        limit: Backend::code(attrs.limit),
+        provisioner: attrs.local_path.as_ref().map(|local_path| local_path.provisioner.clone()).unwrap_or_default(),
         ..volume.record()
     }
 }

@@ -9,8 +9,8 @@ use holdfast_types::{
 };
 
 use crate::{
-    model::{Change, Phase, Place, Report, Volume, World},
-    runtime::{ApiError, CallError, Error, Notice, Ports, Reason, State, gate},
+    model::{Cache, Change, Phase, Place, Report, Volume},
+    runtime::{ApiError, CallError, Error, Event, Ports, Reason, State, gate},
 };
 
 /// Of each kind, in one run. The amendments cause the next.
@@ -28,17 +28,17 @@ pub async fn perform(state: &State, ports: &impl Ports, place: &Place, report: &
 }
 
 /// The PVs that should have their data at a place.
-pub fn expected(world: &World, place: &Place) -> BTreeSet<VolumeName> {
-    world.volumes_at(place).filter(|(volume, _)| !volume.is_due()).map(|(volume, _)| volume.name.clone()).collect()
+pub fn expected(cache: &Cache, place: &Place) -> BTreeSet<VolumeName> {
+    cache.volumes_at(place).filter(|(volume, _)| !volume.is_due()).map(|(volume, _)| volume.name.clone()).collect()
 }
 
 /// Counts as missing the volumes whose PV has come back to an old copy, while a later one is there.
-pub fn add_superseded(world: &World, place: &Place, report: &mut Report) {
+pub fn add_superseded(cache: &Cache, place: &Place, report: &mut Report) {
     let is_superseded = |name: &&VolumeName| {
-        let home = world.volumes.get(*name).filter(|it| !it.is_due()).and_then(Volume::home);
-        home.is_some_and(|home| {
-            home.place == *place && report.disk.as_ref() == Some(&home.disk) && !home.takes_old_copy
-        }) && world.orphan_of(name).is_some_and(|(_, orphan)| !orphan.old_copy)
+        let attrs = cache.volumes.get(*name).filter(|it| !it.is_due()).and_then(Volume::attrs);
+        attrs.is_some_and(|attrs| {
+            attrs.place == *place && report.disk.as_ref() == Some(&attrs.disk) && !attrs.takes_old_copy
+        }) && cache.orphan_of(name).is_some_and(|(_, orphan)| !orphan.old_copy)
     };
     let superseded: Vec<_> = report.old_copies.iter().filter(is_superseded).cloned().collect();
     report.missing.extend(superseded);
@@ -54,12 +54,12 @@ pub async fn add_unrecorded(
     report: &mut Report,
 ) {
     let unrecorded: Vec<_> = {
-        let world = state.world();
-        let is_unknown = |name: &&VolumeName| !report.holds(name) && world.move_under_way(name).is_none();
-        let volumes = expected.iter().filter(is_unknown).filter_map(|name| world.volumes.get(name));
-        let homes = volumes.filter(|it| !it.is_due()).filter_map(|it| Some((it.name.clone(), it.home()?)));
-        let here = homes.filter(|(_, home)| home.place == *place && report.disk.as_ref() == Some(&home.disk));
-        here.map(|(name, home)| (name, home.directory.clone())).collect()
+        let cache = state.cache();
+        let is_unknown = |name: &&VolumeName| !report.holds(name) && cache.move_under_way(name).is_none();
+        let volumes = expected.iter().filter(is_unknown).filter_map(|name| cache.volumes.get(name));
+        let with_attrs = volumes.filter(|it| !it.is_due()).filter_map(|it| Some((it.name.clone(), it.attrs()?)));
+        let here = with_attrs.filter(|(_, attrs)| attrs.place == *place && report.disk.as_ref() == Some(&attrs.disk));
+        here.map(|(name, attrs)| (name, attrs.directory.clone())).collect()
     };
     if unrecorded.is_empty() {
         return;
@@ -67,11 +67,11 @@ pub async fn add_unrecorded(
     let Ok(findings) = gate::examine(ports, place, unrecorded.iter().map(|it| &it.1), Vec::new(), false).await else {
         return;
     };
-    let world = state.world();
+    let cache = state.cache();
     for ((name, _), finding) in unrecorded.into_iter().zip(findings) {
         // The kubelet may have made an empty directory in its place.
         if !finding.exists
-            || (!finding.has_files && (world.orphan_of(&name).is_some() || world.trash_of(&name).is_some()))
+            || (!finding.has_files && (cache.orphan_of(&name).is_some() || cache.trash_of(&name).is_some()))
         {
             report.missing.insert(name);
         } else {
@@ -90,7 +90,7 @@ async fn follow_bindings(
     report: &Report,
 ) -> Result<(), Error> {
     let due: Vec<Volume> = {
-        let world = state.world();
+        let cache = state.cache();
         let is_due = |it: &&Volume| {
             let is_rebound = report.rebound.contains_key(&it.name);
             let has_had_it = match it.phase {
@@ -102,10 +102,10 @@ async fn follow_bindings(
             has_had_it
                 && (!it.is_as_provisioned() || is_rebound)
                 && report.volumes.contains(&it.name)
-                && (!report.old_copies.contains(&it.name) || it.home().is_some_and(|home| home.takes_old_copy))
-                && !world.is_compared(it)
+                && (!report.old_copies.contains(&it.name) || it.attrs().is_some_and(|attrs| attrs.takes_old_copy))
+                && !cache.is_compared(it)
         };
-        let here = world.volumes_at(place).filter(|(_, home)| home.disk == *disk).map(|(volume, _)| volume);
+        let here = cache.volumes_at(place).filter(|(_, attrs)| attrs.disk == *disk).map(|(volume, _)| volume);
         here.filter(is_due).cloned().collect()
     };
     if due.is_empty() {
@@ -130,7 +130,7 @@ async fn follow_bindings(
                      claim's data, so nothing is erased. Stop its pods, and bind the PV to that claim again",
                     quoted(&format!("{namespace}/{name}"))
                 );
-                ports.notify(Notice::warning(volume, Reason::VolumeRebound, message));
+                ports.notify(Event::warning(volume, Reason::VolumeRebound, message));
             }
             Err(error) => outcome = Err(error),
         }
@@ -150,7 +150,7 @@ async fn rebind(ports: &impl Ports, at: (&Place, &DiskId), volume: &Volume, reco
         let (namespace, name) = (&record.claim_namespace, &record.claim_name);
         let message =
             format!("The volume has the data of claim {namespace}/{name}. Its record names claim {claim} now");
-        ports.notify(Notice::normal(volume, Reason::VolumeRebound, message));
+        ports.notify(Event::normal(volume, Reason::VolumeRebound, message));
     }
     Ok(())
 }
@@ -163,28 +163,28 @@ async fn mark_old_copies(
     report: &Report,
 ) -> Result<(), Error> {
     let is_served_elsewhere = |volume: &Volume, name: &VolumeName| {
-        let is_here = volume.name == *name && volume.home().is_none_or(|home| home.disk == *disk);
+        let is_here = volume.name == *name && volume.attrs().is_none_or(|attrs| attrs.disk == *disk);
         volume.phase == Phase::Bound && !is_here
     };
     let due: Vec<(VolumeName, VolumeName)> = {
-        let world = state.world();
+        let cache = state.cache();
         let entries = report.trash.values().filter(|it| !it.deleted).map(|it| (&it.id, &it.record.name));
         let is_due = |(name, volume): &(&VolumeName, &VolumeName)| {
-            world.volumes.get(*volume).is_some_and(|it| is_served_elsewhere(it, name) && world.shows_data(it))
+            cache.volumes.get(*volume).is_some_and(|it| is_served_elsewhere(it, name) && cache.shows_data(it))
                 && !report.old_copies.contains(*name)
                 && !report.transits.contains_key(*volume)
-                && world.move_under_way(volume).is_none()
+                && cache.move_under_way(volume).is_none()
         };
         let all = report.volumes.iter().map(|name| (name, name)).chain(entries);
         all.filter(is_due).take(MAX_AMENDMENTS).map(|(name, volume)| (name.clone(), volume.clone())).collect()
     };
     for (name, volume) in due {
         let live = ports.live_volume(&volume).await?.filter(|it| is_served_elsewhere(it, &name));
-        let home = live.as_ref().and_then(Volume::home).ok_or(ApiError::Stale)?;
+        let attrs = live.as_ref().and_then(Volume::attrs).ok_or(ApiError::Stale)?;
         if ports
-            .look(&home.place)
+            .look(&attrs.place)
             .await
-            .is_ok_and(|it| it.has_data_of(&volume, &home.disk) && !it.old_copies.contains(&volume))
+            .is_ok_and(|it| it.has_data_of(&volume, &attrs.disk) && !it.old_copies.contains(&volume))
         {
             ports.amend((place, disk), &name, Amendment::MarkOldCopy(rpc::Done {})).await?;
         }
@@ -196,9 +196,9 @@ async fn mark_old_copies(
 pub async fn drop_superseded(state: &State, ports: &impl Ports, place: &Place, report: &Report) -> Result<(), Error> {
     let Some(disk) = &report.disk else { return Ok(()) };
     let (heirs, stale): (Vec<_>, Vec<_>) = {
-        let world = state.world();
+        let cache = state.cache();
         // A Released PV may be the earlier of the two, and back from a backup.
-        let phase = |name: &VolumeName| world.volumes.get(name).map(|it| it.phase);
+        let phase = |name: &VolumeName| cache.volumes.get(name).map(|it| it.phase);
         let with = |wanted| report.sharing.iter().filter(|name| phase(name) == wanted).collect();
         (with(Some(Phase::Bound)), with(None))
     };

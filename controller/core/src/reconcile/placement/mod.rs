@@ -17,11 +17,14 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    claim::Unfit,
-    offer::{Demand, offer, shortage},
+    claim::Ineligible,
+    node_capacity::{Demand, offer, shortage},
 };
 use crate::{
-    model::{Class, Holder, Home, Needs, Node, Pin, Place, Placeholder, Pod, Request, Volume, World, short_hash},
+    model::{
+        Cache, Class, Node, Pin, Place, Placeholder, PlaceholderOwner, Pod, Request, SchedulingConstraints, Volume,
+        VolumeAttributes, short_hash,
+    },
     runtime::Write,
     settings::{Parameters, Pool, quantity},
 };
@@ -34,17 +37,17 @@ const MAX_NAMED_NODES: usize = 3;
 /// So that no pod's needs can have placeholders made at the scheduler's speed.
 pub const AFTER_REJECTION: Duration = Duration::from_secs(5);
 
-pub struct Wish<'a> {
-    pub holder: Holder,
+pub struct PlacementRequest<'a> {
+    pub holder: PlaceholderOwner,
     /// The pod that is to run with the volumes, if one waits.
-    pub pod: Option<(&'a Pod, &'a Needs)>,
+    pub pod: Option<(&'a Pod, &'a SchedulingConstraints)>,
     /// The pods that will be made or scheduled again beside it.
-    pub company: &'a [(&'a Pod, Needs)],
-    pub volumes: Vec<(&'a Volume, &'a Home)>,
+    pub company: &'a [(&'a Pod, SchedulingConstraints)],
+    pub volumes: Vec<(&'a Volume, &'a VolumeAttributes)>,
 }
 
-impl<'a> Wish<'a> {
-    fn pods(&self) -> impl Iterator<Item = (&'a Pod, &'a Needs)> + use<'a> {
+impl<'a> PlacementRequest<'a> {
+    fn pods(&self) -> impl Iterator<Item = (&'a Pod, &'a SchedulingConstraints)> + use<'a> {
         self.pod.into_iter().chain(self.company.iter().map(|(pod, needs)| (*pod, needs)))
     }
 }
@@ -58,35 +61,35 @@ pub enum Placing {
     Wait(String),
 }
 
-pub fn decide(world: &World, wish: &Wish<'_>, waited: Duration, now: Instant) -> Placing {
+pub fn decide(cache: &Cache, wish: &PlacementRequest<'_>, waited: Duration, now: Instant) -> Placing {
     if let Some((pod, field)) = wish.pod.and_then(|(pod, needs)| Some((pod, needs.untestable?))) {
         return Placing::Wait(format!(
             "No placeholder can test the {field} of pod {}; name a node with `kubectl holdfast move --to`",
             pod.key.name
         ));
     }
-    let mut placeholders = world.placeholders_of(&wish.holder).filter_map(|pod| Some((pod, pod.placeholder()?)));
+    let mut placeholders = cache.placeholders_of(&wish.holder).filter_map(|pod| Some((pod, pod.placeholder()?)));
     let (current, surplus) = (placeholders.next(), placeholders.next());
     if let Some((pod, _)) = surplus {
         return Placing::Do(vec![removal(pod)]);
     }
-    let verdicts = world.nodes.values().filter_map(|node| Some((&node.name, check(world, wish, node, now).err()?)));
-    let (unfit, ties): (BTreeMap<_, _>, _) = (verdicts.collect(), ties(world, wish));
+    let verdicts = cache.nodes.values().filter_map(|node| Some((&node.name, check(cache, wish, node, now).err()?)));
+    let (unfit, ties): (BTreeMap<_, _>, _) = (verdicts.collect(), ties(cache, wish));
     let suits_pods = |node: &Node| {
         wish.pods().all(|(_, needs)| needs.obstacle(node).is_none())
             && ties.iter().all(|pin| node.labels.get(&pin.key) == Some(&pin.value))
     };
     let is_fit = |node: &Node| !unfit.contains_key(&node.name) && suits_pods(node);
 
-    if let Some((pod, node)) = current.and_then(|(pod, _)| Some((pod, world.nodes.get(pod.node.as_ref()?)?))) {
+    if let Some((pod, node)) = current.and_then(|(pod, _)| Some((pod, cache.nodes.get(pod.node.as_ref()?)?))) {
         return match unfit.get(&node.name) {
             None if suits_pods(node) => Placing::Chosen(node.name.clone()),
-            Some(Unfit::Silent) if suits_pods(node) && (waited < AGENT_IS_ABSENT || is_new(node)) => {
+            Some(Ineligible::Silent) if suits_pods(node) && (waited < AGENT_IS_ABSENT || is_new(node)) => {
                 Placing::Wait(format!("Waiting for the agent on node {}", node.name))
             }
-            Some(Unfit::Source) => Placing::Reject(removal(pod)),
+            Some(Ineligible::Source) => Placing::Reject(removal(pod)),
             // Its disk may yet be mounted, and an autoscaler would only add another like it.
-            why if is_new(node) && !names::is_named(node) && !world.nodes.values().any(is_fit) => {
+            why if is_new(node) && !names::is_named(node) && !cache.nodes.values().any(is_fit) => {
                 let why = why.map_or_else(|| "does not suit every pod".to_owned(), ToString::to_string);
                 Placing::Wait(format!("No other node would do yet. The new node {} {why}", node.name))
             }
@@ -96,14 +99,14 @@ pub fn decide(world: &World, wish: &Wish<'_>, waited: Duration, now: Instant) ->
 
     // To shun a node whose agent has yet to start would have an autoscaler add one after another.
     let is_starting = |node: &Node| {
-        matches!(unfit.get(&node.name), Some(Unfit::Silent))
+        matches!(unfit.get(&node.name), Some(Ineligible::Silent))
             && is_new(node)
-            && !world.detached_at.contains_key(&node.name)
+            && !cache.detached_at.contains_key(&node.name)
     };
-    let nothing = Needs::default();
+    let nothing = SchedulingConstraints::default();
     let needs = wish.pod.map_or(&nothing, |(_, needs)| needs);
     let would_do = |node: &Node| is_fit(node) || (is_starting(node) && suits_pods(node));
-    let fence = names::fence(world, &terms::of(world, wish), needs, would_do);
+    let fence = names::fence(cache, &terms::of(cache, wish), needs, would_do);
     if !fence.labels.is_empty() {
         return Placing::Do(fence.labels);
     }
@@ -116,8 +119,10 @@ pub fn decide(world: &World, wish: &Wish<'_>, waited: Duration, now: Instant) ->
     if placeholder.hash != hash {
         return Placing::Do(vec![removal(pod)]);
     }
-    let mut causes: Vec<_> = unfit.iter().filter(|(_, why)| !matches!(why, Unfit::Source)).collect();
-    causes.sort_by_key(|(_, why)| matches!(why, Unfit::Topology(_) | Unfit::NoPool(_) | Unfit::NoBasePath));
+    let mut causes: Vec<_> = unfit.iter().filter(|(_, why)| !matches!(why, Ineligible::Source)).collect();
+    causes.sort_by_key(|(_, why)| {
+        matches!(why, Ineligible::Topology(_) | Ineligible::NoPool(_) | Ineligible::NoBasePath)
+    });
     let causes: String =
         causes.iter().take(MAX_NAMED_NODES).map(|(node, why)| format!(". Node {node} {why}")).collect();
     Placing::Wait(format!("No other node would do yet; see the Events of placeholder pod {}{causes}", pod.key))
@@ -128,8 +133,8 @@ fn is_new(node: &Node) -> bool {
 }
 
 /// Removes a holder's placeholders.
-pub fn dismissal(world: &World, holder: &Holder) -> Vec<Write> {
-    world.placeholders_of(holder).map(removal).collect()
+pub fn dismissal(cache: &Cache, holder: &PlaceholderOwner) -> Vec<Write> {
+    cache.placeholders_of(holder).map(removal).collect()
 }
 
 fn removal(pod: &Pod) -> Write {
@@ -137,9 +142,9 @@ fn removal(pod: &Pod) -> Write {
 }
 
 /// What the pods' other volumes, which stay, demand of a node.
-fn ties<'a>(world: &'a World, wish: &Wish<'_>) -> Vec<&'a Pin> {
+fn ties<'a>(cache: &'a Cache, wish: &PlacementRequest<'_>) -> Vec<&'a Pin> {
     let claims = wish.pods().flat_map(|(pod, _)| &pod.claims);
-    let volumes = claims.filter_map(|key| world.volume_of(world.claims.get(key)?));
+    let volumes = claims.filter_map(|key| cache.volume_of(cache.claims.get(key)?));
     volumes
         .filter(|it| wish.volumes.iter().all(|(own, _)| own.name != it.name))
         .filter_map(|it| it.pin.as_ref())
@@ -147,77 +152,88 @@ fn ties<'a>(world: &'a World, wish: &Wish<'_>) -> Vec<&'a Pin> {
 }
 
 /// The pods' claims of Holdfast's classes that have no volume yet, and so will be made on the same node.
-fn unbound<'a>(world: &'a World, wish: &Wish<'_>) -> Vec<(&'a Request, &'a Class, &'a Parameters)> {
+fn unbound<'a>(cache: &'a Cache, wish: &PlacementRequest<'_>) -> Vec<(&'a Request, &'a Class, &'a Parameters)> {
     let keys: BTreeSet<_> = wish.pods().flat_map(|(pod, _)| &pod.claims).collect();
     let with_class = |key| {
-        let request = world.claims.get(key).filter(|claim| claim.volume.is_none())?.request.as_deref()?;
-        let class = world.classes.get(&request.class).filter(|class| class.is_own())?;
+        let request = cache.claims.get(key).filter(|claim| claim.volume.is_none())?.request.as_deref()?;
+        let class = cache.classes.get(&request.class).filter(|class| class.is_own())?;
         Some((request, class, class.parameters.as_ref().ok()?))
     };
     keys.into_iter().filter_map(with_class).collect()
 }
 
 /// Whether a node could take all of the volumes, as far as its agent has reported.
-fn check(world: &World, wish: &Wish<'_>, node: &Node, now: Instant) -> Result<(), Unfit> {
+fn check(cache: &Cache, wish: &PlacementRequest<'_>, node: &Node, now: Instant) -> Result<(), Ineligible> {
     let mut demands = Vec::new();
-    for (volume, home) in &wish.volumes {
-        let (_, pool) = berth(world, volume, home, node)?;
+    for (volume, attrs) in &wish.volumes {
+        let (_, pool) = berth(cache, volume, attrs, node)?;
         let used =
-            world.reports.get(&home.place).and_then(|report| report.usage.get(&volume.name)).map_or(0, |it| it.bytes);
-        // A guest's size was never checked against any disk.
-        let bytes = if home.guest.is_some() { used } else { used.max(volume.bytes) };
-        let limit = limit(world, volume, home);
-        offer(world, &volume.class, limit, node, pool, now)?.ok_or(Unfit::Silent)?;
+            cache.reports.get(&attrs.place).and_then(|report| report.usage.get(&volume.name)).map_or(0, |it| it.bytes);
+        // A local-path volume's size was never checked against any disk.
+        let bytes = if attrs.local_path.is_some() { used } else { used.max(volume.bytes) };
+        let limit = limit(cache, volume, attrs);
+        offer(cache, &volume.class, limit, node, pool, now)?.ok_or(Ineligible::Silent)?;
         demands.push(Demand { pool, limit, bytes });
     }
-    for (request, class, parameters) in unbound(world, wish) {
+    for (request, class, parameters) in unbound(cache, wish) {
         if !class.allows(&node.labels) {
-            return Err(Unfit::Topology(request.class.clone()));
+            return Err(Ineligible::Topology(request.class.clone()));
         }
-        let pool = world.pool(&parameters.pool, node).filter(|it| !it.paths.is_empty());
-        let pool = pool.ok_or_else(|| Unfit::NoPool(parameters.pool.clone()))?;
+        let pool = cache.pool(&parameters.pool, node).filter(|it| !it.paths.is_empty());
+        let pool = pool.ok_or_else(|| Ineligible::NoPool(parameters.pool.clone()))?;
         let limit = if request.block { Limit::Block } else { parameters.limit.into() };
-        offer(world, &request.class, limit, node, pool, now)?.ok_or(Unfit::Silent)?;
+        offer(cache, &request.class, limit, node, pool, now)?.ok_or(Ineligible::Silent)?;
         demands.push(Demand { pool, limit, bytes: quantity::bytes(&request.size).unwrap_or_default() });
     }
-    shortage(world, &node.name, &demands, now).map_or(Ok(()), |it| Err(Unfit::Full(it.room)))
+    shortage(cache, &node.name, &demands, now).map_or(Ok(()), |it| Err(Ineligible::Full(it.room)))
 }
 
 /// The limit that a volume must have on another node.
-pub fn limit(world: &World, volume: &Volume, home: &Home) -> Limit {
-    let wished = world.classes.get(&volume.class).and_then(|class| Some(class.parameters.as_ref().ok()?.limit.into()));
-    match home.limit {
+pub fn limit(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Limit {
+    let wished = cache.classes.get(&volume.class).and_then(|class| Some(class.parameters.as_ref().ok()?.limit.into()));
+    match attrs.limit {
         Some(backend) if backend != Backend::Block && wished.is_none_or(|it: Limit| it == Limit::Auto) => Limit::Auto,
         backend => Backend::code(backend).try_into().unwrap_or_default(),
     }
 }
 
-/// A guest has no pool of its own, and goes by its class's.
-fn pool_of_guest<'a>(world: &'a World, volume: &Volume, home: &Home) -> Option<&'a String> {
-    let class = world.classes.get(&volume.class).filter(|_| home.guest.is_some())?;
+/// A local-path volume has no pool of its own, and goes by its class's.
+fn pool_of_local_path_volume<'a>(cache: &'a Cache, volume: &Volume, attrs: &VolumeAttributes) -> Option<&'a String> {
+    let class = cache.classes.get(&volume.class).filter(|_| attrs.local_path.is_some())?;
     Some(&class.parameters.as_ref().ok()?.pool)
 }
 
 /// The pin and the pool that a volume would have on another node, whatever the state of its disks.
-pub fn berth<'a>(world: &'a World, volume: &Volume, home: &Home, node: &Node) -> Result<(Pin, &'a Pool), Unfit> {
-    let class = world.classes.get(&volume.class);
-    if node.name == home.place.node {
-        return Err(Unfit::Source);
+pub fn berth<'a>(
+    cache: &'a Cache,
+    volume: &Volume,
+    attrs: &VolumeAttributes,
+    node: &Node,
+) -> Result<(Pin, &'a Pool), Ineligible> {
+    let class = cache.classes.get(&volume.class);
+    if node.name == attrs.place.node {
+        return Err(Ineligible::Source);
     } else if !node.takes_new_volumes() {
-        return Err(Unfit::Closed);
+        return Err(Ineligible::Closed);
     } else if class.is_some_and(|class| !class.allows(&node.labels)) {
-        return Err(Unfit::Topology(volume.class.clone()));
+        return Err(Ineligible::Topology(volume.class.clone()));
     }
-    let of_class = pool_of_guest(world, volume, home);
-    let name = of_class.or(home.pool.as_ref().filter(|it| home.guest.is_none() && world.pool(it, node).is_some()));
+    let of_class = pool_of_local_path_volume(cache, volume, attrs);
     let name =
-        name.or(world.pool_at(&home.place).map(|pool| &pool.name)).or(home.pool.as_ref()).cloned().unwrap_or_default();
-    let pool = world.pool(&name, node).filter(|it| !it.paths.is_empty() && it.rules.guest == home.guest.is_some());
-    let pool = pool.ok_or_else(|| if home.guest.is_some() { Unfit::NoBasePath } else { Unfit::NoPool(name) })?;
-    let pin = world.pin_to(node, volume.pin.as_ref().map_or(crate::keys::HOSTNAME, |pin| &pin.key))?;
-    let rival = |path| world.rival(&Place { node: node.name.clone(), path }, Some(&pin), &home.directory);
+        of_class.or(attrs.pool.as_ref().filter(|it| attrs.local_path.is_none() && cache.pool(it, node).is_some()));
+    let name = name
+        .or(cache.pool_at(&attrs.place).map(|pool| &pool.name))
+        .or(attrs.pool.as_ref())
+        .cloned()
+        .unwrap_or_default();
+    let pool =
+        cache.pool(&name, node).filter(|it| !it.paths.is_empty() && it.rules.local_path == attrs.local_path.is_some());
+    let pool =
+        pool.ok_or_else(|| if attrs.local_path.is_some() { Ineligible::NoBasePath } else { Ineligible::NoPool(name) })?;
+    let pin = cache.pin_to(node, volume.pin.as_ref().map_or(crate::keys::HOSTNAME, |pin| &pin.key))?;
+    let rival = |path| cache.rival(&Place { node: node.name.clone(), path }, Some(&pin), &attrs.directory);
     match pool.paths.iter().cloned().filter_map(rival).find(|other| other.name != volume.name) {
-        Some(other) => Err(Unfit::Disk(format!("the directory of volume {} is in the way", other.name))),
+        Some(other) => Err(Ineligible::Disk(format!("the directory of volume {} is in the way", other.name))),
         None => Ok((pin, pool)),
     }
 }

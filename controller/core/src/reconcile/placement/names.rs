@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::NodeSelectorTerm;
 use super::terms::{Term, requirement};
 use crate::{
     keys::{NODE_NAME, TEMPLATE_NODE},
-    model::{Needs, Node, World, short_hash},
+    model::{Cache, Node, SchedulingConstraints, short_hash},
     runtime::Write,
 };
 
@@ -26,10 +26,10 @@ pub struct Fence {
 }
 
 /// `needs` has the placeholder's tolerations.
-pub fn fence(world: &World, terms: &[Term], needs: &Needs, would_do: impl Fn(&Node) -> bool) -> Fence {
+pub fn fence(cache: &Cache, terms: &[Term], needs: &SchedulingConstraints, would_do: impl Fn(&Node) -> bool) -> Fence {
     let open = || terms.iter().filter(|term| !term.is_closed);
     let (mut shunned, mut invited) = (Vec::new(), Vec::new());
-    for node in world.nodes.values().filter(|node| needs.repelled_by(node).is_none()) {
+    for node in cache.nodes.values().filter(|node| needs.repelled_by(node).is_none()) {
         match (open().any(|term| term.admits(node)), would_do(node)) {
             (true, false) => shunned.push(node),
             (false, true) => invited.push(node),
@@ -41,7 +41,7 @@ pub fn fence(world: &World, terms: &[Term], needs: &Needs, would_do: impl Fn(&No
     };
     let mut fenced: Vec<_> = open().map(|term| term.with(by_name("NotIn", &shunned))).collect();
     // Cluster Autoscaler imagines a new node with the labels of one that exists, which may be shunned.
-    if world.publishes_capacity && !shunned.is_empty() {
+    if cache.publishes_capacity && !shunned.is_empty() {
         fenced.extend(open().map(|term| term.with(Some(requirement(TEMPLATE_NODE, "In", vec!["true".to_owned()])))));
     }
     fenced.extend(by_name("In", &invited).map(|these| Term::default().with(Some(these))));
@@ -64,9 +64,9 @@ fn value(node: &Node) -> String {
 }
 
 /// Takes the label off a node once no placeholder is left. Until then, it says when to ask again.
-pub fn unnaming(world: &World, name: &NodeName, waited: Duration) -> (Option<Write>, Option<Duration>) {
-    let has_label = world.nodes.get(name).is_some_and(|node| node.labels.contains_key(NODE_NAME));
-    match has_label && world.holders().next().is_none() {
+pub fn unnaming(cache: &Cache, name: &NodeName, waited: Duration) -> (Option<Write>, Option<Duration>) {
+    let has_label = cache.nodes.get(name).is_some_and(|node| node.labels.contains_key(NODE_NAME));
+    match has_label && cache.holders().next().is_none() {
         true if waited < LINGER => (None, Some(LINGER - waited)),
         is_due => (is_due.then(|| Write::NameNode { node: name.clone(), value: None }), None),
     }

@@ -7,14 +7,18 @@ use k8s_openapi::api::core::v1::{
 
 use crate::{
     keys::HOSTNAME,
-    model::{Needs, Pod},
+    model::{Pod, SchedulingConstraints},
 };
 
 const STRONGEST: i32 = 100;
 const MAX_CONTAINERS: usize = 32;
 
 /// `terms` stand for all that the pods require of a node's labels.
-pub fn render(pod: Option<(&Pod, &Needs)>, company: &[(&Pod, Needs)], terms: Vec<NodeSelectorTerm>) -> PodSpec {
+pub fn render(
+    pod: Option<(&Pod, &SchedulingConstraints)>,
+    company: &[(&Pod, SchedulingConstraints)],
+    terms: Vec<NodeSelectorTerm>,
+) -> PodSpec {
     let mut needs = pod.map(|(_, needs)| needs.clone()).unwrap_or_default();
     company.iter().for_each(|(_, theirs)| bring_along(&mut needs, theirs));
     let mut affinity = needs.affinity.clone();
@@ -53,7 +57,7 @@ pub fn render(pod: Option<(&Pod, &Needs)>, company: &[(&Pod, Needs)], terms: Vec
 }
 
 /// Adds the needs of a pod that will be on the same node, wherever it is now.
-fn bring_along(needs: &mut Needs, theirs: &Needs) {
+fn bring_along(needs: &mut SchedulingConstraints, theirs: &SchedulingConstraints) {
     needs.containers.extend_from_slice(&theirs.containers);
     if let Some(it) = &mut needs.affinity.pod_affinity {
         let required = it.required_during_scheduling_ignored_during_execution.iter_mut();
@@ -69,7 +73,7 @@ fn bring_along(needs: &mut Needs, theirs: &Needs) {
 }
 
 /// Makes the terms about other pods mean from Holdfast's namespace what they meant from the tenant's.
-fn relocate(affinity: &mut Affinity, namespace: &str, needs: &Needs) {
+fn relocate(affinity: &mut Affinity, namespace: &str, needs: &SchedulingConstraints) {
     let adapt = |term: &mut PodAffinityTerm| {
         if term.namespace_selector.is_none() && term.namespaces.as_ref().is_none_or(Vec::is_empty) {
             term.namespaces = Some(vec![namespace.to_owned()]);

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::Plan;
 use crate::{
-    model::{Pod, World},
-    runtime::{Notice, Reason, Write},
+    model::{Cache, Pod},
+    runtime::{Event, Reason, Write},
 };
 
 /// After its grace period, in seconds.
@@ -19,14 +19,14 @@ const TIME_TO_END: i64 = 10;
 const AWAY_FOR_LONG: Duration = Duration::from_secs(45);
 
 /// `now` is in seconds since 1970, as is the end of the pod's grace period.
-pub fn decide(world: &World, pod: &Pod, ends_by: Option<i64>, waited: Duration, now: i64) -> Plan {
-    let node = pod.node.as_ref().and_then(|name| world.nodes.get(name));
-    let Some(node) = node.filter(|node| node.ready && !world.agents.contains(&node.name)) else {
+pub fn decide(cache: &Cache, pod: &Pod, ends_by: Option<i64>, waited: Duration, now: i64) -> Plan {
+    let node = pod.node.as_ref().and_then(|name| cache.nodes.get(name));
+    let Some(node) = node.filter(|node| node.ready && !cache.agents.contains(&node.name)) else {
         return Plan::default();
     };
     let later = |wait| Plan { recheck: Some(wait), ..Plan::default() };
     let (name, namespace) = (&pod.key.name, &pod.key.namespace);
-    match (ends_by.map(|time| time.saturating_add(TIME_TO_END).saturating_sub(now)), world.detached_at.get(&node.name))
+    match (ends_by.map(|time| time.saturating_add(TIME_TO_END).saturating_sub(now)), cache.detached_at.get(&node.name))
     {
         (Some(left @ 1..), _) => later(Duration::from_secs(left.unsigned_abs())),
         (Some(_), _) => {
@@ -35,8 +35,8 @@ pub fn decide(world: &World, pod: &Pod, ends_by: Option<i64>, waited: Duration, 
                  force, so that a new agent serves the other disks"
             );
             let removal = Write::RemovePod { pod: pod.key.clone(), uid: pod.uid.clone(), at_once: true };
-            let notice = Some(Notice::warning(node, Reason::AgentStuck, message));
-            Plan { notice, writes: vec![removal], ..Plan::default() }
+            let event = Some(Event::warning(node, Reason::AgentStuck, message));
+            Plan { event, writes: vec![removal], ..Plan::default() }
         }
         (None, Some(since)) => match AWAY_FOR_LONG.checked_sub(waited.min(Instant::now() - *since)) {
             Some(left) if !left.is_zero() => later(left),
@@ -45,7 +45,7 @@ pub fn decide(world: &World, pod: &Pod, ends_by: Option<i64>, waited: Duration, 
                     "The agent has gone away, so none of the node's disks is served. If a frozen or hung disk keeps it \
                      from restarting, run `kubectl delete pod -n {namespace} {name} --force`"
                 );
-                Plan::telling(Notice::warning(node, Reason::AgentStuck, message))
+                Plan::telling(Event::warning(node, Reason::AgentStuck, message))
             }
         },
         (None, None) => Plan::default(),
@@ -72,18 +72,18 @@ mod tests {
             "spec": {"nodeName": "a", "containers": []},
         });
         let digest = |own| Pod::digest(serde_json::from_value(pod.clone()).unwrap(), own).unwrap();
-        let (pod, name, mut world) = (digest("own"), node.name.clone(), World::default());
+        let (pod, name, mut cache) = (digest("own"), node.name.clone(), Cache::default());
         assert_eq!((pod.agent(), digest("other").agent()), (Some(None), None));
-        world.apply(Change::Node(name.clone(), Some(node)));
-        world.apply(Change::Attached(name.clone(), Instant::now()));
-        let removals = |world: &World, ends_by| decide(world, &pod, ends_by, AWAY_FOR_LONG, 100).writes.len();
-        assert_eq!(removals(&world, Some(0)), 0);
+        cache.apply(Change::Node(name.clone(), Some(node)));
+        cache.apply(Change::Attached(name.clone(), Instant::now()));
+        let removals = |cache: &Cache, ends_by| decide(cache, &pod, ends_by, AWAY_FOR_LONG, 100).writes.len();
+        assert_eq!(removals(&cache, Some(0)), 0);
 
-        world.apply(Change::Detached(name, Instant::now()));
-        assert_eq!([None, Some(91), Some(90)].map(|ends_by| removals(&world, ends_by)), [0, 0, 1]);
-        assert!(decide(&world, &pod, None, AWAY_FOR_LONG, 100).notice.is_none());
+        cache.apply(Change::Detached(name, Instant::now()));
+        assert_eq!([None, Some(91), Some(90)].map(|ends_by| removals(&cache, ends_by)), [0, 0, 1]);
+        assert!(decide(&cache, &pod, None, AWAY_FOR_LONG, 100).event.is_none());
         tokio::time::advance(AWAY_FOR_LONG).await;
-        let notice = decide(&world, &pod, None, AWAY_FOR_LONG, 100).notice.unwrap();
-        assert!(notice.message.contains("kubectl delete pod -n own p --force"));
+        let event = decide(&cache, &pod, None, AWAY_FOR_LONG, 100).event.unwrap();
+        assert!(event.message.contains("kubectl delete pod -n own p --force"));
     }
 }

@@ -6,24 +6,24 @@ use holdfast_types::text::printable;
 
 use super::Plan;
 use crate::{
-    model::{HelperState, Pod, ScriptRun, Stage, World},
-    runtime::{Notice, REMINDER, Reason, Subject, script::removal},
+    model::{Cache, HelperState, Pod, ScriptRun, Stage},
+    runtime::{Event, InvolvedObject, REMINDER, Reason, script::removal},
 };
 
 /// A pod that has failed stays this long from its start, which paces the attempts.
 const RETRY_AFTER: Duration = Duration::from_secs(20);
 
-pub fn decide(world: &World, pod: &Pod, run: &ScriptRun, state: &HelperState, waited: Duration) -> Plan {
-    let volume = world.volumes.get(&run.volume);
+pub fn decide(cache: &Cache, pod: &Pod, run: &ScriptRun, state: &HelperState, waited: Duration) -> Plan {
+    let volume = cache.volumes.get(&run.volume);
     let (awaited_by, reason) = match run.stage {
         Stage::Setup => {
-            let claim = run.claim.as_ref().and_then(|key| world.claims.get(key)).filter(|_| volume.is_none());
+            let claim = run.claim.as_ref().and_then(|key| cache.claims.get(key)).filter(|_| volume.is_none());
             let claim = claim.filter(|it| it.request.is_some() && it.own_volume().as_ref() == Some(&run.volume));
-            (claim.map(Subject::from), Reason::ProvisioningFailed)
+            (claim.map(InvolvedObject::from), Reason::ProvisioningFailed)
         }
-        Stage::Teardown => (volume.filter(|it| it.is_due()).map(Subject::from), Reason::VolumeFailedDelete),
+        Stage::Teardown => (volume.filter(|it| it.is_due()).map(InvolvedObject::from), Reason::VolumeFailedDelete),
     };
-    let timeout = world.scripts().map_or(REMINDER, |scripts| scripts.timeout);
+    let timeout = cache.scripts().map_or(REMINDER, |scripts| scripts.timeout);
     let (trouble, deadline) = match state {
         HelperState::Succeeded if awaited_by.is_some() => return Plan::default(),
         HelperState::Succeeded => (None, Duration::ZERO),
@@ -35,8 +35,8 @@ pub fn decide(world: &World, pod: &Pod, run: &ScriptRun, state: &HelperState, wa
         HelperState::CannotStart(why) => (Some(format!("cannot start: {why}")), timeout),
         _ => ((waited >= timeout).then(|| format!("did not finish within cmdTimeoutSeconds ({timeout:?})")), timeout),
     };
-    let notice = awaited_by.zip(trouble).map(|(subject, trouble)| {
-        Notice::warning(
+    let event = awaited_by.zip(trouble).map(|(subject, trouble)| {
+        Event::warning(
             subject,
             reason,
             format!("Helper pod {} on node {} {trouble}. It is tried again", pod.key, run.node),
@@ -44,7 +44,7 @@ pub fn decide(world: &World, pod: &Pod, run: &ScriptRun, state: &HelperState, wa
     });
     let is_over = waited >= deadline;
     Plan {
-        notice,
+        event,
         writes: Vec::from_iter(is_over.then(|| removal(pod))),
         recheck: (!is_over).then(|| deadline - waited),
         ..Plan::default()

@@ -9,9 +9,11 @@ use tokio::time::Instant;
 
 use crate::{
     keys,
-    model::{Annotations, Guest, Home, Node, Place, Stage, Volume, World, takeover::Evidence},
-    reconcile::loss,
-    runtime::{CallError, Error, Next, Notice, Ports, Reason, Write},
+    model::{
+        Annotations, Cache, LocalPathVolume, Node, Place, Stage, Volume, VolumeAttributes, takeover::ForeignVolume,
+    },
+    reconcile::node_loss,
+    runtime::{CallError, Error, Event, Next, Ports, Reason, Write},
     settings::{Parameters, Policy, Pool, VolumeType},
 };
 
@@ -22,7 +24,7 @@ pub struct Adoption {
     base: PoolPath,
     directory: RelativePath,
     policy: Policy,
-    guest: Guest,
+    local_path: LocalPathVolume,
     binding: Option<String>,
 }
 
@@ -30,13 +32,16 @@ pub struct Adoption {
 pub const MAX_STEWARDS: usize = 8;
 
 /// The error completes "because".
-pub fn plan(world: &World, volume: &Volume, evidence: &Evidence, now: Instant) -> Result<Adoption, String> {
-    let scripts = world.scripts().ok_or("the ConfigMap with its base paths is missing, or has never been valid")?;
-    let (base, directory) = world.base_of_foreign(evidence)?;
-    let mut nodes =
-        if evidence.has_affinity { vec![world.node_of_foreign(volume, evidence)?] } else { world.stewards(&base) };
+pub fn plan(cache: &Cache, volume: &Volume, foreign: &ForeignVolume, now: Instant) -> Result<Adoption, String> {
+    let scripts = cache.scripts().ok_or("the ConfigMap with its base paths is missing, or has never been valid")?;
+    let (base, directory) = cache.base_of_foreign(foreign)?;
+    let mut nodes = if foreign.has_affinity {
+        vec![cache.node_of_foreign(volume, foreign)?]
+    } else {
+        cache.nodes_for_shared_path(&base)
+    };
     nodes.truncate(MAX_STEWARDS);
-    if !nodes.iter().any(|node| world.agents.contains(&node.name)) {
+    if !nodes.iter().any(|node| cache.agents.contains(&node.name)) {
         return Err(format!(
             "{} has no agent",
             nodes.first().map_or("the cluster".into(), |it| format!("node {}", it.name))
@@ -44,30 +49,30 @@ pub fn plan(world: &World, volume: &Volume, evidence: &Evidence, now: Instant) -
     }
 
     let class =
-        world.classes.get(&volume.class).filter(|it| !it.is_own() && it.parameters.is_ok() && evidence.has_affinity);
+        cache.classes.get(&volume.class).filter(|it| !it.is_own() && it.parameters.is_ok() && foreign.has_affinity);
     let mut written =
         class.map_or_else(|| [("protectNode".into(), "never".into())].into(), |it| it.written_parameters.clone());
     let volume_type = if volume.is_host_path { VolumeType::HostPath } else { VolumeType::Local };
     written.insert("volumeType".into(), volume_type.to_string());
     written.extend(volume.pin.as_ref().map(|pin| ("nodeAffinityKey".into(), pin.key.clone())));
-    written.extend((!evidence.has_affinity).then(|| ("cleanup".into(), "agent".into())));
+    written.extend((!foreign.has_affinity).then(|| ("cleanup".into(), "agent".into())));
     let policy = Parameters::parse(&written).map_err(|error| format!("it {error}"))?.policy;
 
     let record = rpc::Volume {
         directory: directory.to_string(),
         parameters: written,
-        access_modes: evidence.access_modes.clone(),
-        provisioner: evidence.provisioner.clone(),
+        access_modes: foreign.access_modes.clone(),
+        provisioner: foreign.provisioner.clone(),
         ..volume.record()
     };
     let call = |node: &Node| {
         let place = Place { node: node.name.clone(), path: base.clone() };
-        let candidate = loss::candidate(world, &place, &Pool::GUEST_RULES, now);
+        let candidate = node_loss::candidate(cache, &place, &Pool::GUEST_RULES, now);
         (node.clone(), rpc::Adopt { volume: Some(record.clone()), candidate: Some(candidate) })
     };
-    let guest = Guest {
-        provisioner: evidence.provisioner.clone(),
-        is_shared: !evidence.has_affinity,
+    let local_path = LocalPathVolume {
+        provisioner: foreign.provisioner.clone(),
+        is_shared: !foreign.has_affinity,
         is_scripted: scripts.has(Stage::Teardown),
     };
     Ok(Adoption {
@@ -75,8 +80,8 @@ pub fn plan(world: &World, volume: &Volume, evidence: &Evidence, now: Instant) -
         base,
         directory,
         policy,
-        guest,
-        binding: world.binding_to_note(volume),
+        local_path,
+        binding: cache.binding_to_note(volume),
     })
 }
 
@@ -93,13 +98,13 @@ pub async fn perform(ports: &impl Ports, volume: &Volume, adoption: Adoption) ->
     Err(error.into())
 }
 
-pub fn refusal(volume: &Volume, why: &str) -> Notice {
+pub fn refusal(volume: &Volume, why: &str) -> Event {
     let way_out = if volume.is_due() || (volume.deletes && volume.is_released_unproven()) {
         ". If its data is gone already, delete the PV"
     } else {
         ""
     };
-    Notice::warning(
+    Event::warning(
         volume,
         Reason::NotAdopted,
         format!("The PV is not adopted and its data is not touched, because {why}{way_out}"),
@@ -115,18 +120,25 @@ async fn annotate(
 ) -> Result<Next, Error> {
     let (disk, mount_point) =
         (created.disk_id.parse().or(Err(CallError::Nonsense))?, printable(&created.mount_point, 1024));
-    let home = Home {
-        guest: Some(Box::new(adoption.guest.clone())),
+    let attrs = VolumeAttributes {
+        local_path: Some(Box::new(adoption.local_path.clone())),
         used: true,
-        ..Home::new(node, adoption.base.clone(), adoption.directory.clone(), disk, mount_point, adoption.policy)
+        ..VolumeAttributes::new(
+            node,
+            adoption.base.clone(),
+            adoption.directory.clone(),
+            disk,
+            mount_point,
+            adoption.policy,
+        )
     };
-    let is_set = |key| volume.evidence().is_some_and(|it| it.policies.contains(&key));
+    let is_set = |key| volume.foreign().is_some_and(|it| it.policies.contains(&key));
     let mut annotations: Annotations =
-        home.annotations().filter(|it| !is_set(it.0)).map(|(key, it)| (key, Some(it))).collect();
+        attrs.annotations().filter(|it| !is_set(it.0)).map(|(key, it)| (key, Some(it))).collect();
     annotations.insert(keys::FORGOTTEN, None);
     annotations.extend(adoption.binding.clone().map(|mark| (keys::BOUND, Some(mark))));
     let (name, version) = (volume.name.clone(), volume.version.clone());
     ports.write(Write::AnnotateVolume { volume: name, version, annotations, retain: false }).await?;
-    ports.notify(Notice::normal(volume, Reason::Adopted, format!("Adopted where it is, in {}", home.place)));
+    ports.notify(Event::normal(volume, Reason::Adopted, format!("Adopted where it is, in {}", attrs.place)));
     Ok(Next::Never)
 }

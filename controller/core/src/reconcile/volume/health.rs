@@ -3,15 +3,15 @@
 use holdfast_types::text::{quoted, size};
 
 use crate::{
-    model::{Condition, Home, Volume, World},
+    model::{Cache, Condition, Volume, VolumeAttributes},
     runtime::Reason,
     settings::OnNodeLoss,
 };
 
-pub fn explain(condition: &Condition, volume: &Volume, home: &Home) -> Option<(Reason, String)> {
-    let (node, path, disk) = (&home.place.node, &home.place.path, &home.disk);
+pub fn explain(condition: &Condition, volume: &Volume, attrs: &VolumeAttributes) -> Option<(Reason, String)> {
+    let (node, path, disk) = (&attrs.place.node, &attrs.place.path, &attrs.disk);
     let forget = format!("If it will not return, run `kubectl holdfast forget {node} --path {path}`");
-    let outlook = outlook(volume, home);
+    let outlook = outlook(volume, attrs);
     Some(match condition {
         Condition::Healthy | Condition::Unknown => return None,
         Condition::NodeDown => (
@@ -42,7 +42,7 @@ pub fn explain(condition: &Condition, volume: &Volume, home: &Home) -> Option<(R
             Reason::DiskMoved,
             format!(
                 "The disk is no longer at {}, but at {place}. Run `kubectl holdfast repair` to pin the volume there",
-                home.place
+                attrs.place
             ),
         ),
         Condition::DirectoryMissing => (
@@ -50,7 +50,7 @@ pub fn explain(condition: &Condition, volume: &Volume, home: &Home) -> Option<(R
             format!(
                 "The directory {} is missing on node {node}, though its disk is there. Holdfast makes no empty one in its \
                  place: put it back, or delete the claim",
-                quoted(&path.join(&home.directory))
+                quoted(&path.join(&attrs.directory))
             ),
         ),
         Condition::DataElsewhere(place) => (
@@ -58,7 +58,7 @@ pub fn explain(condition: &Condition, volume: &Volume, home: &Home) -> Option<(R
             format!(
                 "The PV names {}, but the volume's data is in {place}, so the PV is probably from before a move. Run \
                  `kubectl holdfast repair {}` to pin it there",
-                home.place, volume.name
+                attrs.place, volume.name
             ),
         ),
         Condition::InTrash { place, id, is_old_copy } => {
@@ -83,11 +83,11 @@ pub fn explain(condition: &Condition, volume: &Volume, home: &Home) -> Option<(R
 }
 
 /// The sentences that name another copy of a volume which is out of reach, if there is one.
-pub fn other_copy(world: &World, condition: &Condition, volume: &Volume) -> String {
+pub fn other_copy(cache: &Cache, condition: &Condition, volume: &Volume) -> String {
     if !condition.is_absence() && !matches!(condition, Condition::NodeDown | Condition::DirectoryMissing) {
         return String::new();
     }
-    let (what, place, command) = match (world.orphan_of(&volume.name), world.trash_of(&volume.name)) {
+    let (what, place, command) = match (cache.orphan_of(&volume.name), cache.trash_of(&volume.name)) {
         (Some((place, orphan)), _) => (orphan, place, format!("repair {} --node {}", volume.name, place.node)),
         (None, Some((place, entry))) => (&entry.record, place, format!("restore {}", entry.id)),
         (None, None) => return String::new(),
@@ -97,31 +97,31 @@ pub fn other_copy(world: &World, condition: &Condition, volume: &Volume) -> Stri
 }
 
 /// For a volume whose node and disk are in order.
-pub fn explain_size(world: &World, volume: &Volume, home: &Home) -> Option<(Reason, String)> {
-    let report = world.reports.get(&home.place)?;
+pub fn explain_size(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Option<(Reason, String)> {
+    let report = cache.reports.get(&attrs.place)?;
     if let Some(fault) = report.volume_faults.get(&volume.name) {
-        return Some((Reason::VolumeFaulty, format!("On node {}, {fault}", home.place.node)));
+        return Some((Reason::VolumeFaulty, format!("On node {}, {fault}", attrs.place.node)));
     }
-    let usage = report.usage.get(&volume.name).filter(|usage| home.limit.is_none() && usage.bytes > volume.bytes)?;
+    let usage = report.usage.get(&volume.name).filter(|usage| attrs.limit.is_none() && usage.bytes > volume.bytes)?;
     let message = format!(
         "The volume holds {} in {} files and folders, and {} was requested. Nothing stops it from filling the disk at {}; \
          remove data, or raise the request",
         size(usage.bytes),
         usage.inodes,
         size(volume.bytes),
-        home.place
+        attrs.place
     );
     Some((Reason::VolumeOverRequest, message))
 }
 
-fn outlook(volume: &Volume, home: &Home) -> String {
-    match home.policy.on_node_loss {
+fn outlook(volume: &Volume, attrs: &VolumeAttributes) -> String {
+    match attrs.policy.on_node_loss {
         _ if volume.is_due() => "Cleanup waits for it".to_owned(),
-        _ if home.replacement.is_some() => "The claim is being made again, empty".to_owned(),
+        _ if attrs.replacement.is_some() => "The claim is being made again, empty".to_owned(),
         OnNodeLoss::Keep => {
             "The claim is kept for its return; delete the claim to start again with an empty volume".to_owned()
         }
-        OnNodeLoss::Recreate => crate::reconcile::recovery::outlook(home),
+        OnNodeLoss::Recreate => crate::reconcile::recreation::outlook(attrs),
     }
 }
 

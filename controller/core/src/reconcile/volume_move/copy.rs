@@ -15,13 +15,15 @@ use super::{
     evict,
 };
 use crate::{
-    model::{CopyLocation, Ending, Move, MoveState, MoveStatus, Place, Side, Stance, VolumeCopy, World, figure},
+    model::{
+        Cache, CopyLocation, Ending, Move, MoveState, MoveStatus, Place, ProvisionerStatus, Side, VolumeCopy, figure,
+    },
     reconcile::{
-        loss, placement,
+        node_loss, placement,
         transfer::{Failure, NodeError, Round, Transfer},
     },
     runtime::{
-        ApiError, Notice, Ports, Reason, State,
+        ApiError, Event, Ports, Reason, State,
         copy_progress::{KEEPS_FAILING, STALLED},
     },
 };
@@ -31,7 +33,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The status that ends the move, if a pod has been scheduled with the volume.
 pub async fn check_idle(state: &State, ports: &impl Ports, it: &Move) -> Result<Option<MoveStatus>, ApiError> {
-    let user = ports.live_users(&it.spec.claim).await?.into_iter().find(|pod| state.world().stops(it, pod));
+    let user = ports.live_users(&it.spec.claim).await?.into_iter().find(|pod| state.cache().stops(it, pod));
     Ok(user.map(|pod| it.status.cancel(scheduled(&pod.key))))
 }
 
@@ -78,10 +80,10 @@ async fn round<P: Ports>(
         let why = format!("The volume holds {bytes}, which is more than followMaxSize ({most}) allows");
         return Ok((status.fail(why), PATIENCE));
     }
-    let create = match create_call(&state.world(), copy, departure.volume.clone().unwrap_or_default()) {
+    let create = match create_call(&state.cache(), copy, departure.volume.clone().unwrap_or_default()) {
         Ok(create) => create,
         Err(CannotCreate::CacheBehind) => return Err(ApiError::Stale.into()),
-        Err(CannotCreate::Unfit(why)) => return Ok((status.fail(why), PATIENCE)),
+        Err(CannotCreate::Ineligible(why)) => return Ok((status.fail(why), PATIENCE)),
     };
     let total = measured.or(known_total);
     let having_copied = |bytes| match total {
@@ -93,9 +95,9 @@ async fn round<P: Ports>(
             let reason = if is_stalled { format!("{}. {STALLED}", copying(copy)) } else { copying(copy) };
             if is_stalled
                 && reason != status.reason
-                && let Some(claim) = state.world().claims.get(&it.spec.claim)
+                && let Some(claim) = state.cache().claims.get(&it.spec.claim)
             {
-                ports.notify(Notice::warning(claim, Reason::MoveWaiting, format!("VolumeMove {}: {reason}", it.name)));
+                ports.notify(Event::warning(claim, Reason::MoveWaiting, format!("VolumeMove {}: {reason}", it.name)));
             }
             Ok((having_copied(figure(bytes)).with_reason(reason), Duration::ZERO))
         }
@@ -112,7 +114,7 @@ async fn round<P: Ports>(
 /// Waits, tries again or gives up, after an agent's error.
 fn after_error(state: &State, it: &Move, transfer: &Transfer<'_, impl Ports>, error: NodeError) -> StepResult {
     let is_sealed = matches!(it.status.state(), MoveState::Copying { .. });
-    let is_being_cloned = || state.world().claims.get(&it.spec.claim).is_some_and(|claim| claim.is_held);
+    let is_being_cloned = || state.cache().claims.get(&it.spec.claim).is_some_and(|claim| claim.is_held);
     // The seal waits for a clone of the volume, however long that takes.
     if error.kind() == Some(FailureKind::Transient) && !is_sealed && is_being_cloned() {
         return Err(error.into());
@@ -134,46 +136,47 @@ fn after_error(state: &State, it: &Move, transfer: &Transfer<'_, impl Ports>, er
 enum CannotCreate {
     CacheBehind,
     /// The new node cannot take the volume. The text is a sentence.
-    Unfit(String),
+    Ineligible(String),
 }
 
 /// The volume to make on the other node. The PV has the last word, since the record is the source node's.
-fn create_call(world: &World, copy: &VolumeCopy, record: rpc::Volume) -> Result<rpc::Create, CannotCreate> {
+fn create_call(cache: &Cache, copy: &VolumeCopy, record: rpc::Volume) -> Result<rpc::Create, CannotCreate> {
     let cached = || {
-        let volume = world.volumes.get(&copy.volume).filter(|_| world.config.is_some())?;
-        let home =
-            volume.home().filter(|it| copy.source.is(it) && world.stance(it.provisioner()) != Stance::Unknown)?;
-        Some((volume, home, volume.claim.as_ref()?, world.nodes.get(&copy.to)?))
+        let volume = cache.volumes.get(&copy.volume).filter(|_| cache.config.is_some())?;
+        let attrs = volume.attrs().filter(|it| {
+            copy.source.is(it) && cache.provisioner_status(it.provisioner()) != ProvisionerStatus::Unknown
+        })?;
+        Some((volume, attrs, volume.claim.as_ref()?, cache.nodes.get(&copy.to)?))
     };
-    let (volume, home, claim, node) = cached().ok_or(CannotCreate::CacheBehind)?;
-    let (_, pool) = placement::berth(world, volume, home, node)
-        .map_err(|unfit| CannotCreate::Unfit(format!("Node {} {unfit}", node.name)))?;
-    let limit = placement::limit(world, volume, home).into();
+    let (volume, attrs, claim, node) = cached().ok_or(CannotCreate::CacheBehind)?;
+    let (_, pool) = placement::berth(cache, volume, attrs, node)
+        .map_err(|unfit| CannotCreate::Ineligible(format!("Node {} {unfit}", node.name)))?;
+    let limit = placement::limit(cache, volume, attrs).into();
     let record = rpc::Volume {
         name: volume.name.to_string(),
-        directory: home.directory.to_string(),
+        directory: attrs.directory.to_string(),
         bytes: volume.bytes.max(record.bytes),
         claim_namespace: claim.namespace.to_string(),
         claim_name: claim.name.to_string(),
         claim_uid: volume.claim_uid.clone().unwrap_or_default(),
-        provisioner: home.guest.as_ref().map(|guest| guest.provisioner.clone()).unwrap_or_default(),
+        provisioner: attrs.local_path.as_ref().map(|local_path| local_path.provisioner.clone()).unwrap_or_default(),
         class: Some(volume.class.clone()).filter(|it| !it.is_empty()).unwrap_or(record.class),
         limit,
         ..record
     };
     let candidate =
-        |path| loss::candidate(world, &Place { node: node.name.clone(), path }, &pool.rules, Instant::now());
+        |path| node_loss::candidate(cache, &Place { node: node.name.clone(), path }, &pool.rules, Instant::now());
     Ok(rpc::Create {
         volume: Some(record),
         candidates: pool.paths.iter().cloned().map(candidate).collect(),
         rules: Some(pool.rules),
         // The copy brings its own owner and mode.
         mode: 0o700,
-        neighbours: world.paths_on(&node.name),
-        parent_mode: world
+        neighbours: cache.paths_on(&node.name),
+        parent_mode: cache
             .classes
             .get(&volume.class)
-            .and_then(|it| it.parameters.as_ref().ok()?.guest.as_ref()?.parent_mode),
+            .and_then(|it| it.parameters.as_ref().ok()?.local_path.as_ref()?.parent_mode),
         ..rpc::Create::default()
     })
 }
@@ -198,7 +201,7 @@ pub async fn undo(state: &State, ports: &impl Ports, it: &Move, copy: &VolumeCop
     let (transfer, source) = (Transfer::new(state, ports, copy), &copy.source);
     let aborted = transfer.abort(Side::Source).await;
     let is_there =
-        state.world().reports.get(&source.place()).is_some_and(|it| it.disk.as_ref() == Some(&source.disk_id));
+        state.cache().reports.get(&source.place()).is_some_and(|it| it.disk.as_ref() == Some(&source.disk_id));
     if is_there {
         aborted?;
     }

@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 use crate::{
     model::{
-        CopyLocation, Ending, Holder, Home, Move, MovePhase, MoveState, MoveStatus, ObjectKey, Read, Stage, Stance,
-        Switch, Volume, VolumeCopy, World,
+        Cache, CopyLocation, Ending, Move, MovePhase, MoveState, MoveStatus, ObjectKey, PlaceholderOwner,
+        ProvisionerStatus, Read, Stage, Switch, Volume, VolumeAttributes, VolumeCopy,
     },
-    reconcile::placement::{self, Placing, Wish},
+    reconcile::placement::{self, PlacementRequest, Placing},
     runtime::{QUIET_WAIT, REMINDER, Write},
 };
 
@@ -43,24 +43,29 @@ fn note(status: MoveStatus) -> Step<'static> {
 }
 
 /// Why a volume cannot be moved at all. It completes "because".
-pub fn obstacle(world: &World, volume: &Volume, home: &Home) -> Option<String> {
-    let has_scripts = world.scripts().is_some_and(|it| it.has(Stage::Setup) || it.has(Stage::Teardown));
-    Some(match &home.guest {
-        Some(guest) if guest.is_shared => "it is on a file system that all nodes share".to_owned(),
-        Some(guest) if guest.is_scripted || has_scripts => {
+pub fn obstacle(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Option<String> {
+    let has_scripts = cache.scripts().is_some_and(|it| it.has(Stage::Setup) || it.has(Stage::Teardown));
+    Some(match &attrs.local_path {
+        Some(local_path) if local_path.is_shared => "it is on a file system that all nodes share".to_owned(),
+        Some(local_path) if local_path.is_scripted || has_scripts => {
             "custom setup or teardown scripts manage its directory".to_owned()
         }
-        Some(guest) if matches!(world.stance(&guest.provisioner), Stance::Yielded(_) | Stance::NotServed) => {
-            format!("Holdfast does not serve {} at present", guest.provisioner)
+        Some(local_path)
+            if matches!(
+                cache.provisioner_status(&local_path.provisioner),
+                ProvisionerStatus::Yielded(_) | ProvisionerStatus::NotServed
+            ) =>
+        {
+            format!("Holdfast does not serve {} at present", local_path.provisioner)
         }
         _ if volume.pin.is_none() => "its PV is not pinned to a node; run `kubectl holdfast repair`".to_owned(),
         _ if volume.terminating => "its PV is being deleted".to_owned(),
-        _ if home.is_in_flux() => "its data is lost, and its claim is being recreated".to_owned(),
+        _ if attrs.is_in_flux() => "its data is lost, and its claim is being recreated".to_owned(),
         _ => return None,
     })
 }
 
-pub fn decide<'a>(world: &World, it: &'a Move, waited: Duration, now: Instant) -> Step<'a> {
+pub fn decide<'a>(cache: &Cache, it: &'a Move, waited: Duration, now: Instant) -> Step<'a> {
     let status = &it.status;
     match status.state() {
         MoveState::Waiting
@@ -68,12 +73,12 @@ pub fn decide<'a>(world: &World, it: &'a Move, waited: Duration, now: Instant) -
         | MoveState::Sealing { .. }
         | MoveState::Copying { .. }
         | MoveState::Copied { .. }
-            if let Some(why) = called_off(world, it, waited) =>
+            if let Some(why) = called_off(cache, it, waited) =>
         {
             note(status.cancel(why))
         }
         MoveState::Waiting | MoveState::Rebinding { .. } => {
-            begin(world, it, waited, now).unwrap_or_else(|why| match waited {
+            begin(cache, it, waited, now).unwrap_or_else(|why| match waited {
                 // The cache may not have seen the claim or the node yet.
                 _ if waited < QUIET_WAIT => Step::Note(Box::new(status.stored().clone()), QUIET_WAIT - waited),
                 _ => note(status.fail(why)),
@@ -81,14 +86,14 @@ pub fn decide<'a>(world: &World, it: &'a Move, waited: Duration, now: Instant) -
         }
         MoveState::Converting { volume, switch } => Step::Convert(volume, switch),
         MoveState::Sealing { copy, .. } | MoveState::Copying { copy, .. } | MoveState::Copied { copy, .. }
-            if let Some(why) = overtaken(world, it, copy) =>
+            if let Some(why) = overtaken(cache, it, copy) =>
         {
             note(status.cancel(why))
         }
         MoveState::Sealing { copy, evicted } => Step::Seal(copy, evicted),
         MoveState::Copying { copy, total_bytes, .. } => Step::Copy(copy, *total_bytes),
         MoveState::Copied { copy, target } => {
-            match it.spec.claims().skip(1).find(|claim| !is_ready_to_switch(world, claim, &copy.to)) {
+            match it.spec.claims().skip(1).find(|claim| !is_ready_to_switch(cache, claim, &copy.to)) {
                 Some(claim) => note(status.with_reason(format!(
                     "Waiting for the volume of claim {claim} to be copied too, since both must move together"
                 ))),
@@ -104,12 +109,12 @@ pub fn decide<'a>(world: &World, it: &'a Move, waited: Duration, now: Instant) -
 }
 
 /// The other moves that were made together with this one.
-fn group<'a>(world: &'a World, it: &'a Move) -> impl Iterator<Item = &'a Move> {
+fn group<'a>(cache: &'a Cache, it: &'a Move) -> impl Iterator<Item = &'a Move> {
     let is_member = |other: &&Move| other.spec.together == it.spec.together && other.created.abs_diff(it.created) <= 60;
     it.spec
         .claims()
         .skip(1)
-        .filter_map(move |claim| world.moves_of(&claim).filter(is_member).max_by_key(|it| it.created))
+        .filter_map(move |claim| cache.moves_of(&claim).filter(is_member).max_by_key(|it| it.created))
 }
 
 /// Whether the others of its group cannot count on this move.
@@ -118,51 +123,51 @@ fn has_dropped_out(it: &Move) -> bool {
 }
 
 /// Whether the claim's volume, or a whole copy of it, is on that node.
-fn is_ready_to_switch(world: &World, claim: &ObjectKey, to: &NodeName) -> bool {
-    let home = world.claims.get(claim).and_then(|claim| world.bound_volume(claim)).map(|(_, home)| home);
-    home.is_some_and(|home| home.place.node == *to)
-        || world.moves_of(claim).filter_map(|other| other.status.state().target()).any(|target| target.node == *to)
+fn is_ready_to_switch(cache: &Cache, claim: &ObjectKey, to: &NodeName) -> bool {
+    let attrs = cache.claims.get(claim).and_then(|claim| cache.bound_volume(claim)).map(|(_, attrs)| attrs);
+    attrs.is_some_and(|attrs| attrs.place.node == *to)
+        || cache.moves_of(claim).filter_map(|other| other.status.state().target()).any(|target| target.node == *to)
 }
 
 /// Why the move is no longer wanted.
-fn called_off(world: &World, it: &Move, waited: Duration) -> Option<String> {
+fn called_off(cache: &Cache, it: &Move, waited: Duration) -> Option<String> {
     if it.terminating {
         return Some("The VolumeMove was deleted".to_owned());
     }
     // Once one has gone, the others must follow, or the pod could run nowhere.
-    if group(world, it).any(|other| other.status.phase.is_committed()) {
+    if group(cache, it).any(|other| other.status.phase.is_committed()) {
         return None;
     }
     // An earlier group of the same claims may have ended just before this one was made.
     let is_out = |other: &&Move| has_dropped_out(other) && (waited >= QUIET_WAIT || other.created > it.created);
-    if let Some(other) = group(world, it).find(is_out) {
+    if let Some(other) = group(cache, it).find(is_out) {
         return Some(format!(
             "The volume must move together with that of VolumeMove {0}, which does not go on. Run `kubectl get \
              volumemove {0}` to see why",
             other.name
         ));
     }
-    let (_, home) = it.spec.follows.as_ref().and_then(|_| world.bound_volume(world.claims.get(&it.spec.claim)?))?;
-    let source = world.nodes.get(&home.place.node)?;
+    let (_, attrs) = it.spec.follows.as_ref().and_then(|_| cache.bound_volume(cache.claims.get(&it.spec.claim)?))?;
+    let source = cache.nodes.get(&attrs.place.node)?;
     // A volume may go only for the sake of a pod that is evicted for another.
     let is_needed = it
         .spec
         .claims()
-        .flat_map(|claim| world.waiting_users(&claim))
-        .any(|(pod, needs)| world.keeps_from(pod, needs, source).is_some());
+        .flat_map(|claim| cache.waiting_users(&claim))
+        .any(|(pod, needs)| cache.keeps_from(pod, needs, source).is_some());
     (!is_needed).then(|| {
         format!("The move is not needed any more, because no waiting pod is unable to run on node {}", source.name)
     })
 }
 
 /// What has happened since the copy began that ends it.
-fn overtaken(world: &World, it: &Move, copy: &VolumeCopy) -> Option<String> {
-    if let Some(pod) = world.users(&it.spec.claim).find(|pod| world.stops(it, pod)) {
+fn overtaken(cache: &Cache, it: &Move, copy: &VolumeCopy) -> Option<String> {
+    if let Some(pod) = cache.users(&it.spec.claim).find(|pod| cache.stops(it, pod)) {
         return Some(scheduled(&pod.key));
     }
-    let claim = world.claims.get(&it.spec.claim).filter(|claim| !claim.terminating);
-    let volume = claim.and_then(|claim| world.volume_of(claim)).filter(|volume| volume.name == copy.volume);
-    match [&copy.source.node, &copy.to].into_iter().find(|node| !world.nodes.contains_key(*node)) {
+    let claim = cache.claims.get(&it.spec.claim).filter(|claim| !claim.terminating);
+    let volume = claim.and_then(|claim| cache.volume_of(claim)).filter(|volume| volume.name == copy.volume);
+    match [&copy.source.node, &copy.to].into_iter().find(|node| !cache.nodes.contains_key(*node)) {
         Some(node) => Some(format!("Node {node} was deleted during the move")),
         None => volume.is_none().then(|| format!("Claim {} or its PV was deleted during the move", it.spec.claim)),
     }
@@ -177,43 +182,43 @@ pub fn copying(copy: &VolumeCopy) -> String {
 }
 
 /// The error is why the move cannot be made.
-fn begin(world: &World, it: &Move, waited: Duration, now: Instant) -> Result<Step<'static>, String> {
+fn begin(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Result<Step<'static>, String> {
     let wait = |why: String| Ok(Step::Note(Box::new(it.status.with_reason(why)), RECHECK_ROOM));
     let rank = |it: &Move| (it.status.state().is_waiting(), it.created, it.name.clone());
-    if let Some(other) = world
+    if let Some(other) = cache
         .moves_of(&it.spec.claim)
         .find(|other| !other.status.phase.has_ended() && other.name != it.name && rank(other) < rank(it))
     {
         return wait(format!("Waiting for VolumeMove {}, which moves the same claim, to end", other.name));
     }
-    let claim = world.claims.get(&it.spec.claim).filter(|claim| !claim.terminating);
+    let claim = cache.claims.get(&it.spec.claim).filter(|claim| !claim.terminating);
     let claim = claim.ok_or_else(|| format!("There is no claim {}", it.spec.claim))?;
-    let Some((volume, home)) = world.bound_volume(claim) else {
+    let Some((volume, attrs)) = cache.bound_volume(claim) else {
         // Its PV has just been replaced.
         let is_rebinding = matches!(it.status.state(), MoveState::Rebinding { .. })
-            || world.volume_of(claim).is_some_and(|volume| volume.home().is_some());
+            || cache.volume_of(claim).is_some_and(|volume| volume.attrs().is_some());
         return if is_rebinding && claim.volume.is_some() {
             wait(format!("Waiting for claim {} to be Bound", claim.key))
         } else {
             Err(format!("Claim {} is not bound to a Holdfast volume", claim.key))
         };
     };
-    obstacle(world, volume, home).map_or(Ok(()), |why| Err(format!("The volume cannot be moved, because {why}")))?;
-    if it.spec.to.as_ref() == Some(&home.place.node) {
-        let reason = format!("The volume is already on node {}", home.place.node);
-        return Ok(note(it.status.enter(MoveState::Ended(Ending::AlreadyOn(home.place.node.clone())), reason)));
+    obstacle(cache, volume, attrs).map_or(Ok(()), |why| Err(format!("The volume cannot be moved, because {why}")))?;
+    if it.spec.to.as_ref() == Some(&attrs.place.node) {
+        let reason = format!("The volume is already on node {}", attrs.place.node);
+        return Ok(note(it.status.enter(MoveState::Ended(Ending::AlreadyOn(attrs.place.node.clone())), reason)));
     }
     let check = |name: &NodeName| {
-        let node = world.nodes.get(name).ok_or_else(|| format!("There is no node {name}"))?;
-        placement::berth(world, volume, home, node).map(drop).map_err(|unfit| format!("Node {name} {unfit}"))
+        let node = cache.nodes.get(name).ok_or_else(|| format!("There is no node {name}"))?;
+        placement::berth(cache, volume, attrs, node).map(drop).map_err(|unfit| format!("Node {name} {unfit}"))
     };
-    if world.config.is_none() || world.stance(home.provisioner()) != Stance::Served {
+    if cache.config.is_none() || cache.provisioner_status(attrs.provisioner()) != ProvisionerStatus::Served {
         return wait(
             "Waiting for a valid Holdfast configuration. Run `kubectl holdfast doctor` to see what is wrong".to_owned(),
         );
     }
     it.spec.to.iter().try_for_each(check)?;
-    if let Some(pod) = it.spec.claims().flat_map(|claim| world.users(&claim)).find(|pod| world.stops(it, pod)) {
+    if let Some(pod) = it.spec.claims().flat_map(|claim| cache.users(&claim)).find(|pod| cache.stops(it, pod)) {
         return match it.spec.follows {
             // The next attempt takes this pod into account.
             Some(_) => Ok(note(it.status.cancel(scheduled(&pod.key)))),
@@ -223,32 +228,32 @@ fn begin(world: &World, it: &Move, waited: Duration, now: Instant) -> Result<Ste
             )),
         };
     }
-    if !world.nodes.contains_key(&home.place.node) {
-        return Err(format!("The volume cannot be moved, because its node {} was deleted", home.place.node));
+    if !cache.nodes.contains_key(&attrs.place.node) {
+        return Err(format!("The volume cannot be moved, because its node {} was deleted", attrs.place.node));
     }
-    if !world.shows(home) {
-        return wait(format!("Waiting for the agent on node {} to report the volume's disk", home.place.node));
+    if !cache.shows(attrs) {
+        return wait(format!("Waiting for the agent on node {} to report the volume's disk", attrs.place.node));
     }
-    let to = match it.spec.to.clone().map_or_else(|| choose(world, it, waited, now), Placing::Chosen) {
+    let to = match it.spec.to.clone().map_or_else(|| choose(cache, it, waited, now), Placing::Chosen) {
         Placing::Chosen(to) => to,
         Placing::Do(writes) => return Ok(Step::Do(writes)),
         Placing::Reject(write) => return Ok(Step::RejectPlaceholder(write)),
         Placing::Wait(why) => return wait(why),
     };
     check(&to)?;
-    if !world.agents.contains(&to) {
+    if !cache.agents.contains(&to) {
         return wait(format!("Waiting for the agent on node {to} to connect"));
     }
     if volume.makes_stand_in {
         return Ok(Step::PlanConversion(volume.name.clone()));
     }
-    let (volume, source) = (volume.name.clone(), CopyLocation::of(home));
+    let (volume, source) = (volume.name.clone(), CopyLocation::of(attrs));
     Ok(Step::Start(Box::new(VolumeCopy { id: it.copy_id(), volume, source, to, read: Read::Sealed })))
 }
 
 /// The first of a group asks the scheduler for all of them.
-fn choose(world: &World, it: &Move, waited: Duration, now: Instant) -> Placing {
-    if let Some(to) = group(world, it).filter(|other| !has_dropped_out(other)).find_map(|other| other.status.to.clone())
+fn choose(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Placing {
+    if let Some(to) = group(cache, it).filter(|other| !has_dropped_out(other)).find_map(|other| other.status.to.clone())
     {
         return Placing::Chosen(to);
     }
@@ -257,7 +262,12 @@ fn choose(world: &World, it: &Move, waited: Duration, now: Instant) -> Placing {
             "Waiting for the move of claim {first} to choose a node, since both must move together"
         ));
     }
-    let volumes = it.spec.claims().filter_map(|key| world.bound_volume(world.claims.get(&key)?)).collect();
-    let pod = world.waiting_users(&it.spec.claim).min_by_key(|(_, needs)| needs.leans_on_another());
-    placement::decide(world, &Wish { holder: Holder::Move(it.name.clone()), pod, company: &[], volumes }, waited, now)
+    let volumes = it.spec.claims().filter_map(|key| cache.bound_volume(cache.claims.get(&key)?)).collect();
+    let pod = cache.waiting_users(&it.spec.claim).min_by_key(|(_, needs)| needs.leans_on_another());
+    placement::decide(
+        cache,
+        &PlacementRequest { holder: PlaceholderOwner::Move(it.name.clone()), pod, company: &[], volumes },
+        waited,
+        now,
+    )
 }

@@ -6,7 +6,7 @@
 use super::decide::scheduled;
 use crate::{
     model::{Move, MoveState, MoveStatus, VolumeCopy},
-    runtime::{ApiError, Notice, Ports, Reason, State, Write},
+    runtime::{ApiError, Event, Ports, Reason, State, Write},
 };
 
 /// For a volume that is sealed. Returns `None` once the pods that had it before are gone.
@@ -20,9 +20,9 @@ pub async fn holders(
     let (mut holders, mut evicted) = (ports.live_users(&it.spec.claim).await?, evicted.to_vec());
     holders.retain(|pod| pod.holds_volumes());
     let blocker = {
-        let world = state.world();
-        let of_group = it.spec.claims().skip(1).flat_map(|claim| world.users(&claim));
-        holders.iter().chain(of_group).find(|pod| world.stops(it, pod)).map(|pod| scheduled(&pod.key))
+        let cache = state.cache();
+        let of_group = it.spec.claims().skip(1).flat_map(|claim| cache.users(&claim));
+        holders.iter().chain(of_group).find(|pod| cache.stops(it, pod)).map(|pod| scheduled(&pod.key))
     };
     if let Some(why) = blocker {
         return Ok(Some(it.status.cancel(why)));
@@ -39,7 +39,7 @@ pub async fn holders(
                 "This pod was evicted for VolumeMove {}, so that the volume of claim {} can follow a waiting pod",
                 it.name, it.spec.claim.name
             );
-            ports.notify(Notice::normal(pod, Reason::HolderEvicted, message));
+            ports.notify(Event::normal(pod, Reason::HolderEvicted, message));
         }
         evicted = holders.iter().map(|pod| pod.uid.clone()).collect();
     }

@@ -26,10 +26,10 @@ use tokio::time::Instant;
 use self::decide::Step;
 use super::{placement, transfer::NodeError};
 use crate::{
-    model::{Holder, Move, MovePhase, MoveState, MoveStatus, Stamp},
+    model::{Move, MovePhase, MoveState, MoveStatus, PlaceholderOwner, Stamp},
     runtime::{
-        ApiError, Error, Next, Notice, Ports, QUIET_WAIT, REMINDER, Reason, State, Write,
-        labels::{Cause, Operation},
+        ApiError, Error, Event, Next, Ports, QUIET_WAIT, REMINDER, Reason, State, Write,
+        metric_labels::{Cause, Operation},
     },
 };
 
@@ -53,9 +53,9 @@ enum StepError {
 type StepResult = Result<(MoveStatus, Duration), StepError>;
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, waited: Duration) -> Result<Next, Error> {
-    let cached = state.world().moves.get(name).cloned();
+    let cached = state.cache().moves.get(name).cloned();
     if cached.as_ref().is_none_or(|it| !it.status.phase.is_before_switch()) {
-        let dismissal = placement::dismissal(&state.world(), &Holder::Move(name.clone()));
+        let dismissal = placement::dismissal(&state.cache(), &PlaceholderOwner::Move(name.clone()));
         for write in dismissal {
             ports.write(write).await?;
         }
@@ -76,14 +76,14 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         ports.write(Write::HoldMove { name: name.clone(), version: it.version, present: true }).await?;
         return Ok(Next::After(Duration::ZERO));
     }
-    state.tally.attempt(Operation::Move, &it.version.uid);
+    state.counters.attempt(Operation::Move, &it.version.uid);
     let (status, outcome) = match advance(state, ports, &it, waited).await {
         Ok((status, wait)) => (status, Ok(Next::After(wait))),
         Err(StepError::Api(error @ (ApiError::Stale | ApiError::Exists))) => return Err(error.into()),
         Err(cause) => {
             let status = it.status.with_reason(format!("Trying again after an error: {cause}"));
-            if let Some(claim) = state.world().claims.get(&it.spec.claim).filter(|_| waited >= QUIET_WAIT) {
-                ports.notify(Notice::warning(
+            if let Some(claim) = state.cache().claims.get(&it.spec.claim).filter(|_| waited >= QUIET_WAIT) {
+                ports.notify(Event::warning(
                     claim,
                     Reason::MoveWaiting,
                     format!("VolumeMove {name} tries again after an error: {cause}"),
@@ -101,7 +101,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         }
     };
     if let Err(error) = &outcome {
-        state.tally.error(Operation::Move, error);
+        state.counters.error(Operation::Move, error);
     }
     if status == *it.status.stored() {
         return outcome;
@@ -115,10 +115,10 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
 }
 
 async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration) -> StepResult {
-    if let Some(why) = preflight::has_run_before(&state.world(), it) {
+    if let Some(why) = preflight::has_run_before(&state.cache(), it) {
         return Ok((it.status.cancel(why), REMINDER));
     }
-    let step = decide::decide(&state.world(), it, waited, Instant::now());
+    let step = decide::decide(&state.cache(), it, waited, Instant::now());
     // Before the source is touched, and again before the point of no return.
     let at_stake = match &step {
         Step::PlanConversion(volume) => Some(volume),
@@ -170,14 +170,14 @@ fn announce(state: &State, ports: &impl Ports, it: &Move, status: &MoveStatus) {
         _ => return,
     };
     match status.phase {
-        MovePhase::Succeeded => state.tally.success(Operation::Move, &it.version.uid),
-        MovePhase::Failed => state.tally.failure(Operation::Move, Cause::Other),
+        MovePhase::Succeeded => state.counters.success(Operation::Move, &it.version.uid),
+        MovePhase::Failed => state.counters.failure(Operation::Move, Cause::Other),
         _ => {}
     }
-    if let Some(claim) = state.world().claims.get(&it.spec.claim) {
-        ports.notify(Notice {
+    if let Some(claim) = state.cache().claims.get(&it.spec.claim) {
+        ports.notify(Event {
             warning,
-            ..Notice::normal(claim, reason, format!("VolumeMove {}: {}", it.name, status.reason))
+            ..Event::normal(claim, reason, format!("VolumeMove {}: {}", it.name, status.reason))
         });
     }
 }

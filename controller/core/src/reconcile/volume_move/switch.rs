@@ -8,8 +8,9 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use super::{StepError, StepResult, copy::check_idle, decide::obstacle, preflight::cannot_replace};
 use crate::{
     model::{
-        CopyLocation, Ending, Home, Move, MoveState, MoveStatus, Phase, Switch, Task, Version, Volume, VolumeCopy,
-        pv::{self, Succession},
+        CopyLocation, Ending, Move, MoveState, MoveStatus, Phase, Switch, Task, Version, Volume, VolumeAttributes,
+        VolumeCopy,
+        pv::{self, PvChange},
         pv_replacement::{self, JournalKind, LiveClaim},
     },
     reconcile::transfer::{NodeError, Transfer},
@@ -24,7 +25,7 @@ const RECHECK: Duration = Duration::from_secs(1);
 const RECHECK_CLEANING: Duration = Duration::from_secs(10);
 const RECHECK_ERASURE: Duration = Duration::from_millis(250);
 
-fn plan(old: PersistentVolume, change: &Succession) -> Box<Switch> {
+fn plan(old: PersistentVolume, change: &PvChange) -> Box<Switch> {
     Box::new(Switch { old: Version::of(&old.metadata), successor: pv::successor(old, change) })
 }
 
@@ -32,7 +33,7 @@ pub async fn plan_conversion(ports: &impl Ports, it: &Move, volume: VolumeName) 
     let old = ports.live_object(&volume).await?;
     let is_due =
         |old: &PersistentVolume| Volume::digest(old.clone()).is_some_and(|it| it.makes_stand_in && !it.terminating);
-    let switch = plan(old.filter(is_due).ok_or(ApiError::Stale)?, &Succession::default());
+    let switch = plan(old.filter(is_due).ok_or(ApiError::Stale)?, &PvChange::default());
     let reason = format!("Replacing PV {volume} by one for which the kubelet does not create an empty directory");
     Ok((it.status.enter(MoveState::Converting { volume, switch }, reason), RECHECK))
 }
@@ -62,13 +63,13 @@ pub async fn commit(
     }
     let old = ports.live_object(name).await?;
     let volume = old.clone().and_then(Volume::digest).filter(|it| it.phase == Phase::Bound && !it.makes_stand_in);
-    let (Some(old), Some((volume, home))) =
-        (old, volume.as_ref().and_then(|it| Some((it, it.home().filter(|home| source.is(home))?))))
+    let (Some(old), Some((volume, attrs))) =
+        (old, volume.as_ref().and_then(|it| Some((it, it.attrs().filter(|attrs| source.is(attrs))?))))
     else {
         return cancel(format!("PV {name} was changed or deleted during the move"));
     };
     // A journal from a backup may outlast its seal, and a pod may have written since.
-    let at_source = ports.look(&home.place).await.ok().filter(|report| report.has_data_of(name, &home.disk));
+    let at_source = ports.look(&attrs.place).await.ok().filter(|report| report.has_data_of(name, &attrs.disk));
     if at_source.is_some_and(|report| report.transits.get(name).is_none_or(|seal| seal.ticket.as_str() != it.ticket()))
     {
         return cancel(format!(
@@ -76,31 +77,31 @@ pub async fn commit(
             source.node
         ));
     }
-    let world = state.world();
-    if let Some(why) = obstacle(&world, volume, home) {
+    let cache = state.cache();
+    if let Some(why) = obstacle(&cache, volume, attrs) {
         return cancel(format!("The volume cannot be moved, because {why}"));
     }
-    if world.reports.get(&target.place()).is_none_or(|report| report.disk.as_ref() != Some(&target.disk_id)) {
+    if cache.reports.get(&target.place()).is_none_or(|report| report.disk.as_ref() != Some(&target.disk_id)) {
         let reason = format!("Waiting for the agent on node {} to report the disk with the copy", target.node);
         return Ok((it.status.with_reason(reason), RECHECK));
     }
     let (node, key) =
-        (world.nodes.get(&target.node).ok_or(ApiError::Stale)?, &volume.pin.as_ref().ok_or(ApiError::Stale)?.key);
-    let pin = match world.pin_to(node, key) {
+        (cache.nodes.get(&target.node).ok_or(ApiError::Stale)?, &volume.pin.as_ref().ok_or(ApiError::Stale)?.key);
+    let pin = match cache.pin_to(node, key) {
         Ok(pin) => pin,
         Err(flaw) => return cancel(format!("Node {} {flaw}", node.name)),
     };
-    let moved = Home::new(
+    let moved = VolumeAttributes::new(
         node,
         target.pool_path.clone(),
         target.directory.clone(),
         target.disk_id.clone(),
         target.mount_point.clone(),
-        home.policy,
+        attrs.policy,
     );
-    let past_moves = it.spec.follows.is_none().then(|| home.past_moves_after(&it.fingerprint())).flatten();
-    let moved = Home { limit: target.limit, moved_from: Some(source.node.clone()), past_moves, ..moved };
-    let switch = plan(old, &Succession { home: Some(moved), pin: Some(pin), ..Succession::default() });
+    let past_moves = it.spec.follows.is_none().then(|| attrs.past_moves_after(&it.fingerprint())).flatten();
+    let moved = VolumeAttributes { limit: target.limit, moved_from: Some(source.node.clone()), past_moves, ..moved };
+    let switch = plan(old, &PvChange { attrs: Some(moved), pin: Some(pin), ..PvChange::default() });
     let reason = format!("Replacing PV {name} by one on node {}", target.node);
     Ok((it.status.enter(MoveState::Admitting { copy: copy.clone(), target: target.clone(), switch }, reason), RECHECK))
 }
@@ -117,7 +118,7 @@ pub async fn admit(
         return Ok((switching(it, (copy, target), Box::new(planned.clone())), Duration::ZERO));
     };
     let is_final = error.kind().is_some_and(|kind| kind != FailureKind::Transient);
-    if !is_final && !it.terminating && state.world().nodes.contains_key(&target.node) {
+    if !is_final && !it.terminating && state.cache().nodes.contains_key(&target.node) {
         return Err(error.into());
     }
     let reason = format!("The volume stays where it was, because {error}");
@@ -195,8 +196,7 @@ async fn replace(ports: &impl Ports, it: &Move, name: &VolumeName, planned: &Swi
 /// The same replacement, of the PV as it is now.
 fn renewed(switch: &Switch, old: PersistentVolume) -> Option<Box<Switch>> {
     let planned = Volume::digest(switch.successor.clone())?;
-    let mut renewed =
-        plan(old, &Succession { home: planned.home().cloned(), pin: planned.pin, ..Succession::default() });
+    let mut renewed = plan(old, &PvChange { attrs: planned.attrs().cloned(), pin: planned.pin, ..PvChange::default() });
     // Controllers take their finalizers off a PV that is being deleted.
     renewed.successor.metadata.finalizers.clone_from(&switch.successor.metadata.finalizers);
     Some(renewed)
@@ -231,7 +231,7 @@ pub async fn clean(
         Err(Denial::Kept(why)) => keep_source(&why),
         Err(Denial::NotYet(why)) => Ok((status.with_reason(why), RECHECK_CLEANING)),
         Err(Denial::Failed(Error::Api(error))) => Err(error.into()),
-        Err(Denial::Failed(_)) if it.terminating || !state.world().nodes.contains_key(&source.node) => {
+        Err(Denial::Failed(_)) if it.terminating || !state.cache().nodes.contains_key(&source.node) => {
             keep_source("that node cannot be reached")
         }
         Err(Denial::Failed(Error::Call(error))) => Err(NodeError { node: source.node.clone(), error }.into()),

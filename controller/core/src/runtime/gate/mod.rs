@@ -11,10 +11,10 @@
 //! | `old_copy` | A move has finished |
 //! | `unfinished` | A volume was never handed out, or a copy was never put in its place |
 
-mod leftover;
-mod listing;
+mod live_list;
 mod old_copy;
 mod permit;
+mod purge;
 mod reclaim;
 mod unfinished;
 
@@ -27,11 +27,11 @@ use holdfast_types::{
 use tokio::time::Instant;
 
 use super::{CallError, Error, Ports, State};
-use crate::model::{Move, Pending, Place, Side, Transit, Volume, VolumeCopy, World};
+use crate::model::{Cache, Move, Pending, Place, Side, Transit, Volume, VolumeCopy};
 
 pub use self::{
-    leftover::{Leftover, cached_objection as objection_to_expiry, check_unnamed},
     permit::Permit,
+    purge::{Leftover, cached_objection as objection_to_expiry, check_unnamed},
     reclaim::objection as objection_to_reclaim,
     unfinished::{Verdict, is_wanted, judge},
 };
@@ -86,8 +86,8 @@ pub async fn authorize(state: &State, ports: &impl Ports, cause: Cause<'_>) -> R
     match cause {
         Cause::Released(volume, waited) => reclaim::authorize(state, ports, volume, waited).await,
         Cause::Moved(it) => old_copy::authorize(state, ports, it).await,
-        Cause::Expired(it, since) => leftover::authorize(state, ports, it, true, since).await,
-        Cause::Purged(it) => leftover::authorize(state, ports, it, false, Instant::now()).await,
+        Cause::Expired(it, since) => purge::authorize(state, ports, it, true, since).await,
+        Cause::Purged(it) => purge::authorize(state, ports, it, false, Instant::now()).await,
         Cause::NeverHandedOut { place, disk, name, pending } => {
             unfinished::authorize_rollback(state, ports, (place, disk), name, pending).await
         }
@@ -100,12 +100,12 @@ pub async fn authorize(state: &State, ports: &impl Ports, cause: Cause<'_>) -> R
 
 /// The paths of the PVs that may be at a place, but for `own`.
 pub fn others(
-    world: &World,
+    cache: &Cache,
     (place, disk): (&Place, &DiskId),
     own: Option<&VolumeName>,
     unseen: &[Volume],
 ) -> Vec<rpc::NamedPath> {
-    world.volumes_near(place, disk, unseen).filter(|it| Some(&it.name) != own).filter_map(named_path).collect()
+    cache.volumes_near(place, disk, unseen).filter(|it| Some(&it.name) != own).filter_map(named_path).collect()
 }
 
 fn named_path(volume: &Volume) -> Option<rpc::NamedPath> {
@@ -138,6 +138,6 @@ pub fn named_by(other: impl std::fmt::Display) -> String {
 
 /// Whether the volume's agent shows its record and its directory now.
 async fn has_data(ports: &impl Ports, volume: &Volume) -> bool {
-    let Some(home) = volume.home() else { return false };
-    ports.look(&home.place).await.is_ok_and(|report| report.has_data_of(&volume.name, &home.disk))
+    let Some(attrs) = volume.attrs() else { return false };
+    ports.look(&attrs.place).await.is_ok_and(|report| report.has_data_of(&volume.name, &attrs.disk))
 }

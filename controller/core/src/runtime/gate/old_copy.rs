@@ -3,7 +3,7 @@
 use holdfast_types::rpc::{self, permit::Call};
 use tokio::time::Instant;
 
-use super::{Denial, Permit, listing, named_by, others};
+use super::{Denial, Permit, live_list, named_by, others};
 use crate::{
     model::{Move, MoveState, Phase},
     runtime::{ApiError, Ports, State},
@@ -15,15 +15,15 @@ pub async fn authorize(state: &State, ports: &impl Ports, it: &Move) -> Result<P
     let (place, kept) = (source.place(), |why: &str| Err(Denial::Kept(why.to_owned())));
     let (claim, volume) = (ports.live_claim(&it.spec.claim).await?, ports.live_volume(name).await?);
     let Some(volume) = volume else { return kept("the PV was deleted") };
-    let Some(home) = volume.home().filter(|home| target.is(home)) else {
+    let Some(attrs) = volume.attrs().filter(|attrs| target.is(attrs)) else {
         return kept("the PV does not point to the new copy");
     };
     let claim = claim.filter(|claim| claim.volume.as_deref() == Some(name.as_str()));
     if claim.is_some_and(|claim| volume.phase != Phase::Bound || claim.is_lost) {
         return Err(Denial::NotYet(format!("Waiting for claim {} to be Bound again", it.spec.claim)));
     }
-    match ports.look(&home.place).await.ok().filter(|report| report.disk.as_ref() == Some(&home.disk)) {
-        Some(report) if report.has_data_of(name, &home.disk) => {}
+    match ports.look(&attrs.place).await.ok().filter(|report| report.disk.as_ref() == Some(&attrs.disk)) {
+        Some(report) if report.has_data_of(name, &attrs.disk) => {}
         // The journal is older than the disks.
         Some(report) if !report.transits.contains_key(name) => return kept("the new copy is gone"),
         _ if it.terminating => return kept("no agent reports the new copy"),
@@ -33,14 +33,14 @@ pub async fn authorize(state: &State, ports: &impl Ports, it: &Move) -> Result<P
         }
     }
     // A later call only learns that the erasing has ended.
-    let is_in_place = state.world().reports.get(&place).is_some_and(|report| report.holds(name));
-    let is_known = state.world().reports.get(&place).is_some_and(|report| report.fault.is_none());
-    let unseen = match is_in_place || (!is_known && state.world().agents.contains(&source.node)) {
-        true => listing::unseen(state, ports, Instant::now()).await?,
+    let is_in_place = state.cache().reports.get(&place).is_some_and(|report| report.holds(name));
+    let is_known = state.cache().reports.get(&place).is_some_and(|report| report.fault.is_none());
+    let unseen = match is_in_place || (!is_known && state.cache().agents.contains(&source.node)) {
+        true => live_list::unseen(state, ports, Instant::now()).await?,
         false => Default::default(),
     };
-    let world = state.world();
-    if let Some(other) = world.foreign_user(&place, &place.path.join(&source.directory)) {
+    let cache = state.cache();
+    if let Some(other) = cache.foreign_user(&place, &place.path.join(&source.directory)) {
         return kept(&named_by(&other.name));
     }
     let release = rpc::Release {
@@ -48,11 +48,11 @@ pub async fn authorize(state: &State, ports: &impl Ports, it: &Move) -> Result<P
         volume: name.to_string(),
         directory: source.directory.to_string(),
         ticket: copy.id.to_string(),
-        keep: home.policy.keep(ports.now()),
+        keep: attrs.policy.keep(ports.now()),
         claim_namespace: it.spec.claim.namespace.to_string(),
         claim_name: it.spec.claim.name.to_string(),
         ..rpc::Release::default()
     };
-    let others = others(&world, (&place, &source.disk_id), Some(name), &unseen.volumes);
+    let others = others(&cache, (&place, &source.disk_id), Some(name), &unseen.volumes);
     Ok(Permit::new(&source.node, Call::Release(release), others))
 }

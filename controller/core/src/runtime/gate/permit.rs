@@ -6,7 +6,7 @@ use holdfast_types::{
 };
 
 use crate::{
-    model::{Home, ScriptRun, Stage, Volume, takeover::Invocation},
+    model::{ScriptRun, Stage, Volume, VolumeAttributes, takeover::Invocation},
     runtime::{CallError, Error, Message, Ports, State, script},
 };
 
@@ -33,9 +33,9 @@ impl Permit {
         mut self,
         state: &State,
         ports: &impl Ports,
-        (volume, home): (&Volume, &Home),
+        (volume, attrs): (&Volume, &VolumeAttributes),
     ) -> Result<rpc::Released, Error> {
-        let (node, path) = (self.node.clone(), home.path());
+        let (node, path) = (self.node.clone(), attrs.path());
         let run = ScriptRun { stage: Stage::Teardown, volume: volume.name.clone(), claim: None, node, path };
         let invocation = Invocation { run, bytes: volume.bytes, access: Default::default() };
         let checked = self.at(Teardown::Before).send(ports).await?;

@@ -29,7 +29,7 @@ pub fn judge(
     claim: Option<&Claim>,
     volume: Option<&Volume>,
 ) -> Verdict {
-    let is_elsewhere = |volume: &Volume| matches!(&volume.origin, Origin::Ours(home) if home.disk != *disk);
+    let is_elsewhere = |volume: &Volume| matches!(&volume.origin, Origin::Ours(attrs) if attrs.disk != *disk);
     if volume.is_some_and(|volume| !is_elsewhere(volume)) {
         return Verdict::HandedOut;
     }
@@ -57,7 +57,7 @@ pub async fn authorize_rollback(
         Verdict::StillWanted => Err(ApiError::Stale.into()),
         Verdict::Abandoned => {
             let call = rpc::Settle { disk: place.disk_ref(disk), volume: name.to_string(), handed_out: false };
-            Ok(Permit::new(&place.node, Call::Settle(call), others(&state.world(), (place, disk), Some(name), &[])))
+            Ok(Permit::new(&place.node, Call::Settle(call), others(&state.cache(), (place, disk), Some(name), &[])))
         }
     }
 }
@@ -92,7 +92,7 @@ pub async fn authorize_sweep(
         return Err(ApiError::Stale.into());
     }
     let ticket = transit.ticket.as_str();
-    let is_sealed = state.world().reports.get(place).is_some_and(|report| report.holds(name));
+    let is_sealed = state.cache().reports.get(place).is_some_and(|report| report.holds(name));
     let at_risk = (!is_sealed && may_be_last_copy(CopyId::from_ticket(ticket).as_ref())).then_some(name);
     permit_abort(state, ports, (&place.node, place.disk_ref(disk)), ticket.to_owned(), at_risk).await
 }
@@ -132,7 +132,7 @@ async fn permit_abort(
     if let Some(name) = at_risk {
         permit.terms.keep_whole_copy = match ports.live_volume(name).await? {
             Some(volume) => !has_data(ports, &volume).await,
-            None => !state.world().reports.iter().any(|(place, it)| place.node != *node && it.volumes.contains(name)),
+            None => !state.cache().reports.iter().any(|(place, it)| place.node != *node && it.volumes.contains(name)),
         };
     }
     Ok(permit)

@@ -117,7 +117,7 @@ impl Config {
                 require_mount: written.require_mount,
                 ephemeral: written.ephemeral,
                 reserve,
-                guest: false,
+                local_path: false,
                 overcommit: written.overcommit.as_ref().map(|factor| factor.value),
             },
         };

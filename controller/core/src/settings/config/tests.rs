@@ -18,20 +18,20 @@ nodeLoss:
 
 #[test]
 fn the_first_entry_that_matches_a_node_counts() {
-    let mut world = crate::model::World::default();
-    world.config = Some(Config::parse(EXAMPLE).unwrap());
+    let mut cache = crate::model::Cache::default();
+    cache.config = Some(Config::parse(EXAMPLE).unwrap());
     let node = |labels: serde_json::Value| {
         let object = serde_json::json!({"metadata": {"name": "a", "labels": labels}});
         crate::model::Node::digest(serde_json::from_value(object).unwrap()).unwrap()
     };
     let (nvme, plain) = (node(serde_json::json!({"disk": "nvme", "generation": "2"})), node(serde_json::json!({})));
-    let first = world.pool("fast", &nvme).unwrap();
+    let first = cache.pool("fast", &nvme).unwrap();
     assert_eq!(first.paths.iter().map(PoolPath::as_str).collect::<Vec<_>>(), ["/mnt/a", "/mnt/b"]);
     let reserve = Some(Reserve::ReserveShare(0.05));
     assert_eq!(first.rules, PoolRules { require_mount: true, reserve, overcommit: Some(1.5), ..PoolRules::default() });
-    assert_eq!(world.pools_on(&nvme).count(), 1);
-    assert_eq!(world.pool("fast", &plain).unwrap().rules.reserve, Some(Reserve::ReserveBytes(1 << 30)));
-    assert_eq!(world.pool("slow", &nvme), None);
+    assert_eq!(cache.pools_on(&nvme).count(), 1);
+    assert_eq!(cache.pool("fast", &plain).unwrap().rules.reserve, Some(Reserve::ReserveBytes(1 << 30)));
+    assert_eq!(cache.pool("slow", &nvme), None);
 }
 
 #[test]

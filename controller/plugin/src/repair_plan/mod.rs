@@ -1,0 +1,358 @@
+//! What `repair` would do. Records are a node's word, so each is checked against the config and the live PVs.
+
+mod adopted;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use holdfast_core::{
+    keys::ACCESS_MODES,
+    model::{
+        Cache, DiskStatus, LocalPathVolume, NewVolume, Node, ObjectKey, Orphan, Phase, Pin, Place, ProvisionerStatus,
+        PvFields, Volume, VolumeAttributes, pv::PvChange,
+    },
+    settings::{Parameters, Policy, quantity},
+};
+use holdfast_proto::{NodeName, RelativePath, VolumeName, text::quoted};
+
+/// What the operator asked about. Empty means all.
+#[derive(Debug, Default)]
+pub struct Scope {
+    pub volumes: Vec<VolumeName>,
+    pub node: Option<NodeName>,
+    pub to_local: bool,
+}
+
+impl Scope {
+    fn names_a_copy(&self) -> bool {
+        self.node.is_some() && !self.volumes.is_empty()
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Fix {
+    /// Replaces a PV, with the words for what that does.
+    Replace(Volume, PvChange, String),
+    Rebuild(NewVolume),
+    /// Points a PV at the claim with this UID or, with none, at the next claim of its name.
+    Bind(Volume, Option<String>),
+    /// The data is kept, and is meant to have no PV.
+    Skip(String),
+    /// A person must decide.
+    Leave(String),
+}
+
+impl fmt::Display for Fix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Replace(_, _, what) => f.write_str(what),
+            Self::Rebuild(NewVolume { terms, attrs }) => {
+                let directory = quoted(attrs.directory.as_str());
+                write!(
+                    f,
+                    "rebuild for claim {} ({}, Retain) from {directory} in {}",
+                    terms.claim, terms.size, attrs.place
+                )
+            }
+            Self::Bind(volume, uid) => {
+                let claim = volume.claim.as_ref().map(ToString::to_string).unwrap_or_default();
+                write!(f, "{} claim {claim}", if uid.is_some() { "bind to" } else { "reserve for the next" })
+            }
+            Self::Skip(why) => write!(f, "stays an orphan, because {why}"),
+            Self::Leave(why) => write!(f, "left to you, because {why}"),
+        }
+    }
+}
+
+/// A record on a disk that is present.
+#[derive(Clone, Copy)]
+pub struct Sighting<'a> {
+    pub node: &'a Node,
+    pub place: &'a Place,
+    pub inventory: &'a DiskStatus,
+    pub record: &'a Orphan,
+}
+
+pub fn plan(cache: &Cache, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
+    let is_wanted = |name: &VolumeName| scope.volumes.is_empty() || scope.volumes.contains(name);
+    let is_on_node = |place: &Place| scope.node.as_ref().is_none_or(|node| *node == place.node);
+    let mut sightings: BTreeMap<&VolumeName, Vec<Sighting<'_>>> = BTreeMap::new();
+    for (place, inventory) in
+        cache.inventories.iter().filter(|(place, inventory)| inventory.present && is_on_node(place))
+    {
+        let Some(node) = cache.nodes.get(&place.node) else { continue };
+        for record in inventory.orphans.iter().filter(|it| is_wanted(&it.name) && !inventory.missing.contains(&it.name))
+        {
+            sightings.entry(&record.name).or_default().push(Sighting { node, place, inventory, record });
+        }
+    }
+
+    let mut fixes = BTreeMap::new();
+    for volume in cache.volumes.values().filter(|volume| is_wanted(&volume.name)) {
+        let seen = sightings.remove(&volume.name).unwrap_or_default();
+        let fix = match volume.attrs() {
+            _ if volume.terminating || volume.attrs().is_some_and(VolumeAttributes::is_in_flux) => Ok(None),
+            // The node is a choice only for a volume that is named.
+            _ if adopted::is_unpinned(cache, volume) => match (&scope.node, scope.volumes.is_empty()) {
+                (Some(node), true) if volume.field_node.as_ref() != Some(node) => Ok(None),
+                (node, is_unnamed) => adopted::pin(cache, volume, node.as_ref().filter(|_| !is_unnamed)),
+            },
+            Some(attrs) if is_on_node(&attrs.place) || !seen.is_empty() => repin(cache, volume, attrs, &seen, scope),
+            None if !seen.is_empty()
+                && volume
+                    .foreign()
+                    .is_none_or(|it| cache.provisioner_status(&it.provisioner) == ProvisionerStatus::NotServed) =>
+            {
+                Err("a PV of that name exists, and is not one that Holdfast can read".to_owned())
+            }
+            _ => Ok(None),
+        };
+        let fix = fix.unwrap_or_else(|why| Some(Fix::Leave(why)));
+        let fix = if scope.to_local && volume.attrs().is_some_and(|it| is_on_node(&it.place)) {
+            adopted::make_local(volume, fix)
+        } else {
+            fix
+        };
+        let fix = match binding(cache, volume, scope) {
+            Some(uid) => {
+                doubt(cache, volume, scope).map(Fix::Leave).or(fix).or_else(|| Some(Fix::Bind(volume.clone(), uid)))
+            }
+            None => fix,
+        };
+        fixes.extend(fix.map(|fix| (volume.name.clone(), fix)));
+    }
+    for (name, seen) in sightings {
+        let fix = match &current(&seen, scope)[..] {
+            [] => Fix::Skip(
+                "it is an old copy, from before a move; to have it all the same, name it and its --node".into(),
+            ),
+            seen => only(seen).and_then(|seen| rebuild(cache, seen)).unwrap_or_else(Fix::Leave),
+        };
+        fixes.insert(name.clone(), fix);
+    }
+    fixes.retain(|name, _| cache.move_under_way(name).is_none());
+    for (name, why) in clashes(&fixes) {
+        fixes.insert(name, Fix::Leave(why));
+    }
+    fixes
+}
+
+/// How to point a PV that was applied again at its claim, whose UID is another now: see [`Fix::Bind`].
+pub fn binding(cache: &Cache, volume: &Volume, scope: &Scope) -> Option<Option<String>> {
+    let is_ours =
+        |it: &&VolumeAttributes| !it.is_in_flux() && scope.node.as_ref().is_none_or(|node| *node == it.place.node);
+    volume.attrs().filter(is_ours).filter(|_| !volume.terminating && volume.phase != Phase::Bound)?;
+    let claim = cache.claims.get(volume.claim.as_ref()?).filter(|claim| !claim.terminating);
+    match claim.map(|claim| (claim.volume.as_deref(), &claim.version.uid)) {
+        Some((_, uid)) if volume.claim_uid.as_ref() == Some(uid) => None,
+        Some((Some(wanted), uid)) => (wanted == volume.name.as_str()).then(|| Some(uid.clone())),
+        // Kubernetes checks that the two fit.
+        Some((None, _)) | None => volume.is_released_unproven().then_some(None),
+    }
+}
+
+/// Why a PV is bound to the claim that it names only if the operator names it.
+fn doubt(cache: &Cache, volume: &Volume, scope: &Scope) -> Option<String> {
+    let (name, claim) = (&volume.name, volume.claim.as_ref().filter(|_| scope.volumes.is_empty())?);
+    let heir = cache.inventories.get(&volume.attrs()?.place).and_then(|it| it.rebound.get(name));
+    if let Some(heir) = heir.filter(|heir| **heir != claim.to_string()) {
+        return Some(format!(
+            "it names claim {claim}, and its disk says that it has been given to claim {} since; delete the PV and run \
+             `repair` again, or run `repair {name}` to give the data to {claim} all the same",
+            quoted(heir)
+        ));
+    }
+    // A backup also has the PVs that earlier claims of this name have left.
+    let is_rival = |it: &&Volume| it.name != *name && it.claim.as_ref() == Some(claim);
+    let rival = cache
+        .volumes
+        .values()
+        .find(is_rival)
+        .filter(|_| cache.claims.get(claim).is_none_or(|it| it.volume.is_none()))?;
+    Some(format!(
+        "PV {} names claim {claim} too; create that claim from its backup, or name the PV that you want",
+        rival.name
+    ))
+}
+
+/// Leaves out the old copies, unless the operator has named both volume and node.
+fn current<'a>(seen: &[Sighting<'a>], scope: &Scope) -> Vec<Sighting<'a>> {
+    seen.iter().filter(|it| !it.record.old_copy || scope.names_a_copy()).copied().collect()
+}
+
+fn only<'a>(seen: &[Sighting<'a>]) -> Result<Sighting<'a>, String> {
+    match seen {
+        [only] => Ok(*only),
+        _ => Err(shown_twice(seen.iter().map(|it| it.place))),
+    }
+}
+
+fn shown_twice<'a>(places: impl Iterator<Item = &'a Place>) -> String {
+    let places: Vec<String> = places.map(Place::to_string).collect();
+    format!("it shows at {}; find the copy that is current, and name its node with --node", places.join(" and at "))
+}
+
+fn repin(
+    cache: &Cache,
+    volume: &Volume,
+    attrs: &VolumeAttributes,
+    seen: &[Sighting<'_>],
+    scope: &Scope,
+) -> Result<Option<Fix>, String> {
+    let Some(old_pin) = &volume.pin else { return Ok(None) };
+    let (seen, lacks_data) = (&current(seen, scope)[..], cache.lacks_data(volume));
+    // A record on another disk is that of a copy which was given up, unless the PV is from before a move.
+    let is_served = cache.shows(attrs) && !lacks_data;
+    let seen = if is_served && seen.iter().all(|it| it.inventory.disk_id != attrs.disk) { &[] } else { seen };
+    let last_seen = cache.inventories.get(&attrs.place);
+    let is_gone = attrs.forgotten
+        || (lacks_data && !seen.is_empty())
+        || last_seen.is_some_and(|it| !it.present || it.disk_id != attrs.disk);
+    let (node, attrs) = match (cache.nodes.get(&attrs.place.node).filter(|_| !is_gone), seen) {
+        (None, []) => return Ok(None),
+        (Some(node), []) => (node, attrs.clone()),
+        (Some(node), _) if !node.ready => {
+            return Err(format!(
+                "its PV names node {}, which is down; if that is gone for good, delete the Node",
+                node.name
+            ));
+        }
+        (Some(_), _) if scope.node.is_some() => {
+            return Err(format!("its PV is live at {}, and no live PV is displaced", attrs.place));
+        }
+        (Some(_), _) => return Err(shown_twice([&attrs.place].into_iter().chain(seen.iter().map(|it| it.place)))),
+        (None, _) => {
+            let seen = only(seen)?;
+            let is_the_disk = seen.inventory.disk_id == attrs.disk && seen.record.limit == attrs.limit;
+            if seen.record.directory != attrs.directory {
+                return Err(format!("the record at {} names another directory than the PV", seen.place));
+            } else if !is_the_disk && !lacks_data && !scope.names_a_copy() {
+                return Err(format!(
+                    "the record at {} names another disk or limit than the PV, and may be of an older copy; to go on with \
+                     it, run `repair {} --node {}`",
+                    seen.place, volume.name, seen.place.node
+                ));
+            }
+            (
+                seen.node,
+                VolumeAttributes {
+                    local_path: attrs.local_path.clone(),
+                    ..attrs_at(cache, seen, &old_pin.key, attrs.policy)?.0
+                },
+            )
+        }
+    };
+    let pin = cache.pin_to(node, &old_pin.key).map_err(|flaw| format!("node {} {flaw}", node.name));
+    let is_right = volume.attrs() == Some(&attrs) && node.labels.get(&old_pin.key) == Some(&old_pin.value);
+    if is_right {
+        return Ok(None);
+    }
+    let pin = pin?;
+    let what = format!("re-pin from {} to {}={}, at {}", old_pin.value, pin.key, pin.value, attrs.place);
+    let change = PvChange { attrs: Some(attrs), pin: Some(pin), ..PvChange::default() };
+    Ok(Some(Fix::Replace(volume.clone(), change, what)))
+}
+
+fn rebuild(cache: &Cache, seen: Sighting<'_>) -> Result<Fix, String> {
+    let record = seen.record;
+    let claim = record.claim();
+    let bound_to =
+        cache.claims.get(&claim).and_then(|claim| claim.volume.clone()).filter(|name| name != record.name.as_str());
+    let waiting = || cache.volumes.values().find(|it| it.claim.as_ref() == Some(&claim) && it.claim_uid.is_none());
+    if let Some(other) = bound_to.or_else(|| Some(waiting()?.name.to_string())) {
+        return Ok(Fix::Skip(format!("its claim {claim} has PV {other} now")));
+    }
+    new_volume(cache, seen, claim).map(Fix::Rebuild)
+}
+
+/// The PV, with the policy Retain, that would give a record's data to a claim.
+pub fn new_volume(cache: &Cache, seen: Sighting<'_>, claim: ObjectKey) -> Result<NewVolume, String> {
+    let record = seen.record;
+    let parameters = Parameters::parse(&record.parameters).map_err(|error| format!("its record {error}"))?;
+    let (attrs, pin) = attrs_at(cache, seen, &parameters.node_affinity_key, parameters.policy)?;
+    let is_possible = |mode: &String| attrs.is_shared() || ACCESS_MODES.contains(&mode.as_str());
+    if record.access_modes.is_empty() || !record.access_modes.iter().all(is_possible) {
+        return Err("its record has access modes that Holdfast never gives".to_owned());
+    }
+    let terms = PvFields {
+        name: record.name.clone(),
+        claim,
+        claim_uid: None,
+        class: record.class.to_string(),
+        size: quantity::text(record.bytes),
+        access_modes: record.access_modes.clone(),
+        mount_options: record.mount_options.clone(),
+        deletes: false,
+        parameters,
+        pin,
+    };
+    Ok(NewVolume { terms, attrs })
+}
+
+fn attrs_at(
+    cache: &Cache,
+    seen: Sighting<'_>,
+    key: &str,
+    policy: Policy,
+) -> Result<(VolumeAttributes, Option<Pin>), String> {
+    let Sighting { node, place, inventory, record } = seen;
+    let pool =
+        cache.pool_at(place).ok_or_else(|| format!("{place} is in none of that node's pools; add it to the config"))?;
+    let pin = (!pool.is_shared()).then(|| cache.pin_to(node, key)).transpose();
+    let pin = pin.map_err(|flaw| format!("node {} {flaw}", node.name))?;
+    if let Some(name) =
+        record.provisioner.as_ref().filter(|name| cache.provisioner_status(name) == ProvisionerStatus::NotServed)
+    {
+        return Err(format!("its record is of provisioner {}, which Holdfast does not serve", quoted(name)));
+    }
+    let local_path = record.provisioner.clone().map(|provisioner| LocalPathVolume {
+        provisioner,
+        is_shared: pool.is_shared(),
+        is_scripted: false,
+    });
+    if let Some(rival) = cache.rival(place, pin.as_ref(), &record.directory).filter(|rival| rival.name != record.name) {
+        return Err(format!("its directory collides with that of PV {}", rival.name));
+    }
+    let (disk, mount_point) = (inventory.disk_id.clone(), inventory.mount_point.clone());
+    // It is taken to hold data, since no pod may have come since the PV was made.
+    let attrs = VolumeAttributes {
+        used: true,
+        takes_old_copy: record.old_copy,
+        limit: record.limit,
+        local_path: local_path.map(Box::new),
+        ..VolumeAttributes::new(node, place.path.clone(), record.directory.clone(), disk, mount_point, policy)
+    };
+    Ok((attrs, pin))
+}
+
+/// Rebuilds that are fine one by one, and want the same claim or nested directories.
+fn clashes(fixes: &BTreeMap<VolumeName, Fix>) -> BTreeMap<VolumeName, String> {
+    let mut by_claim: BTreeMap<&ObjectKey, BTreeSet<&VolumeName>> = BTreeMap::new();
+    let mut by_place: BTreeMap<&Place, Vec<(&VolumeName, &RelativePath)>> = BTreeMap::new();
+    for (name, fix) in fixes {
+        if let Fix::Rebuild(NewVolume { terms, attrs }) = fix {
+            by_claim.entry(&terms.claim).or_default().insert(name);
+            by_place.entry(&attrs.place).or_default().push((name, &attrs.directory));
+        }
+    }
+    let mut clashes = BTreeMap::new();
+    for (claim, names) in by_claim.into_iter().filter(|(_, names)| names.len() > 1) {
+        let why = format!("{} orphans were made for claim {claim}; name the one that you want", names.len());
+        clashes.extend(names.into_iter().map(|name| (name.clone(), why.clone())));
+    }
+    for neighbours in by_place.values() {
+        for (name, directory) in neighbours {
+            if let Some((other, _)) =
+                neighbours.iter().find(|(other, theirs)| other != name && theirs.overlaps(directory))
+            {
+                clashes.insert((*name).clone(), format!("its directory collides with that of orphan {other}"));
+            }
+        }
+    }
+    clashes
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,235 @@
+//! `restore`: binds an entry of the trash, or an orphan, to a claim.
+//!
+//! The claim comes first, and names the PV that is still to be made. So no StatefulSet can put an empty volume in its
+//! place, and the same command finishes a run that was interrupted.
+
+use std::time::Duration;
+
+use holdfast_core::{
+    model::{Action, Cache, Claim, NewVolume, ObjectKey, Orphan, Phase, RequestSpec, Volume, pv},
+    settings::quantity,
+};
+use holdfast_proto::{Backend, NodeName, ObjectName, VolumeName};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+
+use super::{Kind, Leftover, request};
+use crate::{
+    PluginError,
+    api::attempt,
+    console::{Consent, say},
+    load,
+    repair_plan::{Sighting, new_volume},
+    replace::as_provisioner,
+};
+
+const POLL: Duration = Duration::from_millis(100);
+const BINDING: Duration = Duration::from_secs(60);
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The claim that had the data, or a name that `trash` or `orphans` prints.
+    name: String,
+    /// Give the data to this claim, in the namespace of --namespace or the context, and not to the one that had it.
+    #[arg(long, value_name = "CLAIM")]
+    to: Option<ObjectName>,
+    /// Decides between nodes that have the same name in their lists.
+    #[arg(long)]
+    node: Option<NodeName>,
+}
+
+pub async fn run(
+    client: &Client,
+    namespace: &ObjectName,
+    options: Options,
+    consent: Consent,
+) -> Result<(), PluginError> {
+    let cache = load::read(client).await?;
+    let leftover = find(&cache, namespace, &options)?;
+    let refuse = |why: String| PluginError::Refused(format!("{} cannot be restored, because {why}", leftover.name()));
+    let record =
+        leftover.record().ok_or_else(|| refuse("it has no record; write a PV for it, to have it adopted".into()))?;
+    let key = options.to.map_or_else(|| record.claim(), |name| ObjectKey { namespace: namespace.clone(), name });
+    let name: VolumeName = leftover.name().parse().map_err(|error| refuse(format!("{error}")))?;
+    let spec = request::spec(&leftover, Action::Restore { name: name.clone(), claim: key.clone() })?;
+
+    let existing = cache.claims.get(&key);
+    // A claim that is back from a backup names the volume as that was called.
+    let goes_back = matches!(leftover.kind, Kind::Trashed(_)) && existing.is_some_and(|it| lacks(&cache, it, record));
+    if goes_back && let Some(volume) = cache.volumes.get(&record.name) {
+        return put_back(client, &leftover, volume, &spec, consent).await;
+    }
+    let mut expected = Orphan { name: if goes_back { record.name.clone() } else { name.clone() }, ..record.clone() };
+    if matches!(leftover.kind, Kind::Trashed(_)) && !goes_back {
+        expected.directory = name.as_str().parse().map_err(|error| refuse(format!("{error}")))?;
+    }
+    let planned = volume_for(&cache, &leftover, &expected, &key).map_err(refuse)?;
+    existing.map_or(Ok(()), |claim| check_fit(claim, &expected)).map_err(refuse)?;
+
+    say(format!("Restore {leftover}"));
+    let (verb, policy) =
+        (existing.map_or("Create", |_| "Bind"), if planned.terms.deletes { "Delete" } else { "Retain" });
+    say(format!(
+        "{verb} claim {key} ({}, class {}), with the reclaim policy {policy}",
+        planned.terms.size, record.class
+    ));
+    if !consent.ask()? {
+        return Ok(());
+    }
+    let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), key.namespace.as_str());
+    let uid = point_claim(&claims, &key, existing, &planned).await?;
+    let restored = request::ask(client, &spec, async |answer| {
+        let record = answer.record.filter(|it| it.name == expected.name);
+        let record = record.ok_or_else(|| refuse("the controller's answer cannot be read".into()))?;
+        let mut volume = volume_for(&cache, &leftover, &record, &key).map_err(refuse)?;
+        volume.terms.claim_uid = uid;
+        let volumes = Api::<PersistentVolume>::all(client.clone());
+        attempt("create the PV", volumes.create(&as_provisioner(), &pv::render(volume))).await
+    });
+    restored
+        .await
+        .inspect_err(|_| say(format!("Claim {key} waits for its PV. Run this again, or delete the claim.")))?;
+    tokio::time::timeout(BINDING, wait_bound(&claims, &key)).await.map_err(|_| {
+        PluginError::Refused(format!(
+            "PV {name} has the data, and claim {key} is not Bound yet; see the claim's Events"
+        ))
+    })??;
+    say(format!("Claim {key} is Bound, and has its data."));
+    Ok(())
+}
+
+/// Whether the claim names this record's volume, and is not seen to have another copy of it.
+fn lacks(cache: &Cache, claim: &Claim, record: &Orphan) -> bool {
+    let is_served = |it: &Volume| it.attrs().is_none_or(|attrs| cache.shows(attrs) && !cache.lacks_data(it));
+    claim.volume.as_deref() == Some(record.name.as_str()) && !cache.volumes.get(&record.name).is_some_and(is_served)
+}
+
+/// For an entry whose PV and claim are both there.
+async fn put_back(
+    client: &Client,
+    leftover: &Leftover<'_>,
+    volume: &Volume,
+    spec: &RequestSpec,
+    consent: Consent,
+) -> Result<(), PluginError> {
+    say(format!("Put back {leftover}, as the data of PV {}", volume.name));
+    if consent.ask()? {
+        request::ask(client, spec, async |_| Ok(())).await?;
+        let is_current_node =
+            volume.phase == Phase::Bound && volume.attrs().is_some_and(|attrs| attrs.place == *leftover.place);
+        say(match is_current_node {
+            true => format!("PV {} has its data again.", volume.name),
+            false => format!("Now run `kubectl holdfast repair {} --node {}`.", volume.name, leftover.place.node),
+        });
+    }
+    Ok(())
+}
+
+fn find<'a>(cache: &'a Cache, namespace: &ObjectName, options: &Options) -> Result<Leftover<'a>, PluginError> {
+    let (name, node) = (options.name.as_str(), options.node.as_ref());
+    let key = ObjectKey::new(namespace.as_str(), name);
+    let awaited = key.as_ref().and_then(|key| cache.claims.get(key)?.volume.as_deref());
+    let is_awaited = |it: &Leftover<'_>| Some(it.name()) == awaited && options.to.is_none() && !it.is_old_copy();
+    let mut found = Leftover::matching(cache, node, is_awaited);
+    if found.is_empty() {
+        found = Leftover::matching(cache, node, |it| it.name() == name || (key.is_some() && it.claim() == key));
+        // An old copy is restored only by its own name.
+        let old_copies: Vec<_> = found.extract_if(.., |it| it.is_old_copy() && it.name() != name).collect();
+        let is_last = |it: &&Volume| it.phase == Phase::Released && found.iter().all(|found| found.name() != name);
+        let pending = cache.volumes.values().filter(|it| key.is_some() && it.claim == key).find(is_last);
+        if let Some(Volume { name: volume, .. }) =
+            pending.filter(|it| !it.is_released_unproven() || !cache.lacks_data(it))
+        {
+            return Err(PluginError::Refused(format!(
+                "PV {volume} still has the claim's last data; see its Events, or give the name that `trash` prints"
+            )));
+        }
+        if found.is_empty() && !old_copies.is_empty() {
+            old_copies.iter().for_each(say);
+            return Err(PluginError::Refused(format!(
+                "the last data of claim {name} is not kept, and an old copy lacks what was written after its move; to \
+                 restore one all the same, give its name as above"
+            )));
+        }
+    }
+    Leftover::only(found, name)
+}
+
+/// The error completes "because".
+fn volume_for(cache: &Cache, leftover: &Leftover<'_>, record: &Orphan, claim: &ObjectKey) -> Result<NewVolume, String> {
+    let place = leftover.place;
+    let (node, inventory) = cache.nodes.get(&place.node).zip(leftover.inventory).ok_or("its node is gone")?;
+    if cache.volumes.contains_key(&record.name) {
+        return Err("a PV has that name; see `kubectl holdfast repair --dry-run`".to_owned());
+    }
+    if inventory.missing.contains(&record.name) {
+        return Err("its directory is gone".to_owned());
+    }
+    let mut volume = new_volume(cache, Sighting { node, place, inventory, record }, claim.clone())?;
+    if let Kind::Trashed(entry) = leftover.kind {
+        // The record has the class's value, and an admin may have set another on the PV.
+        (volume.terms.deletes, volume.attrs.policy.keep_deleted_for) = (true, entry.term());
+    }
+    Ok(volume)
+}
+
+/// A claim's volume name cannot be changed again, so Kubernetes must be sure to bind it.
+fn check_fit(claim: &Claim, record: &Orphan) -> Result<(), String> {
+    let (key, elsewhere) = (&claim.key, "or restore to another claim with --to");
+    let Some(request) = claim.request.as_ref().filter(|_| !claim.terminating) else {
+        return match claim.volume.as_deref() {
+            _ if claim.terminating => {
+                Err(format!("claim {key} is being deleted; stop the pods that use it, {elsewhere}"))
+            }
+            volume if volume == Some(record.name.as_str()) => Ok(()),
+            _ => Err(format!("claim {key} has another volume now; stop its workload and delete it, {elsewhere}")),
+        };
+    };
+    let fits = request.class == record.class.as_str()
+        && request.block == (record.limit == Some(Backend::Block))
+        && request.attributes_class.is_none()
+        && request.access_modes.iter().all(|mode| record.access_modes.contains(mode))
+        && quantity::bytes(&request.size).is_ok_and(|bytes| bytes <= record.bytes);
+    fits.then_some(())
+        .ok_or_else(|| format!("claim {key} asks for another class, mode or size; delete it, {elsewhere}"))
+}
+
+/// Makes the claim name the PV, and returns its UID.
+async fn point_claim(
+    claims: &Api<PersistentVolumeClaim>,
+    key: &ObjectKey,
+    existing: Option<&Claim>,
+    NewVolume { terms, attrs }: &NewVolume,
+) -> Result<Option<String>, PluginError> {
+    let mut fields = json!({"spec": {"volumeName": terms.name}});
+    let claim = if let Some(claim) = existing {
+        fields["metadata"] = json!({"uid": claim.version.uid});
+        let (params, patch) = (PatchParams::default(), Patch::Merge(fields));
+        attempt("give the claim its volume's name", claims.patch(key.name.as_str(), &params, &patch)).await?
+    } else {
+        let claim = json!({"metadata": {"name": key.name}, "spec": {
+            "volumeName": terms.name,
+            "storageClassName": terms.class,
+            "accessModes": terms.access_modes,
+            "volumeMode": if attrs.limit == Some(Backend::Block) { "Block" } else { "Filesystem" },
+            "resources": {"requests": {"storage": terms.size}},
+        }});
+        let claim = serde_json::from_value(claim).map_err(|error| PluginError::Refused(error.to_string()))?;
+        attempt("create the claim", claims.create(&PostParams::default(), &claim)).await?
+    };
+    Ok(claim.uid())
+}
+
+async fn wait_bound(claims: &Api<PersistentVolumeClaim>, key: &ObjectKey) -> Result<(), PluginError> {
+    loop {
+        let claim = attempt("read the claim", claims.get(key.name.as_str())).await?;
+        if claim.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Bound") {
+            return Ok(());
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
