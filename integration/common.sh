@@ -110,7 +110,11 @@ build_image() { # true, or false to take the one that is there
 }
 
 install_holdfast() {
-  lab load "$REPO/target/holdfast-image.tar"
+  install_image "$REPO/target/holdfast-image.tar"
+}
+
+install_image() { # FILE
+  lab load "$1"
   apply_manifest "$REPO/deploy/holdfast.yaml"
 }
 
