@@ -7,9 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use holdfast_fs::{Folder, FsError, erase};
 use holdfast_proto::{ERASING_FOLDER, text::quoted};
-
-use crate::fs::{Folder, FsError, erase};
 
 /// How long a helper pod waits for more. In a burst of deletions that is cheaper than to start another pod.
 pub const LINGER: Duration = Duration::from_secs(1);

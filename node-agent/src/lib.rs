@@ -1,34 +1,27 @@
-//! Holdfast's node agent: all that touches a disk.
+//! Holdfast's node agent, which answers the controller's calls on one node.
 //!
-//! From the outside in: [`link`] holds the stream to the controller, [`Agent`] parses each call and queues it
-//! for its pool path, `disk` knows what Holdfast keeps in a pool path, `limit` holds volumes to their size,
-//! `transfer` copies them, and `fs` makes the system calls.
+//! From the outside in: [`link`] holds the stream to the controller, [`Agent`] hands each call to its function in
+//! `handlers`, and that queues the work for its pool path. `monitor` does what no call asks for. The work itself is in
+//! three crates: `holdfast-store` knows what is kept in a pool path, `holdfast-copy` copies volumes, and `holdfast-fs`
+//! makes the system calls.
 
-mod account;
-mod admission;
 mod agent;
-mod amend;
-mod disk;
 mod error;
-mod examine;
-mod fs;
+mod fingerprint;
+mod handlers;
 pub mod helper;
-mod host;
-mod impression;
-mod inspect;
-mod lane;
-mod limit;
 pub mod link;
-mod lookups;
-mod permit;
+mod monitor;
+mod monitor_state;
+mod name_locks;
+mod node;
+mod path_lookups;
 pub mod probe;
-mod reclaim;
-mod request;
-mod strays;
+mod queue;
+mod report;
 #[cfg(test)]
 mod tests;
-mod transfer;
-mod upkeep;
+mod transfers;
 
 pub use agent::Agent;
-pub use fs::FsError;
+pub use holdfast_fs::FsError;

@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
+use holdfast_store::Record;
 use serde_json::{Value, json};
 
 use super::{trees::*, *};
-use crate::disk::Record;
 
 const MOVING: &str = "pvc-4af81993-53c0-49f0-8530-cdd87ee539dd";
 const TICKET: &str = "move-4898aaa0-32cc-4d89-bc21-ceea96e40f8e";

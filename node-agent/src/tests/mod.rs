@@ -2,31 +2,23 @@
 
 mod frozen;
 mod gate;
+#[path = "../../copy/src/tests/loopback.rs"]
+mod loopback;
 mod moves;
 mod reclaim;
 mod trash;
-pub mod trees;
+#[path = "../../copy/src/tests/trees.rs"]
+mod trees;
 
-use std::{
-    fs,
-    net::{IpAddr, Ipv4Addr},
-    path::PathBuf,
-    sync::atomic::{AtomicU8, Ordering},
-};
+use std::{fs, path::PathBuf};
 
 use holdfast_proto::rpc::{self, Failure, FailureKind, call::Request, reply::Outcome};
 use nix::unistd::{Gid, Uid};
 
+use self::loopback::own_address;
 use crate::Agent;
 
 const POOL: &str = "/data/pool";
-
-/// A loopback address that no other test has, so that none ever dials another's listener.
-pub fn own_address() -> IpAddr {
-    static NEXT: AtomicU8 = AtomicU8::new(1);
-    let [.., high, low] = std::process::id().to_be_bytes();
-    Ipv4Addr::new(127, high | 0x80, low, NEXT.fetch_add(1, Ordering::Relaxed)).into()
-}
 
 struct Node {
     host: tempfile::TempDir,
@@ -78,7 +70,7 @@ impl Node {
 
     /// Only for an agent with no thread at work.
     fn restart(&mut self) {
-        self.agent = Agent::new(self.host.path(), false).unwrap().with_pod_ip(self.agent.pod_ip);
+        self.agent = Agent::new(self.host.path(), false).unwrap().with_pod_ip(self.agent.node.pod_ip);
     }
 
     fn path(&self, within_pool: &str) -> PathBuf {

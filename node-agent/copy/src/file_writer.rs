@@ -1,0 +1,87 @@
+//! Writes one file's data, and reads it back.
+
+use std::{fs::File, num::NonZeroU64, os::unix::fs::FileExt};
+
+use holdfast_fs::Folder;
+use rustix::{
+    fs::{Advice, FallocateFlags, SeekFrom, fadvise, fallocate, ioctl_ficlone, seek},
+    io::Errno,
+};
+
+use crate::{
+    error::CopyError,
+    frame::{Body, Entry, checksum},
+};
+
+/// The disk starts on a large file after this much, and so has little left to do at the final sync.
+const WRITE_BACK_BYTES: u64 = 8 << 20;
+
+pub struct Writer {
+    pub file: File,
+    pub entry: Entry,
+    size: u64,
+    /// Of the data so far.
+    pub end: u64,
+    written_back: u64,
+}
+
+impl Writer {
+    pub fn new(file: File, entry: Entry, end: u64) -> Result<Self, CopyError> {
+        match entry.body {
+            Body::File { size } if end <= size => Ok(Self { file, entry, size, end, written_back: end }),
+            _ => Err(CopyError::Malformed("data for what is no file")),
+        }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// `folder` is for messages. `scratch` is as long as `bytes`.
+    pub fn write(
+        &mut self,
+        folder: &Folder,
+        offset: u64,
+        sum: u64,
+        bytes: &[u8],
+        scratch: &mut [u8],
+    ) -> Result<(), CopyError> {
+        let end = offset.saturating_add(bytes.len() as u64);
+        if offset < self.end || end > self.size || bytes.is_empty() {
+            return Err(CopyError::Malformed("data that is out of place"));
+        }
+        let written = self.file.write_all_at(bytes, offset).and_then(|()| self.file.read_exact_at(scratch, offset));
+        written.map_err(folder.failed_on("write", &self.entry.mark.name))?;
+        if checksum(offset, scratch) != sum {
+            return Err(CopyError::Mismatch("the copy's data"));
+        }
+        self.end = end;
+        if end - self.written_back >= WRITE_BACK_BYTES {
+            let length = NonZeroU64::new(end - self.written_back);
+            let _only_slower = fadvise(&self.file, self.written_back, length, Advice::DontNeed);
+            self.written_back = end;
+        }
+        Ok(())
+    }
+
+    /// Takes all of its data from `source` without copying it.
+    pub fn share(&mut self, source: &File) -> Result<u64, Errno> {
+        let shared = ioctl_ficlone(&self.file, source);
+        // One that fails may have shared a part.
+        self.end = if shared.is_ok() { seek(&self.file, SeekFrom::End(0))? } else { 0 };
+        shared.or_else(|errno| rustix::fs::ftruncate(&self.file, 0).and(Err(errno))).map(|()| self.end)
+    }
+}
+
+/// Makes a loop file read as zeros, and keeps its space allocated.
+pub fn blank(file: &File, length: u64) -> Result<(), Errno> {
+    if seek(file, SeekFrom::Data(0)) == Err(Errno::NXIO) {
+        return Ok(());
+    }
+    // XFS wants free space for all of a range at once.
+    const STEP: u64 = 64 << 20;
+    (0..length).step_by(STEP as usize).try_for_each(|start| {
+        let change = |mode| fallocate(file, mode | FallocateFlags::KEEP_SIZE, start, STEP.min(length - start));
+        change(FallocateFlags::PUNCH_HOLE).and_then(|()| change(FallocateFlags::empty()))
+    })
+}

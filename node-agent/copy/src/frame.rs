@@ -1,0 +1,142 @@
+//! What the two ends say to each other.
+//!
+//! ```text
+//! Hello -> Offer, Begin, the walk, End -> Done
+//! the walk: Enter("."), then Entry (for a file: Data..., Close), Link and Enter...Leave in any order, Leave
+//! ```
+//!
+//! A walk that resumes opens with Reenter for each folder that it was in, and Continue if it was in a file. The
+//! walk of a block volume is one file.
+
+use std::ffi::{CStr, CString};
+
+use holdfast_fs::Checkpoint;
+use holdfast_proto::rpc::Failure;
+use rustix::fs::Timespec;
+use twox_hash::XxHash3_64;
+
+/// The most that one Data frame carries. It fits a processor's cache.
+pub const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Frame<'a> {
+    /// Shows that an end which is busy with its disk is still there.
+    Ping,
+    Hello {
+        is_device: bool,
+        is_sealed: bool,
+    },
+    /// Whether the sender takes up the offer. If not, the copy is emptied.
+    Begin {
+        resumes: bool,
+    },
+    Enter(Mark),
+    Reenter(CString),
+    /// A folder's attributes come last, so that nothing in it inherits an ACL or changes its times.
+    Leave(Attributes),
+    Entry(Entry),
+    Continue(Entry),
+    /// Another name for an entry that was sent.
+    Link(Mark, Inode),
+    Data {
+        offset: u64,
+        sum: u64,
+        bytes: &'a [u8],
+    },
+    /// With the file's length, which is less than announced if it has shrunk.
+    Close {
+        size: u64,
+    },
+    End(Tally),
+    Reply(Reply),
+}
+
+/// What the receiver says.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Offer(Option<Checkpoint>),
+    Done,
+    Refusal(Failure),
+}
+
+/// A step of the walk.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mark {
+    pub name: CString,
+    /// Differs once anything about the entry has changed.
+    pub stamp: u64,
+}
+
+/// Tells apart the entries that have several names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Inode {
+    /// Counts the btrfs subvolumes, as the walk meets them.
+    pub device: u64,
+    pub number: u64,
+}
+
+/// Anything but a folder.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub mark: Mark,
+    pub body: Body,
+    /// Set if it has further names.
+    pub inode: Option<Inode>,
+    pub attributes: Attributes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    File { size: u64 },
+    Symlink(CString),
+    Fifo,
+    Socket,
+    CharacterDevice(u64),
+    BlockDevice(u64),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Attributes {
+    pub owner: u32,
+    pub group: u32,
+    pub mode: u32,
+    pub accessed: Timespec,
+    pub modified: Timespec,
+    pub extended: Vec<(CString, Vec<u8>)>,
+}
+
+/// The listing so far, which each end keeps for itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub steps: u64,
+    pub hash: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, mark: &Mark) {
+        self.step(&mark.name, mark.stamp);
+    }
+
+    pub fn add_leave(&mut self) {
+        self.step(c"..", 0);
+    }
+
+    fn step(&mut self, name: &CStr, stamp: u64) {
+        self.steps += 1;
+        self.hash = hash_words([self.hash, stamp, XxHash3_64::oneshot(name.to_bytes())]);
+    }
+}
+
+impl From<Checkpoint> for Tally {
+    fn from(Checkpoint { steps, hash, .. }: Checkpoint) -> Self {
+        Self { steps, hash }
+    }
+}
+
+pub fn hash_words<const N: usize>(words: [u64; N]) -> u64 {
+    XxHash3_64::oneshot(words.map(u64::to_le_bytes).as_flattened())
+}
+
+pub fn checksum(offset: u64, bytes: &[u8]) -> u64 {
+    hash_words([offset, XxHash3_64::oneshot(bytes)])
+}

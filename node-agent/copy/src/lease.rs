@@ -1,0 +1,146 @@
+//! Keeps a transfer's threads running only while the controller asks for it, and stops them.
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+use holdfast_proto::process::lock;
+
+use crate::error::CopyError;
+
+/// A transfer is forgotten once no call has named it for this long.
+const LEASE: Duration = Duration::from_secs(60);
+/// The longest that a thread waits before it looks whether it should stop.
+pub const TICK: Duration = Duration::from_millis(50);
+/// A transfer that has come no further for this long leaves its turn to others.
+const IDLE_AFTER: Duration = Duration::from_secs(20);
+const STOP_PATIENCE: Duration = Duration::from_secs(8);
+
+/// The permission for one end of a transfer to go on. It expires unless it is renewed.
+#[derive(Debug)]
+pub struct Control {
+    expires: Mutex<Instant>,
+    idle_from: Mutex<Instant>,
+    is_stopped: AtomicBool,
+    threads: AtomicUsize,
+}
+
+impl Default for Control {
+    fn default() -> Self {
+        let now = Instant::now();
+        Self {
+            expires: Mutex::new(now + LEASE),
+            idle_from: Mutex::new(now + IDLE_AFTER),
+            is_stopped: false.into(),
+            threads: 0.into(),
+        }
+    }
+}
+
+impl Control {
+    /// Whether it has neither expired nor been stopped. Once false, it stays so.
+    pub fn is_alive(&self) -> bool {
+        !self.is_stopped.load(SeqCst) && Instant::now() < *lock(&self.expires)
+    }
+
+    /// Says whether there was still something to renew.
+    pub fn renew(&self) -> bool {
+        let (mut expires, now) = (lock(&self.expires), Instant::now());
+        let is_alive = !self.is_stopped.load(SeqCst) && now < *expires;
+        if is_alive {
+            *expires = now + LEASE;
+        }
+        is_alive
+    }
+
+    /// Tells its threads to stop, and does not wait for them.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+    }
+
+    /// Whether it has failed, or has come no further for a while.
+    pub fn is_idle(&self) -> bool {
+        Instant::now() >= *lock(&self.idle_from)
+    }
+
+    /// Has it count as idle after `time`, unless it makes progress.
+    pub fn idle_after(&self, time: Duration) {
+        *lock(&self.idle_from) = Instant::now() + time;
+    }
+
+    /// Whether any thread still works under it.
+    pub fn is_running(&self) -> bool {
+        self.threads.load(SeqCst) > 0
+    }
+
+    /// Once this has succeeded, no thread touches the volume again.
+    pub async fn halt(&self) -> Result<(), CopyError> {
+        self.stop();
+        let began = Instant::now();
+        while self.is_running() {
+            if began.elapsed() > STOP_PATIENCE {
+                return Err(CopyError::StillRunning);
+            }
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        Ok(())
+    }
+}
+
+/// Makes a thread count as running for some controls, any of which can stop it.
+#[derive(Debug, Default)]
+pub struct Watch(Vec<Arc<Control>>);
+
+impl Watch {
+    /// Fails if any of them has ended.
+    pub fn new(controls: Vec<Arc<Control>>) -> Result<Self, CopyError> {
+        // Counted before the check, so that a halt either sees this thread or is seen by it.
+        for control in &controls {
+            control.threads.fetch_add(1, SeqCst);
+        }
+        let watch = Self(controls);
+        watch.check().map(|()| watch)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), CopyError> {
+        if self.0.iter().all(|control| control.is_alive()) { Ok(()) } else { Err(CopyError::Stopped) }
+    }
+
+    /// As [`Self::check`], for a thread that has come a step further.
+    pub(crate) fn advance(&self) -> Result<(), CopyError> {
+        self.0.iter().for_each(|control| control.idle_after(IDLE_AFTER));
+        self.check()
+    }
+
+    /// For a thread whose attempt has failed.
+    pub(crate) fn yield_turn(&self) {
+        self.0.iter().for_each(|control| control.idle_after(Duration::ZERO));
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        for control in &self.0 {
+            control.threads.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_that_has_run_out_stops_its_threads_for_good() {
+        let control = Arc::new(Control::default());
+        let watch = Watch::new(vec![Arc::clone(&control)]).unwrap();
+        *lock(&control.expires) = Instant::now();
+        assert!(!control.renew() && watch.check().is_err() && control.is_running());
+        drop(watch);
+        assert!(Watch::new(vec![Arc::clone(&control)]).is_err() && !control.is_running());
+    }
+}

@@ -1,0 +1,44 @@
+//! Copies a volume to another node, or within this one.
+//!
+//! A [`Source`] is walked and turned into frames, a TLS connection to a [`Listener`] carries those, and a [`Receiver`]
+//! checks them and builds the copy. Within one node the source calls the receiver directly. All of that blocks, and
+//! runs as a [`Job`] under a [`Control`].
+//!
+//! The engine knows nothing of records or pool paths. It is given open data, and tells its progress through a [`Save`].
+//! Only this crate decides whether an attempt resumes: it does if the source is sealed, and has not changed up to the
+//! checkpoint.
+
+mod attributes;
+mod channel;
+mod checkpointer;
+mod classify;
+mod codec;
+mod constants;
+mod error;
+mod file_writer;
+mod frame;
+mod job;
+mod lease;
+mod listener;
+mod receiver;
+mod sender;
+mod sink;
+#[cfg(test)]
+mod tests;
+mod throttle;
+mod tls;
+mod tree_writer;
+mod walk;
+
+pub use channel::parse_address;
+pub use checkpointer::Save;
+pub use classify::sort;
+pub use error::CopyError;
+pub use job::Job;
+pub use lease::{Control, Watch};
+pub use listener::Listener;
+pub use receiver::Receiver;
+pub use sender::Source;
+pub use throttle::Throttle;
+pub use tls::Identity;
+pub use walk::measure;

@@ -1,0 +1,198 @@
+//! Builds a tree from steps that no one vouches for.
+//!
+//! Each step is relative to an open folder, and follows no symlink. Only this code writes in the tree, since it lies
+//! where no pod sees it. An entry that is there already is from an earlier attempt, or was listed twice, and gives way.
+
+use std::{
+    ffi::{CStr, CString},
+    fs::File,
+    os::fd::AsFd,
+};
+
+use holdfast_fs::{Folder, FsError, Listing, erase_entry};
+use nix::{errno::Errno, fcntl::OFlag};
+use rustix::fs::{self, AtFlags, FileType, Mode};
+
+use crate::{
+    attributes::{Subject, reset},
+    constants::MAX_DEPTH,
+    error::CopyError,
+    frame::{Attributes, Body, Entry, Inode},
+    walk::kind,
+};
+
+pub struct Tree {
+    root: Folder,
+    /// The folders that the walk is in.
+    levels: Vec<Folder>,
+    /// A folder in the root with one more name for each entry that has several, so that no list of them is needed.
+    farm_name: CString,
+    farm: Option<Folder>,
+    /// An entry has as many names as the file system allows, and none in the farm any more.
+    is_at_link_limit: bool,
+}
+
+fn replacing<T>(folder: &Folder, name: &CStr, make: impl Fn() -> Result<T, FsError>) -> Result<T, FsError> {
+    match make() {
+        Err(error) if error.errno() == Errno::EEXIST => erase_entry(folder, name).and_then(|()| make()),
+        other => other,
+    }
+}
+
+fn link(from: &Folder, name: &CStr, to: &Folder, new_name: &CStr) -> Result<(), FsError> {
+    let link = || fs::linkat(from, name, to, new_name, AtFlags::empty()).map_err(to.failed_on("link", new_name));
+    replacing(to, new_name, link)
+}
+
+fn farm_entry(Inode { device, number }: Inode) -> CString {
+    CString::new(format!("{device:x}-{number:x}")).unwrap_or_default()
+}
+
+impl Tree {
+    /// `salt` keeps the farm's name apart from those of the source's own entries.
+    pub fn new(root: Folder, salt: u64) -> Self {
+        let farm_name = CString::new(format!(".holdfast-links-{salt:016x}")).unwrap_or_default();
+        Self { root, levels: Vec::new(), farm_name, farm: None, is_at_link_limit: false }
+    }
+
+    pub fn depth(&self) -> usize {
+        self.levels.len()
+    }
+
+    pub fn folder(&self) -> &Folder {
+        self.levels.last().unwrap_or(&self.root)
+    }
+
+    pub fn wipe(&self) -> Result<(), FsError> {
+        reset(&self.root).map_err(self.root.failed_on("empty", c""))?;
+        while !self.root.is_empty()? {
+            let (root, mut listing) = (self.root.enter(c".")?, Listing::within(None));
+            while let Some(entry) = listing.next(&root).map_err(root.failed("list", ""))? {
+                erase_entry(&root, &entry.name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The folder in which `name` may be made.
+    fn parent_of(&self, name: &CStr) -> Result<&Folder, CopyError> {
+        let is_reserved = matches!(name.to_bytes(), b"" | b"." | b"..")
+            || name.to_bytes().contains(&b'/')
+            || (self.depth() == 1 && name == self.farm_name.as_c_str());
+        self.levels.last().filter(|_| !is_reserved).ok_or(CopyError::Malformed("a name that is out of place"))
+    }
+
+    pub fn enter(&mut self, name: &CStr, is_new: bool) -> Result<(), CopyError> {
+        let is_root = self.levels.is_empty() && name == c".";
+        let parent = if is_root { &self.root } else { self.parent_of(name)? };
+        if self.depth() > MAX_DEPTH {
+            return Err(CopyError::TooDeep(parent.path_of("")));
+        }
+        if is_new && !is_root {
+            replacing(parent, name, || fs::mkdirat(parent, name, Mode::RWXU).map_err(parent.failed_on("make", name)))?;
+        }
+        let folder = parent.enter(name)?;
+        if !is_new {
+            reset(&folder).map_err(folder.failed_on("clear the attributes of", c""))?;
+        }
+        self.levels.push(folder);
+        Ok(())
+    }
+
+    pub fn leave(&mut self, attributes: &Attributes) -> Result<(), CopyError> {
+        let folder = self.levels.pop().ok_or(CopyError::Malformed("the end of a folder that it is not in"))?;
+        if self.levels.is_empty() {
+            self.farm = None;
+            erase_entry(&self.root, &self.farm_name)?;
+        }
+        let applied = Subject::Open(folder.as_fd()).apply(attributes);
+        Ok(applied.map_err(|(action, errno)| folder.failed_on(action, c"")(errno))?)
+    }
+
+    /// Makes an entry. A regular file is left open, for its data.
+    pub fn make(&mut self, entry: &Entry) -> Result<Option<File>, CopyError> {
+        let name = entry.mark.name.as_c_str();
+        let folder = self.parent_of(name)?;
+        let failed = folder.failed_on("make", name);
+        let special = |kind, device| {
+            replacing(folder, name, || {
+                fs::mknodat(folder, name, kind, Mode::RUSR | Mode::WUSR, device).map_err(&failed)
+            })
+            .map(|()| Subject::Special(folder, name))
+        };
+        let subject = match &entry.body {
+            Body::File { .. } => {
+                let create = || folder.open_entry(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL);
+                return Ok(Some(replacing(folder, name, create)?.into()));
+            }
+            Body::Symlink(target) => replacing(folder, name, || fs::symlinkat(target, folder, name).map_err(&failed))
+                .map(|()| Subject::Symlink(folder, name)),
+            Body::Fifo => special(FileType::Fifo, 0),
+            Body::Socket => special(FileType::Socket, 0),
+            Body::CharacterDevice(number) => special(FileType::CharacterDevice, *number),
+            Body::BlockDevice(number) => special(FileType::BlockDevice, *number),
+        }?;
+        subject.apply(&entry.attributes).map_err(|(action, errno)| folder.failed_on(action, name)(errno))?;
+        drop(failed);
+        self.remember(entry).map(|()| None)
+    }
+
+    /// Opens the file that an earlier attempt has synced up to `offset`.
+    pub fn reopen(&self, name: &CStr, offset: u64) -> Result<File, CopyError> {
+        let folder = self.parent_of(name)?;
+        if kind(&folder.stat_entry(name)?) != FileType::RegularFile {
+            return Err(CopyError::Malformed("data for what is no file"));
+        }
+        fs::chmodat(folder, name, Mode::RUSR | Mode::WUSR, AtFlags::empty()).map_err(folder.failed_on("open", name))?;
+        let file = File::from(folder.open_entry(name, OFlag::O_RDWR)?);
+        if file.metadata().map_err(folder.failed_on("examine", name))?.len() < offset {
+            return Err(CopyError::Mismatch("the part that was copied before"));
+        }
+        file.set_len(offset).map_err(folder.failed_on("write", name))?;
+        Ok(file)
+    }
+
+    pub fn close(&mut self, file: &File, entry: &Entry) -> Result<(), CopyError> {
+        let applied = Subject::Open(file.as_fd()).apply(&entry.attributes);
+        applied.map_err(|(action, errno)| self.folder().failed_on(action, &entry.mark.name)(errno))?;
+        self.remember(entry)
+    }
+
+    fn remember(&mut self, entry: &Entry) -> Result<(), CopyError> {
+        let Some(inode) = entry.inode else { return Ok(()) };
+        let farm = self.take_farm()?;
+        link(self.folder(), &entry.mark.name, &farm, &farm_entry(inode))?;
+        self.farm = Some(farm);
+        Ok(())
+    }
+
+    /// False if the entry can have no further name beside the one in the farm.
+    pub fn link(&mut self, name: &CStr, inode: Inode) -> Result<bool, CopyError> {
+        let farm = self.take_farm()?;
+        let is_linked = match link(&farm, &farm_entry(inode), self.parent_of(name)?, name) {
+            Err(error) if error.errno() == Errno::EMLINK => false,
+            Err(error) if error.errno() == Errno::ENOENT && self.is_at_link_limit => {
+                return Err(self.folder().failed_on("link", name)(Errno::EMLINK).into());
+            }
+            other => other.map(|()| true)?,
+        };
+        self.farm = Some(farm);
+        Ok(is_linked)
+    }
+
+    /// Gives an entry its last name, in exchange for the one in the farm.
+    pub fn link_last(&mut self, name: &CStr, inode: Inode) -> Result<(), CopyError> {
+        let (farm, folder) = (self.take_farm()?, self.parent_of(name)?);
+        fs::renameat(&farm, farm_entry(inode), folder, name).map_err(folder.failed_on("link", name))?;
+        (self.farm, self.is_at_link_limit) = (Some(farm), true);
+        Ok(())
+    }
+
+    fn take_farm(&mut self) -> Result<Folder, FsError> {
+        self.farm.take().map_or_else(|| self.root.ensure(&self.farm_name.to_string_lossy(), 0o700), Ok)
+    }
+
+    pub fn has_farm(&self) -> Result<bool, FsError> {
+        self.root.has(&self.farm_name.to_string_lossy())
+    }
+}

@@ -1,0 +1,182 @@
+//! The project's only `unsafe`: ioctls and quota calls that no safe crate offers.
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::CStr,
+    mem::zeroed,
+    os::fd::{AsFd, AsRawFd},
+};
+
+use libc::dqblk as Quota;
+use linux_raw_sys::{btrfs, general, ioctl, loop_device};
+use nix::{Result, errno::Errno, libc};
+
+/// # Safety
+/// `T` must be what the kernel reads and writes for `request`.
+unsafe fn control<T>(fd: impl AsFd, request: u32, argument: *mut T) -> Result<i32> {
+    // SAFETY: the descriptor is open, and the caller vouches for the argument.
+    Errno::result(unsafe { libc::ioctl(fd.as_fd().as_raw_fd(), request as _, argument) })
+}
+
+/// Defines a call whose argument is a C struct of integers that starts as zeros, and is returned.
+macro_rules! calls {
+    ($($name:ident: $request:expr, $argument:ty;)*) => {$(
+        fn $name(fd: impl AsFd, fill: impl FnOnce(&mut $argument)) -> Result<$argument> {
+            // SAFETY: any bytes are a valid value of each type below, and each is the one that its request takes.
+            unsafe {
+                let mut argument: $argument = zeroed();
+                fill(&mut argument);
+                control(fd, $request, &raw mut argument).map(|_| argument)
+            }
+        }
+    )*};
+}
+
+calls! {
+    get_flags: ioctl::FS_IOC_GETFLAGS, u32;
+    set_flags: ioctl::FS_IOC_SETFLAGS, u32;
+    get_attributes: ioctl::FS_IOC_FSGETXATTR, general::fsxattr;
+    set_attributes: ioctl::FS_IOC_FSSETXATTR, general::fsxattr;
+    btrfs_info: ioctl::BTRFS_IOC_FS_INFO, btrfs::btrfs_ioctl_fs_info_args;
+    btrfs_create: ioctl::BTRFS_IOC_SUBVOL_CREATE, btrfs::btrfs_ioctl_vol_args;
+    btrfs_set_flags: ioctl::BTRFS_IOC_SUBVOL_SETFLAGS, u64;
+    btrfs_limit: ioctl::BTRFS_IOC_QGROUP_LIMIT, btrfs::btrfs_ioctl_qgroup_limit_args;
+    btrfs_look_up: ioctl::BTRFS_IOC_INO_LOOKUP, btrfs::btrfs_ioctl_ino_lookup_args;
+    btrfs_search: ioctl::BTRFS_IOC_TREE_SEARCH, btrfs::btrfs_ioctl_search_args;
+    loop_configure: loop_device::LOOP_CONFIGURE, loop_device::loop_config;
+    loop_status: loop_device::LOOP_GET_STATUS64, loop_device::loop_info64;
+}
+
+/// The ioctls of loop devices that take no argument.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum LoopCommand {
+    /// On `/dev/loop-control`. It returns a device's number.
+    FindFree = loop_device::LOOP_CTL_GET_FREE,
+    /// Frees the device once its last user has closed it.
+    Detach = loop_device::LOOP_CLR_FD,
+    /// Gives the device the present size of its file.
+    FollowFileSize = loop_device::LOOP_SET_CAPACITY,
+}
+
+/// Runs one of those ioctls.
+pub fn command_loop(device: impl AsFd, command: LoopCommand) -> Result<i32> {
+    // SAFETY: none of these requests uses its argument.
+    unsafe { control(device, command as u32, std::ptr::null_mut::<u8>()) }
+}
+
+/// Attaches a file, with direct I/O where the file system has it. `ends_with_last_user` frees the device by itself.
+pub fn attach_loop(device: impl AsFd, file: impl AsFd, sector: u32, ends_with_last_user: bool) -> Result<()> {
+    use loop_device::_bindgen_ty_1::{LO_FLAGS_AUTOCLEAR, LO_FLAGS_DIRECT_IO};
+    let flags = LO_FLAGS_DIRECT_IO as u32 | (LO_FLAGS_AUTOCLEAR as u32 * u32::from(ends_with_last_user));
+    let fd = file.as_fd().as_raw_fd().cast_unsigned();
+    loop_configure(device, |it| (it.fd, it.block_size, it.info.lo_flags) = (fd, sector, flags)).map(drop)
+}
+
+/// The device and inode of a loop device's file.
+pub fn loop_file(device: impl AsFd) -> Result<(u64, u64)> {
+    loop_status(device, |_| {}).map(|status| (status.lo_device, status.lo_inode))
+}
+
+/// Has an empty file written in place, on a file system that would otherwise copy on write.
+pub fn forbid_copy_on_write(file: impl AsFd) -> Result<()> {
+    let flags = get_flags(&file, |_| {})?;
+    set_flags(file, |it| *it = flags | general::FS_NOCOW_FL).map(drop)
+}
+
+/// The project that new files in a folder get, if any.
+pub fn inherited_project(folder: impl AsFd) -> Result<Option<u32>> {
+    let attributes = get_attributes(folder, |_| {})?;
+    Ok((attributes.fsx_xflags & general::FS_XFLAG_PROJINHERIT != 0).then_some(attributes.fsx_projid))
+}
+
+/// Puts a directory, and all that is made in it later, into a project.
+pub fn set_project(folder: impl AsFd, id: u32) -> Result<()> {
+    let old = get_attributes(&folder, |_| {})?;
+    let new = general::fsxattr { fsx_projid: id, fsx_xflags: old.fsx_xflags | general::FS_XFLAG_PROJINHERIT, ..old };
+    set_attributes(folder, |it| *it = new).map(drop)
+}
+
+/// # Safety
+/// `T` must be what the kernel reads and writes for `command`.
+unsafe fn control_projects<T>(device: &CStr, command: i32, id: u32, argument: &mut T) -> Result<()> {
+    const PROJECT: i32 = 2;
+    let argument = std::ptr::from_mut(argument).cast();
+    // SAFETY: the path ends in a zero, and the caller vouches for the argument.
+    Errno::result(unsafe { libc::quotactl(libc::QCMD(command, PROJECT), device.as_ptr(), id.cast_signed(), argument) })
+        .map(drop)
+}
+
+/// Whether the file system on a block device enforces project quotas.
+pub fn enforces_project_quotas(device: &CStr) -> Result<bool> {
+    const Q_XGETQSTATV: i32 = 0x5808;
+    const ENFORCED: u16 = 1 << 5;
+    // A struct fs_quota_statv of 160 bytes, which starts with a version byte, a spare one, and the flags.
+    let mut state = [0_u16; 80];
+    state[0] = u16::from_ne_bytes([1, 0]);
+    // SAFETY: the array is as large as that struct.
+    unsafe { control_projects(device, Q_XGETQSTATV, 0, &mut state) }.map(|()| state[1] & ENFORCED != 0)
+}
+
+/// The limits and usage of a project. One that is unknown has zeros.
+pub fn project_quota(device: &CStr, id: u32) -> Result<Quota> {
+    // SAFETY: zeros are a valid dqblk, which is what Q_GETQUOTA fills.
+    unsafe {
+        let mut quota: Quota = zeroed();
+        match control_projects(device, libc::Q_GETQUOTA, id, &mut quota) {
+            Ok(()) | Err(Errno::ENOENT) => Ok(quota),
+            Err(errno) => Err(errno),
+        }
+    }
+}
+
+/// Sets a project's hard limit. Zero lifts it.
+pub fn limit_project(device: &CStr, id: u32, kibibytes: u64) -> Result<()> {
+    // SAFETY: zeros are a valid dqblk, which is what Q_SETQUOTA reads.
+    unsafe {
+        let mut quota = Quota { dqb_bhardlimit: kibibytes, dqb_valid: libc::QIF_BLIMITS, ..zeroed() };
+        control_projects(device, libc::Q_SETQUOTA, id, &mut quota)
+    }
+}
+
+/// A number that is the same for all subvolumes of a btrfs, which their device numbers are not.
+pub fn btrfs_id(folder: impl AsFd) -> Result<u64> {
+    btrfs_info(folder, |_| {}).map(|info| u128::from_ne_bytes(info.fsid) as u64)
+}
+
+/// Makes a btrfs subvolume.
+pub fn create_subvolume(parent: impl AsFd, name: &str) -> Result<()> {
+    let copy = |it: &mut btrfs::btrfs_ioctl_vol_args| {
+        it.name.iter_mut().zip(name.bytes().take(255)).for_each(|(to, byte)| *to = byte as _);
+    };
+    btrfs_create(parent, copy).map(drop)
+}
+
+/// Clears a subvolume's read-only flag, which any pod can set on a subvolume of its own.
+/// It fails on every other kind of directory.
+pub fn make_writable(subvolume: impl AsFd) -> Result<()> {
+    btrfs_set_flags(subvolume, |_| {}).map(drop)
+}
+
+/// Sets a subvolume's limit. `u64::MAX` lifts it.
+pub fn limit_subvolume(subvolume: impl AsFd, bytes: u64) -> Result<()> {
+    let flags = btrfs::BTRFS_QGROUP_LIMIT_MAX_RFER.into();
+    btrfs_limit(subvolume, |it| (it.lim.flags, it.lim.max_rfer) = (flags, bytes)).map(drop)
+}
+
+/// A subvolume's ID, which is also that of its quota group.
+pub fn subvolume_id(subvolume: impl AsFd) -> Result<u64> {
+    btrfs_look_up(subvolume, |it| it.objectid = btrfs::BTRFS_FIRST_FREE_OBJECTID.into()).map(|it| it.treeid)
+}
+
+/// The first three numbers of an item in a btrfs's quota tree. Fails with ENOENT while quotas are off.
+pub fn quota_item(folder: impl AsFd, kind: u32, group: u64) -> Result<[u64; 3]> {
+    let found = btrfs_search(folder, |it| {
+        let key = &mut it.key;
+        (key.tree_id, key.max_transid, key.nr_items) = (btrfs::BTRFS_QUOTA_TREE_OBJECTID.into(), u64::MAX, 1);
+        (key.min_type, key.max_type, key.min_offset, key.max_offset) = (kind, kind, group, group);
+    })?;
+    let start = size_of::<btrfs::btrfs_ioctl_search_header>();
+    let number = |nth: usize| u64::from_le_bytes(std::array::from_fn(|byte| found.buf[start + 8 * nth + byte] as _));
+    if found.key.nr_items == 0 { Err(Errno::ENOENT) } else { Ok(std::array::from_fn(number)) }
+}

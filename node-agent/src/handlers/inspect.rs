@@ -1,0 +1,22 @@
+//! Reports on a pool path and on its volumes.
+
+use std::collections::BTreeSet;
+
+use holdfast_proto::{process::lock, rpc};
+
+use crate::{error::Error, fingerprint::Impression, monitor, node::NodeState, report};
+
+pub async fn inspect(node: &NodeState, call: rpc::Inspect) -> Result<rpc::DiskReport, Error> {
+    let lane = node.lane(&call.pool_path.parse()?);
+    let report = report::inspect(&node.host, &lane).await;
+    *lock(&lane.reported) = Some(Impression::of(&report));
+    // After a reboot, pods wait for this.
+    let node = node.clone();
+    tokio::spawn(async move { monitor::enforce_limits(&node, &lane).await });
+    report
+}
+
+pub async fn describe(node: &NodeState, call: rpc::Describe) -> Result<rpc::Described, Error> {
+    let names: BTreeSet<String> = call.volumes.into_iter().collect();
+    node.on_disk(call.disk, move |_, _, disk| Ok(rpc::Described { volumes: disk.describe_volumes(&names) })).await
+}

@@ -1,0 +1,45 @@
+//! Settles, expands and adopts volumes, and restores them from the trash.
+
+use std::sync::Arc;
+
+use holdfast_proto::rpc;
+use holdfast_store::{Claim, StoreError, parse_candidate};
+
+use crate::{error::Error, node::NodeState};
+
+pub async fn settle(node: &NodeState, call: rpc::Settle) -> Result<(), Error> {
+    let volume = call.volume.parse()?;
+    node.on_disk(call.disk, move |node, lane, mut disk| {
+        disk.settle(&volume, call.handed_out).map(|()| node.note_change(&lane.path))
+    })
+    .await
+}
+
+pub async fn expand(node: &NodeState, call: rpc::Expand) -> Result<(), Error> {
+    let (volume, rules) = (call.volume.parse()?, call.rules.ok_or(StoreError::Incomplete("the pool's rules"))?);
+    node.open_accounts(&call.neighbours).await?;
+    node.on_disk(call.disk, move |node, lane, mut disk| {
+        if lane.is_erasing(&volume) {
+            return Err(StoreError::DirectoryMissing(volume));
+        }
+        disk.expand(&volume, call.bytes, &rules).map(|()| node.note_change(&lane.path))
+    })
+    .await
+}
+
+pub async fn adopt(node: &NodeState, call: rpc::Adopt) -> Result<rpc::Created, Error> {
+    let record = call.volume.ok_or(StoreError::Incomplete("a volume"))?.try_into()?;
+    let candidate = parse_candidate(call.candidate.ok_or(StoreError::Incomplete("a pool path"))?)?;
+    let (host, lane) = (Arc::clone(&node.host), node.lane(&candidate.path));
+    lane.run(move |index| holdfast_store::adopt(&host, index, &candidate, &record)).await
+}
+
+pub async fn restore(node: &NodeState, call: rpc::Restore) -> Result<(), Error> {
+    let (id, claim) =
+        (call.id.parse()?, Claim { namespace: call.claim_namespace, name: call.claim_name, uid: String::new() });
+    node.on_disk(call.disk, move |node, lane, mut disk| {
+        node.note_change(&lane.path);
+        disk.restore(&id, claim)
+    })
+    .await
+}

@@ -1,0 +1,100 @@
+//! What the agent holds in memory, and how a step gets onto a disk.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::{Arc, Mutex},
+};
+
+use futures::future::join_all;
+use holdfast_fs::Site;
+use holdfast_proto::{PoolPath, process::lock, rpc};
+use holdfast_store::{Disk, Host, StoreError, parse_disk};
+use tokio::sync::Notify;
+
+use crate::{
+    error::Error, name_locks::Turns, path_lookups::Lookups, queue::Lane, report::inspect, transfers::Transfers,
+};
+
+/// What all calls and the monitor share. Clones share it too.
+#[derive(Clone, Debug)]
+pub struct NodeState {
+    pub host: Arc<Host>,
+    /// The volumes that calls are making now. No call may hear of a volume that another could still take back.
+    pub turns: Arc<Turns>,
+    pub transfers: Arc<Transfers>,
+    pub lookups: Arc<Lookups>,
+    pub pod_ip: Option<IpAddr>,
+    lanes: Arc<Mutex<BTreeMap<PoolPath, Arc<Lane>>>>,
+    changed: Arc<(Mutex<BTreeSet<PoolPath>>, Notify)>,
+}
+
+impl NodeState {
+    pub fn new(host: Host) -> Self {
+        Self {
+            host: Arc::new(host),
+            turns: Arc::default(),
+            transfers: Arc::default(),
+            lookups: Arc::default(),
+            pod_ip: None,
+            lanes: Arc::default(),
+            changed: Arc::default(),
+        }
+    }
+
+    /// Waits for a pool path that the controller should inspect again.
+    pub async fn next_change(&self) -> PoolPath {
+        let (paths, bell) = &*self.changed;
+        loop {
+            if let Some(path) = lock(paths).pop_first() {
+                return path;
+            }
+            bell.notified().await;
+        }
+    }
+
+    pub fn note_change(&self, path: &PoolPath) {
+        let (paths, bell) = &*self.changed;
+        lock(paths).insert(path.clone());
+        bell.notify_one();
+    }
+
+    pub fn lanes(&self) -> Vec<Arc<Lane>> {
+        lock(&self.lanes).values().cloned().collect()
+    }
+
+    pub fn lane(&self, path: &PoolPath) -> Arc<Lane> {
+        Arc::clone(lock(&self.lanes).entry(path.clone()).or_insert_with(|| Arc::new(Lane::new(path.clone()))))
+    }
+
+    /// Runs `step` on the disk that the call names, and on no other.
+    pub async fn on_disk<T: Send + 'static>(
+        &self,
+        disk: Option<rpc::DiskRef>,
+        step: impl FnOnce(&Self, &Arc<Lane>, Disk<'_>) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (path, id) = parse_disk(disk)?;
+        let (node, lane) = (self.clone(), self.lane(&path));
+        Arc::clone(&lane).run(move |index| step(&node, &lane, Disk::expect(&node.host, &path, &id, index)?)).await
+    }
+
+    /// Runs `step` on whichever disk the lane's path shows, if any.
+    pub async fn on_any_disk<T: Send + 'static>(
+        &self,
+        lane: &Arc<Lane>,
+        step: impl FnOnce(Disk<'_>) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<Option<T>, Error> {
+        let (host, path) = (Arc::clone(&self.host), lane.path.clone());
+        lane.run(move |index| Disk::open(&host, &path, &Site::find(&host.root, &path)?, index)?.map(step).transpose())
+            .await
+    }
+
+    /// An agent that has just started may not have looked at every path of a file system yet.
+    pub async fn open_accounts(&self, paths: &[String]) -> Result<(), Error> {
+        let paths = paths.iter().map(|path| path.parse()).collect::<Result<Vec<PoolPath>, _>>()?;
+        let unknown = paths.iter().filter(|path| !self.host.has_account(path));
+        // One that cannot be read takes no volumes itself, and must not stop the others.
+        join_all(unknown.map(async |path| drop(inspect(&self.host, &self.lane(path)).await))).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! The source of a move or a clone.
+//!
+//! A seal is the ticket in the record, then the directory in `leaving`, then a blocker in its place. It is lifted in
+//! the opposite order.
+
+use std::ffi::CString;
+
+use holdfast_fs::{Content, Folder, Reach, find_user};
+use holdfast_proto::{Backend, VolumeName};
+
+use crate::{
+    disk::{Disk, sealed_directory},
+    erase_checks::inner_device,
+    error::StoreError,
+    limit::loop_file_name,
+    record::Record,
+    record_dir::State,
+    transit::Transit,
+};
+
+impl Disk<'_> {
+    /// Takes a volume out of its place. Says whether this call did, so that its users have yet to be looked for.
+    pub fn seal(
+        &mut self,
+        volume: &VolumeName,
+        ticket: &VolumeName,
+        is_being_cloned: bool,
+    ) -> Result<bool, StoreError> {
+        self.try_seal(volume, ticket, is_being_cloned).map_err(StoreError::of_seal)
+    }
+
+    fn try_seal(
+        &mut self,
+        volume: &VolumeName,
+        ticket: &VolumeName,
+        is_being_cloned: bool,
+    ) -> Result<bool, StoreError> {
+        let (mut record, state) = self.recorded(volume)?;
+        if record.is_sealed_under(ticket) && self.leaving.has(volume.as_str())? {
+            self.make_parents(&record)?.block(record.directory.split().1)?;
+            return Ok(false);
+        }
+        if record.ended_moves.contains(ticket) {
+            return Err(StoreError::MoveEnded);
+        }
+        let is_begun = record.is_sealed_under(ticket);
+        if !is_begun {
+            record.check_at_rest()?;
+        }
+        if state == State::Pending {
+            return Err(StoreError::Unsettled(record.name));
+        }
+        if is_being_cloned {
+            return Err(StoreError::BeingCloned(record.name));
+        }
+        if let Some((other, _)) = self.records.overlapping(&record).next() {
+            return Err(StoreError::Shared(other.name.clone()));
+        }
+        self.check_none_unreadable(&record)?;
+        let parent = self.placed(&record)?.ok_or_else(|| StoreError::DirectoryMissing(volume.clone()))?;
+        if !is_begun {
+            if self.leaving.has(volume.as_str())? {
+                return Err(StoreError::InTheWay(self.leaving.made()?.path_of(volume.as_str())));
+            }
+            record.transit = Some(Box::new(Transit::Sealed { ticket: ticket.clone() }));
+            self.records.replace(&record, state)?;
+        }
+        parent.rename(record.directory.split().1, self.leaving.made()?, volume.as_str())?;
+        // Or a container runtime would make an empty directory for a pod that has just passed the kubelet's check.
+        parent.block(record.directory.split().1)?;
+        tracing::info!(%volume, %ticket, "sealed a volume");
+        Ok(true)
+    }
+
+    /// Checks that the seal holds, and that nothing on the node has the volume mounted.
+    pub fn check_unused(&mut self, volume: &VolumeName, ticket: &VolumeName) -> Result<(), StoreError> {
+        let (record, folder) = self.departing(volume, Some(ticket))?;
+        let device = inner_device(&record, &folder)?;
+        let reach = Reach { path_end: format!("/{}", sealed_directory(volume.as_str())), device };
+        match find_user(&self.host.root, &reach)? {
+            Some(process) => Err(StoreError::Mounted { volume: record.name, process }),
+            None => Ok(()),
+        }
+    }
+
+    /// Puts a volume back, if it is sealed under this ticket.
+    pub fn unseal(&mut self, volume: &VolumeName, ticket: &VolumeName) -> Result<(), StoreError> {
+        let Some((record, state)) = self.records.get(volume)?.filter(|it| it.0.is_sealed_under(ticket)) else {
+            return Ok(());
+        };
+        if self.leaving.has(volume.as_str())? {
+            let (parent, leaf) = (self.make_parents(&record)?, record.directory.split().1);
+            parent.unblock(leaf)?;
+            // The kubelet makes an empty one for a hostPath of type DirectoryOrCreate.
+            if self.records.overlapping(&record).next().is_some() || !parent.remove_if_empty(leaf)? {
+                return Err(StoreError::InTheWay(parent.path_of(leaf)));
+            }
+            self.leaving.made()?.rename(volume.as_str(), &parent, leaf)?;
+        }
+        self.records.replace(&Record { transit: None, ..record }, state)?;
+        tracing::info!(%volume, %ticket, "lifted a seal");
+        Ok(())
+    }
+
+    /// Checks that a volume may be read: for a move it is sealed under `seal`, and for a clone it is in its place.
+    pub fn check_source(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<Record, StoreError> {
+        self.departing(volume, seal).map(|(record, _)| record)
+    }
+
+    /// As [`Self::check_source`], and opens the volume's data.
+    pub fn open_source(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<Content, StoreError> {
+        let (record, folder) = self.departing(volume, seal)?;
+        self.content(&record, folder)
+    }
+
+    fn departing(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<(Record, Folder), StoreError> {
+        let (record, _) = self.recorded(volume)?;
+        match seal {
+            Some(ticket) if record.is_sealed_under(ticket) && self.leaving.has(volume.as_str())? => {}
+            Some(ticket) => return Err(StoreError::UnknownTicket(ticket.clone())),
+            // The seal can be neither lifted nor released, and a clone is the only way off the disk.
+            None if record.is_sealed() && self.root.check_writable().is_err() => {}
+            None => record.check_at_rest()?,
+        }
+        if let Some((inner, _)) =
+            self.records.overlapping(&record).find(|it| record.directory.contains(&it.0.directory))
+        {
+            return Err(StoreError::Shared(inner.name.clone()));
+        }
+        let folder = self.folder_of(&record)?.ok_or_else(|| StoreError::DirectoryMissing(volume.clone()))?;
+        Ok((record, folder))
+    }
+
+    /// What a pod sees of the volume whose directory is `folder`.
+    pub(crate) fn content(&mut self, record: &Record, folder: Folder) -> Result<Content, StoreError> {
+        match record.backend() {
+            Some(Backend::Block) => {
+                let name =
+                    CString::new(loop_file_name(&record.name)).or(Err(StoreError::System("name a loop file")))?;
+                Ok(Content::Device(folder, name))
+            }
+            Some(Backend::Image) => {
+                match self.enforce_if_lapsed(record) {
+                    // What is mounted can still be read.
+                    Err(StoreError::Fs(error)) if error.is_unwritable() && folder.has_mount(Backend::MOUNT_FOLDER) => {}
+                    other => other?,
+                }
+                let data = folder.open_mount(Backend::MOUNT_FOLDER)?.map(|mounted| mounted.open(Backend::PAYLOAD));
+                data.transpose()?
+                    .flatten()
+                    .map(Content::Tree)
+                    .ok_or_else(|| StoreError::DirectoryMissing(record.name.clone()))
+            }
+            None | Some(Backend::Project | Backend::Btrfs) => Ok(Content::Tree(folder)),
+        }
+    }
+}

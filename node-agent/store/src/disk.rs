@@ -1,0 +1,175 @@
+//! Opens and locks what Holdfast keeps in a pool path.
+
+use std::{collections::BTreeSet, fs::File, io::Read, os::fd::OwnedFd, sync::Arc};
+
+use holdfast_fs::{Folder, FsError, LazyFolder, Site, Spare};
+use holdfast_proto::{
+    Backend, DiskId, ERASING_FOLDER, PoolPath, RelativePath, STATE_FOLDER, VolumeName, fitness::Misfit, rpc,
+};
+use nix::fcntl::Flock;
+
+use crate::{
+    error::{StoreError, Unreadable},
+    format,
+    host::Host,
+    record::{Marker, Record},
+    record_dir::{Index, Records, State},
+    trash_entry::Trashed,
+};
+
+pub const MARKER: &str = "disk.json";
+pub const RECORDS: &str = "records";
+const LEAVING: &str = "leaving";
+const TRASH: &str = "trash";
+pub const PRIVATE: u32 = 0o700;
+
+/// Where a sealed volume is, within its pool path.
+pub fn sealed_directory(volume: &str) -> String {
+    format!("{STATE_FOLDER}/{LEAVING}/{volume}")
+}
+
+/// Where an entry of the trash is, within its pool path.
+pub fn trash_directory(id: &VolumeName) -> String {
+    format!("{STATE_FOLDER}/{TRASH}/{id}")
+}
+
+/// A pool path that shows a disk ID, locked against other agents and other paths to the same folder.
+pub struct Disk<'a> {
+    pub(crate) id: DiskId,
+    pub(crate) replaces: Option<DiskId>,
+    pub(crate) records: Records<'a>,
+    pub(crate) erasing: Folder,
+    pub(crate) host: &'a Host,
+    pub(crate) path: &'a PoolPath,
+    pub(crate) root: Folder,
+    pub(crate) staging: Folder,
+    pub(crate) leaving: LazyFolder,
+    pub(crate) trash: LazyFolder,
+    pub(crate) spare: Option<Arc<Spare>>,
+    _lock: Flock<OwnedFd>,
+}
+
+impl<'a> Disk<'a> {
+    /// Opens the disk at `site`, if Holdfast has used it.
+    pub fn open(
+        host: &'a Host,
+        path: &'a PoolPath,
+        site: &Site,
+        index: &'a mut Index,
+    ) -> Result<Option<Self>, StoreError> {
+        let Some(root) = site.existing()? else { return Ok(None) };
+        let Some(state) = root.open(STATE_FOLDER)? else { return Ok(None) };
+        let lock = state.lock()?;
+        let Some(bytes) = state.read(MARKER)? else { return Ok(None) };
+        let Marker { id, replaces } = format::decode(&bytes, state.path_of(MARKER))?;
+        let spare = Spare::within(&state)?;
+        let (root, state) = (root.drawing_on(&spare), state.drawing_on(&spare));
+        let trash = LazyFolder::new(&state, TRASH)?;
+        Ok(Some(Self {
+            records: Records::load(state.ensure(RECORDS, PRIVATE)?, trash.existing(), index, &id)?,
+            leaving: LazyFolder::new(&state, LEAVING)?,
+            trash,
+            erasing: state.ensure(ERASING_FOLDER, PRIVATE)?,
+            staging: state.ensure("staging", PRIVATE)?,
+            id,
+            replaces,
+            host,
+            path,
+            root,
+            spare: Some(spare),
+            _lock: lock,
+        }))
+    }
+
+    /// Opens the disk `expected`. A missing disk is an error, never an empty disk.
+    pub fn expect(
+        host: &'a Host,
+        path: &'a PoolPath,
+        expected: &DiskId,
+        index: &'a mut Index,
+    ) -> Result<Self, StoreError> {
+        match Self::open(host, path, &Site::find(&host.root, path)?, index)? {
+            Some(disk) if disk.id == *expected => Ok(disk),
+            other => {
+                let (path, expected, shown) = (path.clone(), expected.to_string(), other.map(|disk| disk.id));
+                Err(Misfit::DiskMissing { path, expected, shown }.into())
+            }
+        }
+    }
+
+    /// Gives a blank pool path its disk ID.
+    pub(crate) fn initialise(site: &Site) -> Result<(), StoreError> {
+        let state = site.make()?.ensure(STATE_FOLDER, PRIVATE)?;
+        let _lock = state.lock()?;
+        if state.has(MARKER)? { Ok(()) } else { Self::mark(site, &state, None) }
+    }
+
+    pub(crate) fn mark(site: &Site, state: &Folder, replaces: Option<DiskId>) -> Result<(), StoreError> {
+        let mut bits = [0; 16];
+        let random = File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bits));
+        random.map_err(|_| StoreError::System("read /dev/urandom"))?;
+        let id = DiskId::from_bits(u128::from_ne_bytes(bits));
+        state.write_new(MARKER, &format::encode(&Marker { id: id.clone(), replaces })?)?;
+        tracing::info!(path = site.real_path, disk = %id, "took a new disk into use");
+        Ok(())
+    }
+
+    /// The names in the `erasing` folder.
+    pub fn condemned(&self) -> Result<BTreeSet<VolumeName>, FsError> {
+        Ok(self.erasing.names()?.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
+    pub(crate) fn trashed(&self) -> impl Iterator<Item = (&VolumeName, &Trashed)> {
+        self.records.trash().iter().filter_map(|(id, entry)| Some((id, entry.as_ref().ok()?)))
+    }
+
+    pub(crate) fn unreadable_trash(&self) -> impl Iterator<Item = &Unreadable> {
+        self.records.trash().values().filter_map(|entry| entry.as_ref().err())
+    }
+
+    pub(crate) fn find(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Record> {
+        self.records.readable().map(|(record, _)| record).filter(|record| wanted(record)).cloned().collect()
+    }
+
+    /// A record that cannot be read may name the same directory as a guest's.
+    pub(crate) fn check_none_unreadable(&self, record: &Record) -> Result<(), StoreError> {
+        let unreadable = self.records.unreadable().next().filter(|_| record.guest.is_some());
+        unreadable.map_or(Ok(()), |unreadable| Err(unreadable.clone().into()))
+    }
+
+    pub(crate) fn describe(&self, site: &Site, record: &Record) -> rpc::Created {
+        rpc::Created {
+            pool_path: self.path.to_string(),
+            disk_id: self.id.to_string(),
+            mount_point: site.mount_point.clone(),
+            directory: record.directory.to_string(),
+            limit: Backend::code(record.backend()),
+            shortfall: String::new(),
+        }
+    }
+
+    /// Whether the volume has a record here, even one that cannot be read.
+    pub fn has_record(&self, volume: &VolumeName) -> bool {
+        self.records.has(volume)
+    }
+
+    /// A volume's directory within the pool path, by its record.
+    pub fn directory_of(&self, volume: &VolumeName) -> Option<&RelativePath> {
+        self.records.last_read(volume).map(|record| &record.directory)
+    }
+
+    /// The directories that the readable records name.
+    pub fn recorded_directories(&self) -> impl Iterator<Item = &RelativePath> {
+        self.records.readable().map(|(record, _)| &record.directory)
+    }
+
+    /// Unlocks the disk, and gives its `erasing` directory.
+    pub fn into_erasing(self) -> Folder {
+        self.erasing
+    }
+
+    /// A record that must exist.
+    pub(crate) fn recorded(&mut self, volume: &VolumeName) -> Result<(Record, State), StoreError> {
+        self.records.get(volume)?.ok_or_else(|| StoreError::Unrecorded(volume.clone()))
+    }
+}

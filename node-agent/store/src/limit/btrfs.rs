@@ -1,0 +1,72 @@
+//! Btrfs subvolumes with quota groups.
+
+use holdfast_fs::{Folder, Usage, kernel};
+use holdfast_proto::VolumeName;
+use linux_raw_sys::btrfs::{
+    BTRFS_FIRST_FREE_OBJECTID, BTRFS_QGROUP_INFO_KEY, BTRFS_QGROUP_LIMIT_KEY, BTRFS_QGROUP_STATUS_FLAG_INCONSISTENT,
+    BTRFS_QGROUP_STATUS_KEY,
+};
+
+use super::limiter::{Limited, Limiter, Reading};
+use crate::error::StoreError;
+
+/// An empty subvolume takes one tree node, and a write reserves several more before it starts.
+const SMALLEST_LIMIT: u64 = 1 << 20;
+
+pub struct Subvolume;
+
+/// Holdfast does not switch quotas on, since they slow the whole file system.
+pub fn obstacle(pool: &Folder) -> Option<&'static str> {
+    if !pool.is_btrfs() {
+        return Some("it is not on btrfs");
+    }
+    match kernel::quota_item(pool, BTRFS_QGROUP_STATUS_KEY, 0) {
+        Err(_) => Some("its btrfs has quotas off; run `btrfs quota enable` on it"),
+        Ok([_, _, flags]) if flags & u64::from(BTRFS_QGROUP_STATUS_FLAG_INCONSISTENT) != 0 => {
+            Some("the quota figures of its btrfs are out of date; run `btrfs quota rescan` on it")
+        }
+        Ok(_) => None,
+    }
+}
+
+pub fn prepare(parent: &Folder, name: &VolumeName) -> Result<(), StoreError> {
+    Ok(kernel::create_subvolume(parent, name.as_str()).map_err(parent.failed("make the subvolume", name.as_str()))?)
+}
+
+/// On a plain directory, every call here would reach the subvolume around it.
+fn subvolume<'a>(volume: &'a Limited<'_>) -> Result<&'a Folder, StoreError> {
+    let is_root = volume.folder.is_btrfs() && volume.folder.stat()?.st_ino == u64::from(BTRFS_FIRST_FREE_OBJECTID);
+    is_root
+        .then_some(&volume.folder)
+        .ok_or(StoreError::NotEnforced("its directory is no btrfs subvolume; make it one again"))
+}
+
+impl Limiter for Subvolume {
+    fn enforce(&self, volume: &Limited<'_>) -> Result<(), StoreError> {
+        let folder = subvolume(volume)?;
+        let limited = kernel::limit_subvolume(folder, volume.bytes.max(SMALLEST_LIMIT));
+        obstacle(folder).map_or(Ok(()), |why| Err(StoreError::NotEnforced(why)))?;
+        Ok(limited.map_err(folder.failed("set the quota of", ""))?)
+    }
+
+    fn read(&self, volume: &Limited<'_>) -> Result<Reading, StoreError> {
+        let folder = subvolume(volume)?;
+        let item = |kind| {
+            let item = kernel::subvolume_id(folder).and_then(|group| kernel::quota_item(folder, kind, group));
+            item.map_err(folder.failed("read the quota of", ""))
+        };
+        let ([_, referenced, _], [_, limit, _]) = (item(BTRFS_QGROUP_INFO_KEY)?, item(BTRFS_QGROUP_LIMIT_KEY)?);
+        Ok(Reading {
+            taken: referenced,
+            // A quota group counts no inodes.
+            used: Usage { bytes: referenced, inodes: 0 },
+            is_enforced: limit == volume.bytes.max(SMALLEST_LIMIT) && obstacle(folder).is_none(),
+        })
+    }
+
+    fn retire(&self, volume: &Limited<'_>) -> Result<(), StoreError> {
+        // At its limit, a subvolume may refuse even a removal.
+        let _quotas_may_be_off = subvolume(volume).map(|folder| kernel::limit_subvolume(folder, u64::MAX));
+        Ok(())
+    }
+}

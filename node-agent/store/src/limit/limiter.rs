@@ -1,0 +1,49 @@
+//! What every kind of hard limit can do.
+
+use holdfast_fs::{Access, Folder, Usage};
+use holdfast_proto::VolumeName;
+
+use crate::{error::StoreError, host::Host};
+
+pub const SWITCHED_OFF: &str = "hard limits and block volumes are switched off; set the chart value limits.enabled";
+
+/// A limited volume, wherever its directory is at present.
+pub struct Limited<'a> {
+    pub host: &'a Host,
+    pub folder: Folder,
+    pub name: &'a VolumeName,
+    pub bytes: u64,
+}
+
+/// What a back end knows of a volume.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    /// What it takes of its disk now.
+    pub taken: u64,
+    /// What its files use.
+    pub used: Usage,
+    /// Whether the limit holds at the recorded size.
+    pub is_enforced: bool,
+}
+
+/// What every back end can do. Each step is safe to repeat.
+pub trait Limiter {
+    /// Fills a new volume's directory.
+    fn build(&self, volume: &Limited<'_>, access: Access) -> Result<(), StoreError> {
+        volume.folder.set_access(access)?;
+        self.enforce(volume)
+    }
+
+    /// Puts the volume into service at its recorded size, after a reboot or an expansion.
+    fn enforce(&self, volume: &Limited<'_>) -> Result<(), StoreError>;
+
+    fn read(&self, volume: &Limited<'_>) -> Result<Reading, StoreError>;
+
+    /// Whether a pod has written nothing.
+    fn is_blank(&self, volume: &Limited<'_>) -> Result<bool, StoreError> {
+        Ok(volume.folder.is_empty()?)
+    }
+
+    /// Takes it out of service, and leaves plain files to erase.
+    fn retire(&self, volume: &Limited<'_>) -> Result<(), StoreError>;
+}

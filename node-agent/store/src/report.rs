@@ -1,0 +1,163 @@
+//! Says what a pool path shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdfast_fs::Site;
+use holdfast_proto::{
+    Backend, PoolPath, VolumeName,
+    rpc::{self, DiskReport},
+};
+
+use crate::{
+    accounting::Share,
+    disk::Disk,
+    eligibility::{check_exclusive, check_inodes, check_place},
+    error::StoreError,
+    host::Host,
+    limit::{self, Reading},
+    record::Record,
+    record_dir::{Index, State},
+};
+
+/// Keeps a report well inside the message limit. The rest follows once these are dealt with.
+pub const MAX_LISTED: usize = 500;
+/// Of the entries of the trash that are next to expire.
+const MAX_DUE: usize = 100;
+
+/// What a pool path shows.
+pub struct Inspection<'a> {
+    /// It lacks what only the caller knows: usage, limits that could not be enforced, and erasures.
+    pub report: DiskReport,
+    /// The volumes, less the copies that are not committed.
+    pub volumes: Vec<VolumeSize>,
+    /// The disk, which is still locked, if Holdfast has used this path.
+    pub disk: Option<Disk<'a>>,
+}
+
+/// The size of one volume.
+#[derive(Debug)]
+pub struct VolumeSize {
+    /// The name of its PV.
+    pub name: VolumeName,
+    /// What its claim requests.
+    pub bytes: u64,
+    /// What enforces its hard limit, if it has one.
+    pub backend: Option<Backend>,
+    /// What that back end says, if the volume's directory is there.
+    pub reading: Option<Reading>,
+}
+
+/// Describes a pool path, after finishing there what a crash has interrupted.
+pub fn inspect<'a>(host: &'a Host, path: &'a PoolPath, index: &'a mut Index) -> Result<Inspection<'a>, StoreError> {
+    let site = Site::find(&host.root, path)?;
+    let obstacle = |backend| {
+        let reason = limit::obstacle(backend, host, &site.nearest)?;
+        Some(rpc::Obstacle { limit: rpc::Limit::from(backend).into(), reason })
+    };
+    let problem = |check: Result<(), StoreError>| check.err().map(|error| error.to_string()).unwrap_or_default();
+    let writable = site.nearest.check_writable().map_err(StoreError::from);
+    let is_writable = writable.is_ok();
+    let mut report = DiskReport {
+        mount_point: site.mount_point.clone(),
+        unwritable: problem(writable.and_then(|()| check_inodes(&site.nearest, path))),
+        misplaced: problem(check_place(&site, path)),
+        not_exclusive: problem(check_exclusive(&site, path)),
+        volatile_type: site.nearest.volatile_type()?.unwrap_or_default().to_owned(),
+        obstacles: Backend::ALL.into_iter().filter_map(obstacle).collect(),
+        ..DiskReport::default()
+    };
+    let Some(mut disk) = Disk::open(host, path, &site, index)? else {
+        report.space = Some(host.accounts.post(path, &site.nearest, Share::default())?);
+        return Ok(Inspection { report, volumes: Vec::new(), disk: None });
+    };
+    if is_writable {
+        disk.restock();
+        disk.sweep_staging()?;
+        if let Err(error) = disk.sweep_trash() {
+            tracing::warn!("{error}");
+        }
+    }
+    disk.forget_readings();
+    let size = |(record, _): (&Record, State)| VolumeSize {
+        name: record.name.clone(),
+        bytes: record.bytes,
+        backend: record.backend(),
+        reading: disk.reading(record),
+    };
+    let volumes = disk.records.at_home().map(size).collect();
+    add_contents(&disk, &mut report)?;
+    Ok(Inspection { report, volumes, disk: Some(disk) })
+}
+
+impl Disk<'_> {
+    /// What the records say of those of these volumes that are here.
+    pub fn describe_volumes(&self, names: &BTreeSet<String>) -> Vec<rpc::Volume> {
+        let records = self.records.at_home().filter(|(record, _)| names.contains(record.name.as_str()));
+        records.map(|(record, _)| record.clone().into()).collect()
+    }
+
+    /// The volumes that were handed out, and for each whether its directory is gone.
+    fn handed_out(&self) -> impl Iterator<Item = (&VolumeName, bool)> {
+        let records = self.records.at_home().filter(|(_, state)| *state == State::HandedOut);
+        let is_missing =
+            |record: &Record| self.is_absent(&record.directory) && matches!(self.is_away(record), Ok(false));
+        records.map(move |(record, _)| (&record.name, is_missing(record)))
+    }
+}
+
+fn add_contents(disk: &Disk<'_>, report: &mut DiskReport) -> Result<(), StoreError> {
+    report.disk_id = disk.id.to_string();
+    report.space = Some(disk.post_share()?);
+    report.pending = disk.records.pending().take(MAX_LISTED).cloned().map(Into::into).collect();
+    let unreadable = disk.records.unreadable().chain(disk.unreadable_trash());
+    report.unreadable_records = unreadable.take(MAX_LISTED).map(ToString::to_string).collect();
+    for (volume, is_missing) in disk.handed_out() {
+        report.volumes.push(volume.to_string());
+        report.missing.extend(is_missing.then(|| volume.to_string()));
+    }
+    report.transits = transits(disk);
+    report.trash = trash(disk);
+    add_history(disk, report);
+    report.trash_count = disk.trashed().count() as u64;
+    report.trash_bytes = disk.trashed().filter_map(|(_, entry)| entry.bytes).fold(0, u64::saturating_add);
+    Ok(())
+}
+
+/// What tells the controller that an object is older than the disk.
+fn add_history(disk: &Disk<'_>, report: &mut DiskReport) {
+    let listed: BTreeSet<&str> = report.trash.iter().map(|entry| entry.id.as_str()).collect();
+    let records = || disk.records.at_home().map(|(record, _)| record);
+    let entries = || disk.trashed().filter(|(id, _)| listed.contains(id.as_str()));
+    let old_entries = entries().filter(|(_, entry)| entry.volume.old_copy).map(|(id, _)| id);
+    let old_copies = records().filter(|it| it.old_copy).map(|it| &it.name).chain(old_entries);
+    report.old_copies = old_copies.map(ToString::to_string).collect();
+    report.deleted = entries().filter(|(_, entry)| entry.deleted).map(|(id, _)| id.to_string()).collect();
+    let rebound = records().filter(|it| it.was_rebound());
+    report.rebound =
+        rebound.map(|it| (it.name.to_string(), format!("{}/{}", it.claim.namespace, it.claim.name))).collect();
+    report.sharing = disk.sharing_a_directory().into_iter().map(ToString::to_string).collect();
+    report.replaces = disk.replaces.as_ref().map(ToString::to_string).unwrap_or_default();
+}
+
+fn transits(disk: &Disk<'_>) -> Vec<rpc::Transit> {
+    let transits = disk.records.readable().filter_map(|(record, _)| {
+        let ticket = record.transit.as_ref()?.ticket().to_string();
+        Some(rpc::Transit { volume: Some(record.clone().into()), ticket, sealed: record.is_sealed() })
+    });
+    transits.take(MAX_LISTED).collect()
+}
+
+fn trash(disk: &Disk<'_>) -> Vec<rpc::Trashed> {
+    let (mut entries, mut chosen) = (Vec::from_iter(disk.trashed()), BTreeMap::new());
+    entries.sort_by_key(|(_, entry)| entry.until);
+    chosen.extend(entries.iter().take(MAX_DUE).chain(entries.iter().rev().take(MAX_LISTED)).copied());
+    entries.sort_by_key(|(_, entry)| entry.since);
+    chosen.extend(entries.iter().rev().take(MAX_LISTED).copied());
+    let listed = chosen.into_iter().map(|(id, entry)| rpc::Trashed {
+        id: id.to_string(),
+        volume: Some(entry.volume.clone().into()),
+        keep: Some(rpc::Keep { since: entry.since, until: entry.until, protects_node: entry.protects_node }),
+        bytes: entry.bytes,
+    });
+    listed.collect()
+}

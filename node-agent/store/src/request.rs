@@ -1,0 +1,98 @@
+//! Parses the controller's messages into values that are safe to act on.
+
+use holdfast_fs::Access;
+use holdfast_proto::{DiskId, PoolPath, VolumeName, rpc};
+
+use crate::{
+    error::StoreError,
+    record::{Maker, Record},
+};
+
+/// Half a block, which is what a file wastes on average.
+const BYTES_FOR_AN_ENTRY: u64 = 2048;
+
+/// A volume to make.
+#[derive(Debug)]
+pub struct NewVolume {
+    pub(crate) record: Record,
+    pub(crate) rules: rpc::PoolRules,
+    pub(crate) access: Access,
+    pub(crate) parent_mode: Option<u32>,
+    /// The record gets the limit that is chosen for this wish.
+    pub(crate) limit: rpc::Limit,
+    /// Set if a transfer will fill it.
+    pub(crate) copy: Option<NewCopy>,
+}
+
+impl NewVolume {
+    /// The name of its PV.
+    pub fn name(&self) -> &VolumeName {
+        &self.record.name
+    }
+
+    /// The name of its claim.
+    pub fn claim_name(&self) -> &str {
+        &self.record.claim.name
+    }
+
+    /// The size that its claim requests.
+    pub fn bytes(&self) -> u64 {
+        self.record.bytes
+    }
+
+    /// Whether a transfer will fill it.
+    pub fn is_copy(&self) -> bool {
+        self.copy.is_some()
+    }
+
+    /// Makes it the target of the transfer `ticket`. `has_slot` says that the node may receive it now.
+    pub fn into_copy(self, ticket: VolumeName, totals: rpc::Totals, has_slot: bool) -> Self {
+        // The receiver allows room for each entry, so a sender must not get that for nothing.
+        let needed = totals.bytes.saturating_add(totals.entries.saturating_mul(BYTES_FOR_AN_ENTRY));
+        // The size of a guest is only a wish, and may be more than any disk has.
+        let reserved = if self.rules.guest { needed } else { self.record.bytes.max(needed) };
+        Self { record: self.record.made_by(Maker::Agent), copy: Some(NewCopy { ticket, reserved, has_slot }), ..self }
+    }
+}
+
+#[derive(Debug)]
+pub struct NewCopy {
+    pub ticket: VolumeName,
+    pub reserved: u64,
+    /// The node may receive it now. Otherwise only a copy that is whole already is of use.
+    pub has_slot: bool,
+}
+
+/// A pool path that may take a new volume.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    /// The path on the node.
+    pub path: PoolPath,
+    pub(crate) known_disks: Vec<rpc::KnownDisk>,
+}
+
+/// The volume that a call asks for, and the pool paths that may take it.
+pub fn parse_create(call: rpc::Create) -> Result<(NewVolume, Vec<Candidate>), StoreError> {
+    let volume = call.volume.ok_or(StoreError::Incomplete("a volume"))?;
+    let limit = volume.limit.try_into().or(Err(StoreError::UnknownCall))?;
+    let rules = call.rules.ok_or(StoreError::Incomplete("the pool's rules"))?;
+
+    let candidates = call.candidates.into_iter().map(parse_candidate).collect::<Result<Vec<_>, StoreError>>()?;
+    if candidates.is_empty() {
+        return Err(StoreError::Incomplete("a pool path"));
+    }
+    let access = Access { owner: call.owner, group: call.group, mode: call.mode };
+    let record = Record::try_from(volume)?.made_by(if call.by_script { Maker::Script } else { Maker::Agent });
+    Ok((NewVolume { record, rules, access, parent_mode: call.parent_mode, limit, copy: None }, candidates))
+}
+
+/// A pool path, with the disks that the controller has seen there.
+pub fn parse_candidate(candidate: rpc::Candidate) -> Result<Candidate, StoreError> {
+    Ok(Candidate { path: candidate.pool_path.parse()?, known_disks: candidate.known_disks })
+}
+
+/// The pool path that a call names, and the disk that must be there.
+pub fn parse_disk(disk: Option<rpc::DiskRef>) -> Result<(PoolPath, DiskId), StoreError> {
+    let disk = disk.ok_or(StoreError::Incomplete("a disk"))?;
+    Ok((disk.pool_path.parse()?, disk.id.parse()?))
+}

@@ -1,0 +1,60 @@
+//! The record of a deleted volume that is kept in the trash. It is part of the stored format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdfast_fs::{Folder, FsError};
+use holdfast_proto::VolumeName;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    error::Unreadable,
+    format::{self, Stored},
+    record::Record,
+};
+
+/// The record of an entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trashed {
+    pub volume: Record,
+    pub since: i64,
+    pub until: i64,
+    pub protects_node: bool,
+    /// What it takes of the disk, once that has been measured.
+    pub bytes: Option<u64>,
+    /// It is known to be the last state of a deleted volume. An entry of an earlier release may be an old copy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deleted: bool,
+}
+
+impl Stored for Trashed {
+    fn version(&self) -> u32 {
+        3
+    }
+}
+
+/// The entries that have a directory.
+pub type Entries = BTreeMap<VolumeName, Result<Trashed, Unreadable>>;
+
+pub fn record_name(id: &VolumeName) -> String {
+    format!("{id}.json")
+}
+
+pub fn read_entry(trash: &Folder, id: &VolumeName) -> Result<Trashed, Unreadable> {
+    let path = trash.path_of(&record_name(id));
+    let damaged = |cause: String| Unreadable::Damaged { path: path.clone(), cause };
+    let bytes = trash.read(&record_name(id)).map_err(|error| damaged(error.to_string()))?;
+    format::decode(&bytes.ok_or_else(|| damaged("it is missing".into()))?, path.clone())
+}
+
+/// Reads the records that are new to `entries`.
+pub(crate) fn refresh(trash: &Folder, entries: &mut Entries) -> Result<(), FsError> {
+    let names = trash.names()?;
+    let ids: BTreeSet<VolumeName> =
+        names.iter().filter(|name| !name.contains('.')).filter_map(|name| name.parse().ok()).collect();
+    entries.retain(|id, entry| entry.is_ok() && ids.contains(id));
+    for id in ids {
+        entries.entry(id).or_insert_with_key(|id| read_entry(trash, id));
+    }
+    Ok(())
+}
