@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, net::IpAddr, path::Path};
 
-use holdfast_fs::{Folder, FsError};
+use holdfast_fs::{Dir, FsError};
 use holdfast_proto::{
     PoolPath,
     rpc::{call::Request, reply::Outcome},
@@ -21,7 +21,7 @@ pub struct Agent {
 impl Agent {
     /// An agent for the node whose `/` is mounted at `host_root`. Hard limits need it to be privileged.
     pub fn new(host_root: &Path, has_limits: bool) -> Result<Self, FsError> {
-        Folder::at(host_root)?;
+        Dir::at(host_root)?;
         Ok(Self { node: NodeState::new(Host::new(host_root.to_owned(), has_limits)) })
     }
 

@@ -1,6 +1,6 @@
 //! Why a call fails. Each message ends up in an Event, so each names the cause and the fix.
 
-use holdfast_copy::{CopyError, sort};
+use holdfast_copy::{CopyError, classify};
 use holdfast_fs::FsError;
 use holdfast_proto::{
     InvalidName, InvalidPath, PoolPath, VolumeName,
@@ -22,7 +22,7 @@ pub enum Error {
     #[error("the agent cannot {0}")]
     System(&'static str),
     #[error("the pod's {0} new volumes are made together or not at all, and for claim {name}: {2}", name = quoted(.1))]
-    InCompany(usize, String, Box<Error>),
+    InPodGroup(usize, String, Box<Error>),
     #[error("{}", .0.iter().map(Error::to_string).collect::<Vec<_>>().join(". "))]
     NoPathFits(Vec<Error>),
     #[error("the path of PV {0} does not answer, so it may lead to the same files; mend its mount, or delete that PV")]
@@ -41,7 +41,7 @@ impl Error {
             Self::Copy(error) => error.kind(),
             Self::Stalled(_) | Self::System(_) | Self::PathHangs(_) => FailureKind::Transient,
             Self::TicketReused(_) | Self::NoPodIp => FailureKind::Invalid,
-            Self::InCompany(_, _, error) => error.kind(),
+            Self::InPodGroup(_, _, error) => error.kind(),
             Self::NoPathFits(errors) if any(errors, FailureKind::Transient) => FailureKind::Transient,
             Self::NoPathFits(errors) if any(errors, FailureKind::NoRoom) => FailureKind::NoRoom,
             Self::NoPathFits(_) => FailureKind::DiskUnfit,
@@ -51,7 +51,7 @@ impl Error {
     /// In a move or a clone, a failed system call is final unless it is known to pass.
     pub fn in_transfer(self) -> Self {
         match self {
-            Self::Store(StoreError::Fs(error)) => sort(error.into()).into(),
+            Self::Store(StoreError::Fs(error)) => classify(error.into()).into(),
             other => other,
         }
     }

@@ -15,7 +15,7 @@ const FIGURES_EVERY: Duration = Duration::from_secs(20);
 
 /// Enough of a report to tell whether the controller should see a later one.
 #[derive(Debug)]
-pub struct Impression {
+pub struct ReportFingerprint {
     facts: u64,
     figures: u64,
     /// The free space that nothing holds.
@@ -23,7 +23,7 @@ pub struct Impression {
     at: Instant,
 }
 
-impl Impression {
+impl ReportFingerprint {
     pub fn of(report: &Result<DiskReport, Error>) -> Self {
         let mut report = match report {
             Ok(report) => report.clone(),
@@ -38,7 +38,7 @@ impl Impression {
         Self { facts, figures, room: space.free.saturating_sub(space.held), at: Instant::now() }
     }
 
-    pub fn is_news_after(&self, before: &Self) -> bool {
+    pub fn differs_from(&self, before: &Self) -> bool {
         self.facts != before.facts
             || self.room.abs_diff(before.room) > before.room / 50
             || (self.figures != before.figures && self.at - before.at > FIGURES_EVERY)

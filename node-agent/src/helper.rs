@@ -1,4 +1,4 @@
-//! What a helper pod does: empty the one folder that it can see.
+//! What a helper pod does: empty the one directory that it can see.
 
 use std::{
     collections::BTreeMap,
@@ -7,20 +7,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_fs::{Folder, FsError, erase};
+use holdfast_fs::{Dir, FsError, erase};
 use holdfast_proto::{ERASING_FOLDER, text::quoted};
 
 /// How long a helper pod waits for more. In a burst of deletions that is cheaper than to start another pod.
 pub const LINGER: Duration = Duration::from_secs(1);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
-/// Why the folder is not empty.
+/// Why the directory is not empty.
 #[derive(Debug, thiserror::Error)]
 pub enum HelperError {
     /// A guard against a slip on the command line.
     #[error("refusing to empty {}: only a folder named {ERASING_FOLDER} holds condemned data", quoted(.0))]
     WrongFolder(String),
-    /// The folder cannot be read.
+    /// The directory cannot be read.
     #[error(transparent)]
     Folder(#[from] FsError),
     /// One line for each volume, which starts with its name. The controller reads these from the pod's status.
@@ -33,16 +33,16 @@ pub fn empty(path: &Path) -> Result<(), HelperError> {
     if path.file_name().is_none_or(|name| name != ERASING_FOLDER) {
         return Err(HelperError::WrongFolder(path.display().to_string()));
     }
-    let folder = Folder::at(path)?;
+    let dir = Dir::at(path)?;
     let mut stuck = BTreeMap::new();
     loop {
-        let mut names = folder.names()?;
+        let mut names = dir.names()?;
         names.retain(|name| !stuck.contains_key(name));
         if names.is_empty() {
-            return if stuck.is_empty() { Ok(folder.sync()?) } else { Err(HelperError::Left(stuck)) };
+            return if stuck.is_empty() { Ok(dir.sync()?) } else { Err(HelperError::Left(stuck)) };
         }
         for name in names {
-            match erase(&folder, &name) {
+            match erase(&dir, &name) {
                 Ok(()) => tracing::info!(volume = name, "erased"),
                 Err(error) => drop(stuck.insert(name, error)),
             }
@@ -54,8 +54,8 @@ pub fn empty(path: &Path) -> Result<(), HelperError> {
 pub fn keep_empty(path: &Path, linger: Duration) -> Result<(), HelperError> {
     loop {
         empty(path)?;
-        let (folder, deadline) = (Folder::at(path)?, Instant::now() + linger);
-        while folder.names()?.is_empty() {
+        let (dir, deadline) = (Dir::at(path)?, Instant::now() + linger);
+        while dir.names()?.is_empty() {
             if Instant::now() >= deadline {
                 return Ok(());
             }
@@ -71,7 +71,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_folder_named_erasing_is_emptied() {
+    fn only_a_dir_named_erasing_is_emptied() {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir_all(root.path().join("erasing/pvc-1/a")).unwrap();
         assert!(matches!(empty(root.path()), Err(HelperError::WrongFolder(_))));
@@ -82,15 +82,15 @@ mod tests {
     }
 
     #[test]
-    fn what_arrives_in_an_empty_folder_is_erased_too() {
+    fn what_arrives_in_an_empty_dir_is_erased_too() {
         let root = tempfile::tempdir().unwrap();
-        let (folder, linger) = (root.path().join("erasing"), Duration::from_secs(3600));
-        fs::create_dir(&folder).unwrap();
+        let (dir, linger) = (root.path().join("erasing"), Duration::from_secs(3600));
+        fs::create_dir(&dir).unwrap();
         let helper = std::thread::spawn({
-            let folder = folder.clone();
-            move || keep_empty(&folder, linger)
+            let dir = dir.clone();
+            move || keep_empty(&dir, linger)
         });
-        for volume in ["pvc-1", "pvc-2", "pvc-3"].map(|name| folder.join(name)) {
+        for volume in ["pvc-1", "pvc-2", "pvc-3"].map(|name| dir.join(name)) {
             fs::create_dir(&volume).unwrap();
             while volume.exists() {
                 assert!(!helper.is_finished());

@@ -25,10 +25,10 @@ struct Cli {
 enum Command {
     /// Serve the controller's calls. This is what the DaemonSet runs.
     Serve(Serve),
-    /// Empty a disk's folder of condemned data. This is what a helper pod runs.
+    /// Empty a disk's directory of condemned data. This is what a helper pod runs.
     Erase {
-        /// The folder, which must be named "erasing".
-        folder: PathBuf,
+        /// The directory, which must be named "erasing".
+        dir: PathBuf,
         /// End only when nothing has arrived for a second.
         #[arg(long)]
         linger: bool,
@@ -38,7 +38,7 @@ enum Command {
     /// Write a file, sync it and read it back, to show that a volume works. The file stays.
     Probe {
         /// Where the volume is mounted.
-        folder: PathBuf,
+        dir: PathBuf,
     },
 }
 
@@ -47,7 +47,7 @@ struct Serve {
     /// This Node's name.
     #[arg(long, env = "HOLDFAST_NODE")]
     node: NodeName,
-    /// Where the node's root folder is mounted.
+    /// Where the node's root directory is mounted.
     #[arg(long, default_value = "/host")]
     host_root: PathBuf,
     /// A projected service account token with the audience holdfast.storage.
@@ -80,9 +80,9 @@ fn run(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = match command {
         Command::Serve(options) => runtime.block_on(serve(options)),
-        Command::Erase { folder, linger } => runtime.block_on(erase(folder, linger)),
+        Command::Erase { dir, linger } => runtime.block_on(erase(dir, linger)),
         Command::Hold => runtime.block_on(told_to_stop()).map_err(Into::into),
-        Command::Probe { folder } => probe(&folder).map_err(Into::into),
+        Command::Probe { dir } => probe(&dir).map_err(Into::into),
     };
     // Disk work is safe to cut off anywhere, and a hung disk must not hold up the exit.
     runtime.shutdown_background();
@@ -104,10 +104,10 @@ async fn serve(options: Serve) -> anyhow::Result<()> {
     }
 }
 
-async fn erase(folder: PathBuf, linger: bool) -> anyhow::Result<()> {
+async fn erase(dir: PathBuf, linger: bool) -> anyhow::Result<()> {
     let linger = if linger { helper::LINGER } else { Duration::ZERO };
     tokio::select! {
-        result = tokio::task::spawn_blocking(move || helper::keep_empty(&folder, linger)) => Ok(result??),
+        result = tokio::task::spawn_blocking(move || helper::keep_empty(&dir, linger)) => Ok(result??),
         _ = told_to_stop() => bail!("stopped by a signal before the folder was empty"),
     }
 }

@@ -11,7 +11,7 @@ use holdfast_proto::process::lock;
 use holdfast_store::Disk;
 use tokio::task::spawn_blocking;
 
-use crate::{fingerprint::Impression, node::NodeState, queue::Lane, report::inspect};
+use crate::{fingerprint::ReportFingerprint, node::NodeState, queue::PoolQueue, report::inspect};
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// A volume is walked again after this long, or after ten times as long as its last walk took.
@@ -21,65 +21,67 @@ const WALK_EVERY: Duration = Duration::from_secs(30);
 pub async fn run(node: &NodeState) -> Infallible {
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
-        for lane in node.lanes() {
+        for queue in node.queues() {
             let node = node.clone();
             tokio::spawn(async move {
-                let seen = Impression::of(&inspect(&node.host, &lane).await);
-                if let mut reported = lock(&lane.reported)
-                    && reported.as_ref().is_none_or(|before| seen.is_news_after(before))
+                let seen = ReportFingerprint::of(&inspect(&node.host, &queue).await);
+                if let mut reported = lock(&queue.reported)
+                    && reported.as_ref().is_none_or(|before| seen.differs_from(before))
                 {
                     *reported = Some(seen);
-                    node.note_change(&lane.path);
+                    node.note_change(&queue.path);
                 }
-                tokio::join!(enforce_limits(&node, &lane), walk_volumes(&node, &lane), measure_trash(&node, &lane));
+                tokio::join!(enforce_limits(&node, &queue), walk_volumes(&node, &queue), measure_trash(&node, &queue));
             });
         }
     }
 }
 
 /// Each volume is a step of its own, so that many mounts after a reboot hold up no call for long.
-pub async fn enforce_limits(node: &NodeState, lane: &Arc<Lane>) {
-    let Ok(_only) = lane.upkeep.enforcing.try_acquire() else { return };
-    for volume in lane.upkeep.those(|tended| tended.needs_enforcing) {
-        let (name, own_lane) = (volume.clone(), Arc::clone(lane));
-        let step = move |mut disk: Disk<'_>| if own_lane.is_erasing(&name) { Ok(()) } else { disk.enforce(&name) };
-        let fault = node.on_any_disk(lane, step).await.err().map(|error| error.to_string());
-        lane.upkeep.note(&volume, |tended| {
+pub async fn enforce_limits(node: &NodeState, queue: &Arc<PoolQueue>) {
+    let Ok(_only) = queue.monitor.enforcing.try_acquire() else { return };
+    for volume in queue.monitor.volumes_where(|monitored| monitored.needs_enforcing) {
+        let (name, own_queue) = (volume.clone(), Arc::clone(queue));
+        let step = move |mut disk: Disk<'_>| if own_queue.is_erasing(&name) { Ok(()) } else { disk.enforce(&name) };
+        let fault = node.on_any_disk(queue, step).await.err().map(|error| error.to_string());
+        queue.monitor.note(&volume, |monitored| {
             match &fault {
                 None => tracing::info!(%volume, "put a volume's limit in force"),
-                Some(fault) if tended.fault.as_ref() != Some(fault) => tracing::warn!(%volume, "{fault}"),
+                Some(fault) if monitored.fault.as_ref() != Some(fault) => tracing::warn!(%volume, "{fault}"),
                 Some(_) => {}
             }
-            (tended.needs_enforcing, tended.fault) = (fault.is_some(), fault);
+            (monitored.needs_enforcing, monitored.fault) = (fault.is_some(), fault);
         });
     }
 }
 
-/// The lane only opens each directory. The walk runs beside it, and so delays no call.
-async fn walk_volumes(node: &NodeState, lane: &Arc<Lane>) {
-    let Ok(_only) = lane.upkeep.walking.try_acquire() else { return };
+/// The queue only opens each directory. The walk runs beside it, and so delays no call.
+async fn walk_volumes(node: &NodeState, queue: &Arc<PoolQueue>) {
+    let Ok(_only) = queue.monitor.walking.try_acquire() else { return };
     let now = Instant::now();
-    let due = lane.upkeep.those(|tended| tended.needs_walks && tended.walked.is_none_or(|(_, due)| due <= now));
+    let due = queue
+        .monitor
+        .volumes_where(|monitored| monitored.needs_walks && monitored.walked.is_none_or(|(_, due)| due <= now));
     for batch in due.chunks(32) {
         let names = batch.to_vec();
         let open = move |disk: Disk<'_>| {
             Ok(Vec::from_iter(names.iter().filter_map(|name| Some((name.clone(), disk.open_volume(name)?)))))
         };
-        for (volume, folder) in node.on_any_disk(lane, open).await.ok().flatten().unwrap_or_default() {
+        for (volume, dir) in node.on_any_disk(queue, open).await.ok().flatten().unwrap_or_default() {
             let began = Instant::now();
-            let Ok(usage) = spawn_blocking(move || measure(folder)).await else { continue };
+            let Ok(usage) = spawn_blocking(move || measure(dir)).await else { continue };
             let due = Instant::now() + WALK_EVERY.max(10 * began.elapsed());
-            lane.upkeep.note(&volume, |tended| tended.walked = Some((usage, due)));
+            queue.monitor.note(&volume, |monitored| monitored.walked = Some((usage, due)));
         }
     }
 }
 
 /// Nothing changes in the trash, so each entry is walked once.
-pub async fn measure_trash(node: &NodeState, lane: &Arc<Lane>) {
-    let Ok(_only) = lane.upkeep.measuring.try_acquire() else { return };
-    while let Ok(Some(Some((id, folder)))) = node.on_any_disk(lane, |disk| Ok(disk.unmeasured_entry())).await {
-        let Ok(usage) = spawn_blocking(move || measure(folder)).await else { return };
-        if node.on_any_disk(lane, move |mut disk| disk.note_entry_size(&id, usage.bytes)).await.is_err() {
+pub async fn measure_trash(node: &NodeState, queue: &Arc<PoolQueue>) {
+    let Ok(_only) = queue.monitor.measuring.try_acquire() else { return };
+    while let Ok(Some(Some((id, dir)))) = node.on_any_disk(queue, |disk| Ok(disk.unmeasured_entry())).await {
+        let Ok(usage) = spawn_blocking(move || measure(dir)).await else { return };
+        if node.on_any_disk(queue, move |mut disk| disk.note_entry_size(&id, usage.bytes)).await.is_err() {
             return;
         }
     }

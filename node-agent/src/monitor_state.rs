@@ -6,10 +6,10 @@ use holdfast_fs::Usage;
 use holdfast_proto::{Backend, VolumeName, process::lock};
 use tokio::sync::Semaphore;
 
-/// The state of one pool path's upkeep.
+/// The monitor's state for one pool path.
 #[derive(Debug)]
-pub struct Upkeep {
-    pub volumes: Mutex<BTreeMap<VolumeName, Tended>>,
+pub struct MonitorState {
+    pub volumes: Mutex<BTreeMap<VolumeName, MonitoredVolume>>,
     /// One for each job, so that a slow round is not joined by the next.
     pub enforcing: Semaphore,
     pub walking: Semaphore,
@@ -18,7 +18,7 @@ pub struct Upkeep {
 
 /// What is known of one volume. An inspection adds it, and says what it needs.
 #[derive(Debug, Default)]
-pub struct Tended {
+pub struct MonitoredVolume {
     pub needs_enforcing: bool,
     /// Why that last failed.
     pub fault: Option<String>,
@@ -27,7 +27,7 @@ pub struct Tended {
     pub walked: Option<(Usage, Instant)>,
 }
 
-impl Default for Upkeep {
+impl Default for MonitorState {
     fn default() -> Self {
         Self {
             volumes: Mutex::default(),
@@ -38,12 +38,12 @@ impl Default for Upkeep {
     }
 }
 
-impl Upkeep {
-    pub fn those(&self, wanted: impl Fn(&Tended) -> bool) -> Vec<VolumeName> {
-        lock(&self.volumes).iter().filter(|(_, tended)| wanted(tended)).map(|(name, _)| name.clone()).collect()
+impl MonitorState {
+    pub fn volumes_where(&self, wanted: impl Fn(&MonitoredVolume) -> bool) -> Vec<VolumeName> {
+        lock(&self.volumes).iter().filter(|(_, monitored)| wanted(monitored)).map(|(name, _)| name.clone()).collect()
     }
 
-    pub fn note(&self, volume: &VolumeName, change: impl FnOnce(&mut Tended)) {
+    pub fn note(&self, volume: &VolumeName, change: impl FnOnce(&mut MonitoredVolume)) {
         lock(&self.volumes).get_mut(volume).map(change);
     }
 }

@@ -7,13 +7,14 @@ use std::{
 };
 
 use futures::future::join_all;
-use holdfast_fs::Site;
+use holdfast_fs::ResolvedPath;
 use holdfast_proto::{PoolPath, process::lock, rpc};
 use holdfast_store::{Disk, Host, StoreError, parse_disk};
 use tokio::sync::Notify;
 
 use crate::{
-    error::Error, name_locks::Turns, path_lookups::Lookups, queue::Lane, report::inspect, transfers::Transfers,
+    error::Error, name_locks::NameLocks, path_lookups::PathLookups, queue::PoolQueue, report::inspect,
+    transfers::Transfers,
 };
 
 /// What all calls and the monitor share. Clones share it too.
@@ -21,11 +22,11 @@ use crate::{
 pub struct NodeState {
     pub host: Arc<Host>,
     /// The volumes that calls are making now. No call may hear of a volume that another could still take back.
-    pub turns: Arc<Turns>,
+    pub volume_locks: Arc<NameLocks>,
     pub transfers: Arc<Transfers>,
-    pub lookups: Arc<Lookups>,
+    pub lookups: Arc<PathLookups>,
     pub pod_ip: Option<IpAddr>,
-    lanes: Arc<Mutex<BTreeMap<PoolPath, Arc<Lane>>>>,
+    queues: Arc<Mutex<BTreeMap<PoolPath, Arc<PoolQueue>>>>,
     changed: Arc<(Mutex<BTreeSet<PoolPath>>, Notify)>,
 }
 
@@ -33,11 +34,11 @@ impl NodeState {
     pub fn new(host: Host) -> Self {
         Self {
             host: Arc::new(host),
-            turns: Arc::default(),
+            volume_locks: Arc::default(),
             transfers: Arc::default(),
             lookups: Arc::default(),
             pod_ip: None,
-            lanes: Arc::default(),
+            queues: Arc::default(),
             changed: Arc::default(),
         }
     }
@@ -59,33 +60,36 @@ impl NodeState {
         bell.notify_one();
     }
 
-    pub fn lanes(&self) -> Vec<Arc<Lane>> {
-        lock(&self.lanes).values().cloned().collect()
+    pub fn queues(&self) -> Vec<Arc<PoolQueue>> {
+        lock(&self.queues).values().cloned().collect()
     }
 
-    pub fn lane(&self, path: &PoolPath) -> Arc<Lane> {
-        Arc::clone(lock(&self.lanes).entry(path.clone()).or_insert_with(|| Arc::new(Lane::new(path.clone()))))
+    pub fn queue(&self, path: &PoolPath) -> Arc<PoolQueue> {
+        Arc::clone(lock(&self.queues).entry(path.clone()).or_insert_with(|| Arc::new(PoolQueue::new(path.clone()))))
     }
 
     /// Runs `step` on the disk that the call names, and on no other.
     pub async fn on_disk<T: Send + 'static>(
         &self,
         disk: Option<rpc::DiskRef>,
-        step: impl FnOnce(&Self, &Arc<Lane>, Disk<'_>) -> Result<T, StoreError> + Send + 'static,
+        step: impl FnOnce(&Self, &Arc<PoolQueue>, Disk<'_>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Error> {
         let (path, id) = parse_disk(disk)?;
-        let (node, lane) = (self.clone(), self.lane(&path));
-        Arc::clone(&lane).run(move |index| step(&node, &lane, Disk::expect(&node.host, &path, &id, index)?)).await
+        let (node, queue) = (self.clone(), self.queue(&path));
+        Arc::clone(&queue).run(move |cache| step(&node, &queue, Disk::expect(&node.host, &path, &id, cache)?)).await
     }
 
-    /// Runs `step` on whichever disk the lane's path shows, if any.
+    /// Runs `step` on whichever disk the queue's path shows, if any.
     pub async fn on_any_disk<T: Send + 'static>(
         &self,
-        lane: &Arc<Lane>,
+        queue: &Arc<PoolQueue>,
         step: impl FnOnce(Disk<'_>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<Option<T>, Error> {
-        let (host, path) = (Arc::clone(&self.host), lane.path.clone());
-        lane.run(move |index| Disk::open(&host, &path, &Site::find(&host.root, &path)?, index)?.map(step).transpose())
+        let (host, path) = (Arc::clone(&self.host), queue.path.clone());
+        queue
+            .run(move |cache| {
+                Disk::open(&host, &path, &ResolvedPath::new(&host.root, &path)?, cache)?.map(step).transpose()
+            })
             .await
     }
 
@@ -94,7 +98,7 @@ impl NodeState {
         let paths = paths.iter().map(|path| path.parse()).collect::<Result<Vec<PoolPath>, _>>()?;
         let unknown = paths.iter().filter(|path| !self.host.has_account(path));
         // One that cannot be read takes no volumes itself, and must not stop the others.
-        join_all(unknown.map(async |path| drop(inspect(&self.host, &self.lane(path)).await))).await;
+        join_all(unknown.map(async |path| drop(inspect(&self.host, &self.queue(path)).await))).await;
         Ok(())
     }
 }

@@ -14,9 +14,9 @@ const HUNG_AFTER: Duration = Duration::from_secs(3);
 
 /// The PVs whose paths are being followed, each with when that began.
 #[derive(Debug, Default)]
-pub struct Lookups(Mutex<Vec<(Instant, String)>>);
+pub struct PathLookups(Mutex<Vec<(Instant, String)>>);
 
-impl Lookups {
+impl PathLookups {
     /// A PV whose path has not answered for too long.
     pub fn hung(&self, concerns: impl Fn(&String) -> bool) -> Option<String> {
         let under_way = lock(&self.0);

@@ -19,15 +19,15 @@ pub enum ProbeError {
     Mismatch(String),
 }
 
-/// Writes a file in `folder`, syncs it and reads it back. The file stays.
-pub fn probe(folder: &Path) -> Result<(), ProbeError> {
-    let (path, mut written) = (folder.join(FILE_NAME), vec![0; FILE_BYTES]);
+/// Writes a file in `dir`, syncs it and reads it back. The file stays.
+pub fn probe(dir: &Path) -> Result<(), ProbeError> {
+    let (path, mut written) = (dir.join(FILE_NAME), vec![0; FILE_BYTES]);
     fastrand::fill(&mut written);
     let round_trip = || {
         let mut file = File::create(&path)?;
         file.write_all(&written)?;
         file.sync_all()?;
-        File::open(folder)?.sync_all()?;
+        File::open(dir)?.sync_all()?;
         let _else_the_cache_answers = fadvise(&file, 0, None, Advice::DontNeed);
         std::fs::read(&path)
     };
@@ -41,10 +41,10 @@ mod tests {
 
     #[test]
     fn a_probe_leaves_its_file_and_can_be_repeated() {
-        let folder = tempfile::tempdir().unwrap();
-        probe(folder.path()).unwrap();
-        probe(folder.path()).unwrap();
-        assert_eq!(folder.path().join(FILE_NAME).metadata().unwrap().len(), FILE_BYTES as u64);
-        assert!(matches!(probe(&folder.path().join("absent")), Err(ProbeError::Io(..))));
+        let dir = tempfile::tempdir().unwrap();
+        probe(dir.path()).unwrap();
+        probe(dir.path()).unwrap();
+        assert_eq!(dir.path().join(FILE_NAME).metadata().unwrap().len(), FILE_BYTES as u64);
+        assert!(matches!(probe(&dir.path().join("absent")), Err(ProbeError::Io(..))));
     }
 }

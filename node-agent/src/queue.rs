@@ -6,12 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_fs::{Folder, erase};
+use holdfast_fs::{Dir, erase};
 use holdfast_proto::{PoolPath, VolumeName, process::lock, rpc};
-use holdfast_store::{Index, StoreError};
+use holdfast_store::{RecordCache, StoreError};
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
-use crate::{error::Error, fingerprint::Impression, monitor_state::Upkeep};
+use crate::{error::Error, fingerprint::ReportFingerprint, monitor_state::MonitorState};
 
 /// A step is a few small writes, or a look at each volume. Callers stop waiting for one that takes longer than this.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
@@ -27,27 +27,27 @@ enum Erasure {
 }
 
 #[derive(Debug)]
-pub struct Lane {
+pub struct PoolQueue {
     pub path: PoolPath,
     /// What the controller was last told, or was last asked to look at.
-    pub reported: Mutex<Option<Impression>>,
-    pub upkeep: Upkeep,
+    pub reported: Mutex<Option<ReportFingerprint>>,
+    pub monitor: MonitorState,
     /// Held by the one task that looks for the end of a helper's work.
     pub following_helper: Semaphore,
-    index: Arc<tokio::sync::Mutex<Index>>,
+    cache: Arc<tokio::sync::Mutex<RecordCache>>,
     busy_since: Mutex<Option<Instant>>,
     erasures: Mutex<BTreeMap<VolumeName, Erasure>>,
     erasers: Semaphore,
 }
 
-impl Lane {
+impl PoolQueue {
     pub fn new(path: PoolPath) -> Self {
         Self {
             path,
             reported: Mutex::default(),
-            upkeep: Upkeep::default(),
+            monitor: MonitorState::default(),
             following_helper: Semaphore::new(1),
-            index: Arc::default(),
+            cache: Arc::default(),
             busy_since: Mutex::default(),
             erasures: Mutex::default(),
             erasers: Semaphore::new(PARALLEL_ERASURES),
@@ -57,12 +57,12 @@ impl Lane {
     /// Runs `step` on a thread once the steps before it are done. A hung disk ties up that one thread only.
     pub async fn run<T: Send + 'static>(
         self: &Arc<Self>,
-        step: impl FnOnce(&mut Index) -> Result<T, StoreError> + Send + 'static,
+        step: impl FnOnce(&mut RecordCache) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Error> {
-        let lane = Arc::clone(self);
+        let queue = Arc::clone(self);
         let mut work = std::pin::pin!(async move {
-            let mut index = Arc::clone(&lane.index).lock_owned().await;
-            spawn_blocking(move || lane.timed(|| step(&mut index))).await
+            let mut cache = Arc::clone(&queue.cache).lock_owned().await;
+            spawn_blocking(move || queue.timed(|| step(&mut cache))).await
         });
         while !lock(&self.busy_since).is_some_and(|since| since.elapsed() > STALLED_AFTER) {
             if let Ok(result) = timeout(Duration::from_secs(1), &mut work).await {
@@ -73,9 +73,9 @@ impl Lane {
     }
 
     /// As [`Self::run`], for a thread that may wait.
-    pub fn run_blocking<T>(&self, step: impl FnOnce(&mut Index) -> T) -> T {
-        let mut index = self.index.blocking_lock();
-        self.timed(|| step(&mut index))
+    pub fn run_blocking<T>(&self, step: impl FnOnce(&mut RecordCache) -> T) -> T {
+        let mut cache = self.cache.blocking_lock();
+        self.timed(|| step(&mut cache))
     }
 
     fn timed<T>(&self, step: impl FnOnce() -> T) -> T {
@@ -89,30 +89,30 @@ impl Lane {
         matches!(lock(&self.erasures).get(volume), Some(Erasure::Running))
     }
 
-    /// Erases `entry` of `parent`, which holds `volume`'s condemned data, unless that is under way already.
+    /// Erases `entry` of `parent`, which holds the data of the released `volume`, unless that is under way already.
     /// It counts as under way from this call on, not from the first poll.
     pub fn erase(
         self: &Arc<Self>,
         volume: VolumeName,
-        parent: Arc<Folder>,
+        parent: Arc<Dir>,
         entry: String,
     ) -> impl Future<Output = ()> + use<> {
         let under_way = matches!(lock(&self.erasures).insert(volume.clone(), Erasure::Running), Some(Erasure::Running));
-        let lane = Arc::clone(self);
+        let queue = Arc::clone(self);
         async move {
             if under_way {
                 return;
             }
-            let _permit = lane.erasers.acquire().await;
+            let _permit = queue.erasers.acquire().await;
             let outcome = spawn_blocking(move || erase(&parent, &entry).map_err(|error| error.to_string())).await;
             match outcome.unwrap_or_else(|error| Err(error.to_string())) {
                 Ok(()) => {
                     tracing::info!(%volume, "erased");
-                    lock(&lane.erasures).remove(&volume);
+                    lock(&queue.erasures).remove(&volume);
                 }
                 Err(reason) => {
                     tracing::warn!(%volume, "{reason}");
-                    lock(&lane.erasures).insert(volume, Erasure::Failed(reason));
+                    lock(&queue.erasures).insert(volume, Erasure::Failed(reason));
                 }
             }
         }

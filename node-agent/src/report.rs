@@ -8,38 +8,40 @@ use holdfast_proto::{
 };
 use holdfast_store::{Disk, Host, Inspection, MAX_LISTED, VolumeSize};
 
-use crate::{error::Error, monitor_state::needs_walks, queue::Lane};
+use crate::{error::Error, monitor_state::needs_walks, queue::PoolQueue};
 
-pub async fn inspect(host: &Arc<Host>, lane: &Arc<Lane>) -> Result<DiskReport, Error> {
-    let (host, own_lane) = (Arc::clone(host), Arc::clone(lane));
-    lane.run(move |index| {
-        let lane = &own_lane;
-        let Inspection { mut report, volumes, disk } = holdfast_store::inspect(&host, &lane.path, index)?;
-        let Some(disk) = disk else {
-            lock(&lane.upkeep.volumes).clear();
-            return Ok(report);
-        };
-        add_usage(&disk, volumes, lane, &mut report);
-        report.erasures = lane.erasures(disk.condemned()?, |volume| disk.has_record(volume));
-        Ok(report)
-    })
-    .await
+pub async fn inspect(host: &Arc<Host>, queue: &Arc<PoolQueue>) -> Result<DiskReport, Error> {
+    let (host, own_queue) = (Arc::clone(host), Arc::clone(queue));
+    queue
+        .run(move |cache| {
+            let queue = &own_queue;
+            let Inspection { mut report, volumes, disk } = holdfast_store::inspect(&host, &queue.path, cache)?;
+            let Some(disk) = disk else {
+                lock(&queue.monitor.volumes).clear();
+                return Ok(report);
+            };
+            add_usage(&disk, volumes, queue, &mut report);
+            report.erasures = queue.erasures(disk.pending_erasures()?, |volume| disk.has_record(volume));
+            Ok(report)
+        })
+        .await
 }
 
-/// Also tells the upkeep what each volume needs.
-fn add_usage(disk: &Disk<'_>, sizes: Vec<VolumeSize>, lane: &Lane, report: &mut DiskReport) {
+/// Also tells the monitor what each volume needs.
+fn add_usage(disk: &Disk<'_>, sizes: Vec<VolumeSize>, queue: &PoolQueue, report: &mut DiskReport) {
     // Nothing here touches the disk, which might hang while the lock is held.
-    let mut volumes = lock(&lane.upkeep.volumes);
+    let mut volumes = lock(&queue.monitor.volumes);
     volumes.retain(|name, _| disk.has_record(name));
-    for VolumeSize { name, bytes: requested, backend, reading } in sizes {
-        let (tended, volume) = (volumes.entry(name.clone()).or_default(), name.to_string());
-        tended.needs_walks = needs_walks(backend);
-        tended.needs_enforcing = reading.is_some_and(|reading| !reading.is_enforced);
-        tended.fault.take_if(|_| !tended.needs_enforcing);
+    for VolumeSize { name, bytes: requested, backend, limit_status } in sizes {
+        let (monitored, volume) = (volumes.entry(name.clone()).or_default(), name.to_string());
+        monitored.needs_walks = needs_walks(backend);
+        monitored.needs_enforcing = limit_status.is_some_and(|limit_status| !limit_status.is_enforced);
+        monitored.fault.take_if(|_| !monitored.needs_enforcing);
         if report.volume_faults.len() < MAX_LISTED {
-            report.volume_faults.extend(tended.fault.clone().map(|fault| (volume.clone(), fault)));
+            report.volume_faults.extend(monitored.fault.clone().map(|fault| (volume.clone(), fault)));
         }
-        let (counted, walked) = (reading.filter(|it| it.is_enforced).map(|it| it.used), tended.walked.map(|it| it.0));
+        let (counted, walked) =
+            (limit_status.filter(|it| it.is_enforced).map(|it| it.used), monitored.walked.map(|it| it.0));
         if let Some((bytes, inodes)) = counted.or(walked).zip(walked.or(counted)).map(|(a, b)| (a.bytes, b.inodes)) {
             let exceeds_request = backend.is_none() && bytes > requested;
             report.usage.push(rpc::Usage { volume, bytes, inodes, exceeds_request });

@@ -9,7 +9,7 @@ use std::{
     path::PathBuf,
 };
 
-use holdfast_fs::{Folder, path_through};
+use holdfast_fs::{Dir, proc_fd_path};
 use nix::sys::stat::FileStat;
 use rustix::{
     fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, Uid, XattrFlags},
@@ -23,15 +23,15 @@ pub const SCRATCH_BYTES: usize = 64 << 10;
 
 /// What has attributes.
 #[derive(Clone, Copy)]
-pub enum Subject<'a> {
+pub enum AttributeOwner<'a> {
     Open(BorrowedFd<'a>),
     /// A special file, which is never opened.
-    Special(&'a Folder, &'a CStr),
-    Symlink(&'a Folder, &'a CStr),
+    Special(&'a Dir, &'a CStr),
+    Symlink(&'a Dir, &'a CStr),
 }
 
-fn path(folder: &Folder, name: &CStr) -> PathBuf {
-    path_through(folder).join(OsStr::from_bytes(name.to_bytes()))
+fn path(dir: &Dir, name: &CStr) -> PathBuf {
+    proc_fd_path(dir).join(OsStr::from_bytes(name.to_bytes()))
 }
 
 /// These belong to a node or a file system, and another may refuse them.
@@ -39,13 +39,11 @@ fn is_optional(name: &CStr) -> bool {
     matches!(name.to_bytes(), b"security.selinux" | b"security.evm") || name.to_bytes().starts_with(b"btrfs.")
 }
 
-impl Subject<'_> {
+impl AttributeOwner<'_> {
     fn names(self, scratch: &mut [u8]) -> Result<Vec<CString>> {
         let listed = match self {
             Self::Open(fd) => fs::flistxattr(fd, &mut *scratch),
-            Self::Special(folder, name) | Self::Symlink(folder, name) => {
-                fs::llistxattr(path(folder, name), &mut *scratch)
-            }
+            Self::Special(dir, name) | Self::Symlink(dir, name) => fs::llistxattr(path(dir, name), &mut *scratch),
         };
         let length = if listed == Err(Errno::NOTSUP) { 0 } else { listed? };
         // XFS shows its ACLs a second time, under names of its own.
@@ -56,7 +54,7 @@ impl Subject<'_> {
     fn has_free_blocks(self) -> bool {
         let fd = match self {
             Self::Open(fd) => fd,
-            Self::Special(folder, _) | Self::Symlink(folder, _) => folder.as_fd(),
+            Self::Special(dir, _) | Self::Symlink(dir, _) => dir.as_fd(),
         };
         fs::fstatvfs(fd).is_ok_and(|stat| stat.f_bavail.saturating_mul(stat.f_frsize) >= 1 << 20)
     }
@@ -67,8 +65,8 @@ impl Subject<'_> {
         for key in self.names(scratch)? {
             let read = match self {
                 Self::Open(fd) => fs::fgetxattr(fd, &key, &mut *scratch),
-                Self::Special(folder, name) | Self::Symlink(folder, name) => {
-                    fs::lgetxattr(path(folder, name), &key, &mut *scratch)
+                Self::Special(dir, name) | Self::Symlink(dir, name) => {
+                    fs::lgetxattr(path(dir, name), &key, &mut *scratch)
                 }
             };
             match read {
@@ -100,16 +98,16 @@ impl Subject<'_> {
         let (owner, group) = (Some(Uid::from_raw(attributes.owner)), Some(Gid::from_raw(attributes.group)));
         match self {
             Self::Open(fd) => fs::fchown(fd, owner, group),
-            Self::Special(folder, name) | Self::Symlink(folder, name) => {
-                fs::chownat(folder, name, owner, group, AtFlags::SYMLINK_NOFOLLOW)
+            Self::Special(dir, name) | Self::Symlink(dir, name) => {
+                fs::chownat(dir, name, owner, group, AtFlags::SYMLINK_NOFOLLOW)
             }
         }
         .map_err(|errno| ("set the owner of", errno))?;
         for (key, value) in &attributes.extended {
             let set = match self {
                 Self::Open(fd) => fs::fsetxattr(fd, key, value, XattrFlags::empty()),
-                Self::Special(folder, name) | Self::Symlink(folder, name) => {
-                    fs::lsetxattr(path(folder, name), key, value, XattrFlags::empty())
+                Self::Special(dir, name) | Self::Symlink(dir, name) => {
+                    fs::lsetxattr(path(dir, name), key, value, XattrFlags::empty())
                 }
             };
             match set {
@@ -121,25 +119,25 @@ impl Subject<'_> {
         }
         let mode = Mode::from_raw_mode(attributes.mode);
         let times = Timestamps { last_access: attributes.accessed, last_modification: attributes.modified };
-        let set_times = |folder, name| fs::utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW);
+        let set_times = |dir, name| fs::utimensat(dir, name, &times, AtFlags::SYMLINK_NOFOLLOW);
         match self {
             Self::Open(fd) => fs::fchmod(fd, mode).and_then(|()| fs::futimens(fd, &times)),
             // This would follow a symlink, but the caller has just made the entry, where no one else can write.
-            Self::Special(folder, name) => {
-                fs::chmodat(folder, name, mode, AtFlags::empty()).and_then(|()| set_times(folder, name))
+            Self::Special(dir, name) => {
+                fs::chmodat(dir, name, mode, AtFlags::empty()).and_then(|()| set_times(dir, name))
             }
-            Self::Symlink(folder, name) => set_times(folder, name),
+            Self::Symlink(dir, name) => set_times(dir, name),
         }
         .map_err(|errno| ("set the mode and times of", errno))
     }
 }
 
-/// Makes a folder like a new one, whatever it has inherited or an earlier attempt has set.
-pub fn reset(folder: &Folder) -> Result<()> {
-    fs::fchmod(folder, Mode::RWXU)?;
-    for key in Subject::Open(folder.as_fd()).names(&mut vec![0; SCRATCH_BYTES])? {
+/// Makes a directory like a new one, whatever it has inherited or an earlier attempt has set.
+pub fn reset(dir: &Dir) -> Result<()> {
+    fs::fchmod(dir, Mode::RWXU)?;
+    for key in AttributeOwner::Open(dir.as_fd()).names(&mut vec![0; SCRATCH_BYTES])? {
         // A security module's labels cannot be removed.
-        fs::fremovexattr(folder, &key).or_else(|errno| {
+        fs::fremovexattr(dir, &key).or_else(|errno| {
             if key.to_bytes().starts_with(b"security.") || is_optional(&key) { Ok(()) } else { Err(errno) }
         })?;
     }

@@ -19,10 +19,10 @@ use rustls::{ClientConnection, Connection};
 
 use crate::{
     codec,
-    constants::{PATIENCE, PORTS},
+    constants::{LINK_TIMEOUT, PORTS},
     error::CopyError,
     frame::{CHUNK_BYTES, Frame, Reply},
-    lease::{TICK, Watch},
+    lease::{LeaseGuard, TICK},
     sink::Sink,
 };
 
@@ -79,9 +79,9 @@ impl Wire {
         }
     }
 
-    fn wait(&self, since: Instant, watch: &Watch) -> Result<(), CopyError> {
+    fn wait(&self, since: Instant, watch: &LeaseGuard) -> Result<(), CopyError> {
         watch.check()?;
-        if since.elapsed() > PATIENCE {
+        if since.elapsed() > LINK_TIMEOUT {
             return Err(CopyError::Silent);
         }
         let out = if self.tls.wants_write() { PollFlags::OUT } else { PollFlags::empty() };
@@ -93,7 +93,7 @@ impl Wire {
 pub struct Channel<'a> {
     /// Whoever holds it writes only whole frames.
     wire: Arc<Mutex<Wire>>,
-    watch: &'a Watch,
+    watch: &'a LeaseGuard,
     inbox: Vec<u8>,
     /// How much of the inbox has been read.
     taken: usize,
@@ -103,11 +103,11 @@ pub struct Channel<'a> {
 }
 
 impl<'a> Channel<'a> {
-    pub fn dial(address: SocketAddr, tls: ClientConnection, watch: &'a Watch) -> Result<Self, CopyError> {
+    pub fn dial(address: SocketAddr, tls: ClientConnection, watch: &'a LeaseGuard) -> Result<Self, CopyError> {
         Self::new(TcpStream::connect_timeout(&address, DIAL_PATIENCE).map_err(CopyError::Link)?, tls.into(), watch)
     }
 
-    pub fn new(socket: TcpStream, mut tls: Connection, watch: &'a Watch) -> Result<Self, CopyError> {
+    pub fn new(socket: TcpStream, mut tls: Connection, watch: &'a LeaseGuard) -> Result<Self, CopyError> {
         socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true)).map_err(CopyError::Link)?;
         // Each flush waits until all is out, and that is the bound.
         tls.set_buffer_limit(None);

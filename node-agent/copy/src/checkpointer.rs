@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_fs::{Checkpoint, CopyStage, Folder};
+use holdfast_fs::{Checkpoint, CopyStage, Dir};
 use rustix::fs::syncfs;
 
 use crate::error::CopyError;
@@ -18,25 +18,25 @@ const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
 /// Writes the copy's record.
 pub type Save = Box<dyn Fn(CopyStage) -> Result<(), CopyError> + Send + Sync>;
 
-struct Store {
+struct Syncer {
     /// Open since before the first write, so that a sync reports every error since.
-    folder: Folder,
+    dir: Dir,
     device: Option<File>,
     save: Save,
 }
 
-impl Store {
+impl Syncer {
     fn commit(&self, stage: CopyStage) -> Result<(), CopyError> {
         match &self.device {
-            Some(file) => file.sync_all().map_err(self.folder.failed_io("sync", ""))?,
-            None => syncfs(&self.folder).map_err(self.folder.failed_on("sync", c""))?,
+            Some(file) => file.sync_all().map_err(self.dir.failed_io("sync", ""))?,
+            None => syncfs(&self.dir).map_err(self.dir.failed_on("sync", c""))?,
         }
         (self.save)(stage)
     }
 }
 
-pub struct Journal {
-    store: Arc<Store>,
+pub struct Checkpointer {
+    syncer: Arc<Syncer>,
     /// A checkpoint is synced beside the stream, which it would otherwise hold up.
     writing: Option<JoinHandle<Result<(), CopyError>>>,
     may_have_checkpoint: bool,
@@ -44,16 +44,10 @@ pub struct Journal {
     last: (Instant, u64),
 }
 
-impl Journal {
-    pub fn new(
-        folder: Folder,
-        device: Option<File>,
-        save: Save,
-        earlier: Option<Checkpoint>,
-        every_bytes: u64,
-    ) -> Self {
-        let (store, last) = (Arc::new(Store { folder, device, save }), (Instant::now(), 0));
-        Self { store, writing: None, may_have_checkpoint: earlier.is_some(), every_bytes, last }
+impl Checkpointer {
+    pub fn new(dir: Dir, device: Option<File>, save: Save, earlier: Option<Checkpoint>, every_bytes: u64) -> Self {
+        let (syncer, last) = (Arc::new(Syncer { dir, device, save }), (Instant::now(), 0));
+        Self { syncer, writing: None, may_have_checkpoint: earlier.is_some(), every_bytes, last }
     }
 
     /// Begins to record `checkpoint`, if one is due and the last is done.
@@ -65,9 +59,9 @@ impl Journal {
         }
         self.wait()?;
         (self.last, self.may_have_checkpoint) = ((Instant::now(), checkpoint.bytes), true);
-        let store = Arc::clone(&self.store);
+        let syncer = Arc::clone(&self.syncer);
         let thread = std::thread::Builder::new()
-            .spawn(move || store.commit(CopyStage::Filling { checkpoint: Some(checkpoint) }));
+            .spawn(move || syncer.commit(CopyStage::Filling { checkpoint: Some(checkpoint) }));
         self.writing = Some(thread.or(Err(CopyError::System("start a thread")))?);
         Ok(())
     }
@@ -80,7 +74,7 @@ impl Journal {
     pub fn withdraw(&mut self) -> Result<(), CopyError> {
         let written = self.wait();
         if self.may_have_checkpoint {
-            (self.store.save)(CopyStage::Filling { checkpoint: None })?;
+            (self.syncer.save)(CopyStage::Filling { checkpoint: None })?;
             self.may_have_checkpoint = false;
         }
         written
@@ -88,11 +82,11 @@ impl Journal {
 
     pub fn finish(&mut self) -> Result<(), CopyError> {
         self.wait()?;
-        self.store.commit(CopyStage::Whole)
+        self.syncer.commit(CopyStage::Whole)
     }
 }
 
-impl Drop for Journal {
+impl Drop for Checkpointer {
     fn drop(&mut self) {
         let _the_checkpoint_before_it_stands = self.wait();
     }

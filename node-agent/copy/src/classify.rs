@@ -7,7 +7,7 @@ use crate::error::CopyError;
 
 /// Lack of memory or descriptors, a network file system that is away, and an entry that has changed under the walk.
 /// Any other error would come again at the same place.
-const PASSING: [Errno; 18] = [
+const TRANSIENT: [Errno; 18] = [
     Errno::EINTR,
     Errno::EAGAIN,
     Errno::ENOMEM,
@@ -29,9 +29,9 @@ const PASSING: [Errno; 18] = [
 ];
 
 /// Makes an error final, unless it may pass. One of a disk that takes no writes is final already.
-pub fn sort(error: CopyError) -> CopyError {
+pub fn classify(error: CopyError) -> CopyError {
     match error {
-        CopyError::Fs(error) if error.is_unwritable() || PASSING.contains(&error.errno()) => CopyError::Fs(error),
+        CopyError::Fs(error) if error.is_unwritable() || TRANSIENT.contains(&error.errno()) => CopyError::Fs(error),
         CopyError::Fs(error) if matches!(error.errno(), Errno::EIO | Errno::EUCLEAN | Errno::EBADMSG) => {
             CopyError::Damaged(error)
         }
@@ -42,13 +42,13 @@ pub fn sort(error: CopyError) -> CopyError {
 
 /// The hard limit of a copy.
 #[derive(Clone, Copy, Debug)]
-pub struct Bound {
+pub struct SizeLimit {
     pub backend: Backend,
     pub bytes: u64,
     pub totals: Totals,
 }
 
-impl Bound {
+impl SizeLimit {
     /// Blames the claim's size for a lack of room, where it is not the disk that is full.
     pub fn blame(self, error: CopyError) -> CopyError {
         const MI: u64 = 1 << 20;
@@ -71,31 +71,33 @@ impl Bound {
 
 #[cfg(test)]
 mod tests {
-    use holdfast_fs::Folder;
+    use holdfast_fs::Dir;
     use holdfast_proto::rpc::FailureKind::{Conflict, DiskUnfit, Transient};
 
     use super::*;
 
     fn failure(errno: Errno) -> CopyError {
-        Folder::at("/".as_ref()).unwrap().failed("write", "some/file")(errno).into()
+        Dir::at("/".as_ref()).unwrap().failed("write", "some/file")(errno).into()
     }
 
     #[test]
     fn an_error_is_final_unless_it_is_known_to_pass_and_keeps_its_path() {
         for errno in (1..134).map(Errno::from_raw) {
-            let sorted = sort(failure(errno));
-            assert_eq!(sorted.kind() == Transient, PASSING.contains(&errno), "{errno}");
-            assert!(sorted.to_string().contains("/some/file"), "{sorted}");
+            let classified = classify(failure(errno));
+            assert_eq!(classified.kind() == Transient, TRANSIENT.contains(&errno), "{errno}");
+            assert!(classified.to_string().contains("/some/file"), "{classified}");
         }
-        let kinds = [Errno::EFBIG, Errno::EIO, Errno::EDQUOT, Errno::ENOMEM].map(|errno| sort(failure(errno)).kind());
+        let kinds =
+            [Errno::EFBIG, Errno::EIO, Errno::EDQUOT, Errno::ENOMEM].map(|errno| classify(failure(errno)).kind());
         assert_eq!(kinds, [Conflict, DiskUnfit, DiskUnfit, Transient]);
     }
 
     #[test]
     fn a_quota_is_blamed_only_for_a_copy_that_comes_near_it() {
         let blamed = |bytes| {
-            let bound = Bound { backend: Backend::Project, bytes: 100 << 20, totals: Totals { bytes, entries: 1 } };
-            bound.blame(failure(Errno::ENOSPC)).to_string()
+            let size_limit =
+                SizeLimit { backend: Backend::Project, bytes: 100 << 20, totals: Totals { bytes, entries: 1 } };
+            size_limit.blame(failure(Errno::ENOSPC)).to_string()
         };
         assert!(blamed(160 << 20).contains("at least 171Mi") && blamed(10 << 20).contains("no space is left"));
     }

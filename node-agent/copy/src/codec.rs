@@ -8,7 +8,7 @@ use rustix::fs::Timespec;
 
 use crate::{
     error::CopyError,
-    frame::{Attributes, Body, CHUNK_BYTES, Entry, Frame, Inode, Mark, Reply, Tally},
+    frame::{Attributes, Body, CHUNK_BYTES, Entry, EntryStamp, Frame, Inode, ListingDigest, Reply},
 };
 
 /// Changes whenever the frames do.
@@ -37,7 +37,7 @@ pub fn encode(frame: &Frame<'_>, out: &mut Vec<u8>) {
         Frame::Link(mark, inode) => to.tag(8).mark(mark).inode(*inode),
         Frame::Data { offset, sum, bytes } => to.tag(9).number(*offset).number(*sum).bytes(bytes),
         Frame::Close { size } => to.tag(10).number(*size),
-        Frame::End(tally) => to.tag(11).number(tally.steps).number(tally.hash),
+        Frame::End(digest) => to.tag(11).number(digest.steps).number(digest.hash),
         Frame::Reply(Reply::Offer(checkpoint)) => to.tag(12).optional(*checkpoint, |to, it| {
             to.number(it.steps).number(it.hash).optional(it.offset, Writer::number).number(it.bytes)
         }),
@@ -97,7 +97,7 @@ impl Writer<'_> {
         }
     }
 
-    fn mark(&mut self, mark: &Mark) -> &mut Self {
+    fn mark(&mut self, mark: &EntryStamp) -> &mut Self {
         self.bytes(mark.name.to_bytes()).number(mark.stamp)
     }
 
@@ -173,8 +173,8 @@ impl<'a> Reader<'a> {
         if self.flag()? { read(self).map(Some) } else { Some(None) }
     }
 
-    fn mark(&mut self) -> Option<Mark> {
-        Some(Mark { name: self.name()?, stamp: self.number()? })
+    fn mark(&mut self) -> Option<EntryStamp> {
+        Some(EntryStamp { name: self.name()?, stamp: self.number()? })
     }
 
     fn inode(&mut self) -> Option<Inode> {
@@ -230,7 +230,7 @@ impl<'a> Reader<'a> {
             8 => Frame::Link(self.mark()?, self.inode()?),
             9 => Frame::Data { offset: self.offset()?, sum: self.number()?, bytes: self.bytes(CHUNK_BYTES)? },
             10 => Frame::Close { size: self.offset()? },
-            11 => Frame::End(Tally { steps: self.number()?, hash: self.number()? }),
+            11 => Frame::End(ListingDigest { steps: self.number()?, hash: self.number()? }),
             12 => Frame::Reply(Reply::Offer(self.optional(Self::checkpoint)?)),
             13 => Frame::Reply(Reply::Done),
             14 => Frame::Reply(Reply::Refusal(Failure {

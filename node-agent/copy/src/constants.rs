@@ -6,7 +6,7 @@ use std::{ops::RangeInclusive, time::Duration};
 pub const PORTS: RangeInclusive<u16> = 9500..=9531;
 
 /// A link is cut if it is silent for this long.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const LINK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Each level costs both ends a descriptor.
 pub const MAX_DEPTH: usize = 256;

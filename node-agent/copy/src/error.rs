@@ -9,7 +9,7 @@ use holdfast_proto::{
 };
 use nix::errno::Errno;
 
-use crate::constants::{MAX_DEPTH, PATIENCE, PORTS};
+use crate::constants::{LINK_TIMEOUT, MAX_DEPTH, PORTS};
 
 /// Why a copy cannot be made.
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +31,7 @@ pub enum CopyError {
     BadAddress(String),
     #[error("the link between the agents failed: {0}; if this lasts, let them reach each other on TCP ports {PORTS:?}")]
     Link(#[from] io::Error),
-    #[error("the other agent was silent for {PATIENCE:?}; if this lasts, check the network between the nodes")]
+    #[error("the other agent was silent for {LINK_TIMEOUT:?}; if this lasts, check the network between the nodes")]
     Silent,
     #[error("TLS between the agents failed: {0}; if this lasts, check for a proxy between them")]
     Tls(#[from] rustls::Error),
@@ -55,7 +55,7 @@ pub enum CopyError {
     #[error("{} has more extended attributes than can be copied; remove some", quoted(.0))]
     TooManyAttributes(String),
     #[error("the copy cannot hold the source; give it the same volumeMode, and for a block volume at least its size")]
-    Unlike,
+    ModeOrSizeMismatch,
     #[error("{0}{remedy}", remedy = remedy(.0.errno()))]
     Uncopyable(FsError),
     #[error("{0}; check that node's kernel log, and mend the disk or remove the file")]
@@ -74,7 +74,7 @@ impl CopyError {
             Self::BadAddress(_) => FailureKind::Invalid,
             Self::TooDeep(_)
             | Self::TooManyAttributes(_)
-            | Self::Unlike
+            | Self::ModeOrSizeMismatch
             | Self::Uncopyable(_)
             | Self::Outgrown { .. } => FailureKind::Conflict,
             Self::Damaged(_) => FailureKind::DiskUnfit,

@@ -2,7 +2,7 @@
 
 use std::{fs::File, num::NonZeroU64, os::unix::fs::FileExt};
 
-use holdfast_fs::Folder;
+use holdfast_fs::Dir;
 use rustix::{
     fs::{Advice, FallocateFlags, SeekFrom, fadvise, fallocate, ioctl_ficlone, seek},
     io::Errno,
@@ -16,7 +16,7 @@ use crate::{
 /// The disk starts on a large file after this much, and so has little left to do at the final sync.
 const WRITE_BACK_BYTES: u64 = 8 << 20;
 
-pub struct Writer {
+pub struct FileWriter {
     pub file: File,
     pub entry: Entry,
     size: u64,
@@ -25,7 +25,7 @@ pub struct Writer {
     written_back: u64,
 }
 
-impl Writer {
+impl FileWriter {
     pub fn new(file: File, entry: Entry, end: u64) -> Result<Self, CopyError> {
         match entry.body {
             Body::File { size } if end <= size => Ok(Self { file, entry, size, end, written_back: end }),
@@ -37,10 +37,10 @@ impl Writer {
         self.size
     }
 
-    /// `folder` is for messages. `scratch` is as long as `bytes`.
+    /// `dir` is for messages. `scratch` is as long as `bytes`.
     pub fn write(
         &mut self,
-        folder: &Folder,
+        dir: &Dir,
         offset: u64,
         sum: u64,
         bytes: &[u8],
@@ -51,7 +51,7 @@ impl Writer {
             return Err(CopyError::Malformed("data that is out of place"));
         }
         let written = self.file.write_all_at(bytes, offset).and_then(|()| self.file.read_exact_at(scratch, offset));
-        written.map_err(folder.failed_on("write", &self.entry.mark.name))?;
+        written.map_err(dir.failed_on("write", &self.entry.mark.name))?;
         if checksum(offset, scratch) != sum {
             return Err(CopyError::Mismatch("the copy's data"));
         }

@@ -5,7 +5,7 @@
 //! the walk: Enter("."), then Entry (for a file: Data..., Close), Link and Enter...Leave in any order, Leave
 //! ```
 //!
-//! A walk that resumes opens with Reenter for each folder that it was in, and Continue if it was in a file. The
+//! A walk that resumes opens with Reenter for each directory that it was in, and Continue if it was in a file. The
 //! walk of a block volume is one file.
 
 use std::ffi::{CStr, CString};
@@ -30,14 +30,14 @@ pub enum Frame<'a> {
     Begin {
         resumes: bool,
     },
-    Enter(Mark),
+    Enter(EntryStamp),
     Reenter(CString),
-    /// A folder's attributes come last, so that nothing in it inherits an ACL or changes its times.
+    /// A directory's attributes come last, so that nothing in it inherits an ACL or changes its times.
     Leave(Attributes),
     Entry(Entry),
     Continue(Entry),
     /// Another name for an entry that was sent.
-    Link(Mark, Inode),
+    Link(EntryStamp, Inode),
     Data {
         offset: u64,
         sum: u64,
@@ -47,7 +47,7 @@ pub enum Frame<'a> {
     Close {
         size: u64,
     },
-    End(Tally),
+    End(ListingDigest),
     Reply(Reply),
 }
 
@@ -61,7 +61,7 @@ pub enum Reply {
 
 /// A step of the walk.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Mark {
+pub struct EntryStamp {
     pub name: CString,
     /// Differs once anything about the entry has changed.
     pub stamp: u64,
@@ -75,10 +75,10 @@ pub struct Inode {
     pub number: u64,
 }
 
-/// Anything but a folder.
+/// Anything but a directory.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    pub mark: Mark,
+    pub mark: EntryStamp,
     pub body: Body,
     /// Set if it has further names.
     pub inode: Option<Inode>,
@@ -107,13 +107,13 @@ pub struct Attributes {
 
 /// The listing so far, which each end keeps for itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct ListingDigest {
     pub steps: u64,
     pub hash: u64,
 }
 
-impl Tally {
-    pub fn add(&mut self, mark: &Mark) {
+impl ListingDigest {
+    pub fn add(&mut self, mark: &EntryStamp) {
         self.step(&mark.name, mark.stamp);
     }
 
@@ -127,7 +127,7 @@ impl Tally {
     }
 }
 
-impl From<Checkpoint> for Tally {
+impl From<Checkpoint> for ListingDigest {
     fn from(Checkpoint { steps, hash, .. }: Checkpoint) -> Self {
         Self { steps, hash }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use holdfast_proto::rpc::Failure;
 use tokio::sync::watch;
 
-use crate::{classify::sort, error::CopyError, lease::Watch};
+use crate::{classify::classify, error::CopyError, lease::LeaseGuard};
 
 /// A thread whose outcome any number of calls can wait for.
 #[derive(Clone, Debug)]
@@ -14,12 +14,12 @@ pub struct Job<T>(watch::Receiver<Option<Result<T, Failure>>>);
 impl<T: Clone + Send + Sync + 'static> Job<T> {
     /// Starts the thread, which holds `watch` until it ends.
     pub fn start(
-        watch: Watch,
-        work: impl FnOnce(&Watch) -> Result<T, CopyError> + Send + 'static,
+        watch: LeaseGuard,
+        work: impl FnOnce(&LeaseGuard) -> Result<T, CopyError> + Send + 'static,
     ) -> Result<Self, CopyError> {
         let (tell, outcome) = watch::channel(None);
         let thread = std::thread::Builder::new().spawn(move || {
-            let outcome = work(&watch).map_err(sort).map_err(Failure::from).inspect_err(|_| watch.yield_turn());
+            let outcome = work(&watch).map_err(classify).map_err(Failure::from).inspect_err(|_| watch.mark_idle());
             drop(watch);
             tell.send_replace(Some(outcome));
         });

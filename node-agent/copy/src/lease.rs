@@ -16,20 +16,20 @@ use crate::error::CopyError;
 const LEASE: Duration = Duration::from_secs(60);
 /// The longest that a thread waits before it looks whether it should stop.
 pub const TICK: Duration = Duration::from_millis(50);
-/// A transfer that has come no further for this long leaves its turn to others.
+/// A transfer that has come no further for this long leaves its slot to others.
 const IDLE_AFTER: Duration = Duration::from_secs(20);
 const STOP_PATIENCE: Duration = Duration::from_secs(8);
 
 /// The permission for one end of a transfer to go on. It expires unless it is renewed.
 #[derive(Debug)]
-pub struct Control {
+pub struct Lease {
     expires: Mutex<Instant>,
     idle_from: Mutex<Instant>,
     is_stopped: AtomicBool,
     threads: AtomicUsize,
 }
 
-impl Default for Control {
+impl Default for Lease {
     fn default() -> Self {
         let now = Instant::now();
         Self {
@@ -41,7 +41,7 @@ impl Default for Control {
     }
 }
 
-impl Control {
+impl Lease {
     /// Whether it has neither expired nor been stopped. Once false, it stays so.
     pub fn is_alive(&self) -> bool {
         !self.is_stopped.load(SeqCst) && Instant::now() < *lock(&self.expires)
@@ -91,41 +91,41 @@ impl Control {
     }
 }
 
-/// Makes a thread count as running for some controls, any of which can stop it.
+/// Makes a thread count as running for some leases, any of which can stop it.
 #[derive(Debug, Default)]
-pub struct Watch(Vec<Arc<Control>>);
+pub struct LeaseGuard(Vec<Arc<Lease>>);
 
-impl Watch {
+impl LeaseGuard {
     /// Fails if any of them has ended.
-    pub fn new(controls: Vec<Arc<Control>>) -> Result<Self, CopyError> {
+    pub fn new(leases: Vec<Arc<Lease>>) -> Result<Self, CopyError> {
         // Counted before the check, so that a halt either sees this thread or is seen by it.
-        for control in &controls {
-            control.threads.fetch_add(1, SeqCst);
+        for lease in &leases {
+            lease.threads.fetch_add(1, SeqCst);
         }
-        let watch = Self(controls);
+        let watch = Self(leases);
         watch.check().map(|()| watch)
     }
 
     pub(crate) fn check(&self) -> Result<(), CopyError> {
-        if self.0.iter().all(|control| control.is_alive()) { Ok(()) } else { Err(CopyError::Stopped) }
+        if self.0.iter().all(|lease| lease.is_alive()) { Ok(()) } else { Err(CopyError::Stopped) }
     }
 
     /// As [`Self::check`], for a thread that has come a step further.
     pub(crate) fn advance(&self) -> Result<(), CopyError> {
-        self.0.iter().for_each(|control| control.idle_after(IDLE_AFTER));
+        self.0.iter().for_each(|lease| lease.idle_after(IDLE_AFTER));
         self.check()
     }
 
     /// For a thread whose attempt has failed.
-    pub(crate) fn yield_turn(&self) {
-        self.0.iter().for_each(|control| control.idle_after(Duration::ZERO));
+    pub(crate) fn mark_idle(&self) {
+        self.0.iter().for_each(|lease| lease.idle_after(Duration::ZERO));
     }
 }
 
-impl Drop for Watch {
+impl Drop for LeaseGuard {
     fn drop(&mut self) {
-        for control in &self.0 {
-            control.threads.fetch_sub(1, SeqCst);
+        for lease in &self.0 {
+            lease.threads.fetch_sub(1, SeqCst);
         }
     }
 }
@@ -136,11 +136,11 @@ mod tests {
 
     #[test]
     fn a_lease_that_has_run_out_stops_its_threads_for_good() {
-        let control = Arc::new(Control::default());
-        let watch = Watch::new(vec![Arc::clone(&control)]).unwrap();
-        *lock(&control.expires) = Instant::now();
-        assert!(!control.renew() && watch.check().is_err() && control.is_running());
+        let lease = Arc::new(Lease::default());
+        let watch = LeaseGuard::new(vec![Arc::clone(&lease)]).unwrap();
+        *lock(&lease.expires) = Instant::now();
+        assert!(!lease.renew() && watch.check().is_err() && lease.is_running());
         drop(watch);
-        assert!(Watch::new(vec![Arc::clone(&control)]).is_err() && !control.is_running());
+        assert!(LeaseGuard::new(vec![Arc::clone(&lease)]).is_err() && !lease.is_running());
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A [`Source`] is walked and turned into frames, a TLS connection to a [`Listener`] carries those, and a [`Receiver`]
 //! checks them and builds the copy. Within one node the source calls the receiver directly. All of that blocks, and
-//! runs as a [`Job`] under a [`Control`].
+//! runs as a [`Job`] under a [`Lease`].
 //!
 //! The engine knows nothing of records or pool paths. It is given open data, and tells its progress through a [`Save`].
 //! Only this crate decides whether an attempt resumes: it does if the source is sealed, and has not changed up to the
@@ -32,13 +32,13 @@ mod walk;
 
 pub use channel::parse_address;
 pub use checkpointer::Save;
-pub use classify::sort;
+pub use classify::classify;
 pub use error::CopyError;
 pub use job::Job;
-pub use lease::{Control, Watch};
+pub use lease::{Lease, LeaseGuard};
 pub use listener::Listener;
 pub use receiver::Receiver;
 pub use sender::Source;
 pub use throttle::Throttle;
-pub use tls::Identity;
+pub use tls::TlsIdentity;
 pub use walk::measure;

@@ -13,13 +13,13 @@ use rustls::{ServerConfig, ServerConnection};
 
 use crate::{
     channel::{Channel, pause, unless_blocked},
-    classify::sort,
-    constants::{PATIENCE, PORTS},
+    classify::classify,
+    constants::{LINK_TIMEOUT, PORTS},
     error::CopyError,
     frame::Reply,
-    lease::{TICK, Watch},
+    lease::{LeaseGuard, TICK},
     receiver::Receiver,
-    tls::Identity,
+    tls::TlsIdentity,
 };
 
 const MAX_HANDSHAKES: usize = 64;
@@ -46,7 +46,7 @@ impl Caller {
         match unless_blocked(self.tls.read_tls(&mut self.socket))? {
             Some(0) => return Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
             Some(_) => self.has_spoken = true,
-            None if self.since.elapsed() > PATIENCE => return Err(CopyError::Silent),
+            None if self.since.elapsed() > LINK_TIMEOUT => return Err(CopyError::Silent),
             None => {}
         }
         let processed = self.tls.process_new_packets();
@@ -58,7 +58,7 @@ impl Caller {
 
 impl Listener {
     /// Listens on the first free port for the holder of the certificate `sender`.
-    pub fn bind(ip: IpAddr, identity: &Identity, sender: &[u8]) -> Result<Self, CopyError> {
+    pub fn bind(ip: IpAddr, identity: &TlsIdentity, sender: &[u8]) -> Result<Self, CopyError> {
         let config = identity.server(sender)?;
         for address in PORTS.map(|port| SocketAddr::new(ip, port)) {
             match TcpListener::bind(address).and_then(|socket| socket.set_nonblocking(true).map(|()| socket)) {
@@ -71,11 +71,15 @@ impl Listener {
     }
 
     /// Serves one attempt after another, until the copy is whole, cannot be made, or is stopped.
-    pub fn serve(mut self, watch: &Watch, open: impl Fn() -> Result<Receiver, CopyError>) -> Result<(), CopyError> {
+    pub fn serve(
+        mut self,
+        watch: &LeaseGuard,
+        open: impl Fn() -> Result<Receiver, CopyError>,
+    ) -> Result<(), CopyError> {
         loop {
             let Caller { socket, tls, .. } = self.accept(watch)?;
             let mut channel = Channel::new(socket, tls.into(), watch)?;
-            match open().and_then(|receiver| receive(&mut channel, receiver, watch)).map_err(sort) {
+            match open().and_then(|receiver| receive(&mut channel, receiver, watch)).map_err(classify) {
                 Ok(()) => {
                     drop(self);
                     let _the_controller_asks_this_end_too = channel.reply(Reply::Done);
@@ -84,7 +88,7 @@ impl Listener {
                 }
                 Err(error) => {
                     tracing::warn!("an attempt to receive a volume has failed: {error}");
-                    watch.yield_turn();
+                    watch.mark_idle();
                     let is_cut = matches!(error, CopyError::Link(_) | CopyError::Silent | CopyError::Stopped);
                     let failure = Failure::from(error);
                     if !is_cut && channel.reply(Reply::Refusal(failure.clone())).is_ok() {
@@ -98,7 +102,7 @@ impl Listener {
         }
     }
 
-    fn accept(&mut self, watch: &Watch) -> Result<Caller, CopyError> {
+    fn accept(&mut self, watch: &LeaseGuard) -> Result<Caller, CopyError> {
         loop {
             watch.check()?;
             match unless_blocked(self.socket.accept()) {
@@ -133,7 +137,7 @@ impl Listener {
     }
 }
 
-fn receive(channel: &mut Channel<'_>, mut receiver: Receiver, watch: &Watch) -> Result<(), CopyError> {
+fn receive(channel: &mut Channel<'_>, mut receiver: Receiver, watch: &LeaseGuard) -> Result<(), CopyError> {
     loop {
         watch.advance()?;
         match receiver.take(channel.receive()?)? {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use holdfast_fs::{Checkpoint, Content};
+use holdfast_fs::{Checkpoint, VolumeData};
 use holdfast_proto::{Backend, VolumeName, rpc::Totals};
 use nix::fcntl::OFlag;
 use rustix::{
@@ -12,14 +12,14 @@ use rustix::{
 use twox_hash::XxHash3_64;
 
 use crate::{
-    checkpointer::{CHECKPOINT_BYTES, Journal, Save},
-    classify::Bound,
+    checkpointer::{CHECKPOINT_BYTES, Checkpointer, Save},
+    classify::SizeLimit,
     codec::extended_bytes,
     error::CopyError,
-    file_writer::{Writer, blank},
-    frame::{Attributes, CHUNK_BYTES, Entry, Frame, Mark, Reply, Tally},
+    file_writer::{FileWriter, blank},
+    frame::{Attributes, CHUNK_BYTES, Entry, EntryStamp, Frame, ListingDigest, Reply},
     sink::Sink,
-    tree_writer::Tree,
+    tree_writer::TreeWriter,
 };
 
 /// Beyond a quarter more than was announced. A clone's source may grow while it is read.
@@ -29,7 +29,7 @@ const BLOCK: u64 = 4096;
 
 /// The copy that one attempt fills.
 pub struct Target {
-    pub content: Content,
+    pub content: VolumeData,
     pub totals: Totals,
     pub checkpoint: Option<Checkpoint>,
     pub checkpoint_bytes: u64,
@@ -53,20 +53,20 @@ enum Phase {
 /// One attempt to fill a copy. It resumes an earlier one or empties the copy, as the sender decides.
 pub struct Receiver {
     // Dropped first, so that the tree stays locked until the last checkpoint is written.
-    journal: Journal,
-    tree: Tree,
+    checkpointer: Checkpointer,
+    tree: TreeWriter,
     /// With its length.
     device: Option<(File, u64)>,
-    open: Option<Writer>,
+    open: Option<FileWriter>,
     phase: Phase,
     earlier: Option<Checkpoint>,
     is_sealed: bool,
     can_share: bool,
-    tally: Tally,
+    digest: ListingDigest,
     bytes: u64,
     /// What this attempt may still write.
     allowance: Totals,
-    bound: Option<Bound>,
+    size_limit: Option<SizeLimit>,
     scratch: Vec<u8>,
 }
 
@@ -75,7 +75,7 @@ impl Receiver {
     ///
     /// `checkpoint` is the last that `save` has recorded. `limit` is the copy's hard limit, with what enforces it.
     pub fn open(
-        content: Content,
+        content: VolumeData,
         ticket: &VolumeName,
         totals: Totals,
         limit: Option<(Backend, u64)>,
@@ -85,15 +85,15 @@ impl Receiver {
         let salt = XxHash3_64::oneshot(ticket.as_str().as_bytes());
         let receiver =
             Self::new(Target { content, totals, checkpoint, checkpoint_bytes: CHECKPOINT_BYTES, save, salt })?;
-        Ok(Self { bound: limit.map(|(backend, bytes)| Bound { backend, bytes, totals }), ..receiver })
+        Ok(Self { size_limit: limit.map(|(backend, bytes)| SizeLimit { backend, bytes, totals }), ..receiver })
     }
 
     pub(crate) fn new(
         Target { content, totals, checkpoint, checkpoint_bytes, save, salt }: Target,
     ) -> Result<Self, CopyError> {
         let (root, name) = match content {
-            Content::Tree(root) => (root, None),
-            Content::Device(root, name) => (root, Some(name)),
+            VolumeData::Tree(root) => (root, None),
+            VolumeData::Device(root, name) => (root, Some(name)),
         };
         // Against an earlier attempt, even one of an agent that is being replaced.
         flock(&root, FlockOperation::NonBlockingLockExclusive).or(Err(CopyError::StillRunning))?;
@@ -104,8 +104,8 @@ impl Receiver {
         let entries = spared(totals.entries, SPARE.entries);
         let bytes = spared(totals.bytes, SPARE.bytes).saturating_add(entries.saturating_mul(2 * BLOCK));
         Ok(Self {
-            journal: Journal::new(root.duplicate()?, open()?, save, checkpoint, checkpoint_bytes),
-            tree: Tree::new(root, salt),
+            checkpointer: Checkpointer::new(root.duplicate()?, open()?, save, checkpoint, checkpoint_bytes),
+            tree: TreeWriter::new(root, salt),
             // A loop file's length is its bound.
             allowance: Totals { entries, bytes: if device.is_some() { u64::MAX } else { bytes } },
             can_share: device.is_none(),
@@ -114,9 +114,9 @@ impl Receiver {
             phase: Phase::New,
             earlier: checkpoint,
             is_sealed: false,
-            tally: Tally::default(),
+            digest: ListingDigest::default(),
             bytes: 0,
-            bound: None,
+            size_limit: None,
             scratch: vec![0; CHUNK_BYTES],
         })
     }
@@ -127,9 +127,9 @@ impl Receiver {
             self.phase = Phase::Over;
             // What is there may be the cause, and would be again.
             if !matches!(&error, CopyError::Fs(error) if error.is_full()) {
-                let _the_first_error_counts = self.journal.withdraw();
+                let _the_first_error_counts = self.checkpointer.withdraw();
             }
-            self.bound.into_iter().fold(error, |error, bound| bound.blame(error))
+            self.size_limit.into_iter().fold(error, |error, size_limit| size_limit.blame(error))
         })
     }
 
@@ -140,7 +140,7 @@ impl Receiver {
             (_, Frame::Ping) => {}
             (Phase::New, Frame::Hello { is_device, is_sealed }) => {
                 if is_device == is_tree {
-                    return Err(CopyError::Unlike);
+                    return Err(CopyError::ModeOrSizeMismatch);
                 }
                 (self.phase, self.is_sealed) = (Phase::Greeted, is_sealed);
                 return Ok(Some(Reply::Offer(self.earlier.filter(|_| is_sealed))));
@@ -153,11 +153,11 @@ impl Receiver {
                 self.copy(frame)?;
             }
             (Phase::Copying, frame) => self.copy(frame)?,
-            (Phase::Complete, Frame::End(tally)) => {
-                if tally != self.tally {
+            (Phase::Complete, Frame::End(digest)) => {
+                if digest != self.digest {
                     return Err(CopyError::Mismatch("the copy's listing"));
                 }
-                self.journal.finish()?;
+                self.checkpointer.finish()?;
                 self.phase = Phase::Over;
                 return Ok(Some(Reply::Done));
             }
@@ -169,14 +169,14 @@ impl Receiver {
     fn begin(&mut self, resumes: bool) -> Result<(), CopyError> {
         if resumes {
             let earlier = self.earlier.filter(|_| self.is_sealed).ok_or(CopyError::Malformed("nothing to resume"))?;
-            (self.phase, self.tally, self.bytes) = (Phase::Resuming, earlier.into(), earlier.bytes);
+            (self.phase, self.digest, self.bytes) = (Phase::Resuming, earlier.into(), earlier.bytes);
             return Ok(());
         }
-        self.journal.withdraw()?;
+        self.checkpointer.withdraw()?;
         self.phase = Phase::Copying;
         Ok(match &self.device {
             Some((file, length)) => {
-                blank(file, *length).map_err(self.tree.folder().failed_on("blank the loop file in", c""))
+                blank(file, *length).map_err(self.tree.dir().failed_on("blank the loop file in", c""))
             }
             None => self.tree.wipe(),
         }?)
@@ -187,7 +187,7 @@ impl Receiver {
         match (self.open.take(), frame) {
             (Some(mut open), Frame::Data { offset, sum, bytes }) if bytes.len() <= CHUNK_BYTES => {
                 self.spend(0, BLOCK.max(bytes.len() as u64))?;
-                open.write(self.tree.folder(), offset, sum, bytes, &mut self.scratch[..bytes.len()])?;
+                open.write(self.tree.dir(), offset, sum, bytes, &mut self.scratch[..bytes.len()])?;
                 (self.open, self.bytes) = (Some(open), self.bytes + bytes.len() as u64);
             }
             (Some(open), Frame::Close { size }) if size <= open.size() => self.close_file(&open, size)?,
@@ -203,7 +203,7 @@ impl Receiver {
                 self.count(&mark)?;
                 if !self.tree.link(&mark.name, inode)? {
                     // An attempt that resumed before this step would need the farm's name.
-                    self.journal.withdraw()?;
+                    self.checkpointer.withdraw()?;
                     self.tree.link_last(&mark.name, inode)?;
                 }
             }
@@ -211,8 +211,8 @@ impl Receiver {
             _ => return Err(CopyError::Malformed("a frame out of turn")),
         }
         if self.is_sealed && self.phase == Phase::Copying {
-            let (Tally { steps, hash }, offset) = (self.tally, self.open.as_ref().map(|open| open.end));
-            self.journal.offer(Checkpoint { steps, hash, offset, bytes: self.bytes })?;
+            let (ListingDigest { steps, hash }, offset) = (self.digest, self.open.as_ref().map(|open| open.end));
+            self.checkpointer.offer(Checkpoint { steps, hash, offset, bytes: self.bytes })?;
         }
         Ok(())
     }
@@ -223,45 +223,45 @@ impl Receiver {
         Ok(())
     }
 
-    fn count(&mut self, mark: &Mark) -> Result<(), CopyError> {
-        self.tally.add(mark);
+    fn count(&mut self, mark: &EntryStamp) -> Result<(), CopyError> {
+        self.digest.add(mark);
         self.spend(1, 0)
     }
 
     fn open_file(&mut self, entry: Entry, resumed_at: Option<u64>) -> Result<(), CopyError> {
         self.spend(0, extended_bytes(&entry.attributes.extended) as u64)?;
         let file = match (&self.device, resumed_at) {
-            (Some((file, _)), _) => Some(file.try_clone().map_err(self.tree.folder().failed_io("open", ""))?),
+            (Some((file, _)), _) => Some(file.try_clone().map_err(self.tree.dir().failed_io("open", ""))?),
             (None, Some(offset)) => Some(self.tree.reopen(&entry.mark.name, offset)?),
             (None, None) => self.tree.make(&entry)?,
         };
-        self.open = file.map(|file| Writer::new(file, entry, resumed_at.unwrap_or(0))).transpose()?;
+        self.open = file.map(|file| FileWriter::new(file, entry, resumed_at.unwrap_or(0))).transpose()?;
         if self.open.as_ref().zip(self.device.as_ref()).is_some_and(|(open, (_, length))| open.size() > *length) {
-            return Err(CopyError::Unlike);
+            return Err(CopyError::ModeOrSizeMismatch);
         }
         self.phase = Phase::Copying;
         Ok(())
     }
 
-    fn close_file(&mut self, open: &Writer, size: u64) -> Result<(), CopyError> {
+    fn close_file(&mut self, open: &FileWriter, size: u64) -> Result<(), CopyError> {
         if self.device.is_some() {
             self.phase = Phase::Complete;
             return Ok(());
         }
         if open.end != size {
-            open.file.set_len(size).map_err(self.tree.folder().failed_on("write", &open.entry.mark.name))?;
+            open.file.set_len(size).map_err(self.tree.dir().failed_on("write", &open.entry.mark.name))?;
         }
         self.tree.close(&open.file, &open.entry)
     }
 
     fn leave(&mut self, attributes: &Attributes) -> Result<(), CopyError> {
         self.spend(0, extended_bytes(&attributes.extended) as u64)?;
-        self.tally.add_leave();
+        self.digest.add_leave();
         if self.tree.depth() == 1 {
             self.phase = Phase::Complete;
             // A resumed attempt would need the farm, which goes now.
             if self.tree.has_farm()? {
-                self.journal.withdraw()?;
+                self.checkpointer.withdraw()?;
             }
         }
         self.tree.leave(attributes)

@@ -7,32 +7,32 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use holdfast_fs::{Checkpoint, Content, FsError};
+use holdfast_fs::{Checkpoint, FsError, VolumeData};
 use nix::sys::stat::FileStat;
 use rustix::fs::{FileType, readlinkat};
 
 use crate::{
-    attributes::{SCRATCH_BYTES, Subject},
+    attributes::{AttributeOwner, SCRATCH_BYTES},
     channel::Channel,
     codec::{MAX_EXTENDED_BYTES, extended_bytes},
     error::CopyError,
-    frame::{Attributes, Body, CHUNK_BYTES, Entry, Frame, Inode, Mark, Reply, Tally, checksum},
-    lease::Watch,
+    frame::{Attributes, Body, CHUNK_BYTES, Entry, EntryStamp, Frame, Inode, ListingDigest, Reply, checksum},
+    lease::LeaseGuard,
     receiver::Receiver,
     sink::Sink,
     throttle::Throttle,
-    tls::Identity,
+    tls::TlsIdentity,
     walk::{Step, Walk, kind, next_extent},
 };
 
 /// One attempt to send a volume.
 pub struct Source<'a> {
     /// What is sent.
-    pub content: &'a Content,
+    pub content: &'a VolumeData,
     /// Nothing writes to it, as in a move. A change is then an error, and an attempt may resume an earlier one.
     pub is_sealed: bool,
     /// Stops the attempt.
-    pub watch: &'a Watch,
+    pub watch: &'a LeaseGuard,
     /// Paces the attempt.
     pub throttle: &'a Throttle,
     /// The bytes so far.
@@ -43,7 +43,7 @@ pub struct Source<'a> {
 
 impl Source<'_> {
     /// Sends to the listener at `address`, which must hold `certificate`. Returns once the copy is whole.
-    pub fn send_to(&self, address: SocketAddr, identity: &Identity, certificate: &[u8]) -> Result<(), CopyError> {
+    pub fn send_to(&self, address: SocketAddr, identity: &TlsIdentity, certificate: &[u8]) -> Result<(), CopyError> {
         send(self, &mut Channel::dial(address, identity.client(certificate)?, self.watch)?)
     }
 
@@ -57,7 +57,7 @@ struct Sender<'a> {
     source: &'a Source<'a>,
     sink: &'a mut dyn Sink,
     walk: Walk<'a>,
-    tally: Tally,
+    digest: ListingDigest,
     buffer: Vec<u8>,
 }
 
@@ -68,9 +68,9 @@ pub fn send(source: &Source<'_>, sink: &mut dyn Sink) -> Result<(), CopyError> {
     let Reply::Offer(checkpoint) = sink.ask(Frame::Hello { is_device: walk.is_device(), is_sealed })? else {
         return Err(CopyError::Malformed("an answer out of turn"));
     };
-    let mut sender = Sender { source, sink, walk, tally: Tally::default(), buffer: vec![0; CHUNK_BYTES] };
+    let mut sender = Sender { source, sink, walk, digest: ListingDigest::default(), buffer: vec![0; CHUNK_BYTES] };
     if !checkpoint.filter(|_| is_sealed).map_or(Ok(false), |checkpoint| sender.resume(checkpoint))? {
-        (sender.walk, sender.tally) = (Walk::new(content, is_sealed), Tally::default());
+        (sender.walk, sender.digest) = (Walk::new(content, is_sealed), ListingDigest::default());
         source.progress.store(0, Ordering::Relaxed);
         sender.sink.put(Frame::Begin { resumes: false })?;
     }
@@ -80,7 +80,7 @@ pub fn send(source: &Source<'_>, sink: &mut dyn Sink) -> Result<(), CopyError> {
     }
     (source.confirm)()?;
     source.watch.check()?;
-    match sender.sink.ask(Frame::End(sender.tally))? {
+    match sender.sink.ask(Frame::End(sender.digest))? {
         Reply::Done => Ok(()),
         _ => Err(CopyError::Malformed("an answer out of turn")),
     }
@@ -90,27 +90,27 @@ impl Sender<'_> {
     /// Skips what the receiver has, and says whether that is still what the source holds.
     fn resume(&mut self, checkpoint: Checkpoint) -> Result<bool, CopyError> {
         let mut last_file = None;
-        while self.tally.steps < checkpoint.steps {
+        while self.digest.steps < checkpoint.steps {
             self.source.watch.advance()?;
             last_file = None;
             match self.walk.next()? {
                 None => return Ok(false),
-                Some(Step::Enter(mark)) => self.tally.add(&mark),
-                Some(Step::Leave(..)) => self.tally.add_leave(),
+                Some(Step::Enter(mark)) => self.digest.add(&mark),
+                Some(Step::Leave(..)) => self.digest.add_leave(),
                 Some(Step::Leaf(mark, stat)) => {
-                    self.tally.add(&mark);
+                    self.digest.add(&mark);
                     let inode = self.walk.inode(&stat).map(|(inode, _)| inode);
                     inode.into_iter().for_each(|inode| self.walk.note(inode));
                     last_file = (kind(&stat) == FileType::RegularFile).then_some((mark, stat, inode));
                 }
             }
         }
-        if self.tally != checkpoint.into() || (checkpoint.offset.is_some() && last_file.is_none()) {
+        if self.digest != checkpoint.into() || (checkpoint.offset.is_some() && last_file.is_none()) {
             return Ok(false);
         }
         self.source.progress.store(checkpoint.bytes, Ordering::Relaxed);
         self.sink.put(Frame::Begin { resumes: true })?;
-        self.walk.trail().try_for_each(|name| self.sink.put(Frame::Reenter(name.clone())))?;
+        self.walk.ancestors().try_for_each(|name| self.sink.put(Frame::Reenter(name.clone())))?;
         if let Some((offset, (mark, stat, inode))) = checkpoint.offset.zip(last_file) {
             let (entry, file) = describe(&self.walk, mark.clone(), &stat, inode, &mut self.buffer)?;
             self.sink.put(Frame::Continue(entry))?;
@@ -122,25 +122,28 @@ impl Sender<'_> {
     fn step(&mut self, step: Step) -> Result<(), CopyError> {
         match step {
             Step::Enter(mark) => {
-                self.tally.add(&mark);
+                self.digest.add(&mark);
                 self.sink.put(Frame::Enter(mark))
             }
-            Step::Leave(folder, stat) => {
-                let read =
-                    Subject::Open(folder.as_fd()).read(&stat, &mut self.buffer[..SCRATCH_BYTES], MAX_EXTENDED_BYTES);
-                let attributes = read.map_err(folder.failed_on("read the attributes of", c""))?;
-                check_size(&attributes, || folder.path_of(""))?;
-                self.tally.add_leave();
+            Step::Leave(dir, stat) => {
+                let read = AttributeOwner::Open(dir.as_fd()).read(
+                    &stat,
+                    &mut self.buffer[..SCRATCH_BYTES],
+                    MAX_EXTENDED_BYTES,
+                );
+                let attributes = read.map_err(dir.failed_on("read the attributes of", c""))?;
+                check_size(&attributes, || dir.path_of(""))?;
+                self.digest.add_leave();
                 self.sink.put(Frame::Leave(attributes))
             }
             Step::Leaf(mark, stat) => self.leaf(mark, &stat),
         }
     }
 
-    fn leaf(&mut self, mark: Mark, stat: &FileStat) -> Result<(), CopyError> {
+    fn leaf(&mut self, mark: EntryStamp, stat: &FileStat) -> Result<(), CopyError> {
         let inode = match self.walk.inode(stat) {
             Some((inode, true)) => {
-                self.tally.add(&mark);
+                self.digest.add(&mark);
                 return self.sink.put(Frame::Link(mark, inode));
             }
             other => other.map(|(inode, _)| inode),
@@ -149,7 +152,7 @@ impl Sender<'_> {
         let Some((entry, file)) = self.walk.unless_gone(described)? else { return Ok(()) };
         check_size(&entry.attributes, || self.path_of(&mark))?;
         inode.into_iter().for_each(|inode| self.walk.note(inode));
-        self.tally.add(&mark);
+        self.digest.add(&mark);
         self.sink.put(Frame::Entry(entry))?;
         let Some(file) = file else { return Ok(()) };
         match self.sink.share(&file) {
@@ -162,13 +165,13 @@ impl Sender<'_> {
         }
     }
 
-    fn data(&mut self, file: &File, mark: &Mark, stat: &FileStat, mut offset: u64) -> Result<(), CopyError> {
-        let folder = self.walk.folder();
-        while let Some(run) = next_extent(file, stat, offset).map_err(folder.failed_on("read", &mark.name))? {
+    fn data(&mut self, file: &File, mark: &EntryStamp, stat: &FileStat, mut offset: u64) -> Result<(), CopyError> {
+        let dir = self.walk.dir();
+        while let Some(run) = next_extent(file, stat, offset).map_err(dir.failed_on("read", &mark.name))? {
             offset = run.start;
             while offset < run.end {
                 let wanted = &mut self.buffer[..(run.end - offset).min(CHUNK_BYTES as u64) as usize];
-                let length = file.read_at(wanted, offset).map_err(folder.failed_on("read", &mark.name))?;
+                let length = file.read_at(wanted, offset).map_err(dir.failed_on("read", &mark.name))?;
                 match length {
                     0 if self.source.is_sealed => return Err(CopyError::Changed(self.path_of(mark))),
                     0 => return self.sink.put(Frame::Close { size: offset }),
@@ -183,35 +186,33 @@ impl Sender<'_> {
         self.sink.put(Frame::Close { size: stat.st_size.cast_unsigned() })
     }
 
-    fn path_of(&self, mark: &Mark) -> String {
-        self.walk.folder().path_of(&mark.name.to_string_lossy())
+    fn path_of(&self, mark: &EntryStamp) -> String {
+        self.walk.dir().path_of(&mark.name.to_string_lossy())
     }
 }
 
 /// An entry, and its file if it is a regular one.
 fn describe(
     walk: &Walk<'_>,
-    mark: Mark,
+    mark: EntryStamp,
     stat: &FileStat,
     inode: Option<Inode>,
     buffer: &mut [u8],
 ) -> Result<(Entry, Option<File>), FsError> {
-    let (folder, name) = (walk.folder(), mark.name.as_c_str());
+    let (dir, name) = (walk.dir(), mark.name.as_c_str());
     let body = match kind(stat) {
         FileType::RegularFile => Body::File { size: stat.st_size.cast_unsigned() },
-        FileType::Symlink => {
-            Body::Symlink(readlinkat(folder, name, Vec::new()).map_err(folder.failed_on("read", name))?)
-        }
+        FileType::Symlink => Body::Symlink(readlinkat(dir, name, Vec::new()).map_err(dir.failed_on("read", name))?),
         FileType::Fifo => Body::Fifo,
         FileType::Socket => Body::Socket,
         FileType::CharacterDevice => Body::CharacterDevice(stat.st_rdev),
         FileType::BlockDevice => Body::BlockDevice(stat.st_rdev),
-        FileType::Directory | FileType::Unknown => return Err(folder.failed_on("copy", name)(nix::Error::ENOTSUP)),
+        FileType::Directory | FileType::Unknown => return Err(dir.failed_on("copy", name)(nix::Error::ENOTSUP)),
     };
     let file = matches!(body, Body::File { .. }).then(|| walk.open(name, stat)).transpose()?;
-    let subject = file.as_ref().map_or(Subject::Special(folder, name), |file| Subject::Open(file.as_fd()));
+    let subject = file.as_ref().map_or(AttributeOwner::Special(dir, name), |file| AttributeOwner::Open(file.as_fd()));
     let attributes = subject.read(stat, &mut buffer[..SCRATCH_BYTES], MAX_EXTENDED_BYTES);
-    let attributes = attributes.map_err(folder.failed_on("read the attributes of", name))?;
+    let attributes = attributes.map_err(dir.failed_on("read the attributes of", name))?;
     Ok((Entry { mark, body, inode, attributes }, file))
 }
 

@@ -12,7 +12,7 @@ use holdfast_proto::process::lock;
 
 use crate::{
     error::CopyError,
-    lease::{TICK, Watch},
+    lease::{LeaseGuard, TICK},
 };
 
 /// The bandwidth that all of a node's sends share.
@@ -32,7 +32,7 @@ impl Throttle {
         }
     }
 
-    pub(crate) fn pass(&self, bytes: u64, watch: &Watch) -> Result<(), CopyError> {
+    pub(crate) fn pass(&self, bytes: u64, watch: &LeaseGuard) -> Result<(), CopyError> {
         let rate = self.bytes_per_second.load(SeqCst);
         if rate == 0 {
             return watch.advance();
@@ -63,7 +63,7 @@ mod tests {
         throttle.set(1000);
         std::thread::scope(|scope| {
             for _ in 0..2 {
-                scope.spawn(|| throttle.pass(100, &Watch::default()).unwrap());
+                scope.spawn(|| throttle.pass(100, &LeaseGuard::default()).unwrap());
             }
         });
         assert!(began.elapsed() >= Duration::from_millis(200));

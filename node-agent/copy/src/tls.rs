@@ -17,13 +17,13 @@ use crate::error::CopyError;
 const NAME: &str = "transfer.holdfast.storage";
 
 /// The key and certificate of one end of one transfer.
-pub struct Identity {
+pub struct TlsIdentity {
     /// In DER. The controller hands it to the other end.
     pub certificate: Vec<u8>,
     key: PrivatePkcs8KeyDer<'static>,
 }
 
-impl Identity {
+impl TlsIdentity {
     /// Makes a new key.
     pub fn new() -> Result<Self, CopyError> {
         let made = rcgen::generate_simple_self_signed([NAME.to_owned()])?;

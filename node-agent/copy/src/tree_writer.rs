@@ -1,6 +1,6 @@
 //! Builds a tree from steps that no one vouches for.
 //!
-//! Each step is relative to an open folder, and follows no symlink. Only this code writes in the tree, since it lies
+//! Each step is relative to an open directory, and follows no symlink. Only this code writes in the tree, since it lies
 //! where no pod sees it. An entry that is there already is from an earlier attempt, or was listed twice, and gives way.
 
 use std::{
@@ -9,37 +9,37 @@ use std::{
     os::fd::AsFd,
 };
 
-use holdfast_fs::{Folder, FsError, Listing, erase_entry};
+use holdfast_fs::{Dir, FsError, Listing, erase_entry};
 use nix::{errno::Errno, fcntl::OFlag};
 use rustix::fs::{self, AtFlags, FileType, Mode};
 
 use crate::{
-    attributes::{Subject, reset},
+    attributes::{AttributeOwner, reset},
     constants::MAX_DEPTH,
     error::CopyError,
     frame::{Attributes, Body, Entry, Inode},
     walk::kind,
 };
 
-pub struct Tree {
-    root: Folder,
-    /// The folders that the walk is in.
-    levels: Vec<Folder>,
-    /// A folder in the root with one more name for each entry that has several, so that no list of them is needed.
+pub struct TreeWriter {
+    root: Dir,
+    /// The directories that the walk is in.
+    levels: Vec<Dir>,
+    /// A directory in the root with one more name for each entry that has several, so that no list of them is needed.
     farm_name: CString,
-    farm: Option<Folder>,
+    farm: Option<Dir>,
     /// An entry has as many names as the file system allows, and none in the farm any more.
     is_at_link_limit: bool,
 }
 
-fn replacing<T>(folder: &Folder, name: &CStr, make: impl Fn() -> Result<T, FsError>) -> Result<T, FsError> {
+fn replacing<T>(dir: &Dir, name: &CStr, make: impl Fn() -> Result<T, FsError>) -> Result<T, FsError> {
     match make() {
-        Err(error) if error.errno() == Errno::EEXIST => erase_entry(folder, name).and_then(|()| make()),
+        Err(error) if error.errno() == Errno::EEXIST => erase_entry(dir, name).and_then(|()| make()),
         other => other,
     }
 }
 
-fn link(from: &Folder, name: &CStr, to: &Folder, new_name: &CStr) -> Result<(), FsError> {
+fn link(from: &Dir, name: &CStr, to: &Dir, new_name: &CStr) -> Result<(), FsError> {
     let link = || fs::linkat(from, name, to, new_name, AtFlags::empty()).map_err(to.failed_on("link", new_name));
     replacing(to, new_name, link)
 }
@@ -48,9 +48,9 @@ fn farm_entry(Inode { device, number }: Inode) -> CString {
     CString::new(format!("{device:x}-{number:x}")).unwrap_or_default()
 }
 
-impl Tree {
+impl TreeWriter {
     /// `salt` keeps the farm's name apart from those of the source's own entries.
-    pub fn new(root: Folder, salt: u64) -> Self {
+    pub fn new(root: Dir, salt: u64) -> Self {
         let farm_name = CString::new(format!(".holdfast-links-{salt:016x}")).unwrap_or_default();
         Self { root, levels: Vec::new(), farm_name, farm: None, is_at_link_limit: false }
     }
@@ -59,7 +59,7 @@ impl Tree {
         self.levels.len()
     }
 
-    pub fn folder(&self) -> &Folder {
+    pub fn dir(&self) -> &Dir {
         self.levels.last().unwrap_or(&self.root)
     }
 
@@ -74,8 +74,8 @@ impl Tree {
         Ok(())
     }
 
-    /// The folder in which `name` may be made.
-    fn parent_of(&self, name: &CStr) -> Result<&Folder, CopyError> {
+    /// The directory in which `name` may be made.
+    fn parent_of(&self, name: &CStr) -> Result<&Dir, CopyError> {
         let is_reserved = matches!(name.to_bytes(), b"" | b"." | b"..")
             || name.to_bytes().contains(&b'/')
             || (self.depth() == 1 && name == self.farm_name.as_c_str());
@@ -91,77 +91,75 @@ impl Tree {
         if is_new && !is_root {
             replacing(parent, name, || fs::mkdirat(parent, name, Mode::RWXU).map_err(parent.failed_on("make", name)))?;
         }
-        let folder = parent.enter(name)?;
+        let dir = parent.enter(name)?;
         if !is_new {
-            reset(&folder).map_err(folder.failed_on("clear the attributes of", c""))?;
+            reset(&dir).map_err(dir.failed_on("clear the attributes of", c""))?;
         }
-        self.levels.push(folder);
+        self.levels.push(dir);
         Ok(())
     }
 
     pub fn leave(&mut self, attributes: &Attributes) -> Result<(), CopyError> {
-        let folder = self.levels.pop().ok_or(CopyError::Malformed("the end of a folder that it is not in"))?;
+        let dir = self.levels.pop().ok_or(CopyError::Malformed("the end of a folder that it is not in"))?;
         if self.levels.is_empty() {
             self.farm = None;
             erase_entry(&self.root, &self.farm_name)?;
         }
-        let applied = Subject::Open(folder.as_fd()).apply(attributes);
-        Ok(applied.map_err(|(action, errno)| folder.failed_on(action, c"")(errno))?)
+        let applied = AttributeOwner::Open(dir.as_fd()).apply(attributes);
+        Ok(applied.map_err(|(action, errno)| dir.failed_on(action, c"")(errno))?)
     }
 
     /// Makes an entry. A regular file is left open, for its data.
     pub fn make(&mut self, entry: &Entry) -> Result<Option<File>, CopyError> {
         let name = entry.mark.name.as_c_str();
-        let folder = self.parent_of(name)?;
-        let failed = folder.failed_on("make", name);
+        let dir = self.parent_of(name)?;
+        let failed = dir.failed_on("make", name);
         let special = |kind, device| {
-            replacing(folder, name, || {
-                fs::mknodat(folder, name, kind, Mode::RUSR | Mode::WUSR, device).map_err(&failed)
-            })
-            .map(|()| Subject::Special(folder, name))
+            replacing(dir, name, || fs::mknodat(dir, name, kind, Mode::RUSR | Mode::WUSR, device).map_err(&failed))
+                .map(|()| AttributeOwner::Special(dir, name))
         };
         let subject = match &entry.body {
             Body::File { .. } => {
-                let create = || folder.open_entry(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL);
-                return Ok(Some(replacing(folder, name, create)?.into()));
+                let create = || dir.open_entry(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL);
+                return Ok(Some(replacing(dir, name, create)?.into()));
             }
-            Body::Symlink(target) => replacing(folder, name, || fs::symlinkat(target, folder, name).map_err(&failed))
-                .map(|()| Subject::Symlink(folder, name)),
+            Body::Symlink(target) => replacing(dir, name, || fs::symlinkat(target, dir, name).map_err(&failed))
+                .map(|()| AttributeOwner::Symlink(dir, name)),
             Body::Fifo => special(FileType::Fifo, 0),
             Body::Socket => special(FileType::Socket, 0),
             Body::CharacterDevice(number) => special(FileType::CharacterDevice, *number),
             Body::BlockDevice(number) => special(FileType::BlockDevice, *number),
         }?;
-        subject.apply(&entry.attributes).map_err(|(action, errno)| folder.failed_on(action, name)(errno))?;
+        subject.apply(&entry.attributes).map_err(|(action, errno)| dir.failed_on(action, name)(errno))?;
         drop(failed);
         self.remember(entry).map(|()| None)
     }
 
     /// Opens the file that an earlier attempt has synced up to `offset`.
     pub fn reopen(&self, name: &CStr, offset: u64) -> Result<File, CopyError> {
-        let folder = self.parent_of(name)?;
-        if kind(&folder.stat_entry(name)?) != FileType::RegularFile {
+        let dir = self.parent_of(name)?;
+        if kind(&dir.stat_entry(name)?) != FileType::RegularFile {
             return Err(CopyError::Malformed("data for what is no file"));
         }
-        fs::chmodat(folder, name, Mode::RUSR | Mode::WUSR, AtFlags::empty()).map_err(folder.failed_on("open", name))?;
-        let file = File::from(folder.open_entry(name, OFlag::O_RDWR)?);
-        if file.metadata().map_err(folder.failed_on("examine", name))?.len() < offset {
+        fs::chmodat(dir, name, Mode::RUSR | Mode::WUSR, AtFlags::empty()).map_err(dir.failed_on("open", name))?;
+        let file = File::from(dir.open_entry(name, OFlag::O_RDWR)?);
+        if file.metadata().map_err(dir.failed_on("examine", name))?.len() < offset {
             return Err(CopyError::Mismatch("the part that was copied before"));
         }
-        file.set_len(offset).map_err(folder.failed_on("write", name))?;
+        file.set_len(offset).map_err(dir.failed_on("write", name))?;
         Ok(file)
     }
 
     pub fn close(&mut self, file: &File, entry: &Entry) -> Result<(), CopyError> {
-        let applied = Subject::Open(file.as_fd()).apply(&entry.attributes);
-        applied.map_err(|(action, errno)| self.folder().failed_on(action, &entry.mark.name)(errno))?;
+        let applied = AttributeOwner::Open(file.as_fd()).apply(&entry.attributes);
+        applied.map_err(|(action, errno)| self.dir().failed_on(action, &entry.mark.name)(errno))?;
         self.remember(entry)
     }
 
     fn remember(&mut self, entry: &Entry) -> Result<(), CopyError> {
         let Some(inode) = entry.inode else { return Ok(()) };
         let farm = self.take_farm()?;
-        link(self.folder(), &entry.mark.name, &farm, &farm_entry(inode))?;
+        link(self.dir(), &entry.mark.name, &farm, &farm_entry(inode))?;
         self.farm = Some(farm);
         Ok(())
     }
@@ -172,7 +170,7 @@ impl Tree {
         let is_linked = match link(&farm, &farm_entry(inode), self.parent_of(name)?, name) {
             Err(error) if error.errno() == Errno::EMLINK => false,
             Err(error) if error.errno() == Errno::ENOENT && self.is_at_link_limit => {
-                return Err(self.folder().failed_on("link", name)(Errno::EMLINK).into());
+                return Err(self.dir().failed_on("link", name)(Errno::EMLINK).into());
             }
             other => other.map(|()| true)?,
         };
@@ -182,13 +180,13 @@ impl Tree {
 
     /// Gives an entry its last name, in exchange for the one in the farm.
     pub fn link_last(&mut self, name: &CStr, inode: Inode) -> Result<(), CopyError> {
-        let (farm, folder) = (self.take_farm()?, self.parent_of(name)?);
-        fs::renameat(&farm, farm_entry(inode), folder, name).map_err(folder.failed_on("link", name))?;
+        let (farm, dir) = (self.take_farm()?, self.parent_of(name)?);
+        fs::renameat(&farm, farm_entry(inode), dir, name).map_err(dir.failed_on("link", name))?;
         (self.farm, self.is_at_link_limit) = (Some(farm), true);
         Ok(())
     }
 
-    fn take_farm(&mut self) -> Result<Folder, FsError> {
+    fn take_farm(&mut self) -> Result<Dir, FsError> {
         self.farm.take().map_or_else(|| self.root.ensure(&self.farm_name.to_string_lossy(), 0o700), Ok)
     }
 

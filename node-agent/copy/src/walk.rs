@@ -8,7 +8,7 @@ use std::{
     time::SystemTime,
 };
 
-use holdfast_fs::{Content, Folder, FsError, Listing, path_through};
+use holdfast_fs::{Dir, FsError, Listing, VolumeData, proc_fd_path};
 use holdfast_proto::rpc::Totals;
 use nix::{
     errno::Errno,
@@ -20,8 +20,8 @@ use rustix::fs::{self, FileType, OFlags, SeekFrom};
 use crate::{
     constants::MAX_DEPTH,
     error::CopyError,
-    frame::{Inode, Mark, hash_words},
-    lease::Watch,
+    frame::{EntryStamp, Inode, hash_words},
+    lease::LeaseGuard,
 };
 
 const SMALLEST_HOLE: u64 = 512;
@@ -30,21 +30,21 @@ const PAGE: u64 = 4096;
 const MAX_NAME_BYTES: usize = 255;
 
 pub enum Step {
-    Enter(Mark),
-    Leave(Folder, FileStat),
-    /// An entry of [`Walk::folder`].
-    Leaf(Mark, FileStat),
+    Enter(EntryStamp),
+    Leave(Dir, FileStat),
+    /// An entry of [`Walk::dir`].
+    Leaf(EntryStamp, FileStat),
 }
 
 struct Level {
     name: CString,
-    folder: Folder,
+    dir: Dir,
     stat: FileStat,
     listing: Listing,
 }
 
 pub struct Walk<'a> {
-    content: &'a Content,
+    content: &'a VolumeData,
     is_sealed: bool,
     is_begun: bool,
     levels: Vec<Level>,
@@ -58,17 +58,17 @@ pub fn kind(stat: &FileStat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
-fn mark(name: CString, stat: &FileStat) -> Mark {
+fn mark(name: CString, stat: &FileStat) -> EntryStamp {
     let [size, changed, changed_ns, modified, modified_ns] =
         [stat.st_size, stat.st_ctime, stat.st_ctime_nsec, stat.st_mtime, stat.st_mtime_nsec].map(i64::cast_unsigned);
-    Mark {
+    EntryStamp {
         name,
         stamp: hash_words([stat.st_ino, stat.st_mode.into(), size, changed, changed_ns, modified, modified_ns]),
     }
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(content: &'a Content, is_sealed: bool) -> Self {
+    pub fn new(content: &'a VolumeData, is_sealed: bool) -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let began = (now.as_secs().cast_signed(), now.subsec_nanos().into());
         Self {
@@ -83,16 +83,16 @@ impl<'a> Walk<'a> {
     }
 
     pub fn is_device(&self) -> bool {
-        matches!(self.content, Content::Device(..))
+        matches!(self.content, VolumeData::Device(..))
     }
 
-    pub fn folder(&self) -> &Folder {
-        let (Content::Tree(root) | Content::Device(root, _)) = self.content;
-        self.levels.last().map_or(root, |level| &level.folder)
+    pub fn dir(&self) -> &Dir {
+        let (VolumeData::Tree(root) | VolumeData::Device(root, _)) = self.content;
+        self.levels.last().map_or(root, |level| &level.dir)
     }
 
-    /// The folders that the walk is in, outermost first.
-    pub fn trail(&self) -> impl Iterator<Item = &CString> {
+    /// The directories that the walk is in, outermost first.
+    pub fn ancestors(&self) -> impl Iterator<Item = &CString> {
         self.levels.iter().map(|level| &level.name)
     }
 
@@ -108,38 +108,38 @@ impl<'a> Walk<'a> {
     pub fn next(&mut self) -> Result<Option<Step>, CopyError> {
         if !std::mem::replace(&mut self.is_begun, true) {
             return Ok(Some(match self.content {
-                Content::Tree(root) => self.enter(c".".into(), root.enter(c".")?)?,
-                Content::Device(folder, name) => {
-                    let stat = folder.stat_entry(name)?;
+                VolumeData::Tree(root) => self.enter(c".".into(), root.enter(c".")?)?,
+                VolumeData::Device(dir, name) => {
+                    let stat = dir.stat_entry(name)?;
                     Step::Leaf(mark(name.clone(), &stat), stat)
                 }
             }));
         }
-        while let Some(Level { folder, listing, .. }) = self.levels.last_mut() {
-            let listed = listing.next(&*folder).map_err(folder.failed("list", ""));
+        while let Some(Level { dir, listing, .. }) = self.levels.last_mut() {
+            let listed = listing.next(&*dir).map_err(dir.failed("list", ""));
             let Some(name) = self.unless_gone(listed)?.flatten().map(|entry| entry.name) else {
-                return Ok(self.levels.pop().map(|level| Step::Leave(level.folder, level.stat)));
+                return Ok(self.levels.pop().map(|level| Step::Leave(level.dir, level.stat)));
             };
             if name.count_bytes() > MAX_NAME_BYTES {
-                return Err(self.folder().failed_on("copy", &name)(Errno::ENAMETOOLONG).into());
+                return Err(self.dir().failed_on("copy", &name)(Errno::ENAMETOOLONG).into());
             }
-            let Some(stat) = self.unless_gone(self.folder().stat_entry(&name))? else { continue };
+            let Some(stat) = self.unless_gone(self.dir().stat_entry(&name))? else { continue };
             if kind(&stat) != FileType::Directory {
                 return Ok(Some(Step::Leaf(mark(name, &stat), stat)));
             }
-            if let Some(inner) = self.unless_gone(self.folder().enter(&name))? {
+            if let Some(inner) = self.unless_gone(self.dir().enter(&name))? {
                 return self.enter(name, inner).map(Some);
             }
         }
         Ok(None)
     }
 
-    fn enter(&mut self, name: CString, folder: Folder) -> Result<Step, CopyError> {
+    fn enter(&mut self, name: CString, dir: Dir) -> Result<Step, CopyError> {
         if self.levels.len() > MAX_DEPTH {
-            return Err(CopyError::TooDeep(folder.path_of("")));
+            return Err(CopyError::TooDeep(dir.path_of("")));
         }
-        let (stat, listing) = (folder.stat()?, Listing::within(self.levels.last().map(|level| &level.listing)));
-        self.levels.push(Level { name: name.clone(), folder, stat, listing });
+        let (stat, listing) = (dir.stat()?, Listing::within(self.levels.last().map(|level| &level.listing)));
+        self.levels.push(Level { name: name.clone(), dir, stat, listing });
         Ok(Step::Enter(mark(name, &stat)))
     }
 
@@ -165,18 +165,18 @@ impl<'a> Walk<'a> {
 
     /// Opens the regular file of which `stat` was taken.
     pub fn open(&self, name: &CStr, stat: &FileStat) -> Result<File, FsError> {
-        let folder = self.folder();
+        let dir = self.dir();
         let file = if self.is_sealed {
-            folder.open_entry(name, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?
+            dir.open_entry(name, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?
         } else {
             // A pod may have put a device in its place, and merely opening one can have an effect.
-            let handle = folder.open_entry(name, OFlag::O_PATH)?;
-            let now = fstat(&handle).map_err(folder.failed_on("examine", name))?;
+            let handle = dir.open_entry(name, OFlag::O_PATH)?;
+            let now = fstat(&handle).map_err(dir.failed_on("examine", name))?;
             if kind(&now) != FileType::RegularFile || now.st_ino != stat.st_ino {
-                return Err(folder.failed_on("open", name)(Errno::ESTALE));
+                return Err(dir.failed_on("open", name)(Errno::ESTALE));
             }
-            let open = |flags| fs::open(path_through(&handle), flags | OFlags::CLOEXEC, fs::Mode::empty());
-            open(OFlags::NOATIME).or_else(|_| open(OFlags::RDONLY)).map_err(folder.failed_on("open", name))?
+            let open = |flags| fs::open(proc_fd_path(&handle), flags | OFlags::CLOEXEC, fs::Mode::empty());
+            open(OFlags::NOATIME).or_else(|_| open(OFlags::RDONLY)).map_err(dir.failed_on("open", name))?
         };
         if self.is_device() {
             // Blocks that were never written count as data once they have been read ahead.
@@ -205,12 +205,12 @@ fn allocated(stat: &FileStat) -> u64 {
 }
 
 /// What there is to copy.
-pub fn measure(content: &Content, is_sealed: bool, watch: &Watch) -> Result<Totals, CopyError> {
+pub fn measure(content: &VolumeData, is_sealed: bool, watch: &LeaseGuard) -> Result<Totals, CopyError> {
     let (mut walk, mut totals) = (Walk::new(content, is_sealed), Totals::default());
     while let Some(step) = walk.next()? {
         watch.advance()?;
         totals.entries += u64::from(!matches!(step, Step::Leave(..)));
-        let Step::Leaf(Mark { name, .. }, stat) = step else { continue };
+        let Step::Leaf(EntryStamp { name, .. }, stat) = step else { continue };
         match walk.inode(&stat) {
             Some((_, true)) => continue,
             Some((inode, false)) => walk.note(inode),
@@ -226,7 +226,7 @@ pub fn measure(content: &Content, is_sealed: bool, watch: &Watch) -> Result<Tota
             && let Some(file) = walk.unless_gone(walk.open(&name, &stat))?
         {
             let mut at = 0;
-            while let Some(run) = next_extent(&file, &stat, at).map_err(walk.folder().failed_on("read", &name))? {
+            while let Some(run) = next_extent(&file, &stat, at).map_err(walk.dir().failed_on("read", &name))? {
                 watch.advance()?;
                 (data, at) = (data + run.end - run.start, run.end);
             }

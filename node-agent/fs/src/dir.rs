@@ -11,7 +11,6 @@ use std::{
 
 use nix::{
     NixPath,
-    dir::Dir,
     errno::Errno,
     fcntl::{self, AtFlags, Flock, FlockArg, OFlag, OpenHow, RenameFlags, ResolveFlag},
     sys::stat::{self, FileStat, Mode},
@@ -36,7 +35,7 @@ pub(crate) fn open_beneath(parent: impl AsFd, name: &(impl NixPath + ?Sized), fl
 }
 
 /// A path for calls and tools that take no descriptor. It leads to this very file, while that is open.
-pub fn path_through(fd: impl AsFd) -> PathBuf {
+pub fn proc_fd_path(fd: impl AsFd) -> PathBuf {
     format!("/proc/{}/fd/{}", std::process::id(), fd.as_fd().as_raw_fd()).into()
 }
 
@@ -46,28 +45,28 @@ pub(crate) trait SpareSource: Debug + Send + Sync {
     fn give_up(&self) -> bool;
 
     /// Writes `bytes` durably over the blocks of a preallocated file, and says where that is.
-    fn fill_blank(&self, bytes: &[u8]) -> Option<(Folder, String)>;
+    fn fill_blank(&self, bytes: &[u8]) -> Option<(Dir, String)>;
 
     /// Makes `name` a hard link to a symlink that leads to itself.
-    fn link_blocker(&self, to: &Folder, name: &str) -> nix::Result<()>;
+    fn link_blocker(&self, to: &Dir, name: &str) -> nix::Result<()>;
 }
 
 /// An open directory. Each `name` below is one entry of it, never a path.
 #[derive(Debug)]
-pub struct Folder {
+pub struct Dir {
     pub(crate) fd: OwnedFd,
     /// As the node's admin knows it. For messages only.
     pub(crate) path: String,
     pub(crate) spare: Option<Weak<dyn SpareSource>>,
 }
 
-impl AsFd for Folder {
+impl AsFd for Dir {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
 }
 
-impl Folder {
+impl Dir {
     pub(crate) fn new(fd: OwnedFd, path: String) -> Self {
         Self { fd, path, spare: None }
     }
@@ -128,7 +127,8 @@ impl Folder {
 
     /// Whether the directory has no entry.
     pub fn is_empty(&self) -> Result<bool, FsError> {
-        let entries = open_beneath(self, ".", DIRECTORY).and_then(Dir::from_fd).map_err(self.failed("list", ""))?;
+        let entries =
+            open_beneath(self, ".", DIRECTORY).and_then(nix::dir::Dir::from_fd).map_err(self.failed("list", ""))?;
         Ok(entries.into_iter().all(|entry| entry.is_ok_and(|it| matches!(it.file_name().to_bytes(), b"." | b".."))))
     }
 
@@ -144,12 +144,12 @@ impl Folder {
         Ok(Self { fd, path: self.path.clone(), spare: self.spare.clone() })
     }
 
-    /// Opens a folder, after making it durably with `mode` if it is absent.
+    /// Opens a directory, after making it durably with `mode` if it is absent.
     pub fn ensure(&self, name: &str, mode: u32) -> Result<Self, FsError> {
-        if let Some(folder) = self.open(name)? {
-            return Ok(folder);
+        if let Some(dir) = self.open(name)? {
+            return Ok(dir);
         }
-        self.insist(|| match stat::mkdirat(self, name, Mode::from_bits_truncate(mode)) {
+        self.retry_if_full(|| match stat::mkdirat(self, name, Mode::from_bits_truncate(mode)) {
             Ok(()) | Err(Errno::EEXIST) => self.sync(),
             Err(errno) => Err(self.failed("make", name)(errno)),
         })?;
@@ -166,7 +166,7 @@ impl Folder {
     pub fn names(&self) -> Result<Vec<String>, FsError> {
         let failed = self.failed("list", "");
         let mut names = Vec::new();
-        for entry in open_beneath(self, ".", DIRECTORY).and_then(Dir::from_fd).map_err(&failed)? {
+        for entry in open_beneath(self, ".", DIRECTORY).and_then(nix::dir::Dir::from_fd).map_err(&failed)? {
             match entry.map_err(&failed)?.file_name().to_str() {
                 Ok("." | "..") | Err(_) => {}
                 Ok(name) => names.push(name.to_owned()),
@@ -200,7 +200,7 @@ impl Folder {
         let (from, draft) = blank.as_ref().map_or((self, DRAFT), |(spare, blank)| (spare, blank.as_str()));
         // The old file becomes a blank, so that the spare lasts for any number of these.
         if blank.is_none() || fcntl::renameat2(from, draft, self, name, RenameFlags::RENAME_EXCHANGE).is_err() {
-            self.insist(|| fcntl::renameat(from, draft, self, name).map_err(self.failed("replace", name)))?;
+            self.retry_if_full(|| fcntl::renameat(from, draft, self, name).map_err(self.failed("replace", name)))?;
         }
         self.sync()?;
         blank.map_or(Ok(()), |(spare, _)| spare.sync())
@@ -213,7 +213,7 @@ impl Folder {
             let mut file = File::from(open_beneath(self, DRAFT, flags).map_err(self.failed("write", name))?);
             file.write_all(bytes).and_then(|()| file.sync_all()).map_err(self.failed_io("write", name))
         };
-        self.insist(|| match write() {
+        self.retry_if_full(|| match write() {
             Err(error) if error.is_full() => {
                 self.spare().and_then(|spare| spare.fill_blank(bytes)).map(Some).ok_or(error)
             }
@@ -223,7 +223,7 @@ impl Folder {
 
     /// Moves an entry durably, and never onto another.
     pub fn rename(&self, name: &str, to: &Self, new_name: &str) -> Result<(), FsError> {
-        to.insist(|| {
+        to.retry_if_full(|| {
             match fcntl::renameat2(self, name, to, new_name, RenameFlags::RENAME_NOREPLACE) {
                 // Older ZFS lacks the flag. The disk's lock keeps Holdfast out of the gap between look and move.
                 Err(Errno::EINVAL) if !to.has(new_name)? => fcntl::renameat(self, name, to, new_name),
@@ -241,7 +241,7 @@ impl Folder {
         self.sync()
     }
 
-    /// Removes a folder durably if it holds nothing, and says whether it is gone.
+    /// Removes a directory durably if it holds nothing, and says whether it is gone.
     pub fn remove_if_empty(&self, name: &str) -> Result<bool, FsError> {
         match unistd::unlinkat(self, name, UnlinkatFlags::RemoveDir) {
             Ok(()) => self.sync().map(|()| true),
@@ -252,7 +252,7 @@ impl Folder {
     }
 
     /// Repeats a step that finds the disk full, each time after some of the spare has been given up.
-    pub(crate) fn insist<T>(&self, step: impl Fn() -> Result<T, FsError>) -> Result<T, FsError> {
+    pub(crate) fn retry_if_full<T>(&self, step: impl Fn() -> Result<T, FsError>) -> Result<T, FsError> {
         loop {
             match step() {
                 Err(error) if error.is_full() && self.spare().is_some_and(|spare| spare.give_up()) => {}

@@ -2,11 +2,11 @@
 
 use std::ffi::{CStr, CString};
 
-use nix::{dir::Dir, errno::Errno};
+use nix::errno::Errno;
 use rustix::fs::{AtFlags, StatxFlags, StatxTimestamp, statx};
 
 use crate::{
-    dir::{DIRECTORY, Folder, open_beneath},
+    dir::{DIRECTORY, Dir, open_beneath},
     error::FsError,
 };
 
@@ -14,33 +14,33 @@ use crate::{
 const MAX_ENTRIES: usize = 64;
 
 /// What the first entries of a directory tell about it.
-pub struct Glance {
-    /// It holds something other than folders.
+pub struct DirSummary {
+    /// It holds something other than directories.
     pub has_files: bool,
     /// It, or something in it, is older than its inode, as after `cp -a`.
     pub was_copied: bool,
 }
 
 /// Reads only the first few entries, so it is quick for a directory of any size.
-pub fn glance(folder: &Folder) -> Result<Glance, FsError> {
+pub fn summarize(dir: &Dir) -> Result<DirSummary, FsError> {
     let times = |name: &CStr| {
         let wanted = StatxFlags::MTIME | StatxFlags::CTIME | StatxFlags::BTIME;
-        statx(folder, name, AtFlags::SYMLINK_NOFOLLOW, wanted).map_err(|errno| Errno::from_raw(errno.raw_os_error()))
+        statx(dir, name, AtFlags::SYMLINK_NOFOLLOW, wanted).map_err(|errno| Errno::from_raw(errno.raw_os_error()))
     };
     let instant = |time: StatxTimestamp| (time.tv_sec, time.tv_nsec);
-    let own = times(c".").map_err(folder.failed("examine", ""))?;
+    let own = times(c".").map_err(dir.failed("examine", ""))?;
     let born = instant(if own.stx_mask & StatxFlags::BTIME.bits() == 0 { own.stx_ctime } else { own.stx_btime });
-    let entries = first_names(folder)?.into_iter().filter_map(|name| times(&name).ok());
-    Ok(Glance {
-        has_files: has_files(folder, &mut 0)?,
+    let entries = first_names(dir)?.into_iter().filter_map(|name| times(&name).ok());
+    Ok(DirSummary {
+        has_files: has_files(dir, &mut 0)?,
         was_copied: entries.chain([own]).any(|it| instant(it.stx_mtime) < born),
     })
 }
 
-fn has_files(folder: &Folder, seen: &mut usize) -> Result<bool, FsError> {
-    for name in first_names(folder)? {
+fn has_files(dir: &Dir, seen: &mut usize) -> Result<bool, FsError> {
+    for name in first_names(dir)? {
         *seen += 1;
-        let inner = name.to_str().ok().filter(|_| *seen < MAX_ENTRIES).and_then(|name| folder.open(name).ok()?);
+        let inner = name.to_str().ok().filter(|_| *seen < MAX_ENTRIES).and_then(|name| dir.open(name).ok()?);
         if inner.map_or(Ok(true), |inner| has_files(&inner, seen))? {
             return Ok(true);
         }
@@ -48,9 +48,9 @@ fn has_files(folder: &Folder, seen: &mut usize) -> Result<bool, FsError> {
     Ok(false)
 }
 
-fn first_names(folder: &Folder) -> Result<Vec<CString>, FsError> {
-    let entries = open_beneath(folder, ".", DIRECTORY).and_then(Dir::from_fd).map_err(folder.failed("list", ""))?;
+fn first_names(dir: &Dir) -> Result<Vec<CString>, FsError> {
+    let entries = open_beneath(dir, ".", DIRECTORY).and_then(nix::dir::Dir::from_fd).map_err(dir.failed("list", ""))?;
     let names = entries.into_iter().map(|entry| entry.map(|it| it.file_name().to_owned()));
     let names = names.filter(|name| !name.as_ref().is_ok_and(|it| matches!(it.to_bytes(), b"." | b"..")));
-    names.take(MAX_ENTRIES).collect::<Result<_, _>>().map_err(folder.failed("list", ""))
+    names.take(MAX_ENTRIES).collect::<Result<_, _>>().map_err(dir.failed("list", ""))
 }

@@ -1,7 +1,7 @@
 //! Erases a tree of any shape in bounded memory and descriptors.
 //!
-//! It never climbs through `..`: if someone moved a folder out of the tree meanwhile, that would lead into data
-//! that is not condemned. So it holds a descriptor for each level, and a folder that lies too deep is moved up
+//! It never climbs through `..`: if someone moved a directory out of the tree meanwhile, that would lead into data
+//! that must stay. So it holds a descriptor for each level, and a directory that lies too deep is moved up
 //! to the top and erased from there.
 
 use std::{
@@ -17,10 +17,10 @@ use nix::{
 };
 
 use crate::{
-    dir::{DIRECTORY, Folder, open_beneath, unless_absent},
+    dir::{DIRECTORY, Dir, open_beneath, unless_absent},
     error::FsError,
     kernel,
-    readdir::{Listed, Listing},
+    readdir::{DirEntry, Listing},
 };
 
 /// Each open level costs a descriptor and a batch of names.
@@ -31,12 +31,12 @@ const MAX_OPEN_LEVELS: usize = 32;
 const MAX_IDLE_PASSES: u32 = 3;
 
 /// Erases the entry `name` of `parent`. It erases all that it can before it reports the first thing it cannot.
-pub fn erase(parent: &Folder, name: &str) -> Result<(), FsError> {
+pub fn erase(parent: &Dir, name: &str) -> Result<(), FsError> {
     erase_entry(parent, &CString::new(name).map_err(|_| parent.failed("erase", name)(Errno::EINVAL))?)
 }
 
 /// As [`erase`], for a name in any encoding.
-pub fn erase_entry(parent: &Folder, name: &CStr) -> Result<(), FsError> {
+pub fn erase_entry(parent: &Dir, name: &CStr) -> Result<(), FsError> {
     let failed = parent.failed_on("erase", name);
     let mut idle_passes = 0;
     loop {
@@ -63,7 +63,7 @@ pub fn erase_entry(parent: &Folder, name: &CStr) -> Result<(), FsError> {
 
 /// One walk over the tree.
 struct Pass<'a> {
-    top: &'a Folder,
+    top: &'a Dir,
     levels: VecDeque<Level>,
     progressed: bool,
     obstacle: Option<FsError>,
@@ -96,7 +96,7 @@ impl Pass<'_> {
         }
         while let Some(level) = self.levels.back_mut() {
             match level.entries.next(&level.fd) {
-                Ok(Some(Listed { name, is_folder })) => self.visit(&name, is_folder),
+                Ok(Some(DirEntry { name, is_dir })) => self.visit(&name, is_dir),
                 Ok(None) => self.leave(),
                 Err(errno) => {
                     self.note(Err(errno), c".");
@@ -106,9 +106,9 @@ impl Pass<'_> {
         }
     }
 
-    fn visit(&mut self, name: &CStr, is_folder: bool) {
+    fn visit(&mut self, name: &CStr, is_dir: bool) {
         let Some(level) = self.levels.back() else { return };
-        if !is_folder {
+        if !is_dir {
             match level.unlink(name, UnlinkatFlags::NoRemoveDir) {
                 Err(Errno::EISDIR) => {}
                 other => return self.note(other, name),
@@ -166,7 +166,7 @@ mod tests {
 
     fn dig(top: &std::path::Path, depth: usize) {
         fs::create_dir_all(top).unwrap();
-        let mut fd = Folder::at(top).unwrap().fd;
+        let mut fd = Dir::at(top).unwrap().fd;
         for _ in 0..depth {
             mkdirat(&fd, "sibling", Mode::S_IRWXU).unwrap();
             mkdirat(&fd, "d", Mode::S_IRWXU).unwrap();
@@ -187,7 +187,7 @@ mod tests {
         fs::write(volume.join(OsStr::from_bytes(b"\xff\n-rf")), "").unwrap();
         nix::unistd::mkfifo(&volume.join("a/b/fifo"), Mode::S_IRWXU).unwrap();
 
-        erase(&Folder::at(root.path()).unwrap(), "volume").unwrap();
+        erase(&Dir::at(root.path()).unwrap(), "volume").unwrap();
         assert!(!volume.exists());
         assert_eq!(fs::read_to_string(outside.join("file")).unwrap(), "precious");
     }
@@ -197,7 +197,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir_all(root.path().join("outside/kept")).unwrap();
         symlink("outside", root.path().join("volume")).unwrap();
-        erase(&Folder::at(root.path()).unwrap(), "volume").unwrap();
+        erase(&Dir::at(root.path()).unwrap(), "volume").unwrap();
         assert!(!root.path().join("volume").exists() && root.path().join("outside/kept").exists());
     }
 
@@ -205,12 +205,12 @@ mod tests {
     fn two_erasers_can_share_a_tree_far_deeper_than_any_path() {
         let root = tempfile::tempdir().unwrap();
         dig(&root.path().join("volume"), 3000);
-        let folder = Folder::at(root.path()).unwrap();
+        let dir = Dir::at(root.path()).unwrap();
         std::thread::scope(|scope| {
-            let other = scope.spawn(|| erase(&folder, "volume"));
-            erase(&folder, "volume").unwrap();
+            let other = scope.spawn(|| erase(&dir, "volume"));
+            erase(&dir, "volume").unwrap();
             other.join().unwrap().unwrap();
         });
-        assert_eq!(folder.names().unwrap(), Vec::<String>::new());
+        assert_eq!(dir.names().unwrap(), Vec::<String>::new());
     }
 }

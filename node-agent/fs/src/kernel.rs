@@ -84,17 +84,17 @@ pub fn forbid_copy_on_write(file: impl AsFd) -> Result<()> {
     set_flags(file, |it| *it = flags | general::FS_NOCOW_FL).map(drop)
 }
 
-/// The project that new files in a folder get, if any.
-pub fn inherited_project(folder: impl AsFd) -> Result<Option<u32>> {
-    let attributes = get_attributes(folder, |_| {})?;
+/// The project that new files in a directory get, if any.
+pub fn inherited_project(dir: impl AsFd) -> Result<Option<u32>> {
+    let attributes = get_attributes(dir, |_| {})?;
     Ok((attributes.fsx_xflags & general::FS_XFLAG_PROJINHERIT != 0).then_some(attributes.fsx_projid))
 }
 
 /// Puts a directory, and all that is made in it later, into a project.
-pub fn set_project(folder: impl AsFd, id: u32) -> Result<()> {
-    let old = get_attributes(&folder, |_| {})?;
+pub fn set_project(dir: impl AsFd, id: u32) -> Result<()> {
+    let old = get_attributes(&dir, |_| {})?;
     let new = general::fsxattr { fsx_projid: id, fsx_xflags: old.fsx_xflags | general::FS_XFLAG_PROJINHERIT, ..old };
-    set_attributes(folder, |it| *it = new).map(drop)
+    set_attributes(dir, |it| *it = new).map(drop)
 }
 
 /// # Safety
@@ -140,8 +140,8 @@ pub fn limit_project(device: &CStr, id: u32, kibibytes: u64) -> Result<()> {
 }
 
 /// A number that is the same for all subvolumes of a btrfs, which their device numbers are not.
-pub fn btrfs_id(folder: impl AsFd) -> Result<u64> {
-    btrfs_info(folder, |_| {}).map(|info| u128::from_ne_bytes(info.fsid) as u64)
+pub fn btrfs_id(dir: impl AsFd) -> Result<u64> {
+    btrfs_info(dir, |_| {}).map(|info| u128::from_ne_bytes(info.fsid) as u64)
 }
 
 /// Makes a btrfs subvolume.
@@ -170,8 +170,8 @@ pub fn subvolume_id(subvolume: impl AsFd) -> Result<u64> {
 }
 
 /// The first three numbers of an item in a btrfs's quota tree. Fails with ENOENT while quotas are off.
-pub fn quota_item(folder: impl AsFd, kind: u32, group: u64) -> Result<[u64; 3]> {
-    let found = btrfs_search(folder, |it| {
+pub fn quota_item(dir: impl AsFd, kind: u32, group: u64) -> Result<[u64; 3]> {
+    let found = btrfs_search(dir, |it| {
         let key = &mut it.key;
         (key.tree_id, key.max_transid, key.nr_items) = (btrfs::BTRFS_QUOTA_TREE_OBJECTID.into(), u64::MAX, 1);
         (key.min_type, key.max_type, key.min_offset, key.max_offset) = (kind, kind, group, group);

@@ -1,6 +1,6 @@
 //! File system primitives for Holdfast's node agent.
 //!
-//! All access goes through an open directory, a [`Folder`]. Beneath a pool path nothing here follows a symlink or enters
+//! All access goes through an open directory, a [`Dir`]. Beneath a pool path nothing here follows a symlink or enters
 //! a mount. This crate knows nothing of volumes' records, and [`kernel`] has the project's only `unsafe` code.
 
 mod blocker;
@@ -20,17 +20,17 @@ mod statfs;
 mod usage;
 mod volume_data;
 
-pub use dir::{Folder, path_through};
-pub use dir_summary::{Glance, glance};
+pub use dir::{Dir, proc_fd_path};
+pub use dir_summary::{DirSummary, summarize};
 pub use erase::{erase, erase_entry};
 pub use error::FsError;
-pub use lazy_dir::LazyFolder;
-pub use mountinfo::{Reach, find_user, find_user_of};
-pub use path_alias::Directories;
-pub use permissions::Access;
-pub use readdir::{Listed, Listing};
-pub use resolve::Site;
-pub use spare_space::Spare;
-pub use statfs::Space;
+pub use lazy_dir::LazyDir;
+pub use mountinfo::{MountPattern, find_mounter, find_mounter_by_path};
+pub use path_alias::AliasFinder;
+pub use permissions::Ownership;
+pub use readdir::{DirEntry, Listing};
+pub use resolve::ResolvedPath;
+pub use spare_space::SpareSpace;
+pub use statfs::Capacity;
 pub use usage::{Usage, measure, sample};
-pub use volume_data::{Checkpoint, Content, CopyStage};
+pub use volume_data::{Checkpoint, CopyStage, VolumeData};

@@ -15,12 +15,12 @@ use nix::{
 use twox_hash::XxHash3_64;
 
 use crate::{
-    dir::{Folder, path_through},
+    dir::{Dir, proc_fd_path},
     error::FsError,
 };
 
 /// What a mount must show to count.
-pub struct Reach {
+pub struct MountPattern {
     /// How the directory's path ends. It has no character that the kernel escapes.
     pub path_end: String,
     /// The file system inside it, of which only Holdfast mounts the root.
@@ -33,13 +33,14 @@ fn failed(path: String, error: io::Error) -> FsError {
 }
 
 /// A process on the node that has such a mount. Where that cannot be told, it is an error.
-pub fn find_user(host_root: &Path, reach: &Reach) -> Result<Option<u32>, FsError> {
-    find_mount(host_root, reach.device, |_, root| root.split(&reach.path_end).skip(1).any(is_beneath))
+pub fn find_mounter_by_path(host_root: &Path, pattern: &MountPattern) -> Result<Option<u32>, FsError> {
+    find_mount(host_root, pattern.device, |_, root| root.split(&pattern.path_end).skip(1).any(is_beneath))
 }
 
-/// A process that has this folder mounted, or something in it, under whichever name. `inner` is as [`Reach::device`].
-pub fn find_user_of(host_root: &Path, folder: &Folder, inner: Option<u64>) -> Result<Option<u32>, FsError> {
-    let (device, path) = locate(folder).map_err(|error| failed("/proc/self".into(), error))?;
+/// A process that has this directory mounted, or something in it, under whichever name. `inner` is as
+/// [`MountPattern::device`].
+pub fn find_mounter(host_root: &Path, dir: &Dir, inner: Option<u64>) -> Result<Option<u32>, FsError> {
+    let (device, path) = locate(dir).map_err(|error| failed("/proc/self".into(), error))?;
     find_mount(host_root, inner, |shown, root| {
         shown == device && !root.ends_with("//deleted") && root.strip_prefix(&path).is_some_and(is_beneath)
     })
@@ -49,12 +50,12 @@ fn is_beneath(rest: &str) -> bool {
     rest.is_empty() || rest.starts_with('/')
 }
 
-/// A folder's file system, and its path within that, as mount tables spell them.
-fn locate(folder: &Folder) -> io::Result<(String, String)> {
+/// A directory's file system, and its path within that, as mount tables spell them.
+fn locate(dir: &Dir) -> io::Result<(String, String)> {
     let read = |path: String| std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    let facts = read(format!("/proc/self/fdinfo/{}", folder.as_fd().as_raw_fd()))?;
+    let facts = read(format!("/proc/self/fdinfo/{}", dir.as_fd().as_raw_fd()))?;
     let mount = facts.lines().find_map(|line| line.strip_prefix("mnt_id:")).unwrap_or_default().trim();
-    let path = std::fs::read_link(path_through(folder))?.to_string_lossy().into_owned();
+    let path = std::fs::read_link(proc_fd_path(dir))?.to_string_lossy().into_owned();
     let path = ['\\', ' ', '\t', '\n'].into_iter().fold(path, |it, c| it.replace(c, &format!("\\{:03o}", c as u8)));
     let located = read("/proc/self/mountinfo".to_owned())?.split('\n').find_map(|line| {
         let [id, _, device, root, mount_point] = *line.split(' ').collect::<Vec<_>>().first_chunk()?;
@@ -118,16 +119,16 @@ mod tests {
     fn fuzz_no_other_line_hides_a_mount_or_stands_for_one() {
         let host = tempfile::tempdir().unwrap();
         std::fs::create_dir_all(host.path().join("proc/9")).unwrap();
-        let reach = Reach { path_end: "/leaving/a".into(), device: None };
+        let pattern = MountPattern { path_end: "/leaving/a".into(), device: None };
         let is_used = |table: &[u8]| {
             std::fs::write(host.path().join("proc/9/mountinfo"), table).unwrap();
-            find_user(host.path(), &reach).unwrap().is_some()
+            find_mounter_by_path(host.path(), &pattern).unwrap().is_some()
         };
         let sample = "1 0 8:1 / / rw shared:1 - ext4 /dev/a rw\n2 1 8:1 /leaving/ab /a\\040b rw - xfs /dev/b rw\n";
         holdfast_fuzz::bytes(100, &[sample], &["/leaving/a", "//deleted", "\\012"], |table| {
             assert!(is_used(&[table, b"\n3 1 8:1 /\xff/leaving/a/b /data rw - xfs /dev/b rw\n"].concat()));
             let is_free = !is_used(table);
-            assert!(is_free || String::from_utf8_lossy(table).contains(&reach.path_end));
+            assert!(is_free || String::from_utf8_lossy(table).contains(&pattern.path_end));
             is_free
         });
     }
@@ -136,8 +137,8 @@ mod tests {
     fn a_mount_counts_by_its_file_system_and_the_path_within_that() {
         let host = tempfile::tempdir().unwrap();
         ["proc/9", "pool/a b"].iter().for_each(|it| std::fs::create_dir_all(host.path().join(it)).unwrap());
-        let folder = Folder::at(&host.path().join("pool/a b")).unwrap();
-        let (device, path) = locate(&folder).unwrap();
+        let dir = Dir::at(&host.path().join("pool/a b")).unwrap();
+        let (device, path) = locate(&dir).unwrap();
         assert!(path.ends_with("/pool/a\\040b"), "{path}");
         for (mount, counts) in [
             (format!("{device} {path}"), true),
@@ -149,16 +150,17 @@ mod tests {
         ] {
             std::fs::write(host.path().join("proc/9/mountinfo"), format!("2 1 {mount} /a rw - xfs /dev/b rw\n"))
                 .unwrap();
-            assert_eq!(find_user_of(host.path(), &folder, None).unwrap(), counts.then_some(9), "{mount}");
+            assert_eq!(find_mounter(host.path(), &dir, None).unwrap(), counts.then_some(9), "{mount}");
         }
     }
 
     #[test]
     fn only_a_mount_that_reaches_into_the_volume_counts() {
         let host = tempfile::tempdir().unwrap();
-        let reach = Reach { path_end: "/.holdfast/leaving/a".into(), device: Some(nix::sys::stat::makedev(7, 3)) };
+        let pattern =
+            MountPattern { path_end: "/.holdfast/leaving/a".into(), device: Some(nix::sys::stat::makedev(7, 3)) };
         std::fs::create_dir(host.path().join("proc")).unwrap();
-        assert!(find_user(host.path(), &reach).is_err(), "an empty /proc proves nothing");
+        assert!(find_mounter_by_path(host.path(), &pattern).is_err(), "an empty /proc proves nothing");
         std::fs::create_dir(host.path().join("proc/9")).unwrap();
         for (mount, counts) in [
             ("8:1 /pool/.holdfast/leaving/a /data", true),
@@ -170,7 +172,7 @@ mod tests {
         ] {
             let table = format!("1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 {mount} rw - xfs /dev/b rw\n");
             std::fs::write(host.path().join("proc/9/mountinfo"), table).unwrap();
-            assert_eq!(find_user(host.path(), &reach).unwrap(), counts.then_some(9), "{mount}");
+            assert_eq!(find_mounter_by_path(host.path(), &pattern).unwrap(), counts.then_some(9), "{mount}");
         }
     }
 }

@@ -17,7 +17,7 @@ use nix::{
     sys::stat::{self, FileStat, Mode, SFlag},
 };
 
-use crate::{dir::Folder, error::FsError, resolve::MAX_SYMLINKS};
+use crate::{dir::Dir, error::FsError, resolve::MAX_SYMLINKS};
 
 /// A device and an inode.
 type Identity = (u64, u64);
@@ -26,7 +26,7 @@ fn identity(stat: &FileStat) -> Identity {
     (stat.st_dev, stat.st_ino)
 }
 
-/// The way from one folder to a directory.
+/// The way from one directory to a directory.
 struct Way {
     directory: usize,
     /// Empty at the directory itself.
@@ -35,25 +35,25 @@ struct Way {
     is_from_pool_path: bool,
 }
 
-/// Some directories of a pool path, which need not exist, and the folders above them.
+/// Some directories of a pool path, which need not exist, and the directories above them.
 #[derive(Default)]
-pub struct Directories(BTreeMap<Identity, Vec<Way>>);
+pub struct AliasFinder(BTreeMap<Identity, Vec<Way>>);
 
-impl Directories {
+impl AliasFinder {
     /// Notes the device and inode of each directory, whose path is relative to `pool`.
-    pub fn new(pool: &Folder, directories: &[String]) -> Result<Self, FsError> {
+    pub fn new(pool: &Dir, directories: &[String]) -> Result<Self, FsError> {
         let mut all = Self::default();
         for (directory, path) in directories.iter().enumerate() {
-            let (names, mut folder): (Vec<&str>, _) = (path.split('/').collect(), pool.duplicate()?);
+            let (names, mut dir): (Vec<&str>, _) = (path.split('/').collect(), pool.duplicate()?);
             for depth in 0..=names.len() {
                 let rest = names[depth..].iter().map(OsString::from).collect();
                 let way = Way { directory, names: rest, is_from_pool_path: depth == 0 };
-                all.0.entry(identity(&folder.stat()?)).or_default().push(way);
+                all.0.entry(identity(&dir.stat()?)).or_default().push(way);
                 let Some(name) = names.get(depth) else { break };
-                folder = match folder.open(name) {
+                dir = match dir.open(name) {
                     Ok(Some(inner)) => inner,
                     // A user's script may have mounted something there.
-                    Err(error) if error.errno == Errno::EXDEV => match folder.open_mount(name)? {
+                    Err(error) if error.errno == Errno::EXDEV => match dir.open_mount(name)? {
                         Some(mounted) => mounted,
                         None => break,
                     },
@@ -65,34 +65,34 @@ impl Directories {
         Ok(all)
     }
 
-    /// The positions of those that `path` leads to, into or through, or to a folder above within the pool path.
-    pub fn reached_by(&self, host_root: &Folder, path: &str) -> Result<BTreeSet<usize>, FsError> {
-        let (root, mut trail) = (identity(&host_root.stat()?), Vec::<(OwnedFd, Identity)>::new());
+    /// The positions of those that `path` leads to, into or through, or to a directory above within the pool path.
+    pub fn reached_by(&self, host_root: &Dir, path: &str) -> Result<BTreeSet<usize>, FsError> {
+        let (root, mut ancestors) = (identity(&host_root.stat()?), Vec::<(OwnedFd, Identity)>::new());
         let (mut ahead, mut symlinks): (Vec<_>, _) = (names_last_first(OsStr::new(path)).collect(), 0);
         let mut reached = BTreeSet::new();
         loop {
-            let (folder, here) = trail.last().map_or((host_root.as_fd(), root), |(fd, here)| (fd.as_fd(), *here));
+            let (dir, here) = ancestors.last().map_or((host_root.as_fd(), root), |(fd, here)| (fd.as_fd(), *here));
             let leads_there = |way: &&Way| {
                 !(ahead.is_empty() && way.is_from_pool_path) && ahead.iter().rev().zip(&way.names).all(|(a, b)| a == b)
             };
             reached.extend(self.0.get(&here).into_iter().flatten().filter(leads_there).map(|way| way.directory));
             let Some(name) = ahead.pop() else { return Ok(reached) };
             if name == ".." {
-                trail.pop();
+                ancestors.pop();
                 continue;
             }
             let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-            let step = fcntl::openat(folder, name.as_os_str(), flags, Mode::empty()).and_then(|fd| {
+            let step = fcntl::openat(dir, name.as_os_str(), flags, Mode::empty()).and_then(|fd| {
                 let stat = stat::fstat(&fd)?;
                 let is_symlink = SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT == SFlag::S_IFLNK;
                 Ok((is_symlink.then(|| fcntl::readlinkat(&fd, "")).transpose()?, fd, identity(&stat)))
             });
             match step {
-                Ok((None, fd, there)) => trail.push((fd, there)),
+                Ok((None, fd, there)) => ancestors.push((fd, there)),
                 Ok((Some(target), ..)) if symlinks < MAX_SYMLINKS => {
                     symlinks += 1;
                     if target.as_bytes().starts_with(b"/") {
-                        trail.clear();
+                        ancestors.clear();
                     }
                     ahead.extend(names_last_first(&target));
                 }
@@ -134,7 +134,7 @@ mod tests {
             symlink(target, at(link)).unwrap();
         }
         let wanted = ["shop/db", "sealed", "gone/db"].map(String::from);
-        let directories = Directories::new(&Folder::at(&at("pool")).unwrap(), &wanted).unwrap();
+        let directories = AliasFinder::new(&Dir::at(&at("pool")).unwrap(), &wanted).unwrap();
         for (path, reached) in [
             ("/pool/shop/db", Some(0)),
             ("/base//./link/", Some(0)),
@@ -149,7 +149,7 @@ mod tests {
             ("/base", None),
             ("/", None),
         ] {
-            let found = directories.reached_by(&Folder::at(host.path()).unwrap(), path).unwrap();
+            let found = directories.reached_by(&Dir::at(host.path()).unwrap(), path).unwrap();
             assert_eq!(found, reached.into_iter().collect(), "{path}");
         }
     }

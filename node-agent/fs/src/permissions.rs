@@ -5,11 +5,11 @@ use nix::{
     unistd::{self, Gid, Uid},
 };
 
-use crate::{dir::Folder, error::FsError};
+use crate::{dir::Dir, error::FsError};
 
 /// A directory's owner and permissions.
 #[derive(Clone, Copy, Debug)]
-pub struct Access {
+pub struct Ownership {
     /// The user ID.
     pub owner: u32,
     /// The group ID.
@@ -18,9 +18,9 @@ pub struct Access {
     pub mode: u32,
 }
 
-impl Folder {
+impl Dir {
     /// Sets owner, group and mode durably.
-    pub fn set_access(&self, Access { owner, group, mode }: Access) -> Result<(), FsError> {
+    pub fn set_ownership(&self, Ownership { owner, group, mode }: Ownership) -> Result<(), FsError> {
         // The mode comes first: once the group is not ours, the kernel would drop a setgid bit.
         stat::fchmod(self, Mode::from_bits_truncate(mode))
             .and_then(|()| unistd::fchown(self, Some(Uid::from_raw(owner)), Some(Gid::from_raw(group))))
@@ -33,7 +33,7 @@ impl Folder {
         stat::fchmod(self, Mode::from_bits_truncate(mode)).map_err(self.failed("set the mode of", ""))
     }
 
-    /// Whether this process's user owns the folder and no one else can enter it.
+    /// Whether this process's user owns the directory and no one else can enter it.
     pub fn is_private(&self) -> Result<bool, FsError> {
         let stat = self.stat()?;
         Ok(stat.st_uid == Uid::effective().as_raw() && stat.st_mode & 0o077 == 0)
@@ -44,6 +44,10 @@ impl Folder {
         if self.is_private()? {
             return Ok(());
         }
-        self.set_access(Access { owner: Uid::effective().as_raw(), group: Gid::effective().as_raw(), mode: 0o700 })
+        self.set_ownership(Ownership {
+            owner: Uid::effective().as_raw(),
+            group: Gid::effective().as_raw(),
+            mode: 0o700,
+        })
     }
 }

@@ -15,15 +15,15 @@ use nix::{
 use rustix::fs::{FileType, RawDir};
 
 use crate::{
-    dir::{DIRECTORY, Folder, open_beneath},
+    dir::{DIRECTORY, Dir, open_beneath},
     error::FsError,
 };
 
 const READ_BYTES: usize = 64 << 10;
-/// For the batches of a folder and all those above it. Each has one read's worth in any case.
+/// For the batches of a directory and all those above it. Each has one read's worth in any case.
 const BATCH_BYTES: usize = 4 << 20;
 
-impl Folder {
+impl Dir {
     /// As [`Self::failed`], for a name in any encoding.
     pub fn failed_on<'a, E: Into<io::Error>>(&'a self, action: &'static str, name: &'a CStr) -> impl Fn(E) -> FsError {
         move |error| self.failed_io(action, &name.to_string_lossy())(error.into())
@@ -51,9 +51,9 @@ impl Folder {
     }
 }
 
-/// Reads a folder in batches, each in the order of its inodes, which is that of the disk.
+/// Reads a directory in batches, each in the order of its inodes, which is that of the disk.
 ///
-/// A folder that has not changed is listed in the same order each time.
+/// A directory that has not changed is listed in the same order each time.
 pub struct Listing {
     names: Vec<u8>,
     /// Last first.
@@ -65,15 +65,15 @@ pub struct Listing {
 struct Slot {
     inode: u64,
     name_at: u32,
-    is_folder: bool,
+    is_dir: bool,
 }
 
 /// One entry of a [`Listing`].
-pub struct Listed {
+pub struct DirEntry {
     /// The name, in any encoding.
     pub name: CString,
     /// Whether it is known to be a directory. Some file systems never say so.
-    pub is_folder: bool,
+    pub is_dir: bool,
 }
 
 impl Listing {
@@ -87,28 +87,28 @@ impl Listing {
         self.names.capacity() + self.batch.capacity() * size_of::<Slot>()
     }
 
-    /// The next entry. `folder` is the same each time, and nothing else reads through it.
-    pub fn next(&mut self, folder: impl AsFd) -> nix::Result<Option<Listed>> {
+    /// The next entry. `dir` is the same each time, and nothing else reads through it.
+    pub fn next(&mut self, dir: impl AsFd) -> nix::Result<Option<DirEntry>> {
         while self.batch.is_empty() && !self.is_read {
-            self.fill(folder.as_fd()).map_err(|errno| Errno::from_raw(errno.raw_os_error()))?;
+            self.fill(dir.as_fd()).map_err(|errno| Errno::from_raw(errno.raw_os_error()))?;
         }
-        let Some(Slot { name_at, is_folder, .. }) = self.batch.pop() else { return Ok(None) };
+        let Some(Slot { name_at, is_dir, .. }) = self.batch.pop() else { return Ok(None) };
         let name = CStr::from_bytes_until_nul(&self.names[name_at as usize..]).or(Err(Errno::EINVAL))?;
-        Ok(Some(Listed { name: name.to_owned(), is_folder }))
+        Ok(Some(DirEntry { name: name.to_owned(), is_dir }))
     }
 
-    fn fill(&mut self, folder: impl AsFd) -> rustix::io::Result<()> {
+    fn fill(&mut self, dir: impl AsFd) -> rustix::io::Result<()> {
         self.names.clear();
         let mut buffer = [MaybeUninit::uninit(); READ_BYTES];
-        let mut entries = RawDir::new(folder, &mut buffer);
+        let mut entries = RawDir::new(dir, &mut buffer);
         loop {
             let Some(entry) = entries.next().transpose()? else {
                 self.is_read = true;
                 break;
             };
             if !matches!(entry.file_name().to_bytes(), b"." | b"..") {
-                let is_folder = entry.file_type() == FileType::Directory;
-                self.batch.push(Slot { inode: entry.ino(), name_at: self.names.len() as u32, is_folder });
+                let is_dir = entry.file_type() == FileType::Directory;
+                self.batch.push(Slot { inode: entry.ino(), name_at: self.names.len() as u32, is_dir });
                 self.names.extend_from_slice(entry.file_name().to_bytes_with_nul());
             }
             if entries.is_buffer_empty() && self.names.len() + self.batch.len() * size_of::<Slot>() >= self.room {
@@ -127,12 +127,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_folder_of_several_batches_is_listed_once() {
+    fn a_dir_of_several_batches_is_listed_once() {
         let root = tempfile::tempdir().unwrap();
         let names: BTreeSet<_> = (0..900).map(|number| format!("{number:0200}")).collect();
         names.iter().for_each(|name| std::fs::write(root.path().join(name), "").unwrap());
-        let (folder, mut listing) = (Folder::at(root.path()).unwrap(), Listing { room: 0, ..Listing::within(None) });
-        let listed = std::iter::from_fn(|| listing.next(&folder).unwrap());
+        let (dir, mut listing) = (Dir::at(root.path()).unwrap(), Listing { room: 0, ..Listing::within(None) });
+        let listed = std::iter::from_fn(|| listing.next(&dir).unwrap());
         let mut listed: Vec<_> = listed.map(|entry| entry.name.into_string().unwrap()).collect();
         listed.sort();
         assert_eq!(listed, Vec::from_iter(names));

@@ -13,7 +13,7 @@ use nix::{
 };
 
 use crate::{
-    dir::{DIRECTORY, Folder, open_beneath},
+    dir::{DIRECTORY, Dir, open_beneath},
     error::FsError,
 };
 
@@ -22,23 +22,23 @@ pub(crate) const MAX_SYMLINKS: usize = 40;
 
 /// Where a pool path leads.
 #[derive(Debug)]
-pub struct Site {
-    /// The pool path's folder or, while that is absent, the nearest one above it.
-    pub nearest: Folder,
-    /// The folders that are absent below `nearest`, outermost first.
+pub struct ResolvedPath {
+    /// The pool path's directory or, while that is absent, the nearest one above it.
+    pub nearest: Dir,
+    /// The directories that are absent below `nearest`, outermost first.
     absent: Vec<String>,
     /// The path with its symlinks resolved.
     pub real_path: String,
     /// Where the file system is mounted; `/` for any part of the root file system.
     pub mount_point: String,
-    /// A folder on the way that is, or once was, a pool path itself.
+    /// A directory on the way that is, or once was, a pool path itself.
     pub outer_pool: Option<String>,
     /// A symlink on the way leads nowhere, most likely into a disk that is not mounted.
     pub dangling: bool,
 }
 
 struct Step {
-    folder: Folder,
+    dir: Dir,
     mount_point: String,
 }
 
@@ -48,40 +48,39 @@ struct Ahead {
     from_symlink: bool,
 }
 
-impl Site {
+impl ResolvedPath {
     /// Walks to `path` beneath `host_root`, where the node's `/` is mounted.
-    pub fn find(host_root: &Path, path: &PoolPath) -> Result<Self, FsError> {
-        let root = Folder { path: "/".to_owned(), ..Folder::at(host_root)? };
+    pub fn new(host_root: &Path, path: &PoolPath) -> Result<Self, FsError> {
+        let root = Dir { path: "/".to_owned(), ..Dir::at(host_root)? };
         let root_device = root.stat()?.st_dev;
-        let root = Step { folder: root, mount_point: "/".to_owned() };
-        let mut trail: Vec<Step> = Vec::new();
+        let root = Step { dir: root, mount_point: "/".to_owned() };
+        let mut ancestors: Vec<Step> = Vec::new();
         let mut ahead: Vec<Ahead> = names_last_first(path.as_str(), false).collect();
         let (mut symlinks, mut outer_pool) = (0, None);
 
         while let Some(next) = ahead.pop() {
-            let (name, Step { folder, mount_point }) = (next.name.as_str(), trail.last().unwrap_or(&root));
+            let (name, Step { dir, mount_point }) = (next.name.as_str(), ancestors.last().unwrap_or(&root));
             if name == ".." {
-                trail.pop();
+                ancestors.pop();
                 continue;
             }
-            if folder.has(STATE_FOLDER)? {
-                outer_pool = Some(folder.path.clone());
+            if dir.has(STATE_FOLDER)? {
+                outer_pool = Some(dir.path.clone());
             }
-            let (failed, path) = (|errno| folder.failed("open", name)(errno), folder.path_of(name));
-            let step = match open_beneath(folder, name, DIRECTORY) {
-                Ok(fd) => Step { mount_point: mount_point.clone(), folder: Folder::new(fd, path) },
+            let (failed, path) = (|errno| dir.failed("open", name)(errno), dir.path_of(name));
+            let step = match open_beneath(dir, name, DIRECTORY) {
+                Ok(fd) => Step { mount_point: mount_point.clone(), dir: Dir::new(fd, path) },
                 Err(Errno::EXDEV) => {
-                    let fd =
-                        fcntl::openat(folder, name, DIRECTORY | OFlag::O_NOFOLLOW, Mode::empty()).map_err(failed)?;
-                    Step { mount_point: path.clone(), folder: Folder::new(fd, path) }
+                    let fd = fcntl::openat(dir, name, DIRECTORY | OFlag::O_NOFOLLOW, Mode::empty()).map_err(failed)?;
+                    Step { mount_point: path.clone(), dir: Dir::new(fd, path) }
                 }
                 Err(Errno::ELOOP) if symlinks < MAX_SYMLINKS => {
                     symlinks += 1;
-                    let target = fcntl::readlinkat(folder, name).and_then(|to| to.into_string().or(Err(Errno::EILSEQ)));
+                    let target = fcntl::readlinkat(dir, name).and_then(|to| to.into_string().or(Err(Errno::EILSEQ)));
                     let target = target.map_err(failed)?;
                     ahead.extend(names_last_first(&target, true));
                     if target.starts_with('/') {
-                        trail.clear();
+                        ancestors.clear();
                     }
                     continue;
                 }
@@ -91,24 +90,24 @@ impl Site {
                 }
                 Err(errno) => return Err(failed(errno)),
             };
-            trail.push(step);
+            ancestors.push(step);
         }
 
-        let Step { folder: nearest, mount_point } = trail.pop().unwrap_or(root);
+        let Step { dir: nearest, mount_point } = ancestors.pop().unwrap_or(root);
         let dangling = ahead.iter().any(|next| next.from_symlink);
         let absent: Vec<String> = ahead.into_iter().rev().map(|next| next.name).collect();
         let mount_point = if nearest.stat()?.st_dev == root_device { "/".to_owned() } else { mount_point };
         Ok(Self { real_path: nearest.path_of(&absent.join("/")), nearest, absent, mount_point, outer_pool, dangling })
     }
 
-    /// The pool path's folder, if it exists.
-    pub fn existing(&self) -> Result<Option<Folder>, FsError> {
+    /// The pool path's directory, if it exists.
+    pub fn existing(&self) -> Result<Option<Dir>, FsError> {
         if self.absent.is_empty() { self.nearest.duplicate().map(Some) } else { Ok(None) }
     }
 
-    /// The pool path's folder, made if need be.
-    pub fn make(&self) -> Result<Folder, FsError> {
-        self.absent.iter().try_fold(self.nearest.duplicate()?, |folder, name| folder.ensure(name, 0o755))
+    /// The pool path's directory, made if need be.
+    pub fn make(&self) -> Result<Dir, FsError> {
+        self.absent.iter().try_fold(self.nearest.duplicate()?, |dir, name| dir.ensure(name, 0o755))
     }
 }
 
@@ -124,8 +123,8 @@ mod tests {
 
     use super::*;
 
-    fn find(host: &tempfile::TempDir, path: &str) -> Result<Site, FsError> {
-        Site::find(host.path(), &path.parse().unwrap())
+    fn find(host: &tempfile::TempDir, path: &str) -> Result<ResolvedPath, FsError> {
+        ResolvedPath::new(host.path(), &path.parse().unwrap())
     }
 
     #[test]
@@ -135,8 +134,8 @@ mod tests {
         symlink("/disks/a", host.path().join("absolute")).unwrap();
         symlink("../../../disks/./a", host.path().join("climbing")).unwrap();
         for path in ["/absolute/pool", "/climbing/pool"] {
-            let site = find(&host, path).unwrap();
-            assert_eq!((site.real_path.as_str(), site.dangling), ("/disks/a/pool", false));
+            let resolved = find(&host, path).unwrap();
+            assert_eq!((resolved.real_path.as_str(), resolved.dangling), ("/disks/a/pool", false));
         }
         find(&host, "/absolute/pool").unwrap().make().unwrap();
         assert!(host.path().join("disks/a/pool").is_dir());

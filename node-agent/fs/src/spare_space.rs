@@ -26,13 +26,13 @@ use nix::{
 };
 
 use crate::{
-    dir::{Folder, SpareSource},
+    dir::{Dir, SpareSource},
     error::FsError,
-    statfs::Space,
+    statfs::Capacity,
 };
 
 /// Another layout gets another name.
-const FOLDER: &str = ".spare-v1";
+const DIR_NAME: &str = ".spare-v1";
 const BLANK: &str = "blank-";
 const BLOCKER: &str = "blocker";
 const BULK: &str = "bulk";
@@ -41,15 +41,15 @@ const PIECES: u64 = 8;
 
 /// The spare of a disk whose lock is held.
 #[derive(Debug)]
-pub struct Spare {
-    state: Folder,
+pub struct SpareSpace {
+    state: Dir,
 }
 
-fn piece(space: &Space) -> u64 {
+fn piece(space: &Capacity) -> u64 {
     (space.total / 1024).clamp(4 * BLANK_BYTES, 512 << 10).next_multiple_of(BLANK_BYTES)
 }
 
-fn blanks(space: &Space) -> u64 {
+fn blanks(space: &Capacity) -> u64 {
     space.inodes.map_or(u64::MAX, |inodes| inodes.total / 64).clamp(2, 16)
 }
 
@@ -62,14 +62,14 @@ fn allocate(file: &File, range: Range<u64>) -> io::Result<()> {
     }
 }
 
-impl Spare {
-    /// `state` is the folder that it lies in.
-    pub fn within(state: &Folder) -> Result<Arc<Self>, FsError> {
+impl SpareSpace {
+    /// `state` is the directory that it lies in.
+    pub fn within(state: &Dir) -> Result<Arc<Self>, FsError> {
         Ok(Arc::new(Self { state: state.duplicate()? }))
     }
 
-    fn folder(&self) -> Option<Folder> {
-        self.state.open(FOLDER).ok()?
+    fn dir(&self) -> Option<Dir> {
+        self.state.open(DIR_NAME).ok()?
     }
 
     /// Whether the disk has room for at least a part of it.
@@ -78,68 +78,68 @@ impl Spare {
     }
 
     /// Takes what is missing, the most useful first. It writes nothing if all is there.
-    pub fn restock(&self) -> Result<(), FsError> {
-        let (folder, space) = (self.state.ensure(FOLDER, 0o700)?, self.state.space()?);
-        let names = folder.names()?;
+    pub fn replenish(&self) -> Result<(), FsError> {
+        let (dir, space) = (self.state.ensure(DIR_NAME, 0o700)?, self.state.space()?);
+        let names = dir.names()?;
         let lacks = |name: &str| names.iter().all(|it| it != name);
         if lacks(BLOCKER) {
-            symlinkat(folder.path_of(BLOCKER).as_str(), &folder, BLOCKER).map_err(folder.failed("make", BLOCKER))?;
+            symlinkat(dir.path_of(BLOCKER).as_str(), &dir, BLOCKER).map_err(dir.failed("make", BLOCKER))?;
         }
         for name in (0..blanks(&space)).map(|number| format!("{BLANK}{number}")).filter(|name| lacks(name)) {
-            if let Err(error) = allocate(&folder.create_file(&name)?, 0..BLANK_BYTES) {
-                folder.remove_file(&name)?;
-                return Err(folder.failed_io("allocate", &name)(error));
+            if let Err(error) = allocate(&dir.create_file(&name)?, 0..BLANK_BYTES) {
+                dir.remove_file(&name)?;
+                return Err(dir.failed_io("allocate", &name)(error));
             }
         }
-        let held = if lacks(BULK) { 0 } else { folder.stat_entry(c"bulk")?.st_size.cast_unsigned() };
+        let held = if lacks(BULK) { 0 } else { dir.stat_entry(c"bulk")?.st_size.cast_unsigned() };
         let wanted = (PIECES * piece(&space)).min(held.saturating_add(space.free / 2));
         if wanted > held {
-            let bulk = folder.open_file(BULK)?.map_or_else(|| folder.create_file(BULK), Ok)?;
-            allocate(&bulk, held..wanted).map_err(folder.failed_io("allocate", BULK))?;
+            let bulk = dir.open_file(BULK)?.map_or_else(|| dir.create_file(BULK), Ok)?;
+            allocate(&bulk, held..wanted).map_err(dir.failed_io("allocate", BULK))?;
         }
         Ok(())
     }
 }
 
-impl SpareSource for Spare {
+impl SpareSource for SpareSpace {
     fn give_up(&self) -> bool {
-        let (Some(folder), Ok(space)) = (self.folder(), self.state.space()) else { return false };
+        let (Some(dir), Ok(space)) = (self.dir(), self.state.space()) else { return false };
         let shorten = || {
-            let bulk = folder.open_file(BULK).ok()??;
+            let bulk = dir.open_file(BULK).ok()??;
             let length = bulk.metadata().ok().map(|it| it.len()).filter(|length| *length > 0)?;
             bulk.set_len(length.saturating_sub(piece(&space))).and_then(|()| bulk.sync_all()).ok()
         };
         let lacks_inode = space.inodes.is_some_and(|inodes| inodes.free == 0);
-        let remove = || folder.remove_file(blank_names(&folder).first().filter(|_| lacks_inode)?).ok();
+        let remove = || dir.remove_file(blank_names(&dir).first().filter(|_| lacks_inode)?).ok();
         if space.free >= piece(&space) { remove().or_else(shorten) } else { shorten().or_else(remove) }.is_some()
     }
 
-    fn fill_blank(&self, bytes: &[u8]) -> Option<(Folder, String)> {
-        let (folder, length) = (self.folder()?, bytes.len() as u64);
-        let open = |name: String| Some((folder.open_file(&name).ok()??, name));
+    fn fill_blank(&self, bytes: &[u8]) -> Option<(Dir, String)> {
+        let (dir, length) = (self.dir()?, bytes.len() as u64);
+        let open = |name: String| Some((dir.open_file(&name).ok()??, name));
         let is_short = |file: &File| !file.metadata().is_ok_and(|it| it.blocks() * 512 >= length);
-        let (file, name) = blank_names(&folder).into_iter().filter_map(open).min_by_key(|(file, _)| is_short(file))?;
+        let (file, name) = blank_names(&dir).into_iter().filter_map(open).min_by_key(|(file, _)| is_short(file))?;
         let write = || file.write_all_at(bytes, 0).and_then(|()| file.set_len(length)).and_then(|()| file.sync_all());
-        write().ok().map(|()| (folder, name))
+        write().ok().map(|()| (dir, name))
     }
 
-    fn link_blocker(&self, to: &Folder, name: &str) -> nix::Result<()> {
-        linkat(self.folder().ok_or(Errno::ENOENT)?, BLOCKER, to, name, AtFlags::empty())
+    fn link_blocker(&self, to: &Dir, name: &str) -> nix::Result<()> {
+        linkat(self.dir().ok_or(Errno::ENOENT)?, BLOCKER, to, name, AtFlags::empty())
     }
 }
 
 /// Whether a symlink with this target is a blocker, even if its disk has been mounted elsewhere since.
 pub(crate) fn is_blocker(target: &OsStr) -> bool {
-    Path::new(target).ends_with(Path::new(FOLDER).join(BLOCKER))
+    Path::new(target).ends_with(Path::new(DIR_NAME).join(BLOCKER))
 }
 
-fn blank_names(folder: &Folder) -> Vec<String> {
-    folder.names().into_iter().flatten().filter(|name| name.starts_with(BLANK)).collect()
+fn blank_names(dir: &Dir) -> Vec<String> {
+    dir.names().into_iter().flatten().filter(|name| name.starts_with(BLANK)).collect()
 }
 
-impl Folder {
-    /// Lets the steps in this folder, and in those opened through it, draw on `spare` for as long as that lives.
-    pub fn drawing_on(self, spare: &Arc<Spare>) -> Self {
-        Self { spare: Some(Arc::<Spare>::downgrade(spare)), ..self }
+impl Dir {
+    /// Lets the steps in this directory, and in those opened through it, draw on `spare` for as long as that lives.
+    pub fn with_spare_space(self, spare: &Arc<SpareSpace>) -> Self {
+        Self { spare: Some(Arc::<SpareSpace>::downgrade(spare)), ..self }
     }
 }

@@ -10,11 +10,11 @@ use nix::{
     unistd::{self, AccessFlags},
 };
 
-use crate::{dir::Folder, error::FsError, kernel, usage::Usage};
+use crate::{dir::Dir, error::FsError, kernel, usage::Usage};
 
 /// The size of a file system.
 #[derive(Clone, Copy, Debug)]
-pub struct Space {
+pub struct Capacity {
     /// Its size in bytes.
     pub total: u64,
     /// What a user other than root can still write.
@@ -31,16 +31,16 @@ pub(crate) struct Inodes {
     pub free: u64,
 }
 
-impl Space {
+impl Capacity {
     /// Whether too few are left for a volume, its record and a file.
     pub fn is_out_of_inodes(&self) -> bool {
         self.inodes.is_some_and(|inodes| inodes.free < 4)
     }
 }
 
-impl Folder {
+impl Dir {
     /// The size and usage of the file system.
-    pub fn space(&self) -> Result<Space, FsError> {
+    pub fn space(&self) -> Result<Capacity, FsError> {
         let stat = nix::sys::statvfs::fstatvfs(self).map_err(self.failed("measure", ""))?;
         let bytes = |blocks: u64| blocks.saturating_mul(stat.fragment_size());
         let used = Usage {
@@ -48,10 +48,10 @@ impl Folder {
             inodes: stat.files().saturating_sub(stat.files_free()),
         };
         let inodes = (stat.files() > 0).then(|| Inodes { total: stat.files(), free: stat.files_free() });
-        Ok(Space { total: bytes(stat.blocks()), free: bytes(stat.blocks_available()), used, inodes })
+        Ok(Capacity { total: bytes(stat.blocks()), free: bytes(stat.blocks_available()), used, inodes })
     }
 
-    /// A number that is the same for all folders that share their free space.
+    /// A number that is the same for all directories that share their free space.
     pub fn file_system(&self) -> Result<u64, FsError> {
         if self.is_btrfs() {
             kernel::btrfs_id(self).map_err(self.failed("examine", ""))

@@ -6,12 +6,12 @@ use std::{
 };
 
 use nix::{
-    dir::{Dir, OwningIter},
+    dir::OwningIter,
     fcntl::AtFlags,
     sys::stat::{FileStat, SFlag, fstatat},
 };
 
-use crate::dir::{DIRECTORY, Folder, open_beneath};
+use crate::dir::{DIRECTORY, Dir, open_beneath};
 
 /// Each open level costs two descriptors. What lies deeper is not counted.
 const MAX_LEVELS: usize = 64;
@@ -29,21 +29,21 @@ pub struct Usage {
 }
 
 /// Follows no symlink and enters no mount. What vanishes or cannot be read meanwhile is left out.
-pub fn measure(top: Folder) -> Usage {
+pub fn measure(top: Dir) -> Usage {
     walk(top, usize::MAX, REST).0
 }
 
 /// As [`measure`], but at full speed and of the first `most` entries. Also gives their latest time of change.
-pub fn sample(top: Folder, most: usize) -> (Usage, i64) {
+pub fn sample(top: Dir, most: usize) -> (Usage, i64) {
     walk(top, most, 0)
 }
 
-fn walk(top: Folder, most: usize, rest: u32) -> (Usage, i64) {
+fn walk(top: Dir, most: usize, rest: u32) -> (Usage, i64) {
     let (mut seen, mut changed) = (0, 0);
     // In 65,536ths, so that each of a file's names bears its share and no list of seen files is needed.
     let (mut bytes, mut inodes) = (0_u128, 0_u128);
     let mut count = |stat: &FileStat| {
-        let share = (1_u128 << 16) / if is_folder(stat) { 1 } else { u128::from(stat.st_nlink).max(1) };
+        let share = (1_u128 << 16) / if is_dir(stat) { 1 } else { u128::from(stat.st_nlink).max(1) };
         bytes += u128::from(stat.st_blocks.unsigned_abs()) * 512 * share;
         inodes += share;
         changed = changed.max(stat.st_mtime);
@@ -59,7 +59,7 @@ fn walk(top: Folder, most: usize, rest: u32) -> (Usage, i64) {
         let stat = fstatat(&*fd, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok().filter(|_| name != c"." && name != c"..");
         stat.iter().for_each(&mut count);
         seen += usize::from(stat.is_some());
-        let inner = stat.filter(is_folder).and_then(|_| open_beneath(&*fd, name, DIRECTORY).ok());
+        let inner = stat.filter(is_dir).and_then(|_| open_beneath(&*fd, name, DIRECTORY).ok());
         levels.extend(inner.filter(|_| levels.len() < MAX_LEVELS).and_then(enter));
         if rested_at.elapsed() > SLICE {
             std::thread::sleep(rested_at.elapsed().min(10 * SLICE) * rest);
@@ -70,12 +70,12 @@ fn walk(top: Folder, most: usize, rest: u32) -> (Usage, i64) {
     (Usage { bytes: whole(bytes), inodes: whole(inodes) }, changed)
 }
 
-fn is_folder(stat: &FileStat) -> bool {
+fn is_dir(stat: &FileStat) -> bool {
     stat.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFDIR.bits()
 }
 
 fn enter(fd: OwnedFd) -> Option<(OwnedFd, OwningIter)> {
-    let entries = Dir::from_fd(fd.try_clone().ok()?).ok()?.into_iter();
+    let entries = nix::dir::Dir::from_fd(fd.try_clone().ok()?).ok()?.into_iter();
     Some((fd, entries))
 }
 
@@ -96,7 +96,7 @@ mod tests {
         fs::write(root.path().join("outside"), vec![1; 1 << 20]).unwrap();
         symlink(root.path(), volume.join("link")).unwrap();
 
-        let usage = measure(Folder::at(&volume).unwrap());
+        let usage = measure(Dir::at(&volume).unwrap());
 
         assert_eq!((usage.inodes, usage.bytes >> 20), (5, 1));
     }

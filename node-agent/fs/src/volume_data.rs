@@ -4,15 +4,15 @@ use std::ffi::CString;
 
 use serde::{Deserialize, Serialize};
 
-use crate::dir::Folder;
+use crate::dir::Dir;
 
 /// What a pod sees of a volume, by its volume mode.
 #[derive(Debug)]
-pub enum Content {
+pub enum VolumeData {
     /// The top of a tree of files.
-    Tree(Folder),
+    Tree(Dir),
     /// The loop file of this name in this directory.
-    Device(Folder, CString),
+    Device(Dir, CString),
 }
 
 /// How far a copy has come. All that it vouches for is synced.

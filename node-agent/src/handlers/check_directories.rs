@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use holdfast_fs::{Directories, Folder, Glance, Site, find_user_of, glance};
+use holdfast_fs::{AliasFinder, Dir, DirSummary, ResolvedPath, find_mounter, summarize};
 use holdfast_proto::{PoolPath, RelativePath, rpc, text::printable};
 use tokio::{task::spawn_blocking, time::timeout};
 
@@ -12,28 +12,30 @@ use crate::{error::Error, node::NodeState};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub async fn examine(node: &NodeState, call: rpc::Examine) -> Result<rpc::Examined, Error> {
+pub async fn check_directories(node: &NodeState, call: rpc::Examine) -> Result<rpc::Examined, Error> {
     let path: PoolPath = call.pool_path.parse()?;
     call.directories.iter().try_for_each(|it| it.parse::<RelativePath>().map(drop))?;
-    beside_the_queue(node, path, move |node, pool| {
-        let namers = namers(node, pool, &call.directories, &call.others)?;
+    outside_queue(node, path, move |node, pool| {
+        let pvs_leading_to = pvs_leading_to(node, pool, &call.directories, &call.others)?;
         let find = |(directory, named_by): (&String, Option<String>)| {
             let mut finding = rpc::Finding { named_by: named_by.unwrap_or_default(), ..Default::default() };
-            let open = |folder: Folder, name| folder.open(name).ok().flatten();
-            if let Some(folder) = directory.split('/').try_fold(pool.duplicate()?, open) {
-                let user = call.with_mounts.then(|| find_user_of(&node.host.root, &folder, None)).transpose()?;
+            let open = |dir: Dir, name| dir.open(name).ok().flatten();
+            if let Some(dir) = directory.split('/').try_fold(pool.duplicate()?, open) {
+                let user = call.with_mounts.then(|| find_mounter(&node.host.root, &dir, None)).transpose()?;
                 (finding.exists, finding.mounted_by) = (true, user.flatten());
-                Glance { has_files: finding.has_files, was_copied: finding.was_copied } = glance(&folder)?;
+                DirSummary { has_files: finding.has_files, was_copied: finding.was_copied } = summarize(&dir)?;
             }
             Ok(finding)
         };
-        Ok(rpc::Examined { findings: call.directories.iter().zip(namers).map(find).collect::<Result<_, Error>>()? })
+        Ok(rpc::Examined {
+            findings: call.directories.iter().zip(pvs_leading_to).map(find).collect::<Result<_, Error>>()?,
+        })
     })
     .await
 }
 
 /// One of `others` whose path leads to any of these directories of a pool path.
-pub async fn find_namer(
+pub async fn find_pv_leading_to(
     node: &NodeState,
     path: PoolPath,
     directories: Vec<String>,
@@ -42,21 +44,22 @@ pub async fn find_namer(
     if others.is_empty() {
         return Ok(None);
     }
-    let first = move |node: &NodeState, pool: &Folder| {
-        Ok(namers(node, pool, &directories, &others)?.into_iter().flatten().next())
+    let first = move |node: &NodeState, pool: &Dir| {
+        Ok(pvs_leading_to(node, pool, &directories, &others)?.into_iter().flatten().next())
     };
-    beside_the_queue(node, path, first).await
+    outside_queue(node, path, first).await
 }
 
 /// Gives the default where the pool path does not exist.
-async fn beside_the_queue<T: Default + Send + 'static>(
+async fn outside_queue<T: Default + Send + 'static>(
     node: &NodeState,
     path: PoolPath,
-    look: impl FnOnce(&NodeState, &Folder) -> Result<T, Error> + Send + 'static,
+    look: impl FnOnce(&NodeState, &Dir) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     let (host, own_path) = (Arc::clone(&node.host), path.clone());
     // In the queue, which notices if this disk is the one that hangs.
-    let Some(pool) = node.lane(&path).run(move |_| Ok(Site::find(&host.root, &own_path)?.existing()?)).await? else {
+    let Some(pool) = node.queue(&path).run(move |_| Ok(ResolvedPath::new(&host.root, &own_path)?.existing()?)).await?
+    else {
         return Ok(T::default());
     };
     let own_node = node.clone();
@@ -67,18 +70,18 @@ async fn beside_the_queue<T: Default + Send + 'static>(
 }
 
 /// For each directory, one of `others` that leads to it.
-fn namers(
+fn pvs_leading_to(
     node: &NodeState,
-    pool: &Folder,
+    pool: &Dir,
     directories: &[String],
     others: &[rpc::NamedPath],
 ) -> Result<Vec<Option<String>>, Error> {
-    let (root, wanted) = (Folder::at(&node.host.root)?, Directories::new(pool, directories)?);
-    let mut namers = vec![None; directories.len()];
+    let (root, wanted) = (Dir::at(&node.host.root)?, AliasFinder::new(pool, directories)?);
+    let mut pvs_leading_to = vec![None; directories.len()];
     for other in others {
         for position in node.lookups.timed(&other.volume, || wanted.reached_by(&root, &other.path))? {
-            namers[position].get_or_insert_with(|| printable(&other.volume, 253));
+            pvs_leading_to[position].get_or_insert_with(|| printable(&other.volume, 253));
         }
     }
-    Ok(namers)
+    Ok(pvs_leading_to)
 }

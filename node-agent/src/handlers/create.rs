@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use holdfast_proto::{VolumeName, rpc};
-use holdfast_store::{Candidate, Disk, Made, NewVolume, Offer, StoreError, parse_create};
+use holdfast_store::{Candidate, Disk, NewVolume, Offer, Provisioned, StoreError, parse_create};
 
-use crate::{error::Error, node::NodeState, queue::Lane};
+use crate::{error::Error, node::NodeState, queue::PoolQueue};
 
 pub async fn create(node: &NodeState, mut call: rpc::Create) -> Result<rpc::Created, Error> {
     node.open_accounts(&call.neighbours).await?;
     let companions = std::mem::take(&mut call.companions);
     let mut orders = [call].into_iter().chain(companions).map(parse_create).collect::<Result<Vec<_>, _>>()?;
     let names: Vec<VolumeName> = orders.iter().map(|(new, _)| new.name().clone()).collect();
-    let _turn = node.turns.take(names.iter().cloned().collect()).await;
+    let _lock = node.volume_locks.take(names.iter().cloned().collect()).await;
 
     // The largest has the fewest places to go.
     orders.sort_by_key(|(new, _)| std::cmp::Reverse(new.bytes()));
@@ -23,9 +23,9 @@ pub async fn create(node: &NodeState, mut call: rpc::Create) -> Result<rpc::Crea
         match make(node, Arc::new(new), candidates).await {
             Ok(volume) => made.push((name, volume)),
             Err(error) => {
-                take_back(node, made).await;
+                roll_back(node, made).await;
                 return Err(if names.len() > 1 {
-                    Error::InCompany(names.len(), claim, Box::new(error))
+                    Error::InPodGroup(names.len(), claim, Box::new(error))
                 } else {
                     error
                 });
@@ -33,24 +33,24 @@ pub async fn create(node: &NodeState, mut call: rpc::Create) -> Result<rpc::Crea
         }
     }
     let own = made.into_iter().find(|(name, _)| Some(name) == names.first());
-    Ok(own.ok_or(StoreError::Incomplete("a volume"))?.1.created)
+    Ok(own.ok_or(StoreError::MissingField("a volume"))?.1.created)
 }
 
-pub async fn make(node: &NodeState, new: Arc<NewVolume>, candidates: Vec<Candidate>) -> Result<Made, Error> {
+pub async fn make(node: &NodeState, new: Arc<NewVolume>, candidates: Vec<Candidate>) -> Result<Provisioned, Error> {
     let mut refusals = Vec::new();
     // Another call can take the room that a path has just offered, and some faults show only in the making.
     for candidate in rank(node, &new, candidates, &mut refusals).await {
-        let (node, new, lane) = (node.clone(), Arc::clone(&new), node.lane(&candidate.path));
-        let step = move |index: &mut _| {
+        let (node, new, queue) = (node.clone(), Arc::clone(&new), node.queue(&candidate.path));
+        let step = move |cache: &mut _| {
             // The caller may be gone by now, and someone must settle the volume.
-            let made = holdfast_store::create(&node.host, index, &candidate, &new)?;
+            let made = holdfast_store::create(&node.host, cache, &candidate, &new)?;
             // A transfer asks for its copy again every second.
             if made.is_new || !new.is_copy() {
                 node.note_change(&candidate.path);
             }
             Ok(made)
         };
-        match lane.run(step).await {
+        match queue.run(step).await {
             Err(refusal) if matches!(refusal.kind(), rpc::FailureKind::NoRoom | rpc::FailureKind::DiskUnfit) => {
                 refusals.push(refusal)
             }
@@ -72,9 +72,9 @@ async fn rank(
     }
     let offers =
         join_all(candidates.into_iter().map(|candidate| {
-            let (host, new, lane) = (Arc::clone(&node.host), Arc::clone(new), node.lane(&candidate.path));
+            let (host, new, queue) = (Arc::clone(&node.host), Arc::clone(new), node.queue(&candidate.path));
             async move {
-                lane.run(move |index| Ok((holdfast_store::offer(&host, index, &candidate, &new)?, candidate))).await
+                queue.run(move |cache| Ok((holdfast_store::offer(&host, cache, &candidate, &new)?, candidate))).await
             }
         }));
     let mut offers: Vec<(Offer, Candidate)> =
@@ -84,11 +84,11 @@ async fn rank(
 }
 
 /// What this fails to remove stays pending, and is settled like any other.
-async fn take_back(node: &NodeState, made: Vec<(VolumeName, Made)>) {
-    for (name, Made { created, .. }) in made.into_iter().filter(|(_, made)| made.is_new) {
+async fn roll_back(node: &NodeState, made: Vec<(VolumeName, Provisioned)>) {
+    for (name, Provisioned { created, .. }) in made.into_iter().filter(|(_, made)| made.is_new) {
         let disk = rpc::DiskRef { pool_path: created.pool_path, id: created.disk_id };
-        let step = move |node: &NodeState, lane: &Arc<Lane>, mut disk: Disk<'_>| {
-            node.note_change(&lane.path);
+        let step = move |node: &NodeState, queue: &Arc<PoolQueue>, mut disk: Disk<'_>| {
+            node.note_change(&queue.path);
             disk.settle(&name, false)
         };
         let _stays_pending = node.on_disk(Some(disk), step).await;

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use holdfast_proto::{process::lock, rpc};
 
-use crate::{error::Error, fingerprint::Impression, monitor, node::NodeState, report};
+use crate::{error::Error, fingerprint::ReportFingerprint, monitor, node::NodeState, report};
 
 pub async fn inspect(node: &NodeState, call: rpc::Inspect) -> Result<rpc::DiskReport, Error> {
-    let lane = node.lane(&call.pool_path.parse()?);
-    let report = report::inspect(&node.host, &lane).await;
-    *lock(&lane.reported) = Some(Impression::of(&report));
+    let queue = node.queue(&call.pool_path.parse()?);
+    let report = report::inspect(&node.host, &queue).await;
+    *lock(&queue.reported) = Some(ReportFingerprint::of(&report));
     // After a reboot, pods wait for this.
     let node = node.clone();
-    tokio::spawn(async move { monitor::enforce_limits(&node, &lane).await });
+    tokio::spawn(async move { monitor::enforce_limits(&node, &queue).await });
     report
 }
 

@@ -9,11 +9,12 @@ use holdfast_store::{Disk, Permit, StoreError, parse_disk, sealed_directory, tra
 use super::{abort, check_directories, reclaim, volumes};
 use crate::{error::Error, node::NodeState};
 
-pub async fn carry_out(node: &NodeState, permit: rpc::Permit) -> Result<Outcome, Error> {
+pub async fn run_permitted(node: &NodeState, permit: rpc::Permit) -> Result<Outcome, Error> {
     let rpc::Permit { call, others, claim_uid, keep_whole_copy } = permit;
     let deadline = reclaim::deadline();
     let check = async |disk: &Option<rpc::DiskRef>, directories| {
-        let named_by = check_directories::find_namer(node, parse_disk(disk.clone())?.0, directories, others).await?;
+        let named_by =
+            check_directories::find_pv_leading_to(node, parse_disk(disk.clone())?.0, directories, others).await?;
         Ok::<_, Error>(Permit { named_by, claim_uid })
     };
     match call.ok_or(StoreError::UnknownCall)? {
@@ -59,8 +60,8 @@ async fn prepare_abort(node: &NodeState, call: &rpc::Abort, keep_whole_copy: boo
     if call.disk.is_some() {
         return node.on_disk(call.disk.clone(), move |_, _, disk| prepare(disk)).await;
     }
-    for lane in node.lanes().iter().filter(|_| keep_whole_copy) {
-        node.on_any_disk(lane, prepare.clone()).await?;
+    for queue in node.queues().iter().filter(|_| keep_whole_copy) {
+        node.on_any_disk(queue, prepare.clone()).await?;
     }
     Ok(())
 }

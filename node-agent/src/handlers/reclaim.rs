@@ -1,4 +1,4 @@
-//! Answers the calls that condemn and erase data.
+//! Answers the calls that release volumes, purge the trash and erase data.
 
 use std::{
     collections::BTreeSet,
@@ -6,12 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_fs::Folder;
+use holdfast_fs::Dir;
 use holdfast_proto::{VolumeName, rpc};
 use holdfast_store::{Claim, Disk, Permit, Release, Released, StoreError};
 use tokio::time::{sleep, timeout};
 
-use crate::{error::Error, node::NodeState, queue::Lane};
+use crate::{error::Error, node::NodeState, queue::PoolQueue};
 
 /// A release rests on a live read of the PV. After a disk has hung for longer, an admin may have set Retain.
 const RELEASE_VALID_FOR: Duration = Duration::from_secs(30);
@@ -22,13 +22,13 @@ const FOLLOW_HELPER_EVERY: Duration = Duration::from_millis(100);
 const FOLLOW_HELPER_FOR: Duration = Duration::from_secs(5);
 
 /// What a release has left to do.
-enum Rest {
+enum Remaining {
     Nothing(rpc::Released),
-    /// The data is in this folder, under the volume's name.
-    Erase(Arc<Lane>, Folder),
+    /// The data is in this directory, under the volume's name.
+    Erase(Arc<PoolQueue>, Dir),
 }
 
-/// Until when a call that has just come may condemn data.
+/// Until when a call that has just come may move data into `erasing`.
 pub fn deadline() -> Instant {
     Instant::now() + RELEASE_VALID_FOR
 }
@@ -50,71 +50,76 @@ pub async fn release(
         permit,
         deadline,
     };
-    let _turn = match &release.ticket {
-        Some(ticket) => Some(node.transfers.end_departure(ticket).await?),
+    let _lock = match &release.ticket {
+        Some(ticket) => Some(node.transfers.end_sending(ticket).await?),
         None => None,
     };
     let attempt = async || {
         let release = release.clone();
-        node.on_disk(call.disk.clone(), move |node, lane, disk| condemn(node, lane, disk, &release)).await
+        node.on_disk(call.disk.clone(), move |node, queue, disk| release_on_disk(node, queue, disk, &release)).await
     };
-    let mut rest = attempt().await?;
+    let mut remaining = attempt().await?;
     if call.erase
-        && let Rest::Erase(lane, erasing) = rest
+        && let Remaining::Erase(queue, erasing) = remaining
     {
         let volume = &release.volume;
-        let mut erasure = tokio::spawn(lane.erase(volume.clone(), Arc::new(erasing), volume.to_string()));
+        let mut erasure = tokio::spawn(queue.erase(volume.clone(), Arc::new(erasing), volume.to_string()));
         if timeout(QUICK_ERASURE, &mut erasure).await.is_err() {
-            node.note_change(&lane.path);
-            note_change_after(node, &lane, erasure);
+            node.note_change(&queue.path);
+            note_change_after(node, &queue, erasure);
             return Ok(rpc::Released::default());
         }
         // Only a release can tell that all is gone, and make that durable.
-        rest = attempt().await?;
+        remaining = attempt().await?;
     }
-    match rest {
-        Rest::Nothing(released) => Ok(released),
-        Rest::Erase(lane, _) => {
-            node.note_change(&lane.path);
-            tokio::spawn(follow_helper(node.clone(), lane, release.volume));
+    match remaining {
+        Remaining::Nothing(released) => Ok(released),
+        Remaining::Erase(queue, _) => {
+            node.note_change(&queue.path);
+            tokio::spawn(follow_helper(node.clone(), queue, release.volume));
             Ok(rpc::Released::default())
         }
     }
 }
 
-fn condemn(node: &NodeState, lane: &Arc<Lane>, mut disk: Disk<'_>, release: &Release) -> Result<Rest, StoreError> {
+fn release_on_disk(
+    node: &NodeState,
+    queue: &Arc<PoolQueue>,
+    mut disk: Disk<'_>,
+    release: &Release,
+) -> Result<Remaining, StoreError> {
     let Release { volume, directory, ticket, .. } = release;
-    if lane.is_erasing(volume) {
-        return Ok(Rest::Nothing(rpc::Released::default()));
+    if queue.is_erasing(volume) {
+        return Ok(Remaining::Nothing(rpc::Released::default()));
     }
-    if ticket.is_none() && node.transfers.is_cloning(&lane.path, volume) {
+    if ticket.is_none() && node.transfers.is_cloning(&queue.path, volume) {
         return Err(StoreError::BeingCloned(volume.clone()));
     }
     let released = disk.release(release)?;
     if release.keep.is_some() || ticket.is_some() {
-        node.note_change(&lane.path);
+        node.note_change(&queue.path);
     }
-    Ok(Rest::Nothing(match released {
+    Ok(Remaining::Nothing(match released {
         Released::Gone => rpc::Released { gone: true, kept: false },
         Released::Kept => rpc::Released { gone: true, kept: true },
         Released::LeftToScript => rpc::Released::default(),
-        Released::SetAside => return Ok(Rest::Erase(Arc::clone(lane), disk.into_erasing())),
+        Released::SetAside => return Ok(Remaining::Erase(Arc::clone(queue), disk.into_erasing())),
         Released::TooFullToMove(parent) => {
-            let erasure = lane.erase(volume.clone(), Arc::new(parent), directory.split().1.to_owned());
-            note_change_after(node, lane, erasure);
-            node.note_change(&lane.path);
+            let erasure = queue.erase(volume.clone(), Arc::new(parent), directory.split().1.to_owned());
+            note_change_after(node, queue, erasure);
+            node.note_change(&queue.path);
             rpc::Released::default()
         }
     }))
 }
 
-/// Tells the controller as soon as `volume`, or other condemned data, has gone.
-async fn follow_helper(node: NodeState, lane: Arc<Lane>, volume: VolumeName) {
-    let Ok(_only) = lane.following_helper.try_acquire() else { return };
+/// Tells the controller as soon as `volume`, or other data in `erasing`, has gone.
+async fn follow_helper(node: NodeState, queue: Arc<PoolQueue>, volume: VolumeName) {
+    let Ok(_only) = queue.following_helper.try_acquire() else { return };
     let (mut before, mut changed_at) = (BTreeSet::from([volume]), Instant::now());
-    while let Ok(Some(now)) = node.on_any_disk(&lane, |disk| Ok(disk.condemned()?)).await {
+    while let Ok(Some(now)) = node.on_any_disk(&queue, |disk| Ok(disk.pending_erasures()?)).await {
         if !before.is_subset(&now) {
-            node.note_change(&lane.path);
+            node.note_change(&queue.path);
             changed_at = Instant::now();
         }
         if now.is_empty() || changed_at.elapsed() > FOLLOW_HELPER_FOR {
@@ -127,18 +132,18 @@ async fn follow_helper(node: NodeState, lane: Arc<Lane>, volume: VolumeName) {
 
 pub async fn purge(node: &NodeState, call: rpc::Purge, permit: Option<Permit>, deadline: Instant) -> Result<(), Error> {
     let id = call.id.parse()?;
-    node.on_disk(call.disk, move |node, lane, mut disk| {
-        disk.purge(&id, permit.as_ref(), deadline).map(|()| node.note_change(&lane.path))
+    node.on_disk(call.disk, move |node, queue, mut disk| {
+        disk.purge(&id, permit.as_ref(), deadline).map(|()| node.note_change(&queue.path))
     })
     .await
 }
 
 pub async fn erase(node: &NodeState, call: rpc::Erase) -> Result<(), Error> {
     let volumes = call.volumes.iter().map(|name| name.parse()).collect::<Result<Vec<VolumeName>, _>>()?;
-    node.on_disk(call.disk, move |node, lane, disk| {
+    node.on_disk(call.disk, move |node, queue, disk| {
         let erasing = Arc::new(disk.into_erasing());
         for volume in volumes {
-            note_change_after(node, lane, lane.erase(volume.clone(), Arc::clone(&erasing), volume.to_string()));
+            note_change_after(node, queue, queue.erase(volume.clone(), Arc::clone(&erasing), volume.to_string()));
         }
         Ok(())
     })
@@ -146,8 +151,8 @@ pub async fn erase(node: &NodeState, call: rpc::Erase) -> Result<(), Error> {
 }
 
 /// The erasure goes on if the caller does not.
-fn note_change_after(node: &NodeState, lane: &Lane, erasure: impl Future + Send + 'static) {
-    let (node, path) = (node.clone(), lane.path.clone());
+fn note_change_after(node: &NodeState, queue: &PoolQueue, erasure: impl Future + Send + 'static) {
+    let (node, path) = (node.clone(), queue.path.clone());
     tokio::spawn(async move {
         erasure.await;
         node.note_change(&path);

@@ -10,9 +10,9 @@ use holdfast_store::{Claim, Record, StoreError, parse_disk};
 
 use crate::{error::Error, node::NodeState};
 
-pub async fn amend(node: &NodeState, call: rpc::Amend) -> Result<(), Error> {
+pub async fn update_record(node: &NodeState, call: rpc::Amend) -> Result<(), Error> {
     let (name, change): (VolumeName, _) = (call.name.parse()?, call.change.ok_or(StoreError::UnknownCall)?);
-    node.on_disk(call.disk, move |node, lane, mut disk| {
+    node.on_disk(call.disk, move |node, queue, mut disk| {
         match change {
             Change::Rebind(rpc::Binding { claim_namespace, claim_name, claim_uid, class }) => {
                 disk.rebind(&name, Claim { namespace: claim_namespace, name: claim_name, uid: claim_uid }, class)
@@ -23,7 +23,7 @@ pub async fn amend(node: &NodeState, call: rpc::Amend) -> Result<(), Error> {
                 disk.drop_record(&name, &volumes.iter().map(|it| it.parse()).collect::<Result<Vec<_>, _>>()?)
             }
         }
-        .map(|()| node.note_change(&lane.path))
+        .map(|()| node.note_change(&queue.path))
     })
     .await
 }
@@ -35,8 +35,8 @@ pub async fn reattach(node: &NodeState, call: rpc::Reattach) -> Result<(), Error
         Ok((Record::try_from(volume)?, backend))
     };
     let volumes = call.volumes.into_iter().map(parse).collect::<Result<Vec<_>, StoreError>>()?;
-    let (node, lane) = (node.clone(), node.lane(&path));
-    Arc::clone(&lane)
+    let (node, queue) = (node.clone(), node.queue(&path));
+    Arc::clone(&queue)
         .run(move |_| {
             holdfast_store::reattach(&node.host, &path, (replaces, call.mount_point), volumes)?;
             node.note_change(&path);

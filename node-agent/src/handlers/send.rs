@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, atomic::Ordering};
 
-use holdfast_copy::{Control, Identity, Job, Watch, measure, parse_address};
+use holdfast_copy::{Job, Lease, LeaseGuard, TlsIdentity, measure, parse_address};
 use holdfast_proto::{
     VolumeName,
     process::lock,
@@ -13,48 +13,58 @@ use holdfast_store::{Record, StoreError, parse_disk};
 use crate::{
     error::Error,
     node::NodeState,
-    transfers::{Attempt, Destination, Outbound, Place, Slot},
+    transfers::{Attempt, Destination, Outbound, Slot, VolumeLocation},
 };
 
-pub async fn depart(node: &NodeState, call: rpc::Depart, keeps_seal: bool) -> Result<rpc::Departure, Error> {
-    let (record, slot) = ready(node, call, keeps_seal).await.map_err(Error::in_transfer)?;
+pub async fn prepare_send(node: &NodeState, call: rpc::Depart, keeps_seal: bool) -> Result<rpc::Departure, Error> {
+    let (record, slot) = prepare_source(node, call, keeps_seal).await.map_err(Error::in_transfer)?;
     let mut job = match &mut *lock(&slot.state.measuring) {
         Some(job) => job.clone(),
         none => {
-            take_turn(node, &slot)?;
-            let (watch, own) = (Watch::new(vec![Arc::clone(&slot.control)])?, Arc::clone(&slot));
-            let work = move |watch: &Watch| measure(&own.state.open()?, own.state.is_sealed, watch);
+            claim_slot(node, &slot)?;
+            let (watch, own) = (LeaseGuard::new(vec![Arc::clone(&slot.lease)])?, Arc::clone(&slot));
+            let work = move |watch: &LeaseGuard| measure(&own.state.open()?, own.state.is_sealed, watch);
             none.insert(Job::start(watch, work)?).clone()
         }
     };
     let totals = job.outcome().await.inspect_err(|error| {
         *lock(&slot.state.measuring) = None;
         if error.kind() != FailureKind::Transient {
-            slot.control.stop();
+            slot.lease.stop();
         }
     })?;
     Ok(rpc::Departure { volume: Some(record.into()), totals, certificate: slot.state.identity.certificate.clone() })
 }
 
-fn take_turn(node: &NodeState, slot: &Slot<Outbound>) -> Result<(), Error> {
-    let has_turn = node.transfers.outbound.resume(slot, slot.state.most.load(Ordering::Relaxed));
-    if has_turn { Ok(()) } else { Err(StoreError::Busy("sends").into()) }
+fn claim_slot(node: &NodeState, slot: &Slot<Outbound>) -> Result<(), Error> {
+    let has_slot = node.transfers.outbound.resume(slot, slot.state.most.load(Ordering::Relaxed));
+    if has_slot { Ok(()) } else { Err(StoreError::Busy("sends").into()) }
 }
 
-async fn ready(node: &NodeState, call: rpc::Depart, keeps_seal: bool) -> Result<(Record, Arc<Slot<Outbound>>), Error> {
+async fn prepare_source(
+    node: &NodeState,
+    call: rpc::Depart,
+    keeps_seal: bool,
+) -> Result<(Record, Arc<Slot<Outbound>>), Error> {
     let (volume, ticket): (VolumeName, VolumeName) = (call.volume.parse()?, call.ticket.parse()?);
     let ((path, disk), outbound) = (parse_disk(call.disk.clone())?, &node.transfers.outbound);
-    let _turn = node.transfers.turn(&ticket).await;
+    let _lock = node.transfers.lock_ticket(&ticket).await;
     let earlier = outbound.renew(&ticket);
     let is_new = earlier.is_none();
     let slot = match earlier {
         Some(slot) => slot,
         None => {
-            let (host, lane) = (Arc::clone(&node.host), node.lane(&path));
+            let (host, queue) = (Arc::clone(&node.host), node.queue(&path));
             let state = Outbound {
-                place: Place { host, lane, disk: disk.clone(), volume: volume.clone(), ticket: ticket.clone() },
+                location: VolumeLocation {
+                    host,
+                    queue,
+                    disk: disk.clone(),
+                    volume: volume.clone(),
+                    ticket: ticket.clone(),
+                },
                 is_sealed: call.seal,
-                identity: Identity::new()?,
+                identity: TlsIdentity::new()?,
                 measuring: Mutex::default(),
                 attempt: Mutex::default(),
                 progress: 0.into(),
@@ -63,21 +73,21 @@ async fn ready(node: &NodeState, call: rpc::Depart, keeps_seal: bool) -> Result<
             outbound.begin(&ticket, call.max_transfers, state).await?.ok_or(StoreError::Busy("sends"))?
         }
     };
-    let Outbound { place, is_sealed, .. } = &slot.state;
-    if (&place.lane.path, &place.disk, &place.volume, *is_sealed) != (&path, &disk, &volume, call.seal) {
+    let Outbound { location, is_sealed, .. } = &slot.state;
+    if (&location.queue.path, &location.disk, &location.volume, *is_sealed) != (&path, &disk, &volume, call.seal) {
         return Err(Error::TicketReused(ticket));
     }
     slot.state.most.store(call.max_transfers, Ordering::Relaxed);
     let seal = call.seal.then(|| ticket.clone());
-    let record = node.on_disk(call.disk, move |node, lane, mut disk| {
-        if lane.is_erasing(&volume) {
+    let record = node.on_disk(call.disk, move |node, queue, mut disk| {
+        if queue.is_erasing(&volume) {
             return Err(StoreError::StillErasing(volume));
         }
         if let Some(ticket) = &seal {
-            let is_being_cloned = node.transfers.is_cloning(&lane.path, &volume);
+            let is_being_cloned = node.transfers.is_cloning(&queue.path, &volume);
             let is_fresh = disk.seal(&volume, ticket, is_being_cloned)?;
             if is_fresh || is_new {
-                node.note_change(&lane.path);
+                node.note_change(&queue.path);
                 let checked = disk.check_unused(&volume, ticket);
                 // An older seal may have been copied, and that copy would miss what is written from now on.
                 if is_fresh && !keeps_seal && matches!(checked, Err(StoreError::Mounted { .. })) {
@@ -91,9 +101,9 @@ async fn ready(node: &NodeState, call: rpc::Depart, keeps_seal: bool) -> Result<
     match record.await {
         Ok(record) => Ok((record, slot)),
         Err(error) => {
-            // Only a seal that has been checked for users has a departure.
+            // Only a seal that has been checked for users keeps its slot.
             if is_new || !matches!(error, Error::Stalled(_)) {
-                slot.control.stop();
+                slot.lease.stop();
             }
             Err(error)
         }
@@ -103,7 +113,7 @@ async fn ready(node: &NodeState, call: rpc::Depart, keeps_seal: bool) -> Result<
 pub async fn send(node: &NodeState, call: rpc::Send) -> Result<rpc::Progress, Error> {
     let ticket: VolumeName = call.ticket.parse()?;
     let address = (!call.address.is_empty()).then(|| parse_address(&call.address)).transpose()?;
-    let turn = node.transfers.turn(&ticket).await;
+    let ticket_lock = node.transfers.lock_ticket(&ticket).await;
     let slot = node.transfers.outbound.renew(&ticket).ok_or_else(|| StoreError::UnknownTicket(ticket.clone()))?;
     node.transfers.throttle.set(call.bytes_per_second);
     let destination = match address {
@@ -115,14 +125,14 @@ pub async fn send(node: &NodeState, call: rpc::Send) -> Result<rpc::Progress, Er
         },
     };
     let mut job = attempt(node, &slot, destination)?;
-    drop(turn);
+    drop(ticket_lock);
     match job.outcome().await {
         Ok(outcome) => Ok(progress(&slot, outcome.is_some())),
         Err(error) => {
             lock(&slot.state.attempt).take_if(|attempt| attempt.job.is(&job));
             if error.kind() != FailureKind::Transient {
-                // If it is in use, the next departure looks for users again, and lifts the seal.
-                slot.control.stop();
+                // If it is in use, the next `Depart` call looks for users again, and lifts the seal.
+                slot.lease.stop();
             } else if !slot.state.is_sealed {
                 // It may have outgrown what was announced.
                 *lock(&slot.state.measuring) = None;
@@ -136,23 +146,23 @@ pub async fn send(node: &NodeState, call: rpc::Send) -> Result<rpc::Progress, Er
 fn attempt(node: &NodeState, slot: &Arc<Slot<Outbound>>, destination: Destination) -> Result<Job<()>, Error> {
     let (receiver, other_end) = match &destination {
         Destination::Remote(_, certificate) => (certificate.clone(), None),
-        Destination::Local(inbound) => (inbound.state.identity.certificate.clone(), Some(Arc::clone(&inbound.control))),
+        Destination::Local(inbound) => (inbound.state.identity.certificate.clone(), Some(Arc::clone(&inbound.lease))),
     };
     let mut current = lock(&slot.state.attempt);
     match &*current {
-        Some(attempt) if attempt.receiver == receiver && attempt.control.renew() => return Ok(attempt.job.clone()),
-        Some(attempt) => attempt.control.stop(),
+        Some(attempt) if attempt.receiver == receiver && attempt.lease.renew() => return Ok(attempt.job.clone()),
+        Some(attempt) => attempt.lease.stop(),
         None => {}
     }
-    take_turn(node, slot)?;
-    let control = Arc::<Control>::default();
-    let watch = Watch::new([Arc::clone(&slot.control), Arc::clone(&control)].into_iter().chain(other_end).collect())?;
+    claim_slot(node, slot)?;
+    let lease = Arc::<Lease>::default();
+    let watch = LeaseGuard::new([Arc::clone(&slot.lease), Arc::clone(&lease)].into_iter().chain(other_end).collect())?;
     let (own, transfers) = (Arc::clone(slot), Arc::clone(&node.transfers));
     slot.is_done.store(false, Ordering::Relaxed);
     let job = Job::start(watch, move |watch| {
         own.state.copy(destination, &transfers.throttle, watch).inspect(|()| own.is_done.store(true, Ordering::Relaxed))
     })?;
-    Ok(current.insert(Attempt { receiver, control, job }).job.clone())
+    Ok(current.insert(Attempt { receiver, lease, job }).job.clone())
 }
 
 fn progress(slot: &Slot<Outbound>, done: bool) -> rpc::Progress {

@@ -21,10 +21,10 @@ impl Node {
         node
     }
 
-    /// The JSON files in one of Holdfast's folders.
-    fn stored(&self, folder: &str) -> Vec<Value> {
-        let paths = self.list(&format!(".holdfast/{folder}")).into_iter();
-        let files = paths.map(|name| self.path(&format!(".holdfast/{folder}/{name}"))).filter(|path| path.is_file());
+    /// The JSON files in one of Holdfast's directories.
+    fn stored(&self, dir: &str) -> Vec<Value> {
+        let paths = self.list(&format!(".holdfast/{dir}")).into_iter();
+        let files = paths.map(|name| self.path(&format!(".holdfast/{dir}/{name}"))).filter(|path| path.is_file());
         files.map(|path| serde_json::from_slice(&fs::read(path).unwrap()).unwrap()).collect()
     }
 

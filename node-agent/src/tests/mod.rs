@@ -44,7 +44,7 @@ fn order(name: &str, directory: &str) -> rpc::Create {
     rpc::Create {
         volume: Some(rpc::Volume { name: name.into(), directory: directory.into(), bytes: 1000, ..Default::default() }),
         candidates: vec![rpc::Candidate { pool_path: POOL.into(), known_disks: Vec::new() }],
-        // The temporary folder may be on tmpfs.
+        // The temporary directory may be on tmpfs.
         rules: Some(rpc::PoolRules { ephemeral: true, ..Default::default() }),
         owner: Uid::effective().as_raw(),
         group: Gid::effective().as_raw(),
@@ -61,7 +61,7 @@ impl Node {
         node
     }
 
-    /// Has the node's only process show a mount of this folder.
+    /// Has the node's only process show a mount of this directory.
     fn mount(&self, root: &str) {
         fs::create_dir_all(self.host.path().join("proc/1")).unwrap();
         fs::write(self.host.path().join("proc/1/mountinfo"), format!("1 0 8:1 {root} /a rw - ext4 /dev/a rw\n"))

@@ -79,7 +79,7 @@ async fn an_entry_is_measured_once() {
     let mut sizes = Vec::new();
     for length in [1 << 20, 2 << 20] {
         fs::write(node.path(&format!(".holdfast/trash/{id}/file")), vec![1; length]).unwrap();
-        crate::monitor::measure_trash(&node.agent.node, &node.agent.node.lane(&POOL.parse().unwrap())).await;
+        crate::monitor::measure_trash(&node.agent.node, &node.agent.node.queue(&POOL.parse().unwrap())).await;
         node.restart();
         sizes.push(node.report().await.trash[0].bytes.unwrap() >> 20);
     }

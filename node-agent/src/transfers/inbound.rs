@@ -5,24 +5,24 @@ use std::{
     sync::{Mutex, OnceLock},
 };
 
-use holdfast_copy::{CopyError, Identity, Receiver};
+use holdfast_copy::{CopyError, Receiver, TlsIdentity};
 use holdfast_proto::{
     process::lock,
     rpc::{Failure, Totals},
 };
 use holdfast_store::PartialCopy;
 
-use super::location::Place;
+use super::location::VolumeLocation;
 
 pub struct Inbound {
     /// Its certificate. Empty if it is on this node.
     pub sender: Vec<u8>,
-    pub identity: Identity,
+    pub identity: TlsIdentity,
     pub totals: Mutex<Totals>,
-    pub place: OnceLock<Place>,
+    pub location: OnceLock<VolumeLocation>,
     pub address: OnceLock<SocketAddr>,
     /// Why the copy cannot be made. The link may break before the sender has heard it.
-    pub verdict: OnceLock<Failure>,
+    pub final_failure: OnceLock<Failure>,
 }
 
 impl Inbound {
@@ -32,14 +32,14 @@ impl Inbound {
 
     /// Begins an attempt.
     pub fn open(&self) -> Result<Receiver, CopyError> {
-        let place = self.place.get().ok_or(CopyError::Stopped)?;
-        let own = place.clone();
+        let location = self.location.get().ok_or(CopyError::Stopped)?;
+        let own = location.clone();
         let save = Box::new(move |stage| own.on_disk(|disk| disk.note_stage(&own.volume, &own.ticket, stage)));
         let totals = *lock(&self.totals);
         // In one step, so that no earlier attempt can record another checkpoint before this one has the copy locked.
-        place.on_disk(|disk| {
-            let PartialCopy { data, checkpoint, limit } = disk.open_copy(&place.volume, &place.ticket)?;
-            Ok(Receiver::open(data, &place.ticket, totals, limit, checkpoint, save))
+        location.on_disk(|disk| {
+            let PartialCopy { data, checkpoint, limit } = disk.open_copy(&location.volume, &location.ticket)?;
+            Ok(Receiver::open(data, &location.ticket, totals, limit, checkpoint, save))
         })?
     }
 }

@@ -6,23 +6,23 @@ use holdfast_copy::CopyError;
 use holdfast_proto::{DiskId, VolumeName, rpc::Failure};
 use holdfast_store::{Disk, Host, StoreError};
 
-use crate::queue::Lane;
+use crate::queue::PoolQueue;
 
 /// Where a transfer's volume is. Each attempt opens it afresh, so a transfer that is idle keeps no disk busy.
 #[derive(Clone)]
-pub struct Place {
+pub struct VolumeLocation {
     pub host: Arc<Host>,
-    pub lane: Arc<Lane>,
+    pub queue: Arc<PoolQueue>,
     pub disk: DiskId,
     pub volume: VolumeName,
     pub ticket: VolumeName,
 }
 
-impl Place {
+impl VolumeLocation {
     /// For a transfer's own threads.
     pub fn on_disk<T>(&self, step: impl FnOnce(&mut Disk<'_>) -> Result<T, StoreError>) -> Result<T, CopyError> {
-        self.lane
-            .run_blocking(|index| step(&mut Disk::expect(&self.host, &self.lane.path, &self.disk, index)?))
+        self.queue
+            .run_blocking(|cache| step(&mut Disk::expect(&self.host, &self.queue.path, &self.disk, cache)?))
             .map_err(|error| match error {
                 // The copy engine tells these apart by their error number.
                 StoreError::Fs(error) => CopyError::Fs(error),

@@ -10,21 +10,21 @@ use std::fmt;
 use holdfast_copy::{CopyError, Throttle};
 use holdfast_proto::{PoolPath, VolumeName};
 
-use self::slots::Registry;
+use self::slots::Slots;
 pub use self::{
     inbound::Inbound,
-    location::Place,
+    location::VolumeLocation,
     outbound::{Attempt, Destination, Outbound},
     slots::Slot,
 };
-use crate::name_locks::{Turn, Turns};
+use crate::name_locks::{NameGuard, NameLocks};
 
 #[derive(Default)]
 pub struct Transfers {
-    pub outbound: Registry<Outbound>,
-    pub inbound: Registry<Inbound>,
+    pub outbound: Slots<Outbound>,
+    pub inbound: Slots<Inbound>,
     pub throttle: Throttle,
-    turns: Turns,
+    ticket_locks: NameLocks,
 }
 
 impl fmt::Debug for Transfers {
@@ -36,18 +36,19 @@ impl fmt::Debug for Transfers {
 
 impl Transfers {
     /// The calls of one ticket take turns, so that none starts a thread while another counts on there being none.
-    pub async fn turn(&self, ticket: &VolumeName) -> Turn<'_> {
-        self.turns.take([ticket.clone()].into()).await
+    pub async fn lock_ticket(&self, ticket: &VolumeName) -> NameGuard<'_> {
+        self.ticket_locks.take([ticket.clone()].into()).await
     }
 
-    /// No other departure begins under this ticket while the result lasts.
-    pub async fn end_departure(&self, ticket: &VolumeName) -> Result<Turn<'_>, CopyError> {
-        let turn = self.turn(ticket).await;
-        self.outbound.end(ticket).await.map(|()| turn)
+    /// Stops sending under this ticket. Nothing else begins under it while the result lasts.
+    pub async fn end_sending(&self, ticket: &VolumeName) -> Result<NameGuard<'_>, CopyError> {
+        let guard = self.lock_ticket(ticket).await;
+        self.outbound.end(ticket).await.map(|()| guard)
     }
 
     pub fn is_cloning(&self, path: &PoolPath, volume: &VolumeName) -> bool {
-        self.outbound
-            .any(|Outbound { place, is_sealed, .. }| !is_sealed && place.lane.path == *path && place.volume == *volume)
+        self.outbound.any(|Outbound { location, is_sealed, .. }| {
+            !is_sealed && location.queue.path == *path && location.volume == *volume
+        })
     }
 }

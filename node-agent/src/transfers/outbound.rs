@@ -8,16 +8,16 @@ use std::{
     },
 };
 
-use holdfast_copy::{Control, CopyError, Identity, Job, Source, Throttle, Watch};
-use holdfast_fs::Content;
+use holdfast_copy::{CopyError, Job, Lease, LeaseGuard, Source, Throttle, TlsIdentity};
+use holdfast_fs::VolumeData;
 use holdfast_proto::rpc::Totals;
 
-use super::{inbound::Inbound, location::Place, slots::Slot};
+use super::{inbound::Inbound, location::VolumeLocation, slots::Slot};
 
 pub struct Outbound {
-    pub place: Place,
+    pub location: VolumeLocation,
     pub is_sealed: bool,
-    pub identity: Identity,
+    pub identity: TlsIdentity,
     pub measuring: Mutex<Option<Job<Totals>>>,
     pub attempt: Mutex<Option<Attempt>>,
     pub progress: AtomicU64,
@@ -29,7 +29,7 @@ pub struct Outbound {
 pub struct Attempt {
     /// The receiver's certificate, which is new whenever its listener is.
     pub receiver: Vec<u8>,
-    pub control: Arc<Control>,
+    pub lease: Arc<Lease>,
     pub job: Job<()>,
 }
 
@@ -39,18 +39,18 @@ pub enum Destination {
 }
 
 impl Outbound {
-    pub fn open(&self) -> Result<Content, CopyError> {
-        let Place { volume, ticket, .. } = &self.place;
-        self.place.on_disk(|disk| disk.open_source(volume, self.is_sealed.then_some(ticket)))
+    pub fn open(&self) -> Result<VolumeData, CopyError> {
+        let VolumeLocation { volume, ticket, .. } = &self.location;
+        self.location.on_disk(|disk| disk.open_source(volume, self.is_sealed.then_some(ticket)))
     }
 
-    pub fn copy(&self, destination: Destination, throttle: &Throttle, watch: &Watch) -> Result<(), CopyError> {
-        let (Self { place, is_sealed, progress, .. }, content) = (self, &self.open()?);
+    pub fn copy(&self, destination: Destination, throttle: &Throttle, watch: &LeaseGuard) -> Result<(), CopyError> {
+        let (Self { location, is_sealed, progress, .. }, content) = (self, &self.open()?);
         // A pod that had resolved the path before the seal may have got its mount since.
         let confirm = || match is_sealed {
-            true => place.on_disk(|disk| disk.check_unused(&place.volume, &place.ticket)),
+            true => location.on_disk(|disk| disk.check_unused(&location.volume, &location.ticket)),
             // One that was sealed on a read-only disk may be released once that is mended.
-            false => place.on_disk(|disk| disk.check_source(&place.volume, None).map(drop)),
+            false => location.on_disk(|disk| disk.check_source(&location.volume, None).map(drop)),
         };
         let source = Source { content, is_sealed: *is_sealed, watch, throttle, progress, confirm: &confirm };
         match destination {

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use holdfast_copy::{Control, CopyError};
+use holdfast_copy::{CopyError, Lease};
 use holdfast_proto::{VolumeName, process::lock};
 
 /// For a transfer that was idle to show that it comes further.
@@ -17,7 +17,7 @@ const TRIAL: Duration = Duration::from_secs(2);
 
 /// One end of a transfer.
 pub struct Slot<T> {
-    pub control: Arc<Control>,
+    pub lease: Arc<Lease>,
     /// It no longer counts against the node's limit.
     pub is_done: AtomicBool,
     pub state: T,
@@ -25,28 +25,28 @@ pub struct Slot<T> {
 
 impl<T> Slot<T> {
     fn is_present(&self) -> bool {
-        self.control.is_alive() || self.control.is_running()
+        self.lease.is_alive() || self.lease.is_running()
     }
 
-    fn has_turn(&self) -> bool {
-        self.is_present() && !self.is_done.load(Ordering::Relaxed) && !self.control.is_idle()
+    fn is_active(&self) -> bool {
+        self.is_present() && !self.is_done.load(Ordering::Relaxed) && !self.lease.is_idle()
     }
 }
 
 /// Zero is no limit.
-fn has_free_turn<T>(slots: &BTreeMap<VolumeName, Arc<Slot<T>>>, most: u32) -> bool {
-    most == 0 || slots.values().filter(|slot| slot.has_turn()).count() < most as usize
+fn has_free_slot<T>(slots: &BTreeMap<VolumeName, Arc<Slot<T>>>, most: u32) -> bool {
+    most == 0 || slots.values().filter(|slot| slot.is_active()).count() < most as usize
 }
 
-pub struct Registry<T>(Mutex<BTreeMap<VolumeName, Arc<Slot<T>>>>);
+pub struct Slots<T>(Mutex<BTreeMap<VolumeName, Arc<Slot<T>>>>);
 
-impl<T> Default for Registry<T> {
+impl<T> Default for Slots<T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T> Registry<T> {
+impl<T> Slots<T> {
     /// Whether any transfer that has not ended is as `wanted`.
     pub fn any(&self, wanted: impl Fn(&T) -> bool) -> bool {
         lock(&self.0).values().any(|slot| slot.is_present() && wanted(&slot.state))
@@ -54,7 +54,7 @@ impl<T> Registry<T> {
 
     /// Renews the lease of the ticket's transfer, if that is alive.
     pub fn renew(&self, ticket: &VolumeName) -> Option<Arc<Slot<T>>> {
-        lock(&self.0).get(ticket).filter(|slot| slot.control.renew()).cloned()
+        lock(&self.0).get(ticket).filter(|slot| slot.lease.renew()).cloned()
     }
 
     /// Ends the ticket's transfer, and begins another unless `most` are under way. Zero is no limit.
@@ -62,27 +62,27 @@ impl<T> Registry<T> {
         self.end(ticket).await?;
         let mut slots = lock(&self.0);
         slots.retain(|_, slot| slot.is_present());
-        if !has_free_turn(&slots, most) {
+        if !has_free_slot(&slots, most) {
             return Ok(None);
         }
-        let slot = Arc::new(Slot { control: Arc::default(), is_done: false.into(), state });
+        let slot = Arc::new(Slot { lease: Arc::default(), is_done: false.into(), state });
         slots.insert(ticket.clone(), Arc::clone(&slot));
         Ok(Some(slot))
     }
 
-    /// Says whether a transfer may go on. One that was idle needs a free turn again.
+    /// Says whether a transfer may go on. One that was idle needs a free slot again.
     pub fn resume(&self, slot: &Slot<T>, most: u32) -> bool {
         let slots = lock(&self.0);
-        if slot.control.is_idle() && has_free_turn(&slots, most) {
-            slot.control.idle_after(TRIAL);
+        if slot.lease.is_idle() && has_free_slot(&slots, most) {
+            slot.lease.idle_after(TRIAL);
         }
-        !slot.control.is_idle()
+        !slot.lease.is_idle()
     }
 
     /// Returns once its threads have ended.
     pub async fn end(&self, ticket: &VolumeName) -> Result<(), CopyError> {
         let Some(slot) = lock(&self.0).get(ticket).cloned() else { return Ok(()) };
-        slot.control.halt().await?;
+        slot.lease.halt().await?;
         lock(&self.0).remove(ticket);
         Ok(())
     }
@@ -94,14 +94,14 @@ mod tests {
 
     #[tokio::test]
     async fn an_idle_transfer_leaves_its_turn_to_another_and_then_waits_for_it() {
-        let registry = Registry::default();
-        let begin = async |ticket: &str| registry.begin(&ticket.parse().unwrap(), 1, ()).await.unwrap();
+        let slots = Slots::default();
+        let begin = async |ticket: &str| slots.begin(&ticket.parse().unwrap(), 1, ()).await.unwrap();
         let first = begin("first").await.unwrap();
-        assert!(begin("second").await.is_none() && registry.resume(&first, 1));
-        first.control.idle_after(Duration::ZERO);
+        assert!(begin("second").await.is_none() && slots.resume(&first, 1));
+        first.lease.idle_after(Duration::ZERO);
         let second = begin("second").await.unwrap();
-        assert!(!registry.resume(&first, 1));
+        assert!(!slots.resume(&first, 1));
         second.is_done.store(true, Ordering::Relaxed);
-        assert!(registry.resume(&first, 1) && begin("third").await.is_none());
+        assert!(slots.resume(&first, 1) && begin("third").await.is_none());
     }
 }

@@ -5,7 +5,7 @@
 
 use std::ffi::CString;
 
-use holdfast_fs::{Content, Folder, Reach, find_user};
+use holdfast_fs::{Dir, MountPattern, VolumeData, find_mounter_by_path};
 use holdfast_proto::{Backend, VolumeName};
 
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     error::StoreError,
     limit::loop_file_name,
     record::Record,
-    record_dir::State,
+    record_dir::RecordState,
     transit::Transit,
 };
 
@@ -47,8 +47,8 @@ impl Disk<'_> {
         if !is_begun {
             record.check_at_rest()?;
         }
-        if state == State::Pending {
-            return Err(StoreError::Unsettled(record.name));
+        if state == RecordState::Pending {
+            return Err(StoreError::StillProvisioning(record.name));
         }
         if is_being_cloned {
             return Err(StoreError::BeingCloned(record.name));
@@ -57,10 +57,10 @@ impl Disk<'_> {
             return Err(StoreError::Shared(other.name.clone()));
         }
         self.check_none_unreadable(&record)?;
-        let parent = self.placed(&record)?.ok_or_else(|| StoreError::DirectoryMissing(volume.clone()))?;
+        let parent = self.parent_if_in_place(&record)?.ok_or_else(|| StoreError::DirectoryMissing(volume.clone()))?;
         if !is_begun {
             if self.leaving.has(volume.as_str())? {
-                return Err(StoreError::InTheWay(self.leaving.made()?.path_of(volume.as_str())));
+                return Err(StoreError::Obstructed(self.leaving.made()?.path_of(volume.as_str())));
             }
             record.transit = Some(Box::new(Transit::Sealed { ticket: ticket.clone() }));
             self.records.replace(&record, state)?;
@@ -74,10 +74,10 @@ impl Disk<'_> {
 
     /// Checks that the seal holds, and that nothing on the node has the volume mounted.
     pub fn check_unused(&mut self, volume: &VolumeName, ticket: &VolumeName) -> Result<(), StoreError> {
-        let (record, folder) = self.departing(volume, Some(ticket))?;
-        let device = inner_device(&record, &folder)?;
-        let reach = Reach { path_end: format!("/{}", sealed_directory(volume.as_str())), device };
-        match find_user(&self.host.root, &reach)? {
+        let (record, dir) = self.locate_source(volume, Some(ticket))?;
+        let device = inner_device(&record, &dir)?;
+        let reach = MountPattern { path_end: format!("/{}", sealed_directory(volume.as_str())), device };
+        match find_mounter_by_path(&self.host.root, &reach)? {
             Some(process) => Err(StoreError::Mounted { volume: record.name, process }),
             None => Ok(()),
         }
@@ -93,7 +93,7 @@ impl Disk<'_> {
             parent.unblock(leaf)?;
             // The kubelet makes an empty one for a hostPath of type DirectoryOrCreate.
             if self.records.overlapping(&record).next().is_some() || !parent.remove_if_empty(leaf)? {
-                return Err(StoreError::InTheWay(parent.path_of(leaf)));
+                return Err(StoreError::Obstructed(parent.path_of(leaf)));
             }
             self.leaving.made()?.rename(volume.as_str(), &parent, leaf)?;
         }
@@ -104,16 +104,16 @@ impl Disk<'_> {
 
     /// Checks that a volume may be read: for a move it is sealed under `seal`, and for a clone it is in its place.
     pub fn check_source(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<Record, StoreError> {
-        self.departing(volume, seal).map(|(record, _)| record)
+        self.locate_source(volume, seal).map(|(record, _)| record)
     }
 
     /// As [`Self::check_source`], and opens the volume's data.
-    pub fn open_source(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<Content, StoreError> {
-        let (record, folder) = self.departing(volume, seal)?;
-        self.content(&record, folder)
+    pub fn open_source(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<VolumeData, StoreError> {
+        let (record, dir) = self.locate_source(volume, seal)?;
+        self.content(&record, dir)
     }
 
-    fn departing(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<(Record, Folder), StoreError> {
+    fn locate_source(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<(Record, Dir), StoreError> {
         let (record, _) = self.recorded(volume)?;
         match seal {
             Some(ticket) if record.is_sealed_under(ticket) && self.leaving.has(volume.as_str())? => {}
@@ -127,31 +127,31 @@ impl Disk<'_> {
         {
             return Err(StoreError::Shared(inner.name.clone()));
         }
-        let folder = self.folder_of(&record)?.ok_or_else(|| StoreError::DirectoryMissing(volume.clone()))?;
-        Ok((record, folder))
+        let dir = self.dir_of(&record)?.ok_or_else(|| StoreError::DirectoryMissing(volume.clone()))?;
+        Ok((record, dir))
     }
 
-    /// What a pod sees of the volume whose directory is `folder`.
-    pub(crate) fn content(&mut self, record: &Record, folder: Folder) -> Result<Content, StoreError> {
+    /// What a pod sees of the volume whose directory is `dir`.
+    pub(crate) fn content(&mut self, record: &Record, dir: Dir) -> Result<VolumeData, StoreError> {
         match record.backend() {
             Some(Backend::Block) => {
                 let name =
                     CString::new(loop_file_name(&record.name)).or(Err(StoreError::System("name a loop file")))?;
-                Ok(Content::Device(folder, name))
+                Ok(VolumeData::Device(dir, name))
             }
             Some(Backend::Image) => {
                 match self.enforce_if_lapsed(record) {
                     // What is mounted can still be read.
-                    Err(StoreError::Fs(error)) if error.is_unwritable() && folder.has_mount(Backend::MOUNT_FOLDER) => {}
+                    Err(StoreError::Fs(error)) if error.is_unwritable() && dir.has_mount(Backend::MOUNT_FOLDER) => {}
                     other => other?,
                 }
-                let data = folder.open_mount(Backend::MOUNT_FOLDER)?.map(|mounted| mounted.open(Backend::PAYLOAD));
+                let data = dir.open_mount(Backend::MOUNT_FOLDER)?.map(|mounted| mounted.open(Backend::PAYLOAD));
                 data.transpose()?
                     .flatten()
-                    .map(Content::Tree)
+                    .map(VolumeData::Tree)
                     .ok_or_else(|| StoreError::DirectoryMissing(record.name.clone()))
             }
-            None | Some(Backend::Project | Backend::Btrfs) => Ok(Content::Tree(folder)),
+            None | Some(Backend::Project | Backend::Btrfs) => Ok(VolumeData::Tree(dir)),
         }
     }
 }

@@ -1,13 +1,13 @@
-//! The target of a move or a clone. The copy stays in `staging`, under a pending record, until it is admitted.
+//! The target of a move or a clone. The copy stays in `staging`, under a pending record, until it is committed.
 
-use holdfast_fs::{Checkpoint, Content, CopyStage, Site};
+use holdfast_fs::{Checkpoint, CopyStage, ResolvedPath, VolumeData};
 use holdfast_proto::{Backend, VolumeName, rpc};
 
 use crate::{
     disk::Disk,
     error::StoreError,
     record::Record,
-    record_dir::State,
+    record_dir::RecordState,
     request::{NewCopy, NewVolume},
     transit::{Stage, Transit},
 };
@@ -16,24 +16,24 @@ use crate::{
 #[derive(Debug)]
 pub struct PartialCopy {
     /// Where its data goes.
-    pub data: Content,
+    pub data: VolumeData,
     /// How far an earlier attempt has come.
     pub checkpoint: Option<Checkpoint>,
     /// What enforces its hard limit, and that limit in bytes.
     pub limit: Option<(Backend, u64)>,
 }
 
-/// Admission takes several steps, and this is true from the first.
-pub fn is_admitted(record: &Record, state: State) -> bool {
-    state == State::HandedOut || record.stage() == Some(Stage::Admitted)
+/// A commit takes several steps, and this is true from the first.
+pub fn is_committed(record: &Record, state: RecordState) -> bool {
+    state == RecordState::HandedOut || record.stage() == Some(Stage::Admitted)
 }
 
 impl Disk<'_> {
-    pub(crate) fn arriving(
+    pub(crate) fn incoming_copy(
         &mut self,
         volume: &VolumeName,
         ticket: &VolumeName,
-    ) -> Result<Option<(Record, State)>, StoreError> {
+    ) -> Result<Option<(Record, RecordState)>, StoreError> {
         Ok(self.records.get(volume)?.filter(|(record, _)| record.is_arriving_under(ticket)))
     }
 
@@ -46,7 +46,7 @@ impl Disk<'_> {
         if !record.is_arriving_under(&copy.ticket) {
             return Err(StoreError::NameTaken(record.name));
         }
-        if is_admitted(&record, state) {
+        if is_committed(&record, state) {
             return Ok(Some((record, true)));
         }
         if record.stage() == Some(Stage::Building) || !self.staging.has(record.name.as_str())? {
@@ -62,10 +62,10 @@ impl Disk<'_> {
         {
             // A clone's source has grown.
             let old = std::mem::replace(reserved, copy.reserved);
-            self.host.accounts.alone(&self.root.duplicate()?, || {
+            self.host.accounts.with_admission_lock(&self.root.duplicate()?, || {
                 self.check_room(&new.rules, |room| room.admit(self.path, backend, Some(old), copy.reserved))?;
                 self.records.replace(&record, state)?;
-                self.post_share().map_err(StoreError::from)
+                self.update_account().map_err(StoreError::from)
             })??;
         }
         Ok(Some((record, is_whole)))
@@ -87,17 +87,17 @@ impl Disk<'_> {
             stage: if with.is_some() { Stage::Building } else { empty },
         };
         let record = Record { limit: self.prepare(new, with)?, transit: Some(Box::new(transit)), ..new.record.clone() };
-        self.records.add(&record, State::Pending)?;
-        let folder = self.staging.open(record.name.as_str())?;
+        self.records.add(&record, RecordState::Pending)?;
+        let dir = self.staging.open(record.name.as_str())?;
         let record = record.at_stage(empty);
         let built = self
-            .limit(&record, folder, |limiter, volume| limiter.build(volume, new.access))
-            .and_then(|built| built.map_or(Ok(()), |()| self.records.replace(&record, State::Pending)));
+            .with_limiter(&record, dir, |limiter, volume| limiter.build(volume, new.access))
+            .and_then(|built| built.map_or(Ok(()), |()| self.records.replace(&record, RecordState::Pending)));
         if built.is_err() {
             // If this fails too, the report shows the transit, and the controller aborts it.
             let _ = self.clear_staged(&record).and_then(|()| Ok(self.forget(&record)?));
         }
-        self.post_share()?;
+        self.update_account()?;
         built.map(|()| record)
     }
 
@@ -106,7 +106,7 @@ impl Disk<'_> {
         volume: &VolumeName,
         ticket: &VolumeName,
     ) -> Result<(Record, Option<Checkpoint>), StoreError> {
-        if let Some((record, State::Pending)) = self.arriving(volume, ticket)?
+        if let Some((record, RecordState::Pending)) = self.incoming_copy(volume, ticket)?
             && let Some(Stage::Filling { checkpoint }) = record.stage()
             && self.staging.has(volume.as_str())?
         {
@@ -119,33 +119,33 @@ impl Disk<'_> {
     pub fn open_copy(&mut self, volume: &VolumeName, ticket: &VolumeName) -> Result<PartialCopy, StoreError> {
         let (record, checkpoint) = self.filling(volume, ticket)?;
         self.enforce_if_lapsed(&record)?;
-        let folder = self.staging.open(volume.as_str())?.ok_or_else(|| StoreError::DirectoryMissing(volume.clone()))?;
+        let dir = self.staging.open(volume.as_str())?.ok_or_else(|| StoreError::DirectoryMissing(volume.clone()))?;
         let limit = record.backend().map(|backend| (backend, record.bytes));
-        Ok(PartialCopy { data: self.content(&record, folder)?, checkpoint, limit })
+        Ok(PartialCopy { data: self.content(&record, dir)?, checkpoint, limit })
     }
 
     /// Records how far a copy has come. Its data must be synced that far.
     pub fn note_stage(&mut self, volume: &VolumeName, ticket: &VolumeName, stage: CopyStage) -> Result<(), StoreError> {
         let (record, _) = self.filling(volume, ticket)?;
-        self.records.replace(&record.at_stage(stage.into()), State::Pending)
+        self.records.replace(&record.at_stage(stage.into()), RecordState::Pending)
     }
 
     /// Puts a whole copy into its place.
-    pub fn admit(
+    pub fn commit_copy(
         &mut self,
         volume: &VolumeName,
         ticket: &VolumeName,
         handed_out: bool,
     ) -> Result<rpc::Created, StoreError> {
         let (record, state) = self.recorded(volume)?;
-        let created = self.describe(&Site::find(&self.host.root, self.path)?, &record);
+        let created = self.describe(&ResolvedPath::new(&self.host.root, self.path)?, &record);
         if record.admitted.as_ref() == Some(ticket) {
             return Ok(created);
         }
         if !record.is_arriving_under(ticket) {
             return Err(StoreError::NameTaken(record.name));
         }
-        if !is_admitted(&record, state) {
+        if !is_committed(&record, state) {
             if record.stage() != Some(Stage::Whole) || !self.staging.has(volume.as_str())? {
                 return Err(StoreError::NotWhole(record.name));
             }
@@ -158,10 +158,10 @@ impl Disk<'_> {
                 self.records.replace(&record.at_stage(Stage::Admitted), state)?;
             }
         }
-        self.finish_admission(volume).map(|()| created)
+        self.finish_commit(volume).map(|()| created)
     }
 
-    pub(crate) fn finish_admission(&mut self, volume: &VolumeName) -> Result<(), StoreError> {
+    pub(crate) fn finish_commit(&mut self, volume: &VolumeName) -> Result<(), StoreError> {
         let (mut record, state) = self.recorded(volume)?;
         let Some(Transit::Arriving { ticket, parent_mode, .. }) = record.transit.take().map(|it| *it) else {
             return Ok(());

@@ -3,7 +3,7 @@
 //! The directory is made in `staging`, then recorded, then moved into place. So a pod never sees it with the
 //! wrong owner, and while it is still in `staging`, whatever is in its place is known to be someone else's.
 
-use holdfast_fs::Site;
+use holdfast_fs::ResolvedPath;
 use holdfast_proto::{
     Backend, PoolPath, VolumeName,
     fitness::{Misfit, Room},
@@ -11,13 +11,13 @@ use holdfast_proto::{
 };
 
 use crate::{
-    accounting::Share,
+    accounting::Allocation,
     disk::Disk,
     eligibility,
     error::StoreError,
     host::Host,
-    record::{Maker, Record},
-    record_dir::{Index, State},
+    record::{DirOrigin, Record},
+    record_dir::{RecordCache, RecordState},
     request::{Candidate, NewVolume},
 };
 
@@ -34,7 +34,7 @@ pub enum Offer {
 
 /// A volume that is there.
 #[derive(Debug, PartialEq)]
-pub struct Made {
+pub struct Provisioned {
     /// Where it is, for the controller.
     pub created: rpc::Created,
     /// No earlier call can have told of it.
@@ -44,25 +44,32 @@ pub struct Made {
 }
 
 /// Finds out what the path offers, and changes nothing.
-pub fn offer(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVolume) -> Result<Offer, StoreError> {
-    let (path, site) = (&candidate.path, Site::find(&host.root, &candidate.path)?);
-    let mut disk = Disk::open(host, path, &site, index)?;
-    eligibility::check(&site, disk.as_ref().map(|disk| &disk.id), candidate, new)?;
+pub fn offer(
+    host: &Host,
+    cache: &mut RecordCache,
+    candidate: &Candidate,
+    new: &NewVolume,
+) -> Result<Offer, StoreError> {
+    let (path, resolved) = (&candidate.path, ResolvedPath::new(&host.root, &candidate.path)?);
+    let mut disk = Disk::open(host, path, &resolved, cache)?;
+    eligibility::check(&resolved, disk.as_ref().map(|disk| &disk.id), candidate, new)?;
     if disk.as_mut().map(|disk| disk.records.get(&new.record.name)).transpose()?.flatten().is_some() {
         return Ok(Offer::HoldsIt);
     }
     if new.rules.guest && new.copy.is_none() && disk.as_ref().is_some_and(|disk| disk.has_retained(&new.record)) {
         return Ok(Offer::HoldsItsData);
     }
-    let backend = eligibility::backend(host, &site, path, new)?;
+    let backend = eligibility::backend(host, &resolved, path, new)?;
     let offer = |room: &Room| admit(room, path, backend, new).map(|()| Offer::Room(room.largest(backend)));
     match disk {
         Some(disk) => disk.check_room(&new.rules, offer),
-        None => Ok(offer(&Room::new(&new.rules, host.accounts.post(path, &site.nearest, Share::default())?))?),
+        None => {
+            Ok(offer(&Room::new(&new.rules, host.accounts.update(path, &resolved.nearest, Allocation::default())?))?)
+        }
     }
 }
 
-/// A guest's volume is admitted whatever its size, unless it is a copy.
+/// A volume in a local-path base path is admitted whatever its size, unless it is a copy.
 fn admit(room: &Room, path: &PoolPath, backend: Option<Backend>, new: &NewVolume) -> Result<(), Misfit> {
     match &new.copy {
         Some(copy) => room.admit(path, backend, None, copy.reserved),
@@ -72,43 +79,48 @@ fn admit(room: &Room, path: &PoolPath, backend: Option<Backend>, new: &NewVolume
 }
 
 /// Makes the volume, or finishes or finds the one that an earlier call made.
-pub fn create(host: &Host, index: &mut Index, candidate: &Candidate, new: &NewVolume) -> Result<Made, StoreError> {
-    let (path, site) = (&candidate.path, Site::find(&host.root, &candidate.path)?);
-    let Some(mut disk) = Disk::open(host, path, &site, index)? else {
-        offer(host, index, candidate, new)?;
-        Disk::initialise(&site)?;
-        return create(host, index, candidate, new);
+pub fn create(
+    host: &Host,
+    cache: &mut RecordCache,
+    candidate: &Candidate,
+    new: &NewVolume,
+) -> Result<Provisioned, StoreError> {
+    let (path, resolved) = (&candidate.path, ResolvedPath::new(&host.root, &candidate.path)?);
+    let Some(mut disk) = Disk::open(host, path, &resolved, cache)? else {
+        offer(host, cache, candidate, new)?;
+        Disk::initialise(&resolved)?;
+        return create(host, cache, candidate, new);
     };
-    eligibility::check(&site, Some(&disk.id), candidate, new)?;
-    disk.put_spare_by();
+    eligibility::check(&resolved, Some(&disk.id), candidate, new)?;
+    disk.withhold_spare_space();
     if !new.rules.guest {
         disk.root.make_private()?;
     }
     if let Some(copy) = &new.copy {
         let earlier = disk.find_copy(new, copy)?;
         let (is_new, is_whole) = (earlier.is_none(), earlier.as_ref().is_some_and(|(_, is_whole)| *is_whole));
-        let make = || disk.make_copy(new, copy, eligibility::backend(host, &site, path, new)?);
+        let make = || disk.make_copy(new, copy, eligibility::backend(host, &resolved, path, new)?);
         let record = match earlier {
             _ if !is_whole && !copy.has_slot => return Err(StoreError::Busy("receives")),
             Some((record, _)) => record,
-            None => host.accounts.alone(&site.nearest, make)??,
+            None => host.accounts.with_admission_lock(&resolved.nearest, make)??,
         };
-        return Ok(Made { created: disk.describe(&site, &record), is_new, is_whole });
+        return Ok(Provisioned { created: disk.describe(&resolved, &record), is_new, is_whole });
     }
     let earlier = disk.find_earlier(&new.record.name)?;
     let is_new = earlier.is_none();
     let record = match earlier {
         Some(record) => record,
-        None => {
-            host.accounts.alone(&site.nearest, || disk.make(new, eligibility::backend(host, &site, path, new)?))??
-        }
+        None => host.accounts.with_admission_lock(&resolved.nearest, || {
+            disk.make(new, eligibility::backend(host, &resolved, path, new)?)
+        })??,
     };
-    let mut created = disk.describe(&site, &record);
+    let mut created = disk.describe(&resolved, &record);
     if new.rules.guest {
-        let misfit = Room::new(&new.rules, disk.post_share()?).admit(path, None, None, record.bytes).err();
+        let misfit = Room::new(&new.rules, disk.update_account()?).admit(path, None, None, record.bytes).err();
         created.shortfall = misfit.map(|misfit| misfit.to_string()).unwrap_or_default();
     }
-    Ok(Made { created, is_new, is_whole: false })
+    Ok(Provisioned { created, is_new, is_whole: false })
 }
 
 impl Disk<'_> {
@@ -117,9 +129,13 @@ impl Disk<'_> {
         let earlier = self.records.get(volume)?;
         earlier.iter().try_for_each(|(record, _)| record.check_at_rest())?;
         match earlier {
-            Some((record, _)) if record.maker() == Maker::Script || self.placed(&record)?.is_some() => Ok(Some(record)),
-            Some((record, State::HandedOut)) => Err(StoreError::DirectoryMissing(record.name)),
-            Some((record, State::Pending)) => self.roll_back(&record).map(|()| None),
+            Some((record, _))
+                if record.origin() == DirOrigin::Script || self.parent_if_in_place(&record)?.is_some() =>
+            {
+                Ok(Some(record))
+            }
+            Some((record, RecordState::HandedOut)) => Err(StoreError::DirectoryMissing(record.name)),
+            Some((record, RecordState::Pending)) => self.roll_back(&record).map(|()| None),
             None => Ok(None),
         }
     }
@@ -127,27 +143,27 @@ impl Disk<'_> {
     fn make(&mut self, new: &NewVolume, backend: Option<Backend>) -> Result<Record, StoreError> {
         self.check_room(&new.rules, |room| admit(room, self.path, backend, new))?;
         if new.rules.guest
-            && let Some(record) = self.record_as_guest(&new.record)?
+            && let Some(record) = self.record_in_base_path(&new.record)?
         {
             return Ok(record);
         }
         self.check_vacant(&new.record)?;
         let record = Record { limit: self.prepare(new, backend)?, ..new.record.clone() };
-        let placed = self.place(&record, new);
-        if placed.is_err() {
+        let parent_if_in_place = self.place(&record, new);
+        if parent_if_in_place.is_err() {
             // If this fails too, the pending record has the controller try again.
             let _ = self.roll_back(&record);
         }
-        self.post_share()?;
-        placed?;
+        self.update_account()?;
+        parent_if_in_place?;
         tracing::info!(volume = %record.name, path = self.root.path_of(record.directory.as_str()), "made a volume");
         Ok(record)
     }
 
     fn place(&mut self, record: &Record, new: &NewVolume) -> Result<(), StoreError> {
         let name = record.name.as_str();
-        self.records.add(record, State::Pending)?;
-        self.limit(record, self.staging.open(name)?, |limiter, volume| limiter.build(volume, new.access))?;
+        self.records.add(record, RecordState::Pending)?;
+        self.with_limiter(record, self.staging.open(name)?, |limiter, volume| limiter.build(volume, new.access))?;
         let parent = self.make_parents(record)?;
         new.parent_mode.map(|mode| parent.set_mode(mode)).transpose()?;
         Ok(self.staging.rename(name, &parent, record.directory.split().1)?)
@@ -157,17 +173,17 @@ impl Disk<'_> {
     pub fn settle(&mut self, volume: &VolumeName, handed_out: bool) -> Result<(), StoreError> {
         match self.records.get(volume)? {
             Some((record, _)) if record.is_arriving() => {}
-            Some((record, State::Pending)) if !handed_out => self.roll_back(&record)?,
+            Some((record, RecordState::Pending)) if !handed_out => self.roll_back(&record)?,
             _ => self.records.hand_out(volume)?,
         }
-        Ok(self.post_share().map(drop)?)
+        Ok(self.update_account().map(drop)?)
     }
 
     fn roll_back(&mut self, record: &Record) -> Result<(), StoreError> {
-        let is_free = match record.maker() {
-            Maker::Agent => self.withdraw_if_blank(record)?,
-            Maker::Script => !self.is_taken(&record.directory)?,
-            Maker::Found | Maker::Left => {
+        let is_free = match record.origin() {
+            DirOrigin::Agent => self.withdraw_if_blank(record)?,
+            DirOrigin::Script => !self.is_taken(&record.directory)?,
+            DirOrigin::Found | DirOrigin::Left => {
                 self.records.overlapping(record).next().is_some() || !self.is_taken(&record.directory)?
             }
         };
@@ -183,8 +199,10 @@ impl Disk<'_> {
 
     /// Takes a volume out of its place unless it holds data, and says whether the place is free.
     fn withdraw_if_blank(&self, record: &Record) -> Result<bool, StoreError> {
-        let (Some(parent), leaf) = (self.placed(record)?, record.directory.split().1) else { return Ok(true) };
-        match self.limit(record, parent.open(leaf)?, |limiter, volume| limiter.is_blank(volume))? {
+        let (Some(parent), leaf) = (self.parent_if_in_place(record)?, record.directory.split().1) else {
+            return Ok(true);
+        };
+        match self.with_limiter(record, parent.open(leaf)?, |limiter, volume| limiter.is_blank(volume))? {
             None => Ok(parent.remove_if_empty(leaf)?),
             // In one step, so that no crash leaves half of a volume in its place.
             Some(true) => Ok(parent.rename(leaf, &self.staging, record.name.as_str()).map(|()| true)?),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs::File, io::Read, os::fd::OwnedFd, sync::Arc};
 
-use holdfast_fs::{Folder, FsError, LazyFolder, Site, Spare};
+use holdfast_fs::{Dir, FsError, LazyDir, ResolvedPath, SpareSpace};
 use holdfast_proto::{
     Backend, DiskId, ERASING_FOLDER, PoolPath, RelativePath, STATE_FOLDER, VolumeName, fitness::Misfit, rpc,
 };
@@ -13,8 +13,8 @@ use crate::{
     format,
     host::Host,
     record::{Marker, Record},
-    record_dir::{Index, Records, State},
-    trash_entry::Trashed,
+    record_dir::{RecordCache, RecordState, Records},
+    trash_entry::TrashEntry,
 };
 
 pub const MARKER: &str = "disk.json";
@@ -33,41 +33,41 @@ pub fn trash_directory(id: &VolumeName) -> String {
     format!("{STATE_FOLDER}/{TRASH}/{id}")
 }
 
-/// A pool path that shows a disk ID, locked against other agents and other paths to the same folder.
+/// A pool path that shows a disk ID, locked against other agents and other paths to the same directory.
 pub struct Disk<'a> {
     pub(crate) id: DiskId,
     pub(crate) replaces: Option<DiskId>,
     pub(crate) records: Records<'a>,
-    pub(crate) erasing: Folder,
+    pub(crate) erasing: Dir,
     pub(crate) host: &'a Host,
     pub(crate) path: &'a PoolPath,
-    pub(crate) root: Folder,
-    pub(crate) staging: Folder,
-    pub(crate) leaving: LazyFolder,
-    pub(crate) trash: LazyFolder,
-    pub(crate) spare: Option<Arc<Spare>>,
+    pub(crate) root: Dir,
+    pub(crate) staging: Dir,
+    pub(crate) leaving: LazyDir,
+    pub(crate) trash: LazyDir,
+    pub(crate) spare: Option<Arc<SpareSpace>>,
     _lock: Flock<OwnedFd>,
 }
 
 impl<'a> Disk<'a> {
-    /// Opens the disk at `site`, if Holdfast has used it.
+    /// Opens the disk that `resolved` leads to, if Holdfast has used it.
     pub fn open(
         host: &'a Host,
         path: &'a PoolPath,
-        site: &Site,
-        index: &'a mut Index,
+        resolved: &ResolvedPath,
+        cache: &'a mut RecordCache,
     ) -> Result<Option<Self>, StoreError> {
-        let Some(root) = site.existing()? else { return Ok(None) };
+        let Some(root) = resolved.existing()? else { return Ok(None) };
         let Some(state) = root.open(STATE_FOLDER)? else { return Ok(None) };
         let lock = state.lock()?;
         let Some(bytes) = state.read(MARKER)? else { return Ok(None) };
         let Marker { id, replaces } = format::decode(&bytes, state.path_of(MARKER))?;
-        let spare = Spare::within(&state)?;
-        let (root, state) = (root.drawing_on(&spare), state.drawing_on(&spare));
-        let trash = LazyFolder::new(&state, TRASH)?;
+        let spare = SpareSpace::within(&state)?;
+        let (root, state) = (root.with_spare_space(&spare), state.with_spare_space(&spare));
+        let trash = LazyDir::new(&state, TRASH)?;
         Ok(Some(Self {
-            records: Records::load(state.ensure(RECORDS, PRIVATE)?, trash.existing(), index, &id)?,
-            leaving: LazyFolder::new(&state, LEAVING)?,
+            records: Records::load(state.ensure(RECORDS, PRIVATE)?, trash.existing(), cache, &id)?,
+            leaving: LazyDir::new(&state, LEAVING)?,
             trash,
             erasing: state.ensure(ERASING_FOLDER, PRIVATE)?,
             staging: state.ensure("staging", PRIVATE)?,
@@ -86,9 +86,9 @@ impl<'a> Disk<'a> {
         host: &'a Host,
         path: &'a PoolPath,
         expected: &DiskId,
-        index: &'a mut Index,
+        cache: &'a mut RecordCache,
     ) -> Result<Self, StoreError> {
-        match Self::open(host, path, &Site::find(&host.root, path)?, index)? {
+        match Self::open(host, path, &ResolvedPath::new(&host.root, path)?, cache)? {
             Some(disk) if disk.id == *expected => Ok(disk),
             other => {
                 let (path, expected, shown) = (path.clone(), expected.to_string(), other.map(|disk| disk.id));
@@ -98,28 +98,28 @@ impl<'a> Disk<'a> {
     }
 
     /// Gives a blank pool path its disk ID.
-    pub(crate) fn initialise(site: &Site) -> Result<(), StoreError> {
-        let state = site.make()?.ensure(STATE_FOLDER, PRIVATE)?;
+    pub(crate) fn initialise(resolved: &ResolvedPath) -> Result<(), StoreError> {
+        let state = resolved.make()?.ensure(STATE_FOLDER, PRIVATE)?;
         let _lock = state.lock()?;
-        if state.has(MARKER)? { Ok(()) } else { Self::mark(site, &state, None) }
+        if state.has(MARKER)? { Ok(()) } else { Self::mark(resolved, &state, None) }
     }
 
-    pub(crate) fn mark(site: &Site, state: &Folder, replaces: Option<DiskId>) -> Result<(), StoreError> {
+    pub(crate) fn mark(resolved: &ResolvedPath, state: &Dir, replaces: Option<DiskId>) -> Result<(), StoreError> {
         let mut bits = [0; 16];
         let random = File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bits));
         random.map_err(|_| StoreError::System("read /dev/urandom"))?;
         let id = DiskId::from_bits(u128::from_ne_bytes(bits));
         state.write_new(MARKER, &format::encode(&Marker { id: id.clone(), replaces })?)?;
-        tracing::info!(path = site.real_path, disk = %id, "took a new disk into use");
+        tracing::info!(path = resolved.real_path, disk = %id, "took a new disk into use");
         Ok(())
     }
 
-    /// The names in the `erasing` folder.
-    pub fn condemned(&self) -> Result<BTreeSet<VolumeName>, FsError> {
+    /// The names in the `erasing` directory.
+    pub fn pending_erasures(&self) -> Result<BTreeSet<VolumeName>, FsError> {
         Ok(self.erasing.names()?.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
-    pub(crate) fn trashed(&self) -> impl Iterator<Item = (&VolumeName, &Trashed)> {
+    pub(crate) fn trashed(&self) -> impl Iterator<Item = (&VolumeName, &TrashEntry)> {
         self.records.trash().iter().filter_map(|(id, entry)| Some((id, entry.as_ref().ok()?)))
     }
 
@@ -127,21 +127,21 @@ impl<'a> Disk<'a> {
         self.records.trash().values().filter_map(|entry| entry.as_ref().err())
     }
 
-    pub(crate) fn find(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Record> {
+    pub(crate) fn records_where(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Record> {
         self.records.readable().map(|(record, _)| record).filter(|record| wanted(record)).cloned().collect()
     }
 
-    /// A record that cannot be read may name the same directory as a guest's.
+    /// A record that cannot be read may name the same directory as one in a local-path base path.
     pub(crate) fn check_none_unreadable(&self, record: &Record) -> Result<(), StoreError> {
-        let unreadable = self.records.unreadable().next().filter(|_| record.guest.is_some());
+        let unreadable = self.records.unreadable().next().filter(|_| record.local_path.is_some());
         unreadable.map_or(Ok(()), |unreadable| Err(unreadable.clone().into()))
     }
 
-    pub(crate) fn describe(&self, site: &Site, record: &Record) -> rpc::Created {
+    pub(crate) fn describe(&self, resolved: &ResolvedPath, record: &Record) -> rpc::Created {
         rpc::Created {
             pool_path: self.path.to_string(),
             disk_id: self.id.to_string(),
-            mount_point: site.mount_point.clone(),
+            mount_point: resolved.mount_point.clone(),
             directory: record.directory.to_string(),
             limit: Backend::code(record.backend()),
             shortfall: String::new(),
@@ -164,12 +164,12 @@ impl<'a> Disk<'a> {
     }
 
     /// Unlocks the disk, and gives its `erasing` directory.
-    pub fn into_erasing(self) -> Folder {
+    pub fn into_erasing(self) -> Dir {
         self.erasing
     }
 
     /// A record that must exist.
-    pub(crate) fn recorded(&mut self, volume: &VolumeName) -> Result<(Record, State), StoreError> {
+    pub(crate) fn recorded(&mut self, volume: &VolumeName) -> Result<(Record, RecordState), StoreError> {
         self.records.get(volume)?.ok_or_else(|| StoreError::Unrecorded(volume.clone()))
     }
 }

@@ -15,7 +15,7 @@ pub enum StoreError {
     #[error("the agent does not know this call; upgrade it to the controller's release")]
     UnknownCall,
     #[error("the controller's call lacks {0}")]
-    Incomplete(&'static str),
+    MissingField(&'static str),
     #[error("the agent refuses the controller's call: {0}")]
     BadName(#[from] InvalidName),
     #[error("the agent refuses the controller's call: {0}")]
@@ -44,9 +44,9 @@ pub enum StoreError {
     #[error("the file system of {0} has no free inode; remove files there, or move a volume away")]
     NoInodes(PoolPath),
     #[error("{0} leads through a symlink to nowhere; mount the disk, or make the folder that it points at")]
-    Dangling(PoolPath),
+    DanglingSymlink(PoolPath),
     #[error("{0} leads through a symlink, and {1}")]
-    LeadsAstray(PoolPath, InvalidPath),
+    BadSymlinkTarget(PoolPath, InvalidPath),
     #[error("{path} lies inside {}, which has been a pool path; choose a path outside it", quoted(.outer))]
     InsidePool { path: PoolPath, outer: String },
 
@@ -70,7 +70,7 @@ pub enum StoreError {
     WrongDirectory { named: RelativePath, recorded: RelativePath },
 
     #[error("PV {0} leads to the same files; delete that PV if it does not need them")]
-    Named(String),
+    SharedWithPv(String),
     #[error(
         "the PV is older than the disk, which says that the volume has been given to claim {0} since; bind the PV to that claim, or delete the PV and purge the orphan"
     )]
@@ -83,7 +83,7 @@ pub enum StoreError {
     #[error("volume {0} is being cloned; wait for the clone to be bound, or delete its claim")]
     BeingCloned(VolumeName),
     #[error("volume {0} is still being provisioned; wait for that to end")]
-    Unsettled(VolumeName),
+    StillProvisioning(VolumeName),
     #[error("process {process} on the node has volume {volume} mounted; stop the pod that uses it")]
     Mounted { volume: VolumeName, process: u32 },
     #[error("the node {0} as many volumes at once as it may; wait, or raise the limit on transfers")]
@@ -91,7 +91,7 @@ pub enum StoreError {
     #[error("the directory is shared or nested with that of volume {0}; remove that volume first")]
     Shared(VolumeName),
     #[error("{} is in the volume's way, and Holdfast overwrites nothing; check what it holds, and move it away", quoted(.0))]
-    InTheWay(String),
+    Obstructed(String),
     #[error("the disk has another volume named {0}; remove that one, or choose another name or node")]
     NameTaken(VolumeName),
     #[error("the agent has no transfer {0} at this stage; it was aborted or has lapsed, and must be begun again")]
@@ -139,7 +139,7 @@ impl StoreError {
     /// How the controller should treat it.
     pub fn kind(&self) -> FailureKind {
         match self {
-            Self::UnknownCall | Self::Incomplete(_) | Self::BadName(_) | Self::BadPath(_) => FailureKind::Invalid,
+            Self::UnknownCall | Self::MissingField(_) | Self::BadName(_) | Self::BadPath(_) => FailureKind::Invalid,
             Self::Fs(error) => error.kind(),
             Self::Expired
             | Self::System(_)
@@ -147,13 +147,13 @@ impl StoreError {
             | Self::InUse(_)
             | Self::InTransit { .. }
             | Self::BeingCloned(_)
-            | Self::Unsettled(_)
+            | Self::StillProvisioning(_)
             | Self::UnknownTicket(_)
             | Self::NotWhole(_)
             | Self::StillErasing(_)
             | Self::TooFullToMove(_)
             | Self::TooFullToKeep(_) => FailureKind::Transient,
-            Self::Mounted { .. } | Self::Named(_) | Self::Rebound(_) => FailureKind::InUse,
+            Self::Mounted { .. } | Self::SharedWithPv(_) | Self::Rebound(_) => FailureKind::InUse,
             Self::Busy(_) => FailureKind::Busy,
             Self::Misfit(misfit) if misfit.is_lack_of_room() => FailureKind::NoRoom,
             Self::Unreadable(_)
@@ -161,8 +161,8 @@ impl StoreError {
             | Self::NotEnforced(_)
             | Self::CannotPreallocate(_)
             | Self::NoInodes(_)
-            | Self::Dangling(_)
-            | Self::LeadsAstray(..)
+            | Self::DanglingSymlink(_)
+            | Self::BadSymlinkTarget(..)
             | Self::InsidePool { .. }
             | Self::CannotSeal(_) => FailureKind::DiskUnfit,
             Self::Overlap { .. }
@@ -174,7 +174,7 @@ impl StoreError {
             | Self::Unrecorded(_)
             | Self::MoveEnded
             | Self::Shared(_)
-            | Self::InTheWay(_)
+            | Self::Obstructed(_)
             | Self::NameTaken(_)
             | Self::NotInTrash(_)
             | Self::BeingRestored { .. }

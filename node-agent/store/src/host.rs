@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use holdfast_proto::PoolPath;
 
-use crate::accounting::Accounts;
+use crate::accounting::SpaceAccounts;
 
 /// What all pool paths of a node share.
 #[derive(Debug)]
@@ -13,13 +13,13 @@ pub struct Host {
     pub root: PathBuf,
     /// The agent has the privileges that hard limits need.
     pub(crate) has_limits: bool,
-    pub(crate) accounts: Accounts,
+    pub(crate) accounts: SpaceAccounts,
 }
 
 impl Host {
     /// `has_limits` says that the agent has the privileges that hard limits need.
     pub fn new(root: PathBuf, has_limits: bool) -> Self {
-        Self { root, has_limits, accounts: Accounts::default() }
+        Self { root, has_limits, accounts: SpaceAccounts::default() }
     }
 
     /// Whether the pool path's volumes are counted in the account of its file system yet.

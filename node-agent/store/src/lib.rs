@@ -8,15 +8,15 @@
 //!                       staging/<pv>            a directory that is not in its place yet
 //!                       leaving/<pv>            the sealed source of a move
 //!                       trash/<id>, <id>.json   a deleted volume that is kept, and its record
-//!                       erasing/<pv>            condemned data
+//!                       erasing/<pv>            data that is to be erased
 //!                       .spare-v1/              room for these steps on a full disk
 //! ```
 //!
 //! Every step is durable before the next, and a repeat of any call finishes what a crash interrupted.
 //!
-//! [`Disk`] is a pool path that is open and locked. Its steps are in one file for each job: `create`, `release`, `trash`,
-//! `copy_source`, `copy_target` and so on. They block, and the caller runs one at a time for each pool path. What a
-//! record holds, and that it is part of at most one move or clone, is known only to this crate.
+//! [`Disk`] is a pool path that is open and locked. Its steps are in one file for each job: `create`, `release`,
+//! `trash`, `copy_source`, `copy_target` and so on. They block, and the caller runs one at a time for each pool path.
+//! What a record holds, and that it is part of at most one move or clone, is known only to this crate.
 
 mod accounting;
 mod adopt;
@@ -51,15 +51,15 @@ mod trash_entry;
 
 pub use adopt::adopt;
 pub use copy_target::PartialCopy;
-pub use create::{Made, Offer, create, offer};
+pub use create::{Offer, Provisioned, create, offer};
 pub use disk::{Disk, sealed_directory, trash_directory};
 pub use erase_checks::Permit;
 pub use error::{StoreError, Unreadable};
 pub use host::Host;
-pub use limit::Reading;
+pub use limit::LimitStatus;
 pub use reattach::reattach;
 pub use record::{Claim, Record};
-pub use record_dir::Index;
+pub use record_dir::RecordCache;
 pub use release::{Release, Released};
 pub use report::{Inspection, MAX_LISTED, VolumeSize, inspect};
 pub use request::{Candidate, NewVolume, parse_candidate, parse_create, parse_disk};

@@ -1,6 +1,6 @@
 //! Where a volume's directory is, and whether its place in the pool path is free.
 
-use holdfast_fs::{Folder, FsError};
+use holdfast_fs::{Dir, FsError};
 use holdfast_proto::{RelativePath, STATE_FOLDER, VolumeName};
 
 use crate::{
@@ -18,20 +18,20 @@ impl Disk<'_> {
             || self.is_in_trash(record.restored_from.as_ref())?)
     }
 
-    /// The folders above `directory` that exist, from the pool path inwards.
-    pub(crate) fn parents(&self, directory: &RelativePath) -> Result<Vec<Folder>, FsError> {
-        let mut folders = vec![self.root.duplicate()?];
+    /// The directories above `directory` that exist, from the pool path inwards.
+    pub(crate) fn parents(&self, directory: &RelativePath) -> Result<Vec<Dir>, FsError> {
+        let mut dirs = vec![self.root.duplicate()?];
         for name in directory.split().0 {
-            match folders.last().map(|folder| folder.open(name)).transpose()?.flatten() {
-                Some(folder) => folders.push(folder),
+            match dirs.last().map(|dir| dir.open(name)).transpose()?.flatten() {
+                Some(dir) => dirs.push(dir),
                 None => break,
             }
         }
-        Ok(folders)
+        Ok(dirs)
     }
 
-    /// The folder that holds `directory`, if that exists as a plain directory.
-    pub(crate) fn holder(&self, directory: &RelativePath) -> Result<Option<Folder>, FsError> {
+    /// The directory that holds `directory`, if that exists as a plain directory.
+    pub(crate) fn parent_of(&self, directory: &RelativePath) -> Result<Option<Dir>, FsError> {
         let (names, leaf) = directory.split();
         match self.parents(directory)?.into_iter().nth(names.len()) {
             Some(parent) if parent.open(leaf)?.is_some() => Ok(Some(parent)),
@@ -39,10 +39,11 @@ impl Disk<'_> {
         }
     }
 
-    /// Whether [`Self::holder`] finds nothing. Each inspection asks this of every volume, so it opens no more than it must.
+    /// Whether [`Self::parent_of`] finds nothing. Each inspection asks this of every volume, so it opens no more than
+    /// it must.
     pub(crate) fn is_absent(&self, directory: &RelativePath) -> bool {
         let (names, leaf) = directory.split();
-        matches!(if names.is_empty() { self.root.open(leaf) } else { self.holder(directory) }, Ok(None))
+        matches!(if names.is_empty() { self.root.open(leaf) } else { self.parent_of(directory) }, Ok(None))
     }
 
     /// Whether anything has the directory's name, such as a mount that a script has made.
@@ -51,10 +52,10 @@ impl Disk<'_> {
         self.parents(directory)?.get(names.len()).map_or(Ok(false), |parent| parent.has(leaf))
     }
 
-    /// The folder that holds a volume's directory, if that is in its place.
-    pub(crate) fn placed(&self, record: &Record) -> Result<Option<Folder>, FsError> {
+    /// The directory that holds a volume's directory, if that is in its place.
+    pub(crate) fn parent_if_in_place(&self, record: &Record) -> Result<Option<Dir>, FsError> {
         let is_elsewhere = self.staging.has(record.name.as_str())? || self.is_away(record)?;
-        if is_elsewhere { Ok(None) } else { self.holder(&record.directory) }
+        if is_elsewhere { Ok(None) } else { self.parent_of(&record.directory) }
     }
 
     pub(crate) fn is_in_trash(&self, id: Option<&VolumeName>) -> Result<bool, FsError> {
@@ -62,7 +63,7 @@ impl Disk<'_> {
     }
 
     /// A volume's directory, if it is in its place or where its transit has put it.
-    pub(crate) fn folder_of(&self, record: &Record) -> Result<Option<Folder>, FsError> {
+    pub(crate) fn dir_of(&self, record: &Record) -> Result<Option<Dir>, FsError> {
         let moved = match record.transit.as_deref() {
             Some(Transit::Sealed { .. }) => self.leaving.open(record.name.as_str())?,
             Some(Transit::Arriving { .. }) => return self.staging.open(record.name.as_str()),
@@ -71,12 +72,16 @@ impl Disk<'_> {
         if moved.is_some() {
             return Ok(moved);
         }
-        Ok(self.placed(record)?.map(|parent| parent.open(record.directory.split().1)).transpose()?.flatten())
+        Ok(self
+            .parent_if_in_place(record)?
+            .map(|parent| parent.open(record.directory.split().1))
+            .transpose()?
+            .flatten())
     }
 
     /// Opens a volume's directory, wherever that is at present.
-    pub fn open_volume(&self, volume: &VolumeName) -> Option<Folder> {
-        self.folder_of(self.records.last_read(volume)?).ok()?
+    pub fn open_volume(&self, volume: &VolumeName) -> Option<Dir> {
+        self.dir_of(self.records.last_read(volume)?).ok()?
     }
 
     pub(crate) fn check_vacant(&self, record: &Record) -> Result<(), StoreError> {
@@ -85,33 +90,33 @@ impl Disk<'_> {
             return Err(StoreError::Overlap { directory: directory.clone(), other: other.name.clone() });
         }
         let (names, leaf) = directory.split();
-        let folders = self.parents(directory)?;
-        for folder in folders.iter().skip(1) {
-            // Holdfast's own parent folders are private. Any other may be a volume whose record is gone.
-            if (record.guest.is_none() && !folder.is_private()?) || folder.has(STATE_FOLDER)? {
-                return Err(StoreError::Occupied(folder.path_of("")));
+        let dirs = self.parents(directory)?;
+        for dir in dirs.iter().skip(1) {
+            // Holdfast's own parent directories are private. Any other may be a volume whose record is gone.
+            if (record.local_path.is_none() && !dir.is_private()?) || dir.has(STATE_FOLDER)? {
+                return Err(StoreError::Occupied(dir.path_of("")));
             }
             if let Some(unreadable) = self.records.unreadable().next() {
                 return Err(unreadable.clone().into());
             }
         }
-        match folders.get(names.len()) {
+        match dirs.get(names.len()) {
             Some(parent) if parent.has(leaf)? => Err(StoreError::Occupied(parent.path_of(leaf))),
             _ => Ok(()),
         }
     }
 
-    /// The folder that is to hold a volume's directory.
-    pub(crate) fn make_parents(&self, record: &Record) -> Result<Folder, StoreError> {
-        let (names, mode) = (record.directory.split().0, if record.guest.is_some() { 0o755 } else { PRIVATE });
-        Ok(names.iter().try_fold(self.root.duplicate()?, |folder, name| folder.ensure(name, mode))?)
+    /// The directory that is to hold a volume's directory.
+    pub(crate) fn make_parents(&self, record: &Record) -> Result<Dir, StoreError> {
+        let (names, mode) = (record.directory.split().0, if record.local_path.is_some() { 0o755 } else { PRIVATE });
+        Ok(names.iter().try_fold(self.root.duplicate()?, |dir, name| dir.ensure(name, mode))?)
     }
 
-    /// Removes what is left once a volume's directory is gone: empty folders made for it, then its record.
+    /// Removes what is left once a volume's directory is gone: empty directories made for it, then its record.
     pub(crate) fn forget(&mut self, record: &Record) -> Result<(), FsError> {
-        let folders = self.parents(&record.directory)?;
-        for (pair, name) in folders.windows(2).zip(record.directory.split().0).rev() {
-            if record.guest.is_some() || !pair[1].is_private()? || !pair[0].remove_if_empty(name)? {
+        let dirs = self.parents(&record.directory)?;
+        for (pair, name) in dirs.windows(2).zip(record.directory.split().0).rev() {
+            if record.local_path.is_some() || !pair[1].is_private()? || !pair[0].remove_if_empty(name)? {
                 break;
             }
         }

@@ -1,6 +1,6 @@
-//! Takes into use a disk to which someone has copied the volumes' directories, and not Holdfast's own folder.
+//! Takes into use a disk to which someone has copied the volumes' directories, and not Holdfast's own directory.
 
-use holdfast_fs::{Folder, Site};
+use holdfast_fs::{Dir, ResolvedPath};
 use holdfast_proto::{Backend, DiskId, PoolPath, STATE_FOLDER, fitness::Misfit};
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     host::Host,
     limit::{Limit, loop_file_name},
     record::Record,
-    record_dir::State,
+    record_dir::RecordState,
 };
 
 /// The marker comes last, so the path shows no disk until every record is there. The disk gets an ID of its own, since
@@ -23,14 +23,14 @@ pub fn reattach(
     (replaces, mount_point): (DiskId, String),
     volumes: Vec<(Record, Option<Backend>)>,
 ) -> Result<(), StoreError> {
-    let site = Site::find(&host.root, path)?;
-    check_place(&site, path)?;
-    let Some(root) = site.existing()?.filter(|_| site.mount_point == mount_point) else {
+    let resolved = ResolvedPath::new(&host.root, path)?;
+    check_place(&resolved, path)?;
+    let Some(root) = resolved.existing()?.filter(|_| resolved.mount_point == mount_point) else {
         return Err(Misfit::NotMounted { path: path.clone(), mount_point }.into());
     };
     let mut records = Vec::new();
     for (record, backend) in volumes {
-        if !has_directory(&site, &record)? {
+        if !has_directory(&resolved, &record)? {
             return Err(StoreError::NotFound(path.join(&record.directory)));
         }
         records.push(Record { limit: surviving_limit(&root, &record, backend)?, ..record });
@@ -40,35 +40,36 @@ pub fn reattach(
     if state.has(MARKER)? {
         return Ok(());
     }
-    let folder = state.ensure(RECORDS, PRIVATE)?;
+    let dir = state.ensure(RECORDS, PRIVATE)?;
     for record in records {
-        let (name, pending) = (State::HandedOut.file_name(&record.name), State::Pending.file_name(&record.name));
-        if !folder.has(&name)? && !folder.has(&pending)? {
-            folder.write_new(&name, &format::encode(&record)?)?;
+        let (name, pending) =
+            (RecordState::HandedOut.file_name(&record.name), RecordState::Pending.file_name(&record.name));
+        if !dir.has(&name)? && !dir.has(&pending)? {
+            dir.write_new(&name, &format::encode(&record)?)?;
         }
     }
-    Disk::mark(&site, &state, Some(replaces))
+    Disk::mark(&resolved, &state, Some(replaces))
 }
 
 /// A quota stays behind on the old file system. A loop file is copied like any other.
-fn surviving_limit(root: &Folder, record: &Record, backend: Option<Backend>) -> Result<Option<Limit>, StoreError> {
+fn surviving_limit(root: &Dir, record: &Record, backend: Option<Backend>) -> Result<Option<Limit>, StoreError> {
     let limit = match backend {
         Some(Backend::Image) => Limit::Image,
         Some(Backend::Block) => Limit::Block,
         None | Some(Backend::Project | Backend::Btrfs) => return Ok(None),
     };
     let (file, missing) = (loop_file_name(&record.name), || StoreError::DirectoryMissing(record.name.clone()));
-    let mut folder = root.duplicate()?;
+    let mut dir = root.duplicate()?;
     for name in record.directory.as_str().split('/') {
-        folder = folder.open(name)?.ok_or_else(missing)?;
+        dir = dir.open(name)?.ok_or_else(missing)?;
     }
-    if !folder.has(&file)? {
-        return Err(StoreError::NotFound(folder.path_of(&file)));
+    if !dir.has(&file)? {
+        return Err(StoreError::NotFound(dir.path_of(&file)));
     }
     // The image was mounted while it was copied. To mount it would hide these files, which a pod may have changed.
-    let loose = (limit == Limit::Image).then(|| folder.open(Backend::MOUNT_FOLDER)).transpose()?.flatten();
+    let loose = (limit == Limit::Image).then(|| dir.open(Backend::MOUNT_FOLDER)).transpose()?.flatten();
     match loose {
-        Some(loose) if !loose.is_empty()? => Err(StoreError::InTheWay(loose.path_of(Backend::PAYLOAD))),
+        Some(loose) if !loose.is_empty()? => Err(StoreError::Obstructed(loose.path_of(Backend::PAYLOAD))),
         _ => Ok(Some(limit)),
     }
 }

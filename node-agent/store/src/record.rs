@@ -17,7 +17,7 @@ impl Stored for Marker {}
 impl Stored for Record {
     fn version(&self) -> u32 {
         match self {
-            Self { guest: Some(_), .. } | Self { transit: Some(_), .. } => 3,
+            Self { local_path: Some(_), .. } | Self { transit: Some(_), .. } => 3,
             Self { limit: Some(_), .. } => 2,
             _ => 1,
         }
@@ -47,8 +47,8 @@ pub struct Record {
     pub(crate) mount_options: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) limit: Option<Limit>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) guest: Option<Guest>,
+    #[serde(rename = "guest", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) local_path: Option<LocalPathVolume>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) transit: Option<Box<Transit>>,
     /// The ticket under which it came here, so that a late call of that transfer is known as one.
@@ -73,15 +73,16 @@ pub struct Record {
 
 /// Of a volume in another provisioner's base path. Only such records may name the same directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Guest {
+pub struct LocalPathVolume {
     pub provisioner: String,
-    pub maker: Maker,
+    #[serde(rename = "maker")]
+    pub origin: DirOrigin,
 }
 
-/// Who made a guest's directory. Only the agent's own is ever rolled back.
+/// Who made the directory of a local-path volume. Only the agent's own is ever rolled back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Maker {
+pub enum DirOrigin {
     Agent,
     Script,
     /// It was there before the record.
@@ -95,12 +96,12 @@ impl Record {
         self.limit.map(Limit::backend)
     }
 
-    pub(crate) fn maker(&self) -> Maker {
-        self.guest.as_ref().map_or(Maker::Agent, |guest| guest.maker)
+    pub(crate) fn origin(&self) -> DirOrigin {
+        self.local_path.as_ref().map_or(DirOrigin::Agent, |it| it.origin)
     }
 
-    pub(crate) fn made_by(&self, maker: Maker) -> Self {
-        Self { guest: self.guest.clone().map(|guest| Guest { maker, ..guest }), ..self.clone() }
+    pub(crate) fn with_origin(&self, origin: DirOrigin) -> Self {
+        Self { local_path: self.local_path.clone().map(|it| LocalPathVolume { origin, ..it }), ..self.clone() }
     }
 
     pub(crate) fn is_sealed(&self) -> bool {
@@ -170,8 +171,8 @@ impl TryFrom<rpc::Volume> for Record {
             former_claims: Vec::new(),
             ended_moves: Vec::new(),
             old_copy: false,
-            guest: (!volume.provisioner.is_empty())
-                .then_some(Guest { provisioner: volume.provisioner, maker: Maker::Agent }),
+            local_path: (!volume.provisioner.is_empty())
+                .then_some(LocalPathVolume { provisioner: volume.provisioner, origin: DirOrigin::Agent }),
         })
     }
 }
@@ -180,7 +181,7 @@ impl From<Record> for rpc::Volume {
     fn from(record: Record) -> Self {
         Self {
             limit: Backend::code(record.backend()),
-            provisioner: record.guest.map(|guest| guest.provisioner).unwrap_or_default(),
+            provisioner: record.local_path.map(|it| it.provisioner).unwrap_or_default(),
             name: record.name.to_string(),
             directory: record.directory.to_string(),
             bytes: record.bytes,
@@ -252,7 +253,7 @@ mod tests {
         let guest = "[],\n  \"guest\": {\n    \"provisioner\": \"old\",\n    \"maker\": \"found\"\n  }\n";
         let stored = RECORD_V1.replace("\"version\": 1", "\"version\": 3").replace("[]\n", guest);
         let record: Record = decode(stored.as_bytes(), String::new()).unwrap();
-        assert_eq!((record.maker(), encode(&record).unwrap()), (Maker::Found, stored.into_bytes()));
+        assert_eq!((record.origin(), encode(&record).unwrap()), (DirOrigin::Found, stored.into_bytes()));
     }
 
     #[test]

@@ -6,24 +6,24 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use holdfast_fs::{Folder, FsError};
+use holdfast_fs::{Dir, FsError};
 use holdfast_proto::{DiskId, VolumeName};
 
 use crate::{
     error::{StoreError, Unreadable},
     format,
     record::Record,
-    trash_entry::{Entries, refresh},
+    trash_entry::{TrashEntries, refresh},
 };
 
 /// Whether a volume may have been used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum RecordState {
     Pending,
     HandedOut,
 }
 
-impl State {
+impl RecordState {
     pub(crate) fn file_name(self, volume: &VolumeName) -> String {
         match self {
             Self::Pending => format!("{volume}.pending"),
@@ -40,161 +40,162 @@ impl State {
     }
 }
 
-/// A folder's time of change is too coarse to tell apart changes that are closer than this.
+/// A directory's time of change is too coarse to tell apart changes that are closer than this.
 const CLOCK_GRAIN: Duration = Duration::from_secs(2);
 
-/// What was read before. A folder is listed again if it may have changed, and only files that are new to it are read.
+/// What was read before. A directory is listed again if it may have changed, and only files that are new to it are
+/// read.
 #[derive(Debug, Default)]
-pub struct Index {
+pub struct RecordCache {
     disk: Option<DiskId>,
-    entries: BTreeMap<VolumeName, (State, Result<Record, Unreadable>)>,
+    entries: BTreeMap<VolumeName, (RecordState, Result<Record, Unreadable>)>,
     listed: Option<Stamp>,
-    trash: Entries,
+    trash: TrashEntries,
     trash_listed: Option<Stamp>,
     /// What each limited volume took of the disk when it was last read.
     taken: RefCell<BTreeMap<VolumeName, u64>>,
 }
 
-/// A folder's device, inode and time of change.
+/// A directory's device, inode and time of change.
 type Stamp = (u64, u64, Duration);
 
 /// Gives nothing while a further change might leave the stamp as it is.
-fn stamp(folder: &Folder) -> Result<Option<Stamp>, FsError> {
-    let stat = folder.stat()?;
+fn stamp(dir: &Dir) -> Result<Option<Stamp>, FsError> {
+    let stat = dir.stat()?;
     let changed =
         Duration::from_secs(stat.st_ctime.unsigned_abs()) + Duration::from_nanos(stat.st_ctime_nsec.unsigned_abs());
     let is_old = SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now.saturating_sub(changed) > CLOCK_GRAIN);
     Ok(is_old.then_some((stat.st_dev, stat.st_ino, changed)))
 }
 
-/// The `records` folder of a locked disk.
+/// The `records` directory of a locked disk.
 pub struct Records<'a> {
-    folder: Folder,
-    index: &'a mut Index,
+    dir: Dir,
+    cache: &'a mut RecordCache,
 }
 
 impl<'a> Records<'a> {
     pub(crate) fn load(
-        folder: Folder,
-        trash: Option<&Folder>,
-        index: &'a mut Index,
+        dir: Dir,
+        trash: Option<&Dir>,
+        cache: &'a mut RecordCache,
         disk: &DiskId,
     ) -> Result<Self, FsError> {
-        if index.disk.as_ref() != Some(disk) {
-            *index = Index { disk: Some(disk.clone()), ..Index::default() };
+        if cache.disk.as_ref() != Some(disk) {
+            *cache = RecordCache { disk: Some(disk.clone()), ..RecordCache::default() };
         }
         if let Some(trash) = trash {
             let now = stamp(trash)?;
-            if now.is_none() || now != index.trash_listed || index.trash.values().any(Result::is_err) {
-                refresh(trash, &mut index.trash)?;
-                index.trash_listed = now;
+            if now.is_none() || now != cache.trash_listed || cache.trash.values().any(Result::is_err) {
+                refresh(trash, &mut cache.trash)?;
+                cache.trash_listed = now;
             }
         } else {
-            (index.trash, index.trash_listed) = Default::default();
+            (cache.trash, cache.trash_listed) = Default::default();
         }
-        let (now, mut records) = (stamp(&folder)?, Self { folder, index });
-        if now.is_none() || now != records.index.listed || records.unreadable().next().is_some() {
+        let (now, mut records) = (stamp(&dir)?, Self { dir, cache });
+        if now.is_none() || now != records.cache.listed || records.unreadable().next().is_some() {
             records.list()?;
-            records.index.listed = now;
+            records.cache.listed = now;
         }
         Ok(records)
     }
 
     fn list(&mut self) -> Result<(), FsError> {
-        let files: BTreeMap<_, _> = self.folder.names()?.iter().filter_map(|name| State::of_file(name)).collect();
-        self.index.entries.retain(|volume, (state, record)| record.is_ok() && files.get(volume) == Some(state));
+        let files: BTreeMap<_, _> = self.dir.names()?.iter().filter_map(|name| RecordState::of_file(name)).collect();
+        self.cache.entries.retain(|volume, (state, record)| record.is_ok() && files.get(volume) == Some(state));
         for (volume, state) in files {
             if !self.has(&volume) {
                 let record = self.read(&volume, state);
-                self.index.entries.insert(volume, (state, record));
+                self.cache.entries.insert(volume, (state, record));
             }
         }
         Ok(())
     }
 
-    pub(crate) fn trash(&self) -> &Entries {
-        &self.index.trash
+    pub(crate) fn trash(&self) -> &TrashEntries {
+        &self.cache.trash
     }
 
-    pub(crate) fn trash_mut(&mut self) -> &mut Entries {
-        &mut self.index.trash
+    pub(crate) fn trash_mut(&mut self) -> &mut TrashEntries {
+        &mut self.cache.trash
     }
 
     pub(crate) fn taken(&self) -> &RefCell<BTreeMap<VolumeName, u64>> {
-        &self.index.taken
+        &self.cache.taken
     }
 
-    fn read(&self, volume: &VolumeName, state: State) -> Result<Record, Unreadable> {
+    fn read(&self, volume: &VolumeName, state: RecordState) -> Result<Record, Unreadable> {
         let name = state.file_name(volume);
-        let damaged = |cause: String| Unreadable::Damaged { path: self.folder.path_of(&name), cause };
-        let bytes = self.folder.read(&name).map_err(|error| damaged(error.to_string()))?.unwrap_or_default();
-        let record: Record = format::decode(&bytes, self.folder.path_of(&name))?;
+        let damaged = |cause: String| Unreadable::Damaged { path: self.dir.path_of(&name), cause };
+        let bytes = self.dir.read(&name).map_err(|error| damaged(error.to_string()))?.unwrap_or_default();
+        let record: Record = format::decode(&bytes, self.dir.path_of(&name))?;
         if record.name == *volume { Ok(record) } else { Err(damaged(format!("it names volume {}", record.name))) }
     }
 
     /// One volume's record, read again from the disk, because the caller is about to act on it.
-    pub fn get(&mut self, volume: &VolumeName) -> Result<Option<(Record, State)>, Unreadable> {
-        let Some(&(state, _)) = self.index.entries.get(volume) else { return Ok(None) };
+    pub fn get(&mut self, volume: &VolumeName) -> Result<Option<(Record, RecordState)>, Unreadable> {
+        let Some(&(state, _)) = self.cache.entries.get(volume) else { return Ok(None) };
         let record = self.read(volume, state);
-        self.index.entries.insert(volume.clone(), (state, record.clone()));
+        self.cache.entries.insert(volume.clone(), (state, record.clone()));
         Ok(Some((record?, state)))
     }
 
     pub fn last_read(&self, volume: &VolumeName) -> Option<&Record> {
-        self.index.entries.get(volume)?.1.as_ref().ok()
+        self.cache.entries.get(volume)?.1.as_ref().ok()
     }
 
     pub fn has(&self, volume: &VolumeName) -> bool {
-        self.index.entries.contains_key(volume)
+        self.cache.entries.contains_key(volume)
     }
 
-    pub fn readable(&self) -> impl Iterator<Item = (&Record, State)> {
-        self.index.entries.values().filter_map(|(state, record)| Some((record.as_ref().ok()?, *state)))
+    pub fn readable(&self) -> impl Iterator<Item = (&Record, RecordState)> {
+        self.cache.entries.values().filter_map(|(state, record)| Some((record.as_ref().ok()?, *state)))
     }
 
-    /// All but the copies that have not been admitted.
-    pub fn at_home(&self) -> impl Iterator<Item = (&Record, State)> {
+    /// All but the copies that have not been committed.
+    pub fn committed(&self) -> impl Iterator<Item = (&Record, RecordState)> {
         self.readable().filter(|(record, _)| !record.is_arriving())
     }
 
     /// The other records whose directory is the same as this one's, or nested with it.
-    pub fn overlapping<'r>(&'r self, record: &'r Record) -> impl Iterator<Item = (&'r Record, State)> {
+    pub fn overlapping<'r>(&'r self, record: &'r Record) -> impl Iterator<Item = (&'r Record, RecordState)> {
         self.readable().filter(|(other, _)| other.name != record.name && other.directory.overlaps(&record.directory))
     }
 
     pub fn pending(&self) -> impl Iterator<Item = &Record> {
-        self.at_home().filter(|(_, state)| *state == State::Pending).map(|(record, _)| record)
+        self.committed().filter(|(_, state)| *state == RecordState::Pending).map(|(record, _)| record)
     }
 
     pub fn unreadable(&self) -> impl Iterator<Item = &Unreadable> {
-        self.index.entries.values().filter_map(|(_, record)| record.as_ref().err())
+        self.cache.entries.values().filter_map(|(_, record)| record.as_ref().err())
     }
 
-    pub(crate) fn add(&mut self, record: &Record, state: State) -> Result<(), StoreError> {
-        self.folder.write_new(&state.file_name(&record.name), &format::encode(record)?)?;
-        self.index.entries.insert(record.name.clone(), (state, Ok(record.clone())));
+    pub(crate) fn add(&mut self, record: &Record, state: RecordState) -> Result<(), StoreError> {
+        self.dir.write_new(&state.file_name(&record.name), &format::encode(record)?)?;
+        self.cache.entries.insert(record.name.clone(), (state, Ok(record.clone())));
         Ok(())
     }
 
-    pub(crate) fn replace(&mut self, record: &Record, state: State) -> Result<(), StoreError> {
-        self.folder.replace(&state.file_name(&record.name), &format::encode(record)?)?;
-        self.index.entries.insert(record.name.clone(), (state, Ok(record.clone())));
+    pub(crate) fn replace(&mut self, record: &Record, state: RecordState) -> Result<(), StoreError> {
+        self.dir.replace(&state.file_name(&record.name), &format::encode(record)?)?;
+        self.cache.entries.insert(record.name.clone(), (state, Ok(record.clone())));
         Ok(())
     }
 
     pub(crate) fn hand_out(&mut self, volume: &VolumeName) -> Result<(), FsError> {
-        if let Some((state @ State::Pending, _)) = self.index.entries.get_mut(volume) {
-            self.folder.rename(&state.file_name(volume), &self.folder, &State::HandedOut.file_name(volume))?;
-            *state = State::HandedOut;
+        if let Some((state @ RecordState::Pending, _)) = self.cache.entries.get_mut(volume) {
+            self.dir.rename(&state.file_name(volume), &self.dir, &RecordState::HandedOut.file_name(volume))?;
+            *state = RecordState::HandedOut;
         }
         Ok(())
     }
 
     pub(crate) fn remove(&mut self, volume: &VolumeName) -> Result<(), FsError> {
         // If the file stays, the next call must find it again.
-        self.index.listed = None;
-        match self.index.entries.remove(volume) {
-            Some((state, _)) => self.folder.remove_file(&state.file_name(volume)),
+        self.cache.listed = None;
+        match self.cache.entries.remove(volume) {
+            Some((state, _)) => self.dir.remove_file(&state.file_name(volume)),
             None => Ok(()),
         }
     }

@@ -8,7 +8,7 @@ use crate::{
     disk::Disk,
     error::StoreError,
     record::{Claim, Record},
-    record_dir::State,
+    record_dir::RecordState,
 };
 
 impl Disk<'_> {
@@ -35,19 +35,21 @@ impl Disk<'_> {
     /// The volumes that were handed out and have the very directory of another.
     pub(crate) fn sharing_a_directory(&self) -> Vec<&VolumeName> {
         let mut by_directory: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        let guests = self.records.at_home().filter(|(it, state)| it.guest.is_some() && *state == State::HandedOut);
-        guests.for_each(|(record, _)| by_directory.entry(&record.directory).or_default().push(&record.name));
+        let local_path_volumes =
+            self.records.committed().filter(|(it, state)| it.local_path.is_some() && *state == RecordState::HandedOut);
+        local_path_volumes
+            .for_each(|(record, _)| by_directory.entry(&record.directory).or_default().push(&record.name));
         by_directory.into_values().filter(|names| names.len() > 1).flatten().collect()
     }
 
-    /// Removes a record, if one of `heirs` goes on naming its directory. No data is touched.
-    pub fn drop_record(&mut self, volume: &VolumeName, heirs: &[VolumeName]) -> Result<(), StoreError> {
+    /// Removes a record, if one of `successors` goes on naming its directory. No data is touched.
+    pub fn drop_record(&mut self, volume: &VolumeName, successors: &[VolumeName]) -> Result<(), StoreError> {
         let Some((record, _)) = self.records.get(volume)? else { return Ok(()) };
         record.check_at_rest()?;
-        let is_heir = |(other, state): (&Record, State)| {
-            state == State::HandedOut && other.directory == record.directory && heirs.contains(&other.name)
+        let is_successor = |(other, state): (&Record, RecordState)| {
+            state == RecordState::HandedOut && other.directory == record.directory && successors.contains(&other.name)
         };
-        if self.records.overlapping(&record).any(is_heir) && !self.is_away(&record)? {
+        if self.records.overlapping(&record).any(is_successor) && !self.is_away(&record)? {
             tracing::info!(%volume, "removing the record of a directory that another volume has taken over");
             self.records.remove(volume)?;
         }

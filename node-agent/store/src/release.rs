@@ -1,8 +1,8 @@
-//! Condemns a volume's data, or hands it to the trash.
+//! Moves a deleted volume's data into `erasing`, or into the trash.
 
 use std::time::Instant;
 
-use holdfast_fs::Folder;
+use holdfast_fs::Dir;
 use holdfast_proto::{
     RelativePath, VolumeName,
     rpc::{Keep, Teardown},
@@ -12,8 +12,8 @@ use crate::{
     disk::Disk,
     erase_checks::Permit,
     error::StoreError,
-    record::{Claim, Maker, Record},
-    record_dir::State,
+    record::{Claim, DirOrigin, Record},
+    record_dir::RecordState,
 };
 
 /// A call to release a volume.
@@ -46,11 +46,11 @@ pub enum Released {
     Kept,
     /// A user's script may remove the directory.
     LeftToScript,
-    /// The data is in the `erasing` folder.
+    /// The data is in the `erasing` directory.
     SetAside,
-    /// The data is condemned, but the disk is too full to move it. It must be erased from this folder, and its
+    /// The data may go, but the disk is too full to move it. It must be erased from this directory, and its
     /// record keeps others off the path until then.
-    TooFullToMove(Folder),
+    TooFullToMove(Dir),
 }
 
 impl Disk<'_> {
@@ -62,7 +62,7 @@ impl Disk<'_> {
         }
         let Some((record, _)) = self.records.get(volume)? else {
             let reused = self.records.readable().any(|(other, _)| other.directory.overlaps(directory));
-            if call.ticket.is_none() && !reused && self.holder(directory)?.is_some() {
+            if call.ticket.is_none() && !reused && self.parent_of(directory)?.is_some() {
                 return Err(StoreError::NoRecord(self.root.path_of(directory.as_str())));
             }
             // The PV is about to go, so no power cut may bring the data back.
@@ -90,14 +90,14 @@ impl Disk<'_> {
         if let Some(other) = call.permit.as_ref().and_then(|it| it.named_by.clone())
             && self.leaving.has(name)?
         {
-            return Err(StoreError::Named(other));
+            return Err(StoreError::SharedWithPv(other));
         }
         self.parents(&record.directory)?.get(above.len()).map(|parent| parent.unblock(leaf)).transpose()?;
         if !self.leaving.has(name)? {
             return if self.is_taken(&record.directory)? { Ok(Released::Gone) } else { self.finish_release(record) };
         }
         if self.records.overlapping(record).next().is_none()
-            && let Ok(Some(parent)) = self.holder(&record.directory)
+            && let Ok(Some(parent)) = self.parent_of(&record.directory)
         {
             let _a_stand_in_with_data_stays = parent.remove_if_empty(leaf);
         }
@@ -124,17 +124,17 @@ impl Disk<'_> {
             Teardown::Before if !self.erasing.has(volume.as_str())? => {
                 let (above, leaf) = directory.split();
                 if let Some(parent) = self.parents(directory)?.get(above.len()) {
-                    self.clear(record, (parent, leaf), call.permit.as_ref(), call.deadline)?;
+                    self.check_erasable(record, (parent, leaf), call.permit.as_ref(), call.deadline)?;
                 }
                 return Ok(Released::LeftToScript);
             }
             Teardown::After if self.is_taken(directory)? => {
-                self.records.replace(&record.made_by(Maker::Left), State::HandedOut)?;
+                self.records.replace(&record.with_origin(DirOrigin::Left), RecordState::HandedOut)?;
                 return Ok(Released::Kept);
             }
             _ => {}
         }
-        if let Some(parent) = self.placed(record)? {
+        if let Some(parent) = self.parent_if_in_place(record)? {
             match self.set_aside(record, &parent, directory.split().1, call) {
                 Ok(true) => {}
                 Ok(false) => return Ok(Released::SetAside),
@@ -147,23 +147,23 @@ impl Disk<'_> {
     }
 
     /// Moves the directory `name` out of `parent`. False if an earlier volume of its name must be erased first.
-    fn set_aside(&mut self, record: &Record, parent: &Folder, name: &str, call: &Release) -> Result<bool, StoreError> {
+    fn set_aside(&mut self, record: &Record, parent: &Dir, name: &str, call: &Release) -> Result<bool, StoreError> {
         let (volume, keep) = (&record.name, call.keep.filter(|_| call.teardown == Teardown::None));
         if keep.is_none() && self.erasing.has(volume.as_str())? {
             return Ok(false);
         }
-        let cleared = self.clear(record, (parent, name), call.permit.as_ref(), call.deadline)?;
+        let erasable = self.check_erasable(record, (parent, name), call.permit.as_ref(), call.deadline)?;
         let old_copy = call.ticket.is_some();
         if let Some(keep) = keep {
             let claim = call.last_claim.clone().unwrap_or_else(|| record.claim.clone());
             return self
-                .keep(cleared, &Record { claim, old_copy, ..record.clone() }, parent, name, keep)
+                .put_in_trash(erasable, &Record { claim, old_copy, ..record.clone() }, parent, name, keep)
                 .map(|()| true);
         }
-        self.limit(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;
+        self.with_limiter(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;
         let what = if old_copy { "the old copy of a volume" } else { "a volume" };
         let cause = format!("{what} of claim {}/{}", record.claim.namespace, record.claim.name);
-        match self.condemn(cleared, (parent, name), volume, &cause) {
+        match self.move_to_erasing(erasable, (parent, name), volume, &cause) {
             Err(error) if error.is_full() => Err(StoreError::TooFullToMove(error)),
             other => Ok(other.map(|()| true)?),
         }

@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_fs::Site;
+use holdfast_fs::ResolvedPath;
 use holdfast_proto::{
     Backend, PoolPath, VolumeName,
     rpc::{self, DiskReport},
 };
 
 use crate::{
-    accounting::Share,
+    accounting::Allocation,
     disk::Disk,
     eligibility::{check_exclusive, check_inodes, check_place},
     error::StoreError,
     host::Host,
-    limit::{self, Reading},
+    limit::{self, LimitStatus},
     record::Record,
-    record_dir::{Index, State},
+    record_dir::{RecordCache, RecordState},
 };
 
 /// Keeps a report well inside the message limit. The rest follows once these are dealt with.
@@ -44,47 +44,51 @@ pub struct VolumeSize {
     /// What enforces its hard limit, if it has one.
     pub backend: Option<Backend>,
     /// What that back end says, if the volume's directory is there.
-    pub reading: Option<Reading>,
+    pub limit_status: Option<LimitStatus>,
 }
 
 /// Describes a pool path, after finishing there what a crash has interrupted.
-pub fn inspect<'a>(host: &'a Host, path: &'a PoolPath, index: &'a mut Index) -> Result<Inspection<'a>, StoreError> {
-    let site = Site::find(&host.root, path)?;
+pub fn inspect<'a>(
+    host: &'a Host,
+    path: &'a PoolPath,
+    cache: &'a mut RecordCache,
+) -> Result<Inspection<'a>, StoreError> {
+    let resolved = ResolvedPath::new(&host.root, path)?;
     let obstacle = |backend| {
-        let reason = limit::obstacle(backend, host, &site.nearest)?;
+        let reason = limit::obstacle(backend, host, &resolved.nearest)?;
         Some(rpc::Obstacle { limit: rpc::Limit::from(backend).into(), reason })
     };
     let problem = |check: Result<(), StoreError>| check.err().map(|error| error.to_string()).unwrap_or_default();
-    let writable = site.nearest.check_writable().map_err(StoreError::from);
+    let writable = resolved.nearest.check_writable().map_err(StoreError::from);
     let is_writable = writable.is_ok();
     let mut report = DiskReport {
-        mount_point: site.mount_point.clone(),
-        unwritable: problem(writable.and_then(|()| check_inodes(&site.nearest, path))),
-        misplaced: problem(check_place(&site, path)),
-        not_exclusive: problem(check_exclusive(&site, path)),
-        volatile_type: site.nearest.volatile_type()?.unwrap_or_default().to_owned(),
+        mount_point: resolved.mount_point.clone(),
+        unwritable: problem(writable.and_then(|()| check_inodes(&resolved.nearest, path))),
+        misplaced: problem(check_place(&resolved, path)),
+        not_exclusive: problem(check_exclusive(&resolved, path)),
+        volatile_type: resolved.nearest.volatile_type()?.unwrap_or_default().to_owned(),
         obstacles: Backend::ALL.into_iter().filter_map(obstacle).collect(),
         ..DiskReport::default()
     };
-    let Some(mut disk) = Disk::open(host, path, &site, index)? else {
-        report.space = Some(host.accounts.post(path, &site.nearest, Share::default())?);
+    let Some(mut disk) = Disk::open(host, path, &resolved, cache)? else {
+        report.space = Some(host.accounts.update(path, &resolved.nearest, Allocation::default())?);
         return Ok(Inspection { report, volumes: Vec::new(), disk: None });
     };
     if is_writable {
-        disk.restock();
+        disk.replenish();
         disk.sweep_staging()?;
         if let Err(error) = disk.sweep_trash() {
             tracing::warn!("{error}");
         }
     }
-    disk.forget_readings();
-    let size = |(record, _): (&Record, State)| VolumeSize {
+    disk.forget_limit_statuses();
+    let size = |(record, _): (&Record, RecordState)| VolumeSize {
         name: record.name.clone(),
         bytes: record.bytes,
         backend: record.backend(),
-        reading: disk.reading(record),
+        limit_status: disk.limit_status(record),
     };
-    let volumes = disk.records.at_home().map(size).collect();
+    let volumes = disk.records.committed().map(size).collect();
     add_contents(&disk, &mut report)?;
     Ok(Inspection { report, volumes, disk: Some(disk) })
 }
@@ -92,13 +96,13 @@ pub fn inspect<'a>(host: &'a Host, path: &'a PoolPath, index: &'a mut Index) -> 
 impl Disk<'_> {
     /// What the records say of those of these volumes that are here.
     pub fn describe_volumes(&self, names: &BTreeSet<String>) -> Vec<rpc::Volume> {
-        let records = self.records.at_home().filter(|(record, _)| names.contains(record.name.as_str()));
+        let records = self.records.committed().filter(|(record, _)| names.contains(record.name.as_str()));
         records.map(|(record, _)| record.clone().into()).collect()
     }
 
     /// The volumes that were handed out, and for each whether its directory is gone.
     fn handed_out(&self) -> impl Iterator<Item = (&VolumeName, bool)> {
-        let records = self.records.at_home().filter(|(_, state)| *state == State::HandedOut);
+        let records = self.records.committed().filter(|(_, state)| *state == RecordState::HandedOut);
         let is_missing =
             |record: &Record| self.is_absent(&record.directory) && matches!(self.is_away(record), Ok(false));
         records.map(move |(record, _)| (&record.name, is_missing(record)))
@@ -107,7 +111,7 @@ impl Disk<'_> {
 
 fn add_contents(disk: &Disk<'_>, report: &mut DiskReport) -> Result<(), StoreError> {
     report.disk_id = disk.id.to_string();
-    report.space = Some(disk.post_share()?);
+    report.space = Some(disk.update_account()?);
     report.pending = disk.records.pending().take(MAX_LISTED).cloned().map(Into::into).collect();
     let unreadable = disk.records.unreadable().chain(disk.unreadable_trash());
     report.unreadable_records = unreadable.take(MAX_LISTED).map(ToString::to_string).collect();
@@ -126,7 +130,7 @@ fn add_contents(disk: &Disk<'_>, report: &mut DiskReport) -> Result<(), StoreErr
 /// What tells the controller that an object is older than the disk.
 fn add_history(disk: &Disk<'_>, report: &mut DiskReport) {
     let listed: BTreeSet<&str> = report.trash.iter().map(|entry| entry.id.as_str()).collect();
-    let records = || disk.records.at_home().map(|(record, _)| record);
+    let records = || disk.records.committed().map(|(record, _)| record);
     let entries = || disk.trashed().filter(|(id, _)| listed.contains(id.as_str()));
     let old_entries = entries().filter(|(_, entry)| entry.volume.old_copy).map(|(id, _)| id);
     let old_copies = records().filter(|it| it.old_copy).map(|it| &it.name).chain(old_entries);

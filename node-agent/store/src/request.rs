@@ -1,11 +1,11 @@
 //! Parses the controller's messages into values that are safe to act on.
 
-use holdfast_fs::Access;
+use holdfast_fs::Ownership;
 use holdfast_proto::{DiskId, PoolPath, VolumeName, rpc};
 
 use crate::{
     error::StoreError,
-    record::{Maker, Record},
+    record::{DirOrigin, Record},
 };
 
 /// Half a block, which is what a file wastes on average.
@@ -16,7 +16,7 @@ const BYTES_FOR_AN_ENTRY: u64 = 2048;
 pub struct NewVolume {
     pub(crate) record: Record,
     pub(crate) rules: rpc::PoolRules,
-    pub(crate) access: Access,
+    pub(crate) access: Ownership,
     pub(crate) parent_mode: Option<u32>,
     /// The record gets the limit that is chosen for this wish.
     pub(crate) limit: rpc::Limit,
@@ -49,9 +49,13 @@ impl NewVolume {
     pub fn into_copy(self, ticket: VolumeName, totals: rpc::Totals, has_slot: bool) -> Self {
         // The receiver allows room for each entry, so a sender must not get that for nothing.
         let needed = totals.bytes.saturating_add(totals.entries.saturating_mul(BYTES_FOR_AN_ENTRY));
-        // The size of a guest is only a wish, and may be more than any disk has.
+        // The size of a local-path volume is only a wish, and may be more than any disk has.
         let reserved = if self.rules.guest { needed } else { self.record.bytes.max(needed) };
-        Self { record: self.record.made_by(Maker::Agent), copy: Some(NewCopy { ticket, reserved, has_slot }), ..self }
+        Self {
+            record: self.record.with_origin(DirOrigin::Agent),
+            copy: Some(NewCopy { ticket, reserved, has_slot }),
+            ..self
+        }
     }
 }
 
@@ -73,16 +77,17 @@ pub struct Candidate {
 
 /// The volume that a call asks for, and the pool paths that may take it.
 pub fn parse_create(call: rpc::Create) -> Result<(NewVolume, Vec<Candidate>), StoreError> {
-    let volume = call.volume.ok_or(StoreError::Incomplete("a volume"))?;
+    let volume = call.volume.ok_or(StoreError::MissingField("a volume"))?;
     let limit = volume.limit.try_into().or(Err(StoreError::UnknownCall))?;
-    let rules = call.rules.ok_or(StoreError::Incomplete("the pool's rules"))?;
+    let rules = call.rules.ok_or(StoreError::MissingField("the pool's rules"))?;
 
     let candidates = call.candidates.into_iter().map(parse_candidate).collect::<Result<Vec<_>, StoreError>>()?;
     if candidates.is_empty() {
-        return Err(StoreError::Incomplete("a pool path"));
+        return Err(StoreError::MissingField("a pool path"));
     }
-    let access = Access { owner: call.owner, group: call.group, mode: call.mode };
-    let record = Record::try_from(volume)?.made_by(if call.by_script { Maker::Script } else { Maker::Agent });
+    let access = Ownership { owner: call.owner, group: call.group, mode: call.mode };
+    let record =
+        Record::try_from(volume)?.with_origin(if call.by_script { DirOrigin::Script } else { DirOrigin::Agent });
     Ok((NewVolume { record, rules, access, parent_mode: call.parent_mode, limit, copy: None }, candidates))
 }
 
@@ -93,6 +98,6 @@ pub fn parse_candidate(candidate: rpc::Candidate) -> Result<Candidate, StoreErro
 
 /// The pool path that a call names, and the disk that must be there.
 pub fn parse_disk(disk: Option<rpc::DiskRef>) -> Result<(PoolPath, DiskId), StoreError> {
-    let disk = disk.ok_or(StoreError::Incomplete("a disk"))?;
+    let disk = disk.ok_or(StoreError::MissingField("a disk"))?;
     Ok((disk.pool_path.parse()?, disk.id.parse()?))
 }

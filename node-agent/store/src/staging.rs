@@ -7,7 +7,7 @@ use crate::{
     disk::{Disk, PRIVATE},
     eligibility,
     error::StoreError,
-    limit::{Limit, Limited, Limiter},
+    limit::{Limit, LimitedVolume, Limiter},
     record::Record,
     request::NewVolume,
 };
@@ -18,7 +18,7 @@ impl Disk<'_> {
         eligibility::check_inodes(&self.root, self.path)?;
         let name = &new.record.name;
         let Some(backend) = backend else {
-            self.staging.ensure(name.as_str(), PRIVATE)?.set_access(new.access)?;
+            self.staging.ensure(name.as_str(), PRIVATE)?.set_ownership(new.access)?;
             return Ok(None);
         };
         self.staging.remove_if_empty(name.as_str())?;
@@ -27,13 +27,13 @@ impl Disk<'_> {
 
     /// Removes what a back end has built in `staging`, where no pod has seen it.
     pub(crate) fn clear_staged(&self, record: &Record) -> Result<(), StoreError> {
-        let clear = |limiter: &dyn Limiter, volume: &Limited<'_>| {
+        let clear = |limiter: &dyn Limiter, volume: &LimitedVolume<'_>| {
             limiter.retire(volume)?;
             let own_files =
-                if record.backend().is_some_and(Backend::is_loop) { volume.folder.names()? } else { Vec::new() };
-            Ok(own_files.iter().try_for_each(|name| erase(&volume.folder, name))?)
+                if record.backend().is_some_and(Backend::is_loop) { volume.dir.names()? } else { Vec::new() };
+            Ok(own_files.iter().try_for_each(|name| erase(&volume.dir, name))?)
         };
-        self.limit(record, self.staging.open(record.name.as_str())?, clear).map(drop)
+        self.with_limiter(record, self.staging.open(record.name.as_str())?, clear).map(drop)
     }
 
     /// Removes the directories that a crash left in `staging` before they had a record.

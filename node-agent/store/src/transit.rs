@@ -13,7 +13,7 @@ pub enum Transit {
     Arriving {
         ticket: VolumeName,
         reserved: u64,
-        /// For the folder that will hold a guest's directory.
+        /// For the parent of a local-path volume's directory.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         parent_mode: Option<u32>,
         #[serde(flatten)]

@@ -5,18 +5,18 @@
 
 use std::time::Instant;
 
-use holdfast_fs::{Folder, find_user_of};
+use holdfast_fs::{Dir, find_mounter};
 use holdfast_proto::{Backend, VolumeName, rpc};
 
 use crate::{
     disk::Disk,
-    erase_checks::{Cleared, Permit},
+    erase_checks::{Erasable, Permit},
     error::StoreError,
     format,
     limit::loop_file_name,
     record::{Claim, Record},
-    record_dir::State,
-    trash_entry::{Trashed, read_entry, record_name},
+    record_dir::RecordState,
+    trash_entry::{TrashEntry, read_entry, record_name},
 };
 
 /// Random, since a volume can be deleted, restored and deleted again. It has no dot, so it is no record's name.
@@ -27,11 +27,11 @@ fn new_id(volume: &VolumeName) -> Result<VolumeName, StoreError> {
 
 impl Disk<'_> {
     /// Moves a volume's directory, which is `name` in `parent`, into the trash. Its record is left to the caller.
-    pub(crate) fn keep(
+    pub(crate) fn put_in_trash(
         &mut self,
-        _: Cleared,
+        _: Erasable,
         record: &Record,
-        parent: &Folder,
+        parent: &Dir,
         name: &str,
         keep: rpc::Keep,
     ) -> Result<(), StoreError> {
@@ -41,13 +41,7 @@ impl Disk<'_> {
         })
     }
 
-    fn move_to_trash(
-        &mut self,
-        record: &Record,
-        parent: &Folder,
-        name: &str,
-        keep: rpc::Keep,
-    ) -> Result<(), StoreError> {
+    fn move_to_trash(&mut self, record: &Record, parent: &Dir, name: &str, keep: rpc::Keep) -> Result<(), StoreError> {
         let id = match &record.trashed_as {
             Some(id) => id.clone(),
             None => {
@@ -58,9 +52,9 @@ impl Disk<'_> {
         };
         let volume = Record { transit: None, admitted: None, trashed_as: None, restored_from: None, ..record.clone() };
         let (rpc::Keep { since, until, protects_node }, deleted) = (keep, !record.old_copy);
-        let entry = Trashed { volume, since, until, protects_node, bytes: None, deleted };
+        let entry = TrashEntry { volume, since, until, protects_node, bytes: None, deleted };
         self.trash.made()?.replace(&record_name(&id), &format::encode(&entry)?)?;
-        self.limit(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;
+        self.with_limiter(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;
         parent.rename(name, self.trash.made()?, id.as_str())?;
         tracing::info!(volume = %record.name, %id, "put a volume into the trash");
         self.records.trash_mut().insert(id, Ok(entry));
@@ -68,12 +62,12 @@ impl Disk<'_> {
     }
 
     /// Finishes the entry's way in, and checks that it is not on its way out.
-    fn claim_entry(&mut self, id: &VolumeName) -> Result<Trashed, StoreError> {
-        if let Some(heir) = self.find(|record| record.restored_from.as_ref() == Some(id)).pop() {
-            return Err(StoreError::BeingRestored { id: id.clone(), volume: heir.name });
+    fn claim_entry(&mut self, id: &VolumeName) -> Result<TrashEntry, StoreError> {
+        if let Some(successor) = self.records_where(|record| record.restored_from.as_ref() == Some(id)).pop() {
+            return Err(StoreError::BeingRestored { id: id.clone(), volume: successor.name });
         }
         let entry = read_entry(self.trash.made()?, id)?;
-        for record in self.find(|record| record.trashed_as.as_ref() == Some(id)) {
+        for record in self.records_where(|record| record.trashed_as.as_ref() == Some(id)) {
             self.forget(&record)?;
         }
         Ok(entry)
@@ -90,48 +84,51 @@ impl Disk<'_> {
             let (name, directory) = (id.clone(), id.as_str().parse()?);
             let record = Record { name, directory, restored_from: Some(id.clone()), ..entry.volume };
             self.check_vacant(&record)?;
-            self.records.add(&record, State::HandedOut)?;
+            self.records.add(&record, RecordState::HandedOut)?;
         }
         let (record, state) = self.recorded(id)?;
         record.check_at_rest()?;
         self.finish_restoring(&record)?;
-        if state != State::HandedOut || self.is_in_trash(record.trashed_as.as_ref())? {
+        if state != RecordState::HandedOut || self.is_in_trash(record.trashed_as.as_ref())? {
             return Err(StoreError::NotInTrash(id.clone()));
         }
         self.records.replace(&record.clone().bound_to(claim), state)?;
-        self.post_share()?;
+        self.update_account()?;
         self.enforce_if_lapsed(&record)
     }
 
     /// Makes an entry the volume that it was, under its old name and in its old directory.
     pub fn put_back(&mut self, id: &VolumeName) -> Result<(), StoreError> {
-        let record = match self.find(|record| record.restored_from.as_ref() == Some(id) && record.name != *id).pop() {
-            Some(begun) => begun,
-            None if id.as_str().contains('.') || !self.is_in_trash(Some(id))? => {
-                return Err(StoreError::NotInTrash(id.clone()));
-            }
-            None => {
-                let record =
-                    Record { restored_from: Some(id.clone()), old_copy: false, ..self.claim_entry(id)?.volume };
-                if self.records.has(&record.name) {
-                    return Err(StoreError::NameTaken(record.name));
+        let record =
+            match self.records_where(|record| record.restored_from.as_ref() == Some(id) && record.name != *id).pop() {
+                Some(begun) => begun,
+                None if id.as_str().contains('.') || !self.is_in_trash(Some(id))? => {
+                    return Err(StoreError::NotInTrash(id.clone()));
                 }
-                self.remove_stand_in(&record)?;
-                self.check_vacant(&record)?;
-                self.records.add(&record, State::HandedOut)?;
-                record
-            }
-        };
+                None => {
+                    let record =
+                        Record { restored_from: Some(id.clone()), old_copy: false, ..self.claim_entry(id)?.volume };
+                    if self.records.has(&record.name) {
+                        return Err(StoreError::NameTaken(record.name));
+                    }
+                    self.remove_empty_placeholder(&record)?;
+                    self.check_vacant(&record)?;
+                    self.records.add(&record, RecordState::HandedOut)?;
+                    record
+                }
+            };
         self.finish_restoring(&record)?;
-        self.post_share()?;
+        self.update_account()?;
         self.enforce_if_lapsed(&record)
     }
 
     /// The kubelet makes an empty directory for a hostPath of type DirectoryOrCreate.
-    fn remove_stand_in(&self, record: &Record) -> Result<(), StoreError> {
-        let (Some(parent), leaf) = (self.holder(&record.directory)?, record.directory.split().1) else { return Ok(()) };
-        if let Some(folder) = parent.open(leaf)?.filter(|_| self.records.overlapping(record).next().is_none()) {
-            if let Some(process) = find_user_of(&self.host.root, &folder, None)? {
+    fn remove_empty_placeholder(&self, record: &Record) -> Result<(), StoreError> {
+        let (Some(parent), leaf) = (self.parent_of(&record.directory)?, record.directory.split().1) else {
+            return Ok(());
+        };
+        if let Some(dir) = parent.open(leaf)?.filter(|_| self.records.overlapping(record).next().is_none()) {
+            if let Some(process) = find_mounter(&self.host.root, &dir, None)? {
                 return Err(StoreError::Mounted { volume: record.name.clone(), process });
             }
             parent.remove_if_empty(leaf)?;
@@ -142,35 +139,36 @@ impl Disk<'_> {
     /// The directory that an entry has left, unless another volume has it now. A PV that names it means the entry.
     pub fn vacated_by(&self, id: &VolumeName) -> Option<String> {
         let volume = &self.records.trash().get(id)?.as_ref().ok()?.volume;
-        let is_reused =
-            |(other, _): (&Record, State)| other.directory == volume.directory && other.trashed_as.as_ref() != Some(id);
+        let is_reused = |(other, _): (&Record, RecordState)| {
+            other.directory == volume.directory && other.trashed_as.as_ref() != Some(id)
+        };
         (!self.records.readable().any(is_reused)).then(|| volume.directory.to_string())
     }
 
     pub(crate) fn finish_restoring(&mut self, record: &Record) -> Result<(), StoreError> {
         let Some(id) = &record.restored_from else { return Ok(()) };
-        let Some(folder) = self.trash.open(id.as_str())? else { return Ok(()) };
+        let Some(dir) = self.trash.open(id.as_str())? else { return Ok(()) };
         let (old, new) =
             (loop_file_name(&read_entry(self.trash.made()?, id)?.volume.name), loop_file_name(&record.name));
-        if record.backend().is_some_and(Backend::is_loop) && old != new && folder.has(&old)? {
-            folder.rename(&old, &folder, &new)?;
+        if record.backend().is_some_and(Backend::is_loop) && old != new && dir.has(&old)? {
+            dir.rename(&old, &dir, &new)?;
         }
         self.trash.made()?.rename(id.as_str(), &self.make_parents(record)?, record.directory.split().1)?;
         tracing::info!(volume = %record.name, %id, "restored a volume");
         self.drop_entry(id)
     }
 
-    /// Condemns an entry, if it is there.
+    /// Moves an entry into `erasing`, if it is there.
     pub fn purge(&mut self, id: &VolumeName, permit: Option<&Permit>, deadline: Instant) -> Result<(), StoreError> {
         if id.as_str().contains('.') || !self.is_in_trash(Some(id))? {
             return Ok(());
         }
         let entry = self.claim_entry(id)?;
         let directory = (self.trash.made()?, id.as_str());
-        let cleared = self.clear(&entry.volume, directory, permit, deadline)?;
-        self.condemn(cleared, directory, id, "an entry of the trash")?;
+        let erasable = self.check_erasable(&entry.volume, directory, permit, deadline)?;
+        self.move_to_erasing(erasable, directory, id, "an entry of the trash")?;
         self.drop_entry(id)?;
-        Ok(self.post_share().map(drop)?)
+        Ok(self.update_account().map(drop)?)
     }
 
     fn drop_entry(&mut self, id: &VolumeName) -> Result<(), StoreError> {
@@ -182,7 +180,7 @@ impl Disk<'_> {
     pub(crate) fn sweep_trash(&mut self) -> Result<(), StoreError> {
         let is_entry = |id: &Option<VolumeName>| id.as_ref().is_some_and(|id| self.records.trash().contains_key(id));
         let (entering, exiting) =
-            (self.find(|it| is_entry(&it.trashed_as)), self.find(|it| is_entry(&it.restored_from)));
+            (self.records_where(|it| is_entry(&it.trashed_as)), self.records_where(|it| is_entry(&it.restored_from)));
         entering.iter().try_for_each(|record| self.forget(record))?;
         exiting.iter().try_for_each(|record| self.finish_restoring(record))?;
         for name in self.trash.names()? {
@@ -198,7 +196,7 @@ impl Disk<'_> {
     }
 
     /// An entry that has not been measured yet.
-    pub fn unmeasured_entry(&self) -> Option<(VolumeName, Folder)> {
+    pub fn unmeasured_entry(&self) -> Option<(VolumeName, Dir)> {
         let mut unmeasured = self.trashed().filter(|(_, entry)| entry.bytes.is_none());
         unmeasured.find_map(|(id, _)| Some((id.clone(), self.trash.open(id.as_str()).ok()??)))
     }
@@ -208,7 +206,7 @@ impl Disk<'_> {
         self.edit_entry(id, |entry| entry.bytes = Some(bytes))
     }
 
-    pub(crate) fn edit_entry(&mut self, id: &VolumeName, edit: impl FnOnce(&mut Trashed)) -> Result<(), StoreError> {
+    pub(crate) fn edit_entry(&mut self, id: &VolumeName, edit: impl FnOnce(&mut TrashEntry)) -> Result<(), StoreError> {
         let Some(Ok(entry)) = self.records.trash_mut().get_mut(id) else { return Ok(()) };
         // In memory first, so that a full disk is not asked again and again.
         edit(entry);

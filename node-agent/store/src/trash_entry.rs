@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_fs::{Folder, FsError};
+use holdfast_fs::{Dir, FsError};
 use holdfast_proto::VolumeName;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ use crate::{
 /// The record of an entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Trashed {
+pub struct TrashEntry {
     pub volume: Record,
     pub since: i64,
     pub until: i64,
@@ -27,20 +27,20 @@ pub struct Trashed {
     pub deleted: bool,
 }
 
-impl Stored for Trashed {
+impl Stored for TrashEntry {
     fn version(&self) -> u32 {
         3
     }
 }
 
 /// The entries that have a directory.
-pub type Entries = BTreeMap<VolumeName, Result<Trashed, Unreadable>>;
+pub type TrashEntries = BTreeMap<VolumeName, Result<TrashEntry, Unreadable>>;
 
 pub fn record_name(id: &VolumeName) -> String {
     format!("{id}.json")
 }
 
-pub fn read_entry(trash: &Folder, id: &VolumeName) -> Result<Trashed, Unreadable> {
+pub fn read_entry(trash: &Dir, id: &VolumeName) -> Result<TrashEntry, Unreadable> {
     let path = trash.path_of(&record_name(id));
     let damaged = |cause: String| Unreadable::Damaged { path: path.clone(), cause };
     let bytes = trash.read(&record_name(id)).map_err(|error| damaged(error.to_string()))?;
@@ -48,7 +48,7 @@ pub fn read_entry(trash: &Folder, id: &VolumeName) -> Result<Trashed, Unreadable
 }
 
 /// Reads the records that are new to `entries`.
-pub(crate) fn refresh(trash: &Folder, entries: &mut Entries) -> Result<(), FsError> {
+pub(crate) fn refresh(trash: &Dir, entries: &mut TrashEntries) -> Result<(), FsError> {
     let names = trash.names()?;
     let ids: BTreeSet<VolumeName> =
         names.iter().filter(|name| !name.contains('.')).filter_map(|name| name.parse().ok()).collect();

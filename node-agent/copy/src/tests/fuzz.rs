@@ -1,4 +1,5 @@
-//! Fuzzes the codec, and the receiver with mutations of a valid stream. Every symlink aims into the test's own folder.
+//! Fuzzes the codec, and the receiver with mutations of a valid stream. Every symlink aims into the test's own
+//! directory.
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 
@@ -9,7 +10,7 @@ use super::{
     hostile::{INODE, attributes, data, entry, feed, file, guarded, mark, pointer},
     *,
 };
-use crate::frame::{Attributes, Body, Entry, Tally, checksum};
+use crate::frame::{Attributes, Body, Entry, ListingDigest, checksum};
 
 const NAMES: [&str; 8] = ["folder", "inner", "file", "twin", "to-folder", "to-file", ".", "../outside/file"];
 
@@ -48,7 +49,7 @@ fn fuzz_frames() {
         Frame::Link(mark("abc"), INODE),
         data(0),
         Frame::Close { size: 4 },
-        Frame::End(Tally::default()),
+        Frame::End(ListingDigest::default()),
         Frame::Reply(Reply::Offer(Some(Checkpoint { offset: Some(1), ..Default::default() }))),
         Frame::Reply(Reply::Refusal(Failure { kind: 1, message: "no room".into() })),
     ];
@@ -159,8 +160,8 @@ fn fuzz_the_receiver() {
 }
 
 /// A mutated mode can shut out a user other than root.
-fn unlock(folder: &Path) {
-    fs::set_permissions(folder, PermissionsExt::from_mode(0o700)).unwrap();
-    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
+fn unlock(dir: &Path) {
+    fs::set_permissions(dir, PermissionsExt::from_mode(0o700)).unwrap();
+    let entries = fs::read_dir(dir).unwrap().map(Result::unwrap);
     entries.filter(|entry| entry.file_type().unwrap().is_dir()).for_each(|entry| unlock(&entry.path()));
 }

@@ -1,16 +1,16 @@
-//! Streams that no sender makes. All that they aim at lies in the test's own folder.
+//! Streams that no sender makes. All that they aim at lies in the test's own directory.
 
 use std::{ffi::CString, os::unix::fs::symlink};
 
 use nix::unistd::{Gid, Uid};
 
 use super::*;
-use crate::frame::{Attributes, Body, Entry, Inode, Mark, Tally, checksum};
+use crate::frame::{Attributes, Body, Entry, EntryStamp, Inode, ListingDigest, checksum};
 
 pub const INODE: Inode = Inode { device: 0, number: 1 };
 
-pub fn mark(name: &str) -> Mark {
-    Mark { name: CString::new(name).unwrap(), stamp: 0 }
+pub fn mark(name: &str) -> EntryStamp {
+    EntryStamp { name: CString::new(name).unwrap(), stamp: 0 }
 }
 
 pub fn attributes() -> Attributes {
@@ -73,8 +73,8 @@ fn names_offsets_and_turns_that_are_out_of_place_are_refused() {
         vec![leave(), leave()],
         vec![leave(), file("late")],
         vec![leave(), Frame::Enter(mark("."))],
-        vec![leave(), Frame::End(Tally::default())],
-        vec![Frame::End(Tally::default())],
+        vec![leave(), Frame::End(ListingDigest::default())],
+        vec![Frame::End(ListingDigest::default())],
         vec![data(0)],
         vec![file("a"), data(1)],
         vec![file("a"), data(0), data(0)],

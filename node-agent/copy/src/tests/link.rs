@@ -7,21 +7,21 @@ use std::{
 };
 
 use super::{loopback::own_address, *};
-use crate::{Control, Identity, Listener, channel::Channel, constants::PATIENCE};
+use crate::{Lease, Listener, TlsIdentity, channel::Channel, constants::LINK_TIMEOUT};
 
 struct Ends {
-    sender: Identity,
-    receiver: Identity,
+    sender: TlsIdentity,
+    receiver: TlsIdentity,
     address: SocketAddr,
 }
 
 impl Ends {
-    fn send(&self, bench: &Bench, from: &Identity, to: &Identity) -> Result<(), CopyError> {
-        bench.send(true, &mut Channel::dial(self.address, from.client(&to.certificate)?, &Watch::default())?)
+    fn send(&self, bench: &Bench, from: &TlsIdentity, to: &TlsIdentity) -> Result<(), CopyError> {
+        bench.send(true, &mut Channel::dial(self.address, from.client(&to.certificate)?, &LeaseGuard::default())?)
     }
 }
 
-struct StopOnDrop(Arc<Control>);
+struct StopOnDrop(Arc<Lease>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
@@ -30,12 +30,12 @@ impl Drop for StopOnDrop {
 }
 
 fn listening(open: impl Fn() -> Result<Receiver, CopyError> + Send, test: impl FnOnce(&Ends)) {
-    let (sender, receiver) = (Identity::new().unwrap(), Identity::new().unwrap());
+    let (sender, receiver) = (TlsIdentity::new().unwrap(), TlsIdentity::new().unwrap());
     let listener = Listener::bind(own_address(), &receiver, &sender.certificate).unwrap();
     let ends = Ends { sender, receiver, address: listener.address };
     std::thread::scope(|scope| {
-        let control = StopOnDrop(Arc::default());
-        let watch = Watch::new(vec![Arc::clone(&control.0)]).unwrap();
+        let lease = StopOnDrop(Arc::default());
+        let watch = LeaseGuard::new(vec![Arc::clone(&lease.0)]).unwrap();
         scope.spawn(move || listener.serve(&watch, open));
         test(&ends);
     });
@@ -43,7 +43,7 @@ fn listening(open: impl Fn() -> Result<Receiver, CopyError> + Send, test: impl F
 
 #[test]
 fn strangers_are_refused_and_hold_up_no_one() {
-    let (bench, stranger) = (Bench::new(), Identity::new().unwrap());
+    let (bench, stranger) = (Bench::new(), TlsIdentity::new().unwrap());
     fs::write(bench.path("source/file"), "x").unwrap();
     listening(
         || Ok(bench.receiver()),
@@ -55,10 +55,14 @@ fn strangers_are_refused_and_hold_up_no_one() {
             let mut stalled = Vec::from_iter((0..100).map(|_| TcpStream::connect(ends.address).unwrap()));
             stalled.iter_mut().step_by(2).for_each(|socket| drop(socket.write_all(&[22, 3, 1])));
             let began = Instant::now();
-            Channel::dial(ends.address, ends.sender.client(&ends.receiver.certificate).unwrap(), &Watch::default())
-                .and_then(|mut channel| channel.ask(Frame::Hello { is_device: false, is_sealed: true }))
-                .unwrap();
-            assert!(began.elapsed() < PATIENCE / 2);
+            Channel::dial(
+                ends.address,
+                ends.sender.client(&ends.receiver.certificate).unwrap(),
+                &LeaseGuard::default(),
+            )
+            .and_then(|mut channel| channel.ask(Frame::Hello { is_device: false, is_sealed: true }))
+            .unwrap();
+            assert!(began.elapsed() < LINK_TIMEOUT / 2);
             ends.send(&bench, &ends.sender, &ends.receiver).unwrap();
             assert!(bench.is_whole());
         },
@@ -81,16 +85,16 @@ fn a_refusal_in_mid_stream_reaches_the_sender_in_words() {
 
 #[test]
 fn a_silent_end_is_given_up_and_a_busy_one_is_not() {
-    let (bench, identity) = (Bench::new(), Identity::new().unwrap());
+    let (bench, identity) = (Bench::new(), TlsIdentity::new().unwrap());
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let (silent, watch) = (TcpListener::bind((own_address(), 0)).unwrap(), Watch::default());
+            let (silent, watch) = (TcpListener::bind((own_address(), 0)).unwrap(), LeaseGuard::default());
             let tls = identity.client(&identity.certificate).unwrap();
             let outcome = bench.send(true, &mut Channel::dial(silent.local_addr().unwrap(), tls, &watch).unwrap());
             assert!(matches!(outcome, Err(CopyError::Silent)));
         });
         let slowly = || {
-            std::thread::sleep(PATIENCE + Duration::from_secs(1));
+            std::thread::sleep(LINK_TIMEOUT + Duration::from_secs(1));
             Ok(bench.receiver())
         };
         listening(slowly, |ends| ends.send(&bench, &ends.sender, &ends.receiver).unwrap());

@@ -14,12 +14,12 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use holdfast_fs::{Checkpoint, Content, CopyStage, Folder};
+use holdfast_fs::{Checkpoint, CopyStage, Dir, VolumeData};
 use holdfast_proto::{process::lock, rpc::Totals};
 
 use self::trees::{assert_same, generate, snapshot};
 use crate::{
-    CopyError, Throttle, Watch, codec,
+    CopyError, LeaseGuard, Throttle, codec,
     frame::{Frame, Reply},
     receiver::{Receiver, Target},
     sender::{Source, send},
@@ -34,9 +34,9 @@ struct Bench {
     checkpoint_bytes: u64,
 }
 
-fn content(path: &Path) -> Content {
-    let folder = Folder::at(path).unwrap();
-    if path.join("device").exists() { Content::Device(folder, c"device".into()) } else { Content::Tree(folder) }
+fn content(path: &Path) -> VolumeData {
+    let dir = Dir::at(path).unwrap();
+    if path.join("device").exists() { VolumeData::Device(dir, c"device".into()) } else { VolumeData::Tree(dir) }
 }
 
 impl Bench {
@@ -70,7 +70,7 @@ impl Bench {
     }
 
     fn send(&self, is_sealed: bool, sink: &mut dyn Sink) -> Result<(), CopyError> {
-        let (content, watch, throttle) = (&content(&self.path("source")), &Watch::default(), &Throttle::default());
+        let (content, watch, throttle) = (&content(&self.path("source")), &LeaseGuard::default(), &Throttle::default());
         send(&Source { content, is_sealed, watch, throttle, progress: &0.into(), confirm: &|| Ok(()) }, sink)
     }
 
@@ -124,7 +124,7 @@ fn generated_trees_arrive_with_every_attribute_and_as_measured() {
         };
         bench.send_tapped(is_sealed, count).0.unwrap();
         assert_same(&expected, &bench.path("copy"), seed);
-        let totals = crate::measure(&content(&bench.path("source")), is_sealed, &Watch::default()).unwrap();
+        let totals = crate::measure(&content(&bench.path("source")), is_sealed, &LeaseGuard::default()).unwrap();
         assert!(totals.entries == 81 && (bytes..bytes + 81 * 4096).contains(&totals.bytes), "{totals:?} {bytes}");
     }
 }

@@ -71,7 +71,7 @@ fn a_block_volume_resumes_and_keeps_nothing_of_an_earlier_attempt() {
     source.set_len(4 << 20).unwrap();
     [4096, 2 << 20].iter().for_each(|offset| source.write_all_at(&vec![7; 700_000], *offset).unwrap());
     fs::write(bench.path("copy/device"), vec![9; 3 << 20]).unwrap();
-    assert!(matches!(bench.send(true, &mut bench.receiver()), Err(CopyError::Unlike)));
+    assert!(matches!(bench.send(true, &mut bench.receiver()), Err(CopyError::ModeOrSizeMismatch)));
 
     fs::write(bench.path("copy/device"), vec![9; 5 << 20]).unwrap();
     bench.send_tapped(true, |_, end| end < 1_000_000).0.unwrap_err();

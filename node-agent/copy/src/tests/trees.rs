@@ -40,16 +40,16 @@ fn bytes(rng: &mut Rng, length: usize) -> Vec<u8> {
 /// Fills `root`. Owners, devices, capabilities and modes that shut out the owner are there only for root.
 pub fn generate(root: &Path, seed: u64, entries: usize) {
     let (rng, is_root) = (&mut Rng::with_seed(seed), Uid::effective().is_root());
-    let (mut folders, mut leaves) = (vec![root.to_owned()], Vec::<PathBuf>::new());
+    let (mut dirs, mut leaves) = (vec![root.to_owned()], Vec::<PathBuf>::new());
     for number in 0..entries {
         let mut name = format!("{number}-").into_bytes();
         name.extend((0..rng.choice([0, 5, 200]).unwrap()).map(|_| rng.u8(1..)).filter(|byte| *byte != b'/'));
-        let path = rng.choice(&folders).unwrap().join(OsStr::from_bytes(&name));
+        let path = rng.choice(&dirs).unwrap().join(OsStr::from_bytes(&name));
         let node = |kind, device| sys::mknodat(CWD, &path, kind, Mode::RWXU, device).unwrap();
         match number % 12 {
             0 | 1 => {
                 fs::create_dir(&path).unwrap();
-                folders.push(path);
+                dirs.push(path);
                 continue;
             }
             2 => {
@@ -71,7 +71,7 @@ pub fn generate(root: &Path, seed: u64, entries: usize) {
         }
         leaves.push(path);
     }
-    leaves.iter().chain(folders.iter().rev()).for_each(|path| adorn(path, rng, is_root));
+    leaves.iter().chain(dirs.iter().rev()).for_each(|path| adorn(path, rng, is_root));
 }
 
 fn adorn(path: &Path, rng: &mut Rng, is_root: bool) {

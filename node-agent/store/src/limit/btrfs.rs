@@ -1,13 +1,13 @@
 //! Btrfs subvolumes with quota groups.
 
-use holdfast_fs::{Folder, Usage, kernel};
+use holdfast_fs::{Dir, Usage, kernel};
 use holdfast_proto::VolumeName;
 use linux_raw_sys::btrfs::{
     BTRFS_FIRST_FREE_OBJECTID, BTRFS_QGROUP_INFO_KEY, BTRFS_QGROUP_LIMIT_KEY, BTRFS_QGROUP_STATUS_FLAG_INCONSISTENT,
     BTRFS_QGROUP_STATUS_KEY,
 };
 
-use super::limiter::{Limited, Limiter, Reading};
+use super::limiter::{LimitStatus, LimitedVolume, Limiter};
 use crate::error::StoreError;
 
 /// An empty subvolume takes one tree node, and a write reserves several more before it starts.
@@ -16,7 +16,7 @@ const SMALLEST_LIMIT: u64 = 1 << 20;
 pub struct Subvolume;
 
 /// Holdfast does not switch quotas on, since they slow the whole file system.
-pub fn obstacle(pool: &Folder) -> Option<&'static str> {
+pub fn obstacle(pool: &Dir) -> Option<&'static str> {
     if !pool.is_btrfs() {
         return Some("it is not on btrfs");
     }
@@ -29,44 +29,44 @@ pub fn obstacle(pool: &Folder) -> Option<&'static str> {
     }
 }
 
-pub fn prepare(parent: &Folder, name: &VolumeName) -> Result<(), StoreError> {
+pub fn prepare(parent: &Dir, name: &VolumeName) -> Result<(), StoreError> {
     Ok(kernel::create_subvolume(parent, name.as_str()).map_err(parent.failed("make the subvolume", name.as_str()))?)
 }
 
 /// On a plain directory, every call here would reach the subvolume around it.
-fn subvolume<'a>(volume: &'a Limited<'_>) -> Result<&'a Folder, StoreError> {
-    let is_root = volume.folder.is_btrfs() && volume.folder.stat()?.st_ino == u64::from(BTRFS_FIRST_FREE_OBJECTID);
+fn subvolume<'a>(volume: &'a LimitedVolume<'_>) -> Result<&'a Dir, StoreError> {
+    let is_root = volume.dir.is_btrfs() && volume.dir.stat()?.st_ino == u64::from(BTRFS_FIRST_FREE_OBJECTID);
     is_root
-        .then_some(&volume.folder)
+        .then_some(&volume.dir)
         .ok_or(StoreError::NotEnforced("its directory is no btrfs subvolume; make it one again"))
 }
 
 impl Limiter for Subvolume {
-    fn enforce(&self, volume: &Limited<'_>) -> Result<(), StoreError> {
-        let folder = subvolume(volume)?;
-        let limited = kernel::limit_subvolume(folder, volume.bytes.max(SMALLEST_LIMIT));
-        obstacle(folder).map_or(Ok(()), |why| Err(StoreError::NotEnforced(why)))?;
-        Ok(limited.map_err(folder.failed("set the quota of", ""))?)
+    fn enforce(&self, volume: &LimitedVolume<'_>) -> Result<(), StoreError> {
+        let dir = subvolume(volume)?;
+        let limited = kernel::limit_subvolume(dir, volume.bytes.max(SMALLEST_LIMIT));
+        obstacle(dir).map_or(Ok(()), |why| Err(StoreError::NotEnforced(why)))?;
+        Ok(limited.map_err(dir.failed("set the quota of", ""))?)
     }
 
-    fn read(&self, volume: &Limited<'_>) -> Result<Reading, StoreError> {
-        let folder = subvolume(volume)?;
+    fn read(&self, volume: &LimitedVolume<'_>) -> Result<LimitStatus, StoreError> {
+        let dir = subvolume(volume)?;
         let item = |kind| {
-            let item = kernel::subvolume_id(folder).and_then(|group| kernel::quota_item(folder, kind, group));
-            item.map_err(folder.failed("read the quota of", ""))
+            let item = kernel::subvolume_id(dir).and_then(|group| kernel::quota_item(dir, kind, group));
+            item.map_err(dir.failed("read the quota of", ""))
         };
         let ([_, referenced, _], [_, limit, _]) = (item(BTRFS_QGROUP_INFO_KEY)?, item(BTRFS_QGROUP_LIMIT_KEY)?);
-        Ok(Reading {
+        Ok(LimitStatus {
             taken: referenced,
             // A quota group counts no inodes.
             used: Usage { bytes: referenced, inodes: 0 },
-            is_enforced: limit == volume.bytes.max(SMALLEST_LIMIT) && obstacle(folder).is_none(),
+            is_enforced: limit == volume.bytes.max(SMALLEST_LIMIT) && obstacle(dir).is_none(),
         })
     }
 
-    fn retire(&self, volume: &Limited<'_>) -> Result<(), StoreError> {
+    fn retire(&self, volume: &LimitedVolume<'_>) -> Result<(), StoreError> {
         // At its limit, a subvolume may refuse even a removal.
-        let _quotas_may_be_off = subvolume(volume).map(|folder| kernel::limit_subvolume(folder, u64::MAX));
+        let _quotas_may_be_off = subvolume(volume).map(|dir| kernel::limit_subvolume(dir, u64::MAX));
         Ok(())
     }
 }

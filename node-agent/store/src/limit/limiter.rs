@@ -1,6 +1,6 @@
 //! What every kind of hard limit can do.
 
-use holdfast_fs::{Access, Folder, Usage};
+use holdfast_fs::{Dir, Ownership, Usage};
 use holdfast_proto::VolumeName;
 
 use crate::{error::StoreError, host::Host};
@@ -8,16 +8,16 @@ use crate::{error::StoreError, host::Host};
 pub const SWITCHED_OFF: &str = "hard limits and block volumes are switched off; set the chart value limits.enabled";
 
 /// A limited volume, wherever its directory is at present.
-pub struct Limited<'a> {
+pub struct LimitedVolume<'a> {
     pub host: &'a Host,
-    pub folder: Folder,
+    pub dir: Dir,
     pub name: &'a VolumeName,
     pub bytes: u64,
 }
 
 /// What a back end knows of a volume.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
+pub struct LimitStatus {
     /// What it takes of its disk now.
     pub taken: u64,
     /// What its files use.
@@ -29,21 +29,21 @@ pub struct Reading {
 /// What every back end can do. Each step is safe to repeat.
 pub trait Limiter {
     /// Fills a new volume's directory.
-    fn build(&self, volume: &Limited<'_>, access: Access) -> Result<(), StoreError> {
-        volume.folder.set_access(access)?;
+    fn build(&self, volume: &LimitedVolume<'_>, access: Ownership) -> Result<(), StoreError> {
+        volume.dir.set_ownership(access)?;
         self.enforce(volume)
     }
 
     /// Puts the volume into service at its recorded size, after a reboot or an expansion.
-    fn enforce(&self, volume: &Limited<'_>) -> Result<(), StoreError>;
+    fn enforce(&self, volume: &LimitedVolume<'_>) -> Result<(), StoreError>;
 
-    fn read(&self, volume: &Limited<'_>) -> Result<Reading, StoreError>;
+    fn read(&self, volume: &LimitedVolume<'_>) -> Result<LimitStatus, StoreError>;
 
     /// Whether a pod has written nothing.
-    fn is_blank(&self, volume: &Limited<'_>) -> Result<bool, StoreError> {
-        Ok(volume.folder.is_empty()?)
+    fn is_blank(&self, volume: &LimitedVolume<'_>) -> Result<bool, StoreError> {
+        Ok(volume.dir.is_empty()?)
     }
 
     /// Takes it out of service, and leaves plain files to erase.
-    fn retire(&self, volume: &Limited<'_>) -> Result<(), StoreError>;
+    fn retire(&self, volume: &LimitedVolume<'_>) -> Result<(), StoreError>;
 }

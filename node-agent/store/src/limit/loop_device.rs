@@ -31,8 +31,8 @@ pub fn obstacle(host: &Host) -> Option<&'static str> {
         .then_some("the node has no loop devices; load the kernel module loop")
 }
 
-fn is_backed_by(sysfs_folder: &Path, file_name: &str) -> io::Result<bool> {
-    let path = unless_detached(fs::read(sysfs_folder.join("loop/backing_file")))?;
+fn is_backed_by(sysfs_dir: &Path, file_name: &str) -> io::Result<bool> {
+    let path = unless_detached(fs::read(sysfs_dir.join("loop/backing_file")))?;
     Ok(path.is_some_and(|path| path.trim_ascii_end().ends_with(format!("/{file_name}").as_bytes())))
 }
 

@@ -3,7 +3,7 @@
 //! ```text
 //! <directory>/<pv>.img    the preallocated file
 //!             mnt/        XFS in that file or, for a block volume, a tiny tmpfs
-//!             mnt/data    what the PV names: a folder, or the loop device's node
+//!             mnt/data    what the PV names: a directory, or the loop device's node
 //! ```
 //!
 //! A reboot takes the mount away, and `data` with it. So until the volume is up again its pod cannot start, and no
@@ -16,7 +16,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_fs::{Access, Folder, Usage, kernel, path_through};
+use holdfast_fs::{Dir, Ownership, Usage, kernel, proc_fd_path};
 use holdfast_proto::{Backend, VolumeName};
 use nix::{
     errno::Errno,
@@ -27,7 +27,7 @@ use nix::{
 };
 
 use super::{
-    limiter::{Limited, Limiter, Reading, SWITCHED_OFF},
+    limiter::{LimitStatus, LimitedVolume, Limiter, SWITCHED_OFF},
     loop_device::LoopDevice,
     xfsprogs,
 };
@@ -46,7 +46,7 @@ pub enum LoopVolume {
     Block,
 }
 
-pub fn prepare(parent: &Folder, name: &VolumeName) -> Result<(), StoreError> {
+pub fn prepare(parent: &Dir, name: &VolumeName) -> Result<(), StoreError> {
     Ok(parent.ensure(name.as_str(), 0o700).map(drop)?)
 }
 
@@ -56,23 +56,23 @@ pub fn loop_file_name(volume: &VolumeName) -> String {
 
 /// A volume's open file.
 struct Backing<'a> {
-    volume: &'a Limited<'a>,
+    volume: &'a LimitedVolume<'a>,
     name: String,
     file: File,
 }
 
 impl<'a> Backing<'a> {
-    fn open(volume: &'a Limited<'a>) -> Result<Option<Self>, StoreError> {
+    fn open(volume: &'a LimitedVolume<'a>) -> Result<Option<Self>, StoreError> {
         let name = loop_file_name(volume.name);
-        Ok(volume.folder.open_file(&name)?.map(|file| Self { volume, name, file }))
+        Ok(volume.dir.open_file(&name)?.map(|file| Self { volume, name, file }))
     }
 
-    fn expect(volume: &'a Limited<'a>) -> Result<Self, StoreError> {
+    fn expect(volume: &'a LimitedVolume<'a>) -> Result<Self, StoreError> {
         Self::open(volume)?.ok_or(StoreError::NotEnforced("its loop file is missing; put it back, or delete the claim"))
     }
 
     fn attempt<T>(&self, action: &'static str, outcome: std::io::Result<T>) -> Result<T, StoreError> {
-        Ok(outcome.map_err(self.volume.folder.failed_io(action, &self.name))?)
+        Ok(outcome.map_err(self.volume.dir.failed_io(action, &self.name))?)
     }
 
     fn device(&self) -> Result<Option<LoopDevice>, StoreError> {
@@ -87,7 +87,7 @@ impl<'a> Backing<'a> {
     /// Fills every hole. The length changes only once all of the space is there.
     fn allocate(&self, footprint: u64) -> Result<(), StoreError> {
         let (old, allocated) = self.sizes()?;
-        let (length, cannot) = (footprint.max(old), || StoreError::CannotPreallocate(self.volume.folder.path_of("")));
+        let (length, cannot) = (footprint.max(old), || StoreError::CannotPreallocate(self.volume.dir.path_of("")));
         // XFS wants free space for the whole range, also for what is allocated already.
         let mut start = if allocated == old { old } else { 0 };
         while start < length {
@@ -99,7 +99,7 @@ impl<'a> Backing<'a> {
                 return Err(if errno == Errno::EOPNOTSUPP {
                     cannot()
                 } else {
-                    self.volume.folder.failed("allocate", &self.name)(errno).into()
+                    self.volume.dir.failed("allocate", &self.name)(errno).into()
                 });
             }
             start += step;
@@ -116,7 +116,7 @@ impl<'a> Backing<'a> {
 }
 
 impl LoopVolume {
-    fn footprint(self, volume: &Limited<'_>) -> u64 {
+    fn footprint(self, volume: &LimitedVolume<'_>) -> u64 {
         match self {
             Self::Image => Backend::Image,
             Self::Block => Backend::Block,
@@ -125,8 +125,8 @@ impl LoopVolume {
     }
 
     /// Attaches and mounts what is not yet, and returns the mount.
-    fn bring_up(self, backing: &Backing<'_>) -> Result<(LoopDevice, Folder), StoreError> {
-        let Limited { host, folder, .. } = backing.volume;
+    fn bring_up(self, backing: &Backing<'_>) -> Result<(LoopDevice, Dir), StoreError> {
+        let LimitedVolume { host, dir, .. } = backing.volume;
         if !host.has_limits {
             return Err(StoreError::NotEnforced(SWITCHED_OFF));
         }
@@ -137,20 +137,20 @@ impl LoopVolume {
             other => backing.attempt("attach a loop device to", other)?,
         };
         backing.attempt("switch off discards for", device.forbid_discards())?;
-        if folder.open_mount(MOUNT)?.is_none() {
-            let target = folder.ensure(MOUNT, 0o700)?;
+        if dir.open_mount(MOUNT)?.is_none() {
+            let target = dir.ensure(MOUNT, 0o700)?;
             let (source, kind, flags, options) = match self {
                 Self::Image => (device.path.as_path(), "xfs", MsFlags::MS_NODEV, ""),
                 Self::Block => ("holdfast".as_ref(), "tmpfs", MsFlags::MS_NOEXEC, "size=4k,mode=0700"),
             };
-            mount::mount(Some(source), &path_through(&target), Some(kind), flags, Some(options)).map_err(|errno| {
+            mount::mount(Some(source), &proc_fd_path(&target), Some(kind), flags, Some(options)).map_err(|errno| {
                 match errno {
                     Errno::ENODEV | Errno::EINVAL => StoreError::NotEnforced(OLD_KERNEL),
-                    errno => folder.failed("mount", MOUNT)(errno).into(),
+                    errno => dir.failed("mount", MOUNT)(errno).into(),
                 }
             })?;
         }
-        let mounted = folder.open_mount(MOUNT)?.ok_or_else(|| folder.failed("open", MOUNT)(Errno::ENOENT))?;
+        let mounted = dir.open_mount(MOUNT)?.ok_or_else(|| dir.failed("open", MOUNT)(Errno::ENOENT))?;
         let number = backing.attempt("examine the loop device of", device.number())?;
         if self.shown_device(&mounted) != Some(number) {
             if self == Self::Image {
@@ -164,7 +164,7 @@ impl LoopVolume {
     }
 
     /// The device that a pod would get.
-    fn shown_device(self, mounted: &Folder) -> Option<u64> {
+    fn shown_device(self, mounted: &Dir) -> Option<u64> {
         match self {
             Self::Image => mounted.stat().ok().map(|stat| stat.st_dev),
             Self::Block => fstatat(mounted, PAYLOAD, AtFlags::AT_SYMLINK_NOFOLLOW).ok().map(|stat| stat.st_rdev),
@@ -173,10 +173,10 @@ impl LoopVolume {
 }
 
 impl Limiter for LoopVolume {
-    fn build(&self, volume: &Limited<'_>, access: Access) -> Result<(), StoreError> {
+    fn build(&self, volume: &LimitedVolume<'_>, access: Ownership) -> Result<(), StoreError> {
         let name = loop_file_name(volume.name);
-        let backing = Backing { volume, file: volume.folder.create_file(&name)?, name };
-        if volume.folder.is_btrfs() {
+        let backing = Backing { volume, file: volume.dir.create_file(&name)?, name };
+        if volume.dir.is_btrfs() {
             // A copy needs new blocks, which no preallocation covers.
             backing.attempt("prepare", kernel::forbid_copy_on_write(&backing.file).map_err(Into::into))?;
         }
@@ -187,12 +187,12 @@ impl Limiter for LoopVolume {
         }
         let (_device, mounted) = self.bring_up(&backing)?;
         if *self == Self::Image {
-            mounted.ensure(PAYLOAD, 0o700)?.set_access(access)?;
+            mounted.ensure(PAYLOAD, 0o700)?.set_ownership(access)?;
         }
-        Ok(volume.folder.sync()?)
+        Ok(volume.dir.sync()?)
     }
 
-    fn enforce(&self, volume: &Limited<'_>) -> Result<(), StoreError> {
+    fn enforce(&self, volume: &LimitedVolume<'_>) -> Result<(), StoreError> {
         let backing = Backing::expect(volume)?;
         // First, so that a volume which cannot grow is still usable.
         let (device, mounted) = self.bring_up(&backing)?;
@@ -201,17 +201,17 @@ impl Limiter for LoopVolume {
         if *self == Self::Image { xfsprogs::grow(&mounted) } else { Ok(()) }
     }
 
-    fn read(&self, volume: &Limited<'_>) -> Result<Reading, StoreError> {
-        let (name, mounted) = (loop_file_name(volume.name), volume.folder.open_mount(MOUNT)?);
+    fn read(&self, volume: &LimitedVolume<'_>) -> Result<LimitStatus, StoreError> {
+        let (name, mounted) = (loop_file_name(volume.name), volume.dir.open_mount(MOUNT)?);
         let shown = mounted.as_ref().and_then(|mounted| self.shown_device(mounted));
         let is_own = shown.map(|number| LoopDevice::has_file(number, &name)).transpose();
-        let is_own = is_own.map_err(volume.folder.failed_io("find the loop device of", &name))?;
+        let is_own = is_own.map_err(volume.dir.failed_io("find the loop device of", &name))?;
         if let (Self::Block, Some(false), Some(mounted)) = (self, is_own, &mounted) {
             // Someone has detached the device, and another volume may get its number.
             mounted.remove_file(PAYLOAD)?;
         }
         let taken = Backing::expect(volume)?.sizes()?.1;
-        Ok(Reading {
+        Ok(LimitStatus {
             taken,
             used: match mounted.filter(|_| *self == Self::Image) {
                 Some(mounted) => mounted.space()?.used,
@@ -221,7 +221,7 @@ impl Limiter for LoopVolume {
         })
     }
 
-    fn is_blank(&self, volume: &Limited<'_>) -> Result<bool, StoreError> {
+    fn is_blank(&self, volume: &LimitedVolume<'_>) -> Result<bool, StoreError> {
         let backing = Backing::expect(volume)?;
         Ok(match self {
             Self::Image => self.bring_up(&backing)?.1.open(PAYLOAD)?.map_or(Ok(true), |data| data.is_empty())?,
@@ -230,23 +230,21 @@ impl Limiter for LoopVolume {
         })
     }
 
-    fn retire(&self, volume: &Limited<'_>) -> Result<(), StoreError> {
-        let (folder, is_mounted) = (&volume.folder, volume.folder.has_mount(MOUNT));
+    fn retire(&self, volume: &LimitedVolume<'_>) -> Result<(), StoreError> {
+        let (dir, is_mounted) = (&volume.dir, volume.dir.has_mount(MOUNT));
         if !volume.host.has_limits {
             return if is_mounted { Err(StoreError::NotEnforced(SWITCHED_OFF)) } else { Ok(()) };
         }
         let backing = Backing::open(volume)?;
         let device = backing.as_ref().map(Backing::device).transpose()?.flatten();
         if is_mounted {
-            mount::umount2(&path_through(folder).join(MOUNT), MntFlags::UMOUNT_NOFOLLOW).map_err(
-                |errno| match errno {
-                    Errno::EBUSY => StoreError::InUse(folder.path_of(MOUNT)),
-                    errno => folder.failed("unmount", MOUNT)(errno).into(),
-                },
-            )?;
+            mount::umount2(&proc_fd_path(dir).join(MOUNT), MntFlags::UMOUNT_NOFOLLOW).map_err(|errno| match errno {
+                Errno::EBUSY => StoreError::InUse(dir.path_of(MOUNT)),
+                errno => dir.failed("unmount", MOUNT)(errno).into(),
+            })?;
         }
         // This ends the mount's copies in other namespaces too.
-        folder.remove_if_empty(MOUNT)?;
+        dir.remove_if_empty(MOUNT)?;
         let Some((backing, device)) = backing.zip(device) else { return Ok(()) };
         backing.attempt("detach the loop device of", device.detach())?;
         // While the device has a user, erasing the file would free nothing.

@@ -7,10 +7,10 @@ mod loop_volume;
 mod project_quota;
 mod xfsprogs;
 
-use holdfast_fs::Folder;
+use holdfast_fs::Dir;
 use holdfast_proto::{Backend, VolumeName};
 use limiter::SWITCHED_OFF;
-pub use limiter::{Limited, Limiter, Reading};
+pub use limiter::{LimitStatus, LimitedVolume, Limiter};
 pub use loop_volume::loop_file_name;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ pub enum Limit {
 
 impl Limit {
     /// Makes the empty directory of a new volume.
-    pub fn prepare(backend: Backend, host: &Host, parent: &Folder, name: &VolumeName) -> Result<Self, StoreError> {
+    pub fn prepare(backend: Backend, host: &Host, parent: &Dir, name: &VolumeName) -> Result<Self, StoreError> {
         match backend {
             Backend::Project => project_quota::prepare(host, parent, name).map(|id| Self::Project { id }),
             Backend::Btrfs => btrfs::prepare(parent, name).map(|()| Self::Btrfs),
@@ -59,8 +59,8 @@ impl Limit {
     }
 }
 
-/// Why a volume in `pool`, or in a folder made there, cannot have this back end.
-pub fn obstacle(backend: Backend, host: &Host, pool: &Folder) -> Option<String> {
+/// Why a volume in `pool`, or in a directory made there, cannot have this back end.
+pub fn obstacle(backend: Backend, host: &Host, pool: &Dir) -> Option<String> {
     match backend {
         _ if !host.has_limits => Some(SWITCHED_OFF),
         Backend::Project => project_quota::obstacle(host, pool),

@@ -2,14 +2,14 @@
 
 use std::{ffi::CString, ops::Range, os::unix::ffi::OsStringExt};
 
-use holdfast_fs::{Folder, FsError, Usage, kernel};
+use holdfast_fs::{Dir, FsError, Usage, kernel};
 use holdfast_proto::VolumeName;
 use nix::{
     errno::Errno,
     sys::stat::{major, minor},
 };
 
-use super::limiter::{Limited, Limiter, Reading};
+use super::limiter::{LimitStatus, LimitedVolume, Limiter};
 use crate::{error::StoreError, host::Host};
 
 /// Far above what admins, container runtimes and the kubelet count up to.
@@ -20,20 +20,20 @@ const NOT_ENFORCED: &str =
 
 pub struct Project(pub u32);
 
-/// The node's path of the block device beneath a folder, which is how quota calls name a file system.
-fn device(host: &Host, folder: &Folder) -> Result<CString, FsError> {
-    let number = folder.stat()?.st_dev;
+/// The node's path of the block device beneath a directory, which is how quota calls name a file system.
+fn device(host: &Host, dir: &Dir) -> Result<CString, FsError> {
+    let number = dir.stat()?.st_dev;
     let link = std::fs::read_link(format!("/sys/dev/block/{}:{}", major(number), minor(number))).ok();
     let name = link.as_ref().and_then(|link| link.file_name());
     let path = name.and_then(|name| CString::new(host.root.join("dev").join(name).into_os_string().into_vec()).ok());
-    path.ok_or_else(|| folder.failed("find the device of", "")(Errno::ENOTBLK))
+    path.ok_or_else(|| dir.failed("find the device of", "")(Errno::ENOTBLK))
 }
 
-fn is_enforced(host: &Host, folder: &Folder) -> bool {
-    device(host, folder).is_ok_and(|device| kernel::enforces_project_quotas(&device) == Ok(true))
+fn is_enforced(host: &Host, dir: &Dir) -> bool {
+    device(host, dir).is_ok_and(|device| kernel::enforces_project_quotas(&device) == Ok(true))
 }
 
-pub fn obstacle(host: &Host, pool: &Folder) -> Option<&'static str> {
+pub fn obstacle(host: &Host, pool: &Dir) -> Option<&'static str> {
     if !is_enforced(host, pool) {
         return Some(NOT_ENFORCED);
     }
@@ -41,10 +41,10 @@ pub fn obstacle(host: &Host, pool: &Folder) -> Option<&'static str> {
     is_taken.then_some("it lies in a project of its own, and projects do not nest; use a path outside it")
 }
 
-/// Makes a folder with an ID that has no files, no limits and no entry in the node's lists.
-pub fn prepare(host: &Host, parent: &Folder, name: &VolumeName) -> Result<u32, StoreError> {
-    let (device, folder) = (device(host, parent)?, parent.ensure(name.as_str(), 0o700)?);
-    let failed = folder.failed("give a project to", "");
+/// Makes a directory with an ID that has no files, no limits and no entry in the node's lists.
+pub fn prepare(host: &Host, parent: &Dir, name: &VolumeName) -> Result<u32, StoreError> {
+    let (device, dir) = (device(host, parent)?, parent.ensure(name.as_str(), 0o700)?);
+    let failed = dir.failed("give a project to", "");
     let lists =
         ["etc/projects", "etc/projid"].map(|file| std::fs::read_to_string(host.root.join(file)).unwrap_or_default());
     loop {
@@ -58,7 +58,7 @@ pub fn prepare(host: &Host, parent: &Folder, name: &VolumeName) -> Result<u32, S
             quota.dqb_isoftlimit,
         ];
         if figures == [0; 5] && !lists.iter().any(|list| list.contains(&id.to_string())) {
-            kernel::set_project(&folder, id).map_err(&failed)?;
+            kernel::set_project(&dir, id).map_err(&failed)?;
             return Ok(id);
         }
     }
@@ -66,24 +66,24 @@ pub fn prepare(host: &Host, parent: &Folder, name: &VolumeName) -> Result<u32, S
 
 impl Project {
     /// A copy of the directory is in no project.
-    fn has(&self, volume: &Limited<'_>) -> bool {
-        kernel::inherited_project(&volume.folder) == Ok(Some(self.0))
+    fn has(&self, volume: &LimitedVolume<'_>) -> bool {
+        kernel::inherited_project(&volume.dir) == Ok(Some(self.0))
     }
 
-    fn set_limit(&self, volume: &Limited<'_>, kibibytes: u64) -> Result<(), StoreError> {
-        let device = device(volume.host, &volume.folder)?;
-        Ok(kernel::limit_project(&device, self.0, kibibytes).map_err(volume.folder.failed("set the quota of", ""))?)
+    fn set_limit(&self, volume: &LimitedVolume<'_>, kibibytes: u64) -> Result<(), StoreError> {
+        let device = device(volume.host, &volume.dir)?;
+        Ok(kernel::limit_project(&device, self.0, kibibytes).map_err(volume.dir.failed("set the quota of", ""))?)
     }
 }
 
 /// Never zero, which means no limit.
-fn kibibytes(volume: &Limited<'_>) -> u64 {
+fn kibibytes(volume: &LimitedVolume<'_>) -> u64 {
     volume.bytes.div_ceil(1024).max(1)
 }
 
 impl Limiter for Project {
-    fn enforce(&self, volume: &Limited<'_>) -> Result<(), StoreError> {
-        if !is_enforced(volume.host, &volume.folder) {
+    fn enforce(&self, volume: &LimitedVolume<'_>) -> Result<(), StoreError> {
+        if !is_enforced(volume.host, &volume.dir) {
             return Err(StoreError::NotEnforced(NOT_ENFORCED));
         }
         if !self.has(volume) {
@@ -94,10 +94,10 @@ impl Limiter for Project {
         self.set_limit(volume, kibibytes(volume))
     }
 
-    fn read(&self, volume: &Limited<'_>) -> Result<Reading, StoreError> {
-        let device = device(volume.host, &volume.folder)?;
-        let quota = kernel::project_quota(&device, self.0).map_err(volume.folder.failed("read the quota of", ""))?;
-        Ok(Reading {
+    fn read(&self, volume: &LimitedVolume<'_>) -> Result<LimitStatus, StoreError> {
+        let device = device(volume.host, &volume.dir)?;
+        let quota = kernel::project_quota(&device, self.0).map_err(volume.dir.failed("read the quota of", ""))?;
+        Ok(LimitStatus {
             taken: quota.dqb_curspace,
             used: Usage { bytes: quota.dqb_curspace, inodes: quota.dqb_curinodes },
             is_enforced: self.has(volume)
@@ -106,7 +106,7 @@ impl Limiter for Project {
         })
     }
 
-    fn retire(&self, volume: &Limited<'_>) -> Result<(), StoreError> {
+    fn retire(&self, volume: &LimitedVolume<'_>) -> Result<(), StoreError> {
         // A limit that stays only keeps its ID from being used again.
         let _quotas_may_be_off = self.set_limit(volume, 0);
         Ok(())

@@ -5,7 +5,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use holdfast_fs::path_through;
+use holdfast_fs::proc_fd_path;
 use holdfast_proto::text::printable;
 
 use crate::error::StoreError;
@@ -23,12 +23,12 @@ pub fn make(image: impl AsFd) -> Result<(), StoreError> {
     {
         command.args([section, &format!("{feature}=0")]);
     }
-    run(command.arg(path_through(image)))
+    run(command.arg(proc_fd_path(image)))
 }
 
 /// Grows a mounted file system to the size of its device.
 pub fn grow(mounted: impl AsFd) -> Result<(), StoreError> {
-    run(Command::new("xfs_growfs").arg("-d").arg(path_through(mounted)))
+    run(Command::new("xfs_growfs").arg("-d").arg(proc_fd_path(mounted)))
 }
 
 fn run(command: &mut Command) -> Result<(), StoreError> {

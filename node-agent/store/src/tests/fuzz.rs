@@ -8,7 +8,7 @@ use crate::{
     format::{Stored, decode, encode},
     parse_create,
     record::{Marker, Record},
-    trash_entry::Trashed,
+    trash_entry::TrashEntry,
 };
 
 const RECORD: &str = r#"{"version": 3, "name": "pvc-1", "directory": "shop/db", "bytes": 1073741824,
@@ -38,7 +38,7 @@ fn fuzz_stored_files() {
     let trashed =
         format!(r#"{{"version": 3, "volume": {RECORD}, "since": 1, "until": 2, "protectsNode": true, "bytes": 3}}"#);
     holdfast_fuzz::bytes(2000, &[RECORD, MARKER, &trashed], &tokens, |bytes| {
-        reads_back::<Record>(bytes) | reads_back::<Marker>(bytes) | reads_back::<Trashed>(bytes)
+        reads_back::<Record>(bytes) | reads_back::<Marker>(bytes) | reads_back::<TrashEntry>(bytes)
     });
 }
 

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use holdfast_fs::{Access, Folder, Site, erase};
+use holdfast_fs::{Dir, Ownership, ResolvedPath, erase};
 use holdfast_proto::{DiskId, fitness::Misfit, rpc};
 use nix::unistd::{Gid, Uid};
 
@@ -17,7 +17,7 @@ struct Node {
     host: tempfile::TempDir,
     agent: Host,
     bytes: u64,
-    index: Index,
+    cache: RecordCache,
     candidate: Candidate,
 }
 
@@ -25,7 +25,13 @@ impl Node {
     fn new() -> Self {
         let candidate = Candidate { path: "/data/pool".parse().unwrap(), known_disks: Vec::new() };
         let host = tempfile::tempdir().unwrap();
-        Self { agent: Host::new(host.path().to_owned(), false), bytes: 1, host, index: Index::default(), candidate }
+        Self {
+            agent: Host::new(host.path().to_owned(), false),
+            bytes: 1,
+            host,
+            cache: RecordCache::default(),
+            candidate,
+        }
     }
 
     fn path(&self, within_pool: &str) -> PathBuf {
@@ -33,7 +39,7 @@ impl Node {
     }
 
     fn list(&self, within_pool: &str) -> Vec<String> {
-        let mut names = Folder::at(&self.path(within_pool)).unwrap().names().unwrap();
+        let mut names = Dir::at(&self.path(within_pool)).unwrap().names().unwrap();
         names.sort();
         names
     }
@@ -43,19 +49,21 @@ impl Node {
             rpc::Volume { name: name.into(), directory: directory.into(), bytes: self.bytes, ..Default::default() };
         let new = NewVolume {
             record: volume.try_into().unwrap(),
-            // The temporary folder may be on tmpfs.
+            // The temporary directory may be on tmpfs.
             rules: rpc::PoolRules { ephemeral: true, ..Default::default() },
-            access: Access { owner: Uid::effective().as_raw(), group: Gid::effective().as_raw(), mode: 0o2777 },
+            access: Ownership { owner: Uid::effective().as_raw(), group: Gid::effective().as_raw(), mode: 0o2777 },
             limit: rpc::Limit::None,
             parent_mode: None,
             copy: None,
         };
-        create(&self.agent, &mut self.index, &self.candidate, &new).map(|made| made.created)
+        create(&self.agent, &mut self.cache, &self.candidate, &new).map(|made| made.created)
     }
 
     fn disk(&mut self) -> Disk<'_> {
         let path = &self.candidate.path;
-        Disk::open(&self.agent, path, &Site::find(self.host.path(), path).unwrap(), &mut self.index).unwrap().unwrap()
+        Disk::open(&self.agent, path, &ResolvedPath::new(self.host.path(), path).unwrap(), &mut self.cache)
+            .unwrap()
+            .unwrap()
     }
 
     fn settle(&mut self, name: &str, handed_out: bool) {
@@ -92,7 +100,7 @@ fn a_volume_is_open_and_its_pool_path_closed() {
 #[test]
 fn a_request_holds_its_room_until_it_is_settled() {
     let mut node = Node::new();
-    node.bytes = Folder::at(node.host.path()).unwrap().space().unwrap().free / 10 * 6;
+    node.bytes = Dir::at(node.host.path()).unwrap().space().unwrap().free / 10 * 6;
     node.create("a", "a").unwrap();
     assert!(matches!(node.create("b", "b"), Err(StoreError::Misfit(Misfit::NoRoom { .. }))));
     node.settle("a", true);
@@ -104,7 +112,7 @@ fn a_repeated_create_finds_the_first_directory_and_its_data() {
     let mut node = Node::new();
     let first = node.create("a", "first").unwrap();
     fs::write(node.path("first/file"), "x").unwrap();
-    node.index = Index::default();
+    node.cache = RecordCache::default();
     assert_eq!(node.create("a", "second").unwrap(), first);
     assert_eq!((node.list(""), node.list("first")), (vec![".holdfast".into(), "first".into()], vec!["file".into()]));
 }
@@ -179,7 +187,7 @@ fn a_late_release_spares_the_next_volume_of_the_same_path() {
 
     node.create("new", "team/db").unwrap();
     assert!(matches!(node.release("old", "team/db"), Ok(Released::SetAside)));
-    erase(&Folder::at(&node.path(".holdfast/erasing")).unwrap(), "old").unwrap();
+    erase(&Dir::at(&node.path(".holdfast/erasing")).unwrap(), "old").unwrap();
     assert!(matches!(node.release("old", "team/db"), Ok(Released::Gone)));
     assert!(node.path("team/db").is_dir());
 }
@@ -217,17 +225,17 @@ fn a_missing_disk_is_not_taken_for_an_empty_one() {
     let id = DiskId::from_bits(1);
     node.candidate.known_disks.push(rpc::KnownDisk { id: id.to_string(), mount_point: "/".into(), replaceable: false });
     assert!(matches!(node.create("a", "a"), Err(StoreError::Misfit(Misfit::DiskMissing { .. }))));
-    let opened = Disk::expect(&node.agent, &node.candidate.path, &id, &mut node.index);
+    let opened = Disk::expect(&node.agent, &node.candidate.path, &id, &mut node.cache);
     assert!(matches!(opened, Err(StoreError::Misfit(Misfit::DiskMissing { .. }))));
     assert_eq!(fs::read_dir(node.host.path()).unwrap().count(), 0);
 }
 
 #[test]
-fn a_symlink_cannot_lead_a_pool_into_a_system_folder() {
+fn a_symlink_cannot_lead_a_pool_into_a_system_dir() {
     let mut node = Node::new();
     fs::create_dir(node.host.path().join("etc")).unwrap();
     symlink("/etc", node.host.path().join("data")).unwrap();
-    assert!(matches!(node.create("a", "a"), Err(StoreError::LeadsAstray(..))));
+    assert!(matches!(node.create("a", "a"), Err(StoreError::BadSymlinkTarget(..))));
 }
 
 #[test]
