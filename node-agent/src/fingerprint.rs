@@ -1,7 +1,7 @@
 //! Tells whether a pool path has changed enough for the controller to look again.
 
 use std::{
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     time::{Duration, Instant},
 };
 
@@ -52,7 +52,5 @@ fn roughly(number: u64) -> u64 {
 }
 
 fn hash(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }

@@ -28,7 +28,7 @@ struct Syncer {
 impl Syncer {
     fn commit(&self, stage: CopyStage) -> Result<(), CopyError> {
         match &self.device {
-            Some(file) => file.sync_all().map_err(self.dir.failed_io("sync", ""))?,
+            Some(file) => file.sync_all().map_err(self.dir.failed("sync", ""))?,
             None => syncfs(&self.dir).map_err(self.dir.failed_on("sync", c""))?,
         }
         (self.save)(stage)

@@ -99,7 +99,7 @@ impl Receiver {
         flock(&root, FlockOperation::NonBlockingLockExclusive).or(Err(CopyError::StillRunning))?;
         let open = || name.as_ref().map(|name| root.open_entry(name, OFlag::O_RDWR).map(File::from)).transpose();
         let device = open()?.map(|file| file.metadata().map(|it| (file, it.len()))).transpose();
-        let device = device.map_err(root.failed_io("examine the loop file in", ""))?;
+        let device = device.map_err(root.failed("examine the loop file in", ""))?;
         let spared = |announced: u64, spare| announced.saturating_add(announced / 4).saturating_add(spare);
         let entries = spared(totals.entries, SPARE.entries);
         let bytes = spared(totals.bytes, SPARE.bytes).saturating_add(entries.saturating_mul(2 * BLOCK));
@@ -231,7 +231,7 @@ impl Receiver {
     fn open_file(&mut self, entry: Entry, resumed_at: Option<u64>) -> Result<(), CopyError> {
         self.spend(0, extended_bytes(&entry.attributes.extended) as u64)?;
         let file = match (&self.device, resumed_at) {
-            (Some((file, _)), _) => Some(file.try_clone().map_err(self.tree.dir().failed_io("open", ""))?),
+            (Some((file, _)), _) => Some(file.try_clone().map_err(self.tree.dir().failed("open", ""))?),
             (None, Some(offset)) => Some(self.tree.reopen(&entry.mark.name, offset)?),
             (None, None) => self.tree.make(&entry)?,
         };

@@ -1,6 +1,7 @@
 //! An open directory, and single steps within it.
 
 use std::{
+    ffi::CString,
     fmt::Debug,
     fs::File,
     io::{self, Read, Write},
@@ -81,7 +82,7 @@ impl Dir {
         let fd = fcntl::open(path, DIRECTORY, Mode::empty()).and_then(|fd| open_beneath(fd, ".", DIRECTORY));
         match fd {
             Ok(fd) => Ok(Self::new(fd, shown)),
-            Err(errno) => Err(FsError { action: "open", path: shown, errno }),
+            Err(errno) => Err(FsError::new("open", shown, errno)),
         }
     }
 
@@ -91,13 +92,8 @@ impl Dir {
     }
 
     /// Makes the error for a system call that was to do `action` to the entry `name`.
-    pub fn failed<'a>(&'a self, action: &'static str, name: &'a str) -> impl Fn(Errno) -> FsError + 'a {
-        move |errno| FsError { action, path: self.path_of(name), errno }
-    }
-
-    /// As [`Self::failed`], for an I/O error.
-    pub fn failed_io<'a>(&'a self, action: &'static str, name: &'a str) -> impl Fn(io::Error) -> FsError + 'a {
-        move |error| self.failed(action, name)(errno_of(&error))
+    pub fn failed<'a, E: Into<io::Error>>(&'a self, action: &'static str, name: &'a str) -> impl Fn(E) -> FsError {
+        move |error| FsError::new(action, self.path_of(name), error)
     }
 
     /// Whether anything is mounted on `name`, even a file system that has shut down.
@@ -127,15 +123,25 @@ impl Dir {
 
     /// Whether the directory has no entry.
     pub fn is_empty(&self) -> Result<bool, FsError> {
-        let entries =
-            open_beneath(self, ".", DIRECTORY).and_then(nix::dir::Dir::from_fd).map_err(self.failed("list", ""))?;
-        Ok(entries.into_iter().all(|entry| entry.is_ok_and(|it| matches!(it.file_name().to_bytes(), b"." | b".."))))
+        Ok(self.entry_names()?.next().is_none())
+    }
+
+    pub(crate) fn entry_names(&self) -> Result<impl Iterator<Item = Result<CString, FsError>>, FsError> {
+        let failed = self.failed("list", "");
+        let entries = open_beneath(self, ".", DIRECTORY).and_then(nix::dir::Dir::from_fd).map_err(&failed)?;
+        let names = entries.into_iter().map(move |entry| entry.map(|it| it.file_name().to_owned()).map_err(&failed));
+        Ok(names.filter(|name| !name.as_ref().is_ok_and(|it| matches!(it.to_bytes(), b"." | b".."))))
     }
 
     /// Opens a subdirectory, if it exists.
     pub fn open(&self, name: &str) -> Result<Option<Self>, FsError> {
         let fd = unless_absent(open_beneath(self, name, DIRECTORY)).map_err(self.failed("open", name))?;
         Ok(fd.map(|fd| Self { fd, path: self.path_of(name), spare: self.spare.clone() }))
+    }
+
+    /// Opens the directory at a relative path, one name at a time, if it exists.
+    pub fn descend(self, path: &str) -> Result<Option<Self>, FsError> {
+        path.split('/').try_fold(Some(self), |dir, name| dir.map_or(Ok(None), |dir| dir.open(name)))
     }
 
     /// Opens the same directory again, with a read position of its own.
@@ -164,15 +170,7 @@ impl Dir {
 
     /// The entries, less those whose name is not UTF-8: Holdfast made none of those.
     pub fn names(&self) -> Result<Vec<String>, FsError> {
-        let failed = self.failed("list", "");
-        let mut names = Vec::new();
-        for entry in open_beneath(self, ".", DIRECTORY).and_then(nix::dir::Dir::from_fd).map_err(&failed)? {
-            match entry.map_err(&failed)?.file_name().to_str() {
-                Ok("." | "..") | Err(_) => {}
-                Ok(name) => names.push(name.to_owned()),
-            }
-        }
-        Ok(names)
+        self.entry_names()?.filter_map(|name| name.map(|it| it.into_string().ok()).transpose()).collect()
     }
 
     /// The first mebibyte of a file, if it exists.
@@ -182,7 +180,7 @@ impl Dir {
         let opened = unless_absent(open_beneath(self, name, OFlag::O_RDONLY | OFlag::O_NONBLOCK));
         let Some(fd) = opened.map_err(&failed)? else { return Ok(None) };
         let mut bytes = Vec::new();
-        File::from(fd).take(MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(|error| failed(errno_of(&error)))?;
+        File::from(fd).take(MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(self.failed("read", name))?;
         Ok(Some(bytes))
     }
 
@@ -211,7 +209,7 @@ impl Dir {
         let write = || {
             let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC;
             let mut file = File::from(open_beneath(self, DRAFT, flags).map_err(self.failed("write", name))?);
-            file.write_all(bytes).and_then(|()| file.sync_all()).map_err(self.failed_io("write", name))
+            file.write_all(bytes).and_then(|()| file.sync_all()).map_err(self.failed("write", name))
         };
         self.retry_if_full(|| match write() {
             Err(error) if error.is_full() => {
@@ -284,8 +282,4 @@ pub(crate) fn unless_absent<T>(result: nix::Result<T>) -> nix::Result<Option<T>>
         Err(Errno::ENOENT) => Ok(None),
         other => other.map(Some),
     }
-}
-
-fn errno_of(error: &io::Error) -> Errno {
-    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }

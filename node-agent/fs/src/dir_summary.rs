@@ -2,13 +2,9 @@
 
 use std::ffi::{CStr, CString};
 
-use nix::errno::Errno;
 use rustix::fs::{AtFlags, StatxFlags, StatxTimestamp, statx};
 
-use crate::{
-    dir::{DIRECTORY, Dir, open_beneath},
-    error::FsError,
-};
+use crate::{dir::Dir, error::FsError};
 
 /// A directory with more entries than this counts as holding files.
 const MAX_ENTRIES: usize = 64;
@@ -25,7 +21,7 @@ pub struct DirSummary {
 pub fn summarize(dir: &Dir) -> Result<DirSummary, FsError> {
     let times = |name: &CStr| {
         let wanted = StatxFlags::MTIME | StatxFlags::CTIME | StatxFlags::BTIME;
-        statx(dir, name, AtFlags::SYMLINK_NOFOLLOW, wanted).map_err(|errno| Errno::from_raw(errno.raw_os_error()))
+        statx(dir, name, AtFlags::SYMLINK_NOFOLLOW, wanted)
     };
     let instant = |time: StatxTimestamp| (time.tv_sec, time.tv_nsec);
     let own = times(c".").map_err(dir.failed("examine", ""))?;
@@ -49,8 +45,5 @@ fn has_files(dir: &Dir, seen: &mut usize) -> Result<bool, FsError> {
 }
 
 fn first_names(dir: &Dir) -> Result<Vec<CString>, FsError> {
-    let entries = open_beneath(dir, ".", DIRECTORY).and_then(nix::dir::Dir::from_fd).map_err(dir.failed("list", ""))?;
-    let names = entries.into_iter().map(|entry| entry.map(|it| it.file_name().to_owned()));
-    let names = names.filter(|name| !name.as_ref().is_ok_and(|it| matches!(it.to_bytes(), b"." | b"..")));
-    names.take(MAX_ENTRIES).collect::<Result<_, _>>().map_err(dir.failed("list", ""))
+    dir.entry_names()?.take(MAX_ENTRIES).collect()
 }

@@ -1,5 +1,7 @@
 //! A failed system call, in words for the admin of a node.
 
+use std::io;
+
 use holdfast_proto::{rpc::FailureKind, text::quoted};
 use nix::errno::Errno;
 
@@ -7,12 +9,16 @@ use nix::errno::Errno;
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action} {}: {}", quoted(.path), explain(*.errno))]
 pub struct FsError {
-    pub(crate) action: &'static str,
-    pub(crate) path: String,
+    action: &'static str,
+    path: String,
     pub(crate) errno: Errno,
 }
 
 impl FsError {
+    pub(crate) fn new(action: &'static str, path: String, error: impl Into<io::Error>) -> Self {
+        Self { action, path, errno: error.into().raw_os_error().map_or(Errno::EIO, Errno::from_raw) }
+    }
+
     /// The error number of the system call.
     pub fn errno(&self) -> Errno {
         self.errno

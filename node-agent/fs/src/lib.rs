@@ -31,6 +31,6 @@ pub use permissions::Ownership;
 pub use readdir::{DirEntry, Listing};
 pub use resolve::ResolvedPath;
 pub use spare_space::SpareSpace;
-pub use statfs::Capacity;
+pub use statfs::{Capacity, block_device_in_sysfs, block_device_name};
 pub use usage::{Usage, measure, sample};
 pub use volume_data::{Checkpoint, CopyStage, VolumeData};

@@ -28,8 +28,7 @@ pub struct MountPattern {
 }
 
 fn failed(path: String, error: io::Error) -> FsError {
-    let errno = error.raw_os_error().map_or(Errno::EIO, Errno::from_raw);
-    FsError { action: "look for the volume's users in", path, errno }
+    FsError::new("look for the volume's users in", path, error)
 }
 
 /// A process on the node that has such a mount. Where that cannot be told, it is an error.

@@ -98,7 +98,7 @@ impl AliasFinder {
                 }
                 // These are the agent's own trouble. With any other, the kubelet gets no further either.
                 Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::EINTR)) => {
-                    return Err(FsError { action: "follow", path: path.to_owned(), errno });
+                    return Err(FsError::new("follow", path.to_owned(), errno));
                 }
                 Ok(_) | Err(_) => return Ok(reached),
             }

@@ -26,7 +26,7 @@ const BATCH_BYTES: usize = 4 << 20;
 impl Dir {
     /// As [`Self::failed`], for a name in any encoding.
     pub fn failed_on<'a, E: Into<io::Error>>(&'a self, action: &'static str, name: &'a CStr) -> impl Fn(E) -> FsError {
-        move |error| self.failed_io(action, &name.to_string_lossy())(error.into())
+        move |error| self.failed(action, &name.to_string_lossy())(error)
     }
 
     /// The status of an entry. A symlink is not followed.

@@ -88,14 +88,14 @@ impl SpareSpace {
         for name in (0..blanks(&space)).map(|number| format!("{BLANK}{number}")).filter(|name| lacks(name)) {
             if let Err(error) = allocate(&dir.create_file(&name)?, 0..BLANK_BYTES) {
                 dir.remove_file(&name)?;
-                return Err(dir.failed_io("allocate", &name)(error));
+                return Err(dir.failed("allocate", &name)(error));
             }
         }
         let held = if lacks(BULK) { 0 } else { dir.stat_entry(c"bulk")?.st_size.cast_unsigned() };
         let wanted = (PIECES * piece(&space)).min(held.saturating_add(space.free / 2));
         if wanted > held {
             let bulk = dir.open_file(BULK)?.map_or_else(|| dir.create_file(BULK), Ok)?;
-            allocate(&bulk, held..wanted).map_err(dir.failed_io("allocate", BULK))?;
+            allocate(&bulk, held..wanted).map_err(dir.failed("allocate", BULK))?;
         }
         Ok(())
     }

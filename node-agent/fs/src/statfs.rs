@@ -1,5 +1,7 @@
 //! The size, type and health of the file system that a directory is on.
 
+use std::{ffi::OsString, path::PathBuf};
+
 use nix::{
     errno::Errno,
     fcntl::AtFlags,
@@ -76,9 +78,8 @@ impl Dir {
     fn is_halted_ext4(&self) -> bool {
         let options = || {
             statfs::fstatfs(self).ok().filter(|stat| stat.filesystem_type() == statfs::EXT4_SUPER_MAGIC)?;
-            let number = self.stat().ok()?.st_dev;
-            let device = std::fs::read_link(format!("/sys/dev/block/{}:{}", major(number), minor(number))).ok()?;
-            std::fs::read_to_string(format!("/proc/fs/ext4/{}/options", device.file_name()?.display())).ok()
+            let device = block_device_name(self.stat().ok()?.st_dev)?;
+            std::fs::read_to_string(format!("/proc/fs/ext4/{}/options", device.display())).ok()
         };
         options().is_some_and(|options| options.lines().any(|option| matches!(option, "emergency_ro" | "shutdown")))
     }
@@ -91,4 +92,14 @@ impl Dir {
             [(statfs::TMPFS_MAGIC, "tmpfs"), (RAMFS_MAGIC, "ramfs"), (statfs::OVERLAYFS_SUPER_MAGIC, "overlay")];
         Ok(volatile.into_iter().find(|(magic, _)| *magic == kind).map(|(_, name)| name))
     }
+}
+
+/// Where sysfs describes the block device of this number.
+pub fn block_device_in_sysfs(number: u64) -> PathBuf {
+    format!("/sys/dev/block/{}:{}", major(number), minor(number)).into()
+}
+
+/// The name in `/dev` of the block device of this number, if there is one.
+pub fn block_device_name(number: u64) -> Option<OsString> {
+    Some(std::fs::read_link(block_device_in_sysfs(number)).ok()?.file_name()?.to_owned())
 }

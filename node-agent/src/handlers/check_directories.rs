@@ -19,8 +19,7 @@ pub async fn check_directories(node: &NodeState, call: rpc::Examine) -> Result<r
         let pvs_leading_to = pvs_leading_to(node, pool, &call.directories, &call.others)?;
         let find = |(directory, named_by): (&String, Option<String>)| {
             let mut finding = rpc::Finding { named_by: named_by.unwrap_or_default(), ..Default::default() };
-            let open = |dir: Dir, name| dir.open(name).ok().flatten();
-            if let Some(dir) = directory.split('/').try_fold(pool.duplicate()?, open) {
+            if let Ok(Some(dir)) = pool.duplicate()?.descend(directory) {
                 let user = call.with_mounts.then(|| find_mounter(&node.host.root, &dir, None)).transpose()?;
                 (finding.exists, finding.mounted_by) = (true, user.flatten());
                 DirSummary { has_files: finding.has_files, was_copied: finding.was_copied } = summarize(&dir)?;

@@ -43,7 +43,7 @@ fn find(root: &Dir, recorded: BTreeSet<String>, sought: &[String]) -> Result<Vec
 
     let share = MAX_SAMPLED_ENTRIES / search.found.len().max(1);
     let describe = |directory: String| {
-        let dir = directory.split('/').try_fold(root.duplicate().ok()?, |it, name| it.open(name).ok()?)?;
+        let dir = root.duplicate().ok()?.descend(&directory).ok()??;
         let (usage, changed) = sample(dir, share);
         Some(rpc::Stray { directory, entries: usage.inodes.saturating_sub(1), bytes: usage.bytes, changed })
     };

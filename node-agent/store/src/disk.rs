@@ -1,12 +1,13 @@
 //! Opens and locks what Holdfast keeps in a pool path.
 
-use std::{collections::BTreeSet, fs::File, io::Read, os::fd::OwnedFd, sync::Arc};
+use std::{collections::BTreeSet, os::fd::OwnedFd, sync::Arc};
 
 use holdfast_fs::{Dir, FsError, LazyDir, ResolvedPath, SpareSpace};
 use holdfast_proto::{
     Backend, DiskId, ERASING_FOLDER, PoolPath, RelativePath, STATE_FOLDER, VolumeName, fitness::Misfit, rpc,
 };
 use nix::fcntl::Flock;
+use ring::rand;
 
 use crate::{
     error::{StoreError, Unreadable},
@@ -105,9 +106,8 @@ impl<'a> Disk<'a> {
     }
 
     pub(crate) fn mark(resolved: &ResolvedPath, state: &Dir, replaces: Option<DiskId>) -> Result<(), StoreError> {
-        let mut bits = [0; 16];
-        let random = File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bits));
-        random.map_err(|_| StoreError::System("read /dev/urandom"))?;
+        let random = rand::generate(&rand::SystemRandom::new());
+        let bits = random.or(Err(StoreError::System("get random numbers from the kernel")))?.expose();
         let id = DiskId::from_bits(u128::from_ne_bytes(bits));
         state.write_new(MARKER, &format::encode(&Marker { id: id.clone(), replaces })?)?;
         tracing::info!(path = resolved.real_path, disk = %id, "took a new disk into use");

@@ -40,7 +40,7 @@ impl Disk<'_> {
                 return Err(StoreError::SharedWithPv(other.clone()));
             }
             if record.former_claims.contains(claim_uid) {
-                return Err(StoreError::Rebound(format!("{}/{}", record.claim.namespace, record.claim.name)));
+                return Err(StoreError::Rebound(record.claim.to_string()));
             }
             // Only a user's script mounts anything there, and it is the one to unmount it.
             if let Some(dir) = (!parent.has_mount(name)).then(|| parent.open(name)).transpose()?.flatten()

@@ -59,10 +59,7 @@ fn surviving_limit(root: &Dir, record: &Record, backend: Option<Backend>) -> Res
         None | Some(Backend::Project | Backend::Btrfs) => return Ok(None),
     };
     let (file, missing) = (loop_file_name(&record.name), || StoreError::DirectoryMissing(record.name.clone()));
-    let mut dir = root.duplicate()?;
-    for name in record.directory.as_str().split('/') {
-        dir = dir.open(name)?.ok_or_else(missing)?;
-    }
+    let dir = root.duplicate()?.descend(record.directory.as_str())?.ok_or_else(missing)?;
     if !dir.has(&file)? {
         return Err(StoreError::NotFound(dir.path_of(&file)));
     }

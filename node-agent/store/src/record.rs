@@ -1,6 +1,6 @@
 //! What Holdfast stores about a disk and about each volume. Every later release must read it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use holdfast_proto::{Backend, DiskId, RelativePath, VolumeName, rpc};
 use serde::{Deserialize, Serialize};
@@ -148,6 +148,12 @@ pub struct Claim {
     pub name: String,
     /// Its UID, or nothing if that is unknown.
     pub uid: String,
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 impl TryFrom<rpc::Volume> for Record {

@@ -17,9 +17,9 @@ impl Disk<'_> {
         let (record, state) = self.recorded(volume)?;
         let is_another = (&claim.namespace, &claim.name) != (&record.claim.namespace, &record.claim.name);
         if is_another && record.former_claims.contains(&claim.uid) {
-            return Err(StoreError::Rebound(format!("{}/{}", record.claim.namespace, record.claim.name)));
+            return Err(StoreError::Rebound(record.claim.to_string()));
         }
-        tracing::info!(%volume, claim = format!("{}/{}", claim.namespace, claim.name), "noting a volume's claim");
+        tracing::info!(%volume, claim = claim.to_string(), "noting a volume's claim");
         let class = if class.is_empty() { record.class.clone() } else { class };
         self.records.replace(&Record { class, ..record.bound_to(claim) }, state)
     }

@@ -162,7 +162,7 @@ impl Disk<'_> {
         }
         self.with_limiter(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;
         let what = if old_copy { "the old copy of a volume" } else { "a volume" };
-        let cause = format!("{what} of claim {}/{}", record.claim.namespace, record.claim.name);
+        let cause = format!("{what} of claim {}", record.claim);
         match self.move_to_erasing(erasable, (parent, name), volume, &cause) {
             Err(error) if error.is_full() => Err(StoreError::TooFullToMove(error)),
             other => Ok(other.map(|()| true)?),

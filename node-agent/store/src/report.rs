@@ -137,8 +137,7 @@ fn add_history(disk: &Disk<'_>, report: &mut DiskReport) {
     report.old_copies = old_copies.map(ToString::to_string).collect();
     report.deleted = entries().filter(|(_, entry)| entry.deleted).map(|(id, _)| id.to_string()).collect();
     let rebound = records().filter(|it| it.was_rebound());
-    report.rebound =
-        rebound.map(|it| (it.name.to_string(), format!("{}/{}", it.claim.namespace, it.claim.name))).collect();
+    report.rebound = rebound.map(|it| (it.name.to_string(), it.claim.to_string())).collect();
     report.sharing = disk.sharing_a_directory().into_iter().map(ToString::to_string).collect();
     report.replaces = disk.replaces.as_ref().map(ToString::to_string).unwrap_or_default();
 }

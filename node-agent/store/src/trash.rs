@@ -61,6 +61,11 @@ impl Disk<'_> {
         Ok(())
     }
 
+    /// A name with a dot could be that of an entry's record.
+    fn has_entry(&self, id: &VolumeName) -> Result<bool, StoreError> {
+        Ok(!id.as_str().contains('.') && self.is_in_trash(Some(id))?)
+    }
+
     /// Finishes the entry's way in, and checks that it is not on its way out.
     fn claim_entry(&mut self, id: &VolumeName) -> Result<TrashEntry, StoreError> {
         if let Some(successor) = self.records_where(|record| record.restored_from.as_ref() == Some(id)).pop() {
@@ -76,7 +81,7 @@ impl Disk<'_> {
     /// Gives a volume to a claim. An entry first becomes a volume, with its ID for a name.
     pub fn restore(&mut self, id: &VolumeName, claim: Claim) -> Result<(), StoreError> {
         if !self.records.has(id) {
-            if id.as_str().contains('.') || !self.is_in_trash(Some(id))? {
+            if !self.has_entry(id)? {
                 return Err(StoreError::NotInTrash(id.clone()));
             }
             let entry = self.claim_entry(id)?;
@@ -102,7 +107,7 @@ impl Disk<'_> {
         let record =
             match self.records_where(|record| record.restored_from.as_ref() == Some(id) && record.name != *id).pop() {
                 Some(begun) => begun,
-                None if id.as_str().contains('.') || !self.is_in_trash(Some(id))? => {
+                None if !self.has_entry(id)? => {
                     return Err(StoreError::NotInTrash(id.clone()));
                 }
                 None => {
@@ -160,7 +165,7 @@ impl Disk<'_> {
 
     /// Moves an entry into `erasing`, if it is there.
     pub fn purge(&mut self, id: &VolumeName, permit: Option<&Permit>, deadline: Instant) -> Result<(), StoreError> {
-        if id.as_str().contains('.') || !self.is_in_trash(Some(id))? {
+        if !self.has_entry(id)? {
             return Ok(());
         }
         let entry = self.claim_entry(id)?;

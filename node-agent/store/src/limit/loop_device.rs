@@ -7,11 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use holdfast_fs::kernel::{self, LoopCommand};
-use nix::{
-    errno::Errno,
-    sys::stat::{major, minor},
+use holdfast_fs::{
+    block_device_in_sysfs,
+    kernel::{self, LoopCommand},
 };
+use nix::errno::Errno;
 
 use crate::host::Host;
 
@@ -65,7 +65,7 @@ impl LoopDevice {
 
     /// A quick look at whether the device of this number has a file of this name.
     pub fn has_file(number: u64, file_name: &str) -> io::Result<bool> {
-        is_backed_by(format!("/sys/dev/block/{}:{}", major(number), minor(number)).as_ref(), file_name)
+        is_backed_by(&block_device_in_sysfs(number), file_name)
     }
 
     pub fn attach(host: &Host, file: &File, sector: u32, ends_with_last_user: bool) -> io::Result<Self> {

@@ -72,7 +72,7 @@ impl<'a> Backing<'a> {
     }
 
     fn attempt<T>(&self, action: &'static str, outcome: std::io::Result<T>) -> Result<T, StoreError> {
-        Ok(outcome.map_err(self.volume.dir.failed_io(action, &self.name))?)
+        Ok(outcome.map_err(self.volume.dir.failed(action, &self.name))?)
     }
 
     fn device(&self) -> Result<Option<LoopDevice>, StoreError> {
@@ -205,7 +205,7 @@ impl Limiter for LoopVolume {
         let (name, mounted) = (loop_file_name(volume.name), volume.dir.open_mount(MOUNT)?);
         let shown = mounted.as_ref().and_then(|mounted| self.shown_device(mounted));
         let is_own = shown.map(|number| LoopDevice::has_file(number, &name)).transpose();
-        let is_own = is_own.map_err(volume.dir.failed_io("find the loop device of", &name))?;
+        let is_own = is_own.map_err(volume.dir.failed("find the loop device of", &name))?;
         if let (Self::Block, Some(false), Some(mounted)) = (self, is_own, &mounted) {
             // Someone has detached the device, and another volume may get its number.
             mounted.remove_file(PAYLOAD)?;

@@ -2,12 +2,9 @@
 
 use std::{ffi::CString, ops::Range, os::unix::ffi::OsStringExt};
 
-use holdfast_fs::{Dir, FsError, Usage, kernel};
+use holdfast_fs::{Dir, FsError, Usage, block_device_name, kernel};
 use holdfast_proto::VolumeName;
-use nix::{
-    errno::Errno,
-    sys::stat::{major, minor},
-};
+use nix::errno::Errno;
 
 use super::limiter::{LimitStatus, LimitedVolume, Limiter};
 use crate::{error::StoreError, host::Host};
@@ -22,9 +19,7 @@ pub struct Project(pub u32);
 
 /// The node's path of the block device beneath a directory, which is how quota calls name a file system.
 fn device(host: &Host, dir: &Dir) -> Result<CString, FsError> {
-    let number = dir.stat()?.st_dev;
-    let link = std::fs::read_link(format!("/sys/dev/block/{}:{}", major(number), minor(number))).ok();
-    let name = link.as_ref().and_then(|link| link.file_name());
+    let name = block_device_name(dir.stat()?.st_dev);
     let path = name.and_then(|name| CString::new(host.root.join("dev").join(name).into_os_string().into_vec()).ok());
     path.ok_or_else(|| dir.failed("find the device of", "")(Errno::ENOTBLK))
 }
