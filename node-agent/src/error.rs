@@ -16,20 +16,26 @@ pub enum Error {
     #[error(transparent)]
     Copy(#[from] CopyError),
     #[error(
-        "the disk at {0} does not answer; if it is frozen, run `fsfreeze --unfreeze` on its mount point, or else check the node's kernel log"
+        "the disk at {0} does not answer; if it is frozen, run `fsfreeze --unfreeze` on its mount point, and otherwise check the node's kernel log"
     )]
     Stalled(PoolPath),
-    #[error("the agent cannot {0}")]
+    #[error("the agent cannot {0}; if this lasts, check the limits of the node's holdfast-agent pod, and restart it")]
     System(&'static str),
-    #[error("the pod's {0} new volumes are made together or not at all, and for claim {name}: {2}", name = quoted(.1))]
+    #[error("the pod's {0} new volumes are made together or not at all, and that of claim {name} cannot be made: {2}", name = quoted(.1))]
     InPodGroup(usize, String, Box<Error>),
     #[error("{}", .0.iter().map(Error::to_string).collect::<Vec<_>>().join(". "))]
     NoPathFits(Vec<Error>),
-    #[error("the path of PV {0} does not answer, so it may lead to the same files; mend its mount, or delete that PV")]
+    #[error(
+        "the path of PV {0} does not answer on the node, so Holdfast cannot tell whether it leads to the same files; repair the mount on that path, or delete that PV"
+    )]
     PathHangs(String),
-    #[error("the transfer {0} is of another volume; give each move and clone a name of its own")]
+    #[error(
+        "the name {0} is already in use for the move or clone of another volume; give each move and clone a name of its own"
+    )]
     TicketReused(VolumeName),
-    #[error("the agent does not know its own address, so it receives nothing; set --pod-ip or HOLDFAST_POD_IP")]
+    #[error(
+        "the agent does not know its pod's IP address, so it cannot receive a volume from another node; set --pod-ip or HOLDFAST_POD_IP in DaemonSet holdfast-agent"
+    )]
     NoPodIp,
 }
 

@@ -18,13 +18,13 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 #[derive(Debug, thiserror::Error)]
 pub enum HelperError {
     /// A guard against a slip on the command line.
-    #[error("refusing to empty {}: only a folder named {ERASING_FOLDER} holds condemned data", quoted(.0))]
+    #[error("refusing to empty {}, because only a directory named {ERASING_FOLDER} holds data that Holdfast may erase", quoted(.0))]
     WrongFolder(String),
     /// The directory cannot be read.
     #[error(transparent)]
     Folder(#[from] FsError),
     /// One line for each volume, which starts with its name. The controller reads these from the pod's status.
-    #[error("some data is left:{}", .0.iter().map(|(name, error)| format!("\n{name}: {error}")).collect::<String>())]
+    #[error("some data could not be erased:{}", .0.iter().map(|(name, error)| format!("\n{name}: {error}")).collect::<String>())]
     Left(BTreeMap<String, FsError>),
 }
 
@@ -43,7 +43,7 @@ pub fn empty(path: &Path) -> Result<(), HelperError> {
         }
         for name in names {
             match erase(&dir, &name) {
-                Ok(()) => tracing::info!(volume = name, "erased"),
+                Ok(()) => tracing::info!(volume = name, "erased the data of a volume"),
                 Err(error) => drop(stuck.insert(name, error)),
             }
         }

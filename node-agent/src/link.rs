@@ -30,13 +30,15 @@ const LONGEST_RETRY: Duration = Duration::from_secs(8);
 
 #[derive(Debug, thiserror::Error)]
 enum LinkError {
-    #[error("cannot read --token-file")]
+    #[error("cannot read the service account token from --token-file")]
     Token(#[from] std::io::Error),
-    #[error("--token-file does not hold a token")]
+    #[error("the file that --token-file names does not hold a token")]
     TokenText,
-    #[error("cannot connect")]
+    #[error("cannot connect to the controller's pod")]
     Transport(#[from] tonic::transport::Error),
-    #[error("no answer in {DIAL_TIMEOUT:?}; check that network policies let agents reach the controller")]
+    #[error(
+        "the controller has not answered in {DIAL_TIMEOUT:?}; check that network policies let agents reach the controller"
+    )]
     Timeout,
     #[error("{}: {}", .0.code(), .0.message())]
     Status(#[from] tonic::Status),
@@ -65,7 +67,9 @@ impl Link {
             .applied_objects()
             // In this order, since the start of each list would count as a success and keep the pauses short.
             .backoff(WatchBackoff::default())
-            .inspect_err(|error| tracing::warn!("cannot watch the Leader object: {error}"))
+            .inspect_err(|error| {
+                tracing::warn!("cannot watch the Leader object, which says where the controller is: {error}")
+            })
             // An async closure here crashes rustc 1.95 in an incremental build.
             .filter_map(|leader| std::future::ready(leader.ok().map(|it| it.spec)));
         let mut leaders = std::pin::pin!(leaders.fuse());
@@ -93,7 +97,11 @@ impl Link {
             let started = Instant::now();
             let Err(error) = self.attach(leader).await;
             self.readiness.set(false);
-            tracing::warn!(address = leader.address, "no stream to the controller: {}", with_causes(&error));
+            tracing::warn!(
+                address = leader.address,
+                "the agent is not connected to the controller, and will try again: {}",
+                with_causes(&error)
+            );
             failures = if started.elapsed() > DIAL_TIMEOUT { 1 } else { failures + 1 };
             sleep(jittered(backoff(failures, FIRST_RETRY, LONGEST_RETRY))).await;
         }

@@ -11,7 +11,10 @@ use holdfast_proto::{
     text::with_causes,
 };
 
-/// Makes and erases Holdfast's volumes on one node.
+/// The node agent of Holdfast, which makes, copies and erases local volumes on one Kubernetes node.
+///
+/// Holdfast's DaemonSet and the pods that its controller creates run these commands. To manage volumes yourself, use
+/// `kubectl holdfast`.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -23,43 +26,44 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Serve the controller's calls. This is what the DaemonSet runs.
+    /// Connect to the controller, and carry out its requests on this node. DaemonSet holdfast-agent runs this.
     Serve(Serve),
-    /// Empty a disk's directory of condemned data. This is what a helper pod runs.
+    /// Erase the data of deleted volumes that waits in a pool path's .holdfast/erasing. A helper pod runs this.
     Erase {
-        /// The directory, which must be named "erasing".
+        /// The directory to empty. Any that is not named "erasing" is refused.
         dir: PathBuf,
-        /// End only when nothing has arrived for a second.
+        /// Keep running until no more data has arrived in the directory for a second.
         #[arg(long)]
         linger: bool,
     },
-    /// Do nothing until told to stop. This is what a placeholder pod runs.
+    /// Do nothing until stopped. A placeholder pod, which stands in for a workload before a move, runs this.
     Hold,
-    /// Write a file, sync it and read it back, to show that a volume works. The file stays.
+    /// Write a file, sync it and read it back, to show that a volume works. `kubectl holdfast doctor` runs this.
     Probe {
-        /// Where the volume is mounted.
+        /// Where the volume is mounted. The file, holdfast-probe, stays there.
         dir: PathBuf,
     },
 }
 
 #[derive(clap::Args)]
 struct Serve {
-    /// This Node's name.
+    /// The name of the Node that this agent runs on.
     #[arg(long, env = "HOLDFAST_NODE")]
     node: NodeName,
-    /// Where the node's root directory is mounted.
+    /// Where the node's root directory is mounted in this container.
     #[arg(long, default_value = "/host")]
     host_root: PathBuf,
-    /// A projected service account token with the audience holdfast.storage.
+    /// The file with a projected service account token, whose audience must be holdfast.storage.
     #[arg(long, default_value = "/var/run/secrets/holdfast.storage/token")]
     token_file: PathBuf,
-    /// Serve hard limits and block volumes, which needs a privileged container whose mounts reach the node.
+    /// Enable hard size limits and block volumes. The container must be privileged, and its mounts must propagate
+    /// to the node.
     #[arg(long)]
     limits: bool,
-    /// This pod's IP address, on which it receives volumes from other nodes.
+    /// This pod's IP address, on which the agent receives volumes from other nodes.
     #[arg(long, env = "HOLDFAST_POD_IP")]
     pod_ip: Option<IpAddr>,
-    /// The port of /healthz and /readyz.
+    /// The port on which to serve /healthz and /readyz.
     #[arg(long, default_value_t = 8080)]
     health_port: u16,
 }
@@ -91,14 +95,16 @@ fn run(command: Command) -> anyhow::Result<()> {
 
 async fn serve(options: Serve) -> anyhow::Result<()> {
     let agent = Agent::new(&options.host_root, options.limits)
-        .context("cannot reach the node's files through --host-root")?
+        .context("cannot open the node's root directory at --host-root")?
         .with_pod_ip(options.pod_ip);
-    let client = holdfast_proto::api::client(kube::Config::incluster().context("the agent must run in a pod")?)?;
+    let client = holdfast_proto::api::client(
+        kube::Config::incluster().context("the agent must run in a pod, but has found no in-cluster configuration")?,
+    )?;
     let readiness = Readiness::default();
     let link = Link { node: options.node, token_file: options.token_file, agent, readiness: readiness.clone() };
     tokio::select! {
         result = told_to_stop() => Ok(result?),
-        result = readiness.serve(options.health_port) => result.context("cannot serve --health-port"),
+        result = readiness.serve(options.health_port) => result.context("cannot serve /healthz and /readyz on --health-port"),
         never = link.hold(client) => match never {},
         never = link.agent.keep_up() => match never {},
     }
@@ -108,6 +114,6 @@ async fn erase(dir: PathBuf, linger: bool) -> anyhow::Result<()> {
     let linger = if linger { helper::LINGER } else { Duration::ZERO };
     tokio::select! {
         result = tokio::task::spawn_blocking(move || helper::keep_empty(&dir, linger)) => Ok(result??),
-        _ = told_to_stop() => bail!("stopped by a signal before the folder was empty"),
+        _ = told_to_stop() => bail!("a signal stopped the helper before the directory was empty"),
     }
 }

@@ -46,7 +46,7 @@ pub async fn enforce_limits(node: &NodeState, queue: &Arc<PoolQueue>) {
         let fault = node.on_any_disk(queue, step).await.err().map(|error| error.to_string());
         queue.monitor.note(&volume, |monitored| {
             match &fault {
-                None => tracing::info!(%volume, "put a volume's limit in force"),
+                None => tracing::info!(%volume, "put a volume's size limit in force"),
                 Some(fault) if monitored.fault.as_ref() != Some(fault) => tracing::warn!(%volume, "{fault}"),
                 Some(_) => {}
             }

@@ -107,11 +107,11 @@ impl PoolQueue {
             let outcome = spawn_blocking(move || erase(&parent, &entry).map_err(|error| error.to_string())).await;
             match outcome.unwrap_or_else(|error| Err(error.to_string())) {
                 Ok(()) => {
-                    tracing::info!(%volume, "erased");
+                    tracing::info!(%volume, "erased the data of a volume");
                     lock(&queue.erasures).remove(&volume);
                 }
                 Err(reason) => {
-                    tracing::warn!(%volume, "{reason}");
+                    tracing::warn!(%volume, "the data of a volume is not fully erased: {reason}");
                     lock(&queue.erasures).insert(volume, Erasure::Failed(reason));
                 }
             }

@@ -64,7 +64,9 @@ impl Wire {
             let mut reader = self.tls.reader();
             match unless_blocked(reader.fill_buf()) {
                 Ok(Some([])) | Err(_) if inbox.len() > before => return Ok(true),
-                Ok(Some([])) | Err(_) => return Err(io::Error::other("the other agent has closed it").into()),
+                Ok(Some([])) | Err(_) => {
+                    return Err(io::Error::other("the other agent has closed the connection").into());
+                }
                 Ok(Some(bytes)) => {
                     let length = bytes.len();
                     inbox.extend_from_slice(bytes);

@@ -17,50 +17,71 @@ use crate::constants::{LINK_TIMEOUT, MAX_DEPTH, PORTS};
 pub enum CopyError {
     #[error(transparent)]
     Fs(#[from] FsError),
-    #[error("the agent cannot {0}")]
+    #[error("the agent cannot {0}; if this lasts, check the limits of the node's holdfast-agent pod, and restart it")]
     System(&'static str),
-    #[error("the node {0} as many volumes at once as it may; wait, or raise the limit on transfers")]
-    Busy(&'static str),
+    #[error(
+        "the node receives a volume on each of the ports {}; this copy waits until one of those has ended",
+        ports()
+    )]
+    NoFreePort,
     /// From a callback, from another thread, or from the other end of a transfer.
     #[error("{}", .0.message)]
     Relayed(Failure),
 
-    #[error("cannot listen on {0}, ports {ports:?}: {1}; check --pod-ip", ports = PORTS)]
+    #[error("the agent cannot listen on {0}, ports {ports}, to receive the volume: {1}; check that --pod-ip is the address of its pod", ports = ports())]
     CannotListen(IpAddr, io::Error),
-    #[error("{} is not an agent's IP address with a port in {PORTS:?}; check the other agent's --pod-ip", quoted(.0))]
+    #[error("the volume cannot be sent to {}, which is not an IP address with a port from {ports}; check the receiving agent's --pod-ip", quoted(.0), ports = ports())]
     BadAddress(String),
-    #[error("the link between the agents failed: {0}; if this lasts, let them reach each other on TCP ports {PORTS:?}")]
+    #[error("the connection between the two nodes' agents failed: {0}; if this lasts, let the holdfast-agent pods reach each other on TCP ports {ports}", ports = ports())]
     Link(#[from] io::Error),
-    #[error("the other agent was silent for {LINK_TIMEOUT:?}; if this lasts, check the network between the nodes")]
+    #[error(
+        "the agent on the other node was silent for {LINK_TIMEOUT:?}; if this lasts, check the network between the nodes"
+    )]
     Silent,
-    #[error("TLS between the agents failed: {0}; if this lasts, check for a proxy between them")]
+    #[error(
+        "TLS between the two nodes' agents failed: {0}; if this lasts, check for a proxy or service mesh between the holdfast-agent pods"
+    )]
     Tls(#[from] rustls::Error),
-    #[error("cannot make a key for the transfer: {0}; restart the agent")]
+    #[error("the agent cannot make a TLS key for the copy: {0}; restart the node's holdfast-agent pod")]
     Key(#[from] rcgen::Error),
-    #[error("the transfer was stopped, or the controller has not asked for it for a minute; it must be begun again")]
+    #[error(
+        "the copy was cancelled, or the controller has not asked about it for a minute; if it is still wanted, the controller starts it again"
+    )]
     Stopped,
-    #[error("the transfer's last attempt has not ended yet; if this lasts, check the node's kernel log")]
+    #[error(
+        "the last attempt to copy the volume has not stopped yet; if this lasts, check the node's kernel log for a disk that hangs"
+    )]
     StillRunning,
 
-    #[error("the stream has {0}; check that both agents are of one release")]
+    #[error(
+        "the stream has {0}, which no agent should send; check that the holdfast-agent pods on both nodes are of the same release"
+    )]
     Malformed(&'static str),
-    #[error("{0} differs from the source's; if this happens again, check both nodes' memory and disks")]
+    #[error(
+        "{0} differs from the source's, so the copy starts again; if this is repeated, check the memory and disks of both nodes"
+    )]
     Mismatch(&'static str),
-    #[error("the source holds much more than was announced; if this lasts, stop what writes to it")]
+    #[error(
+        "the source volume has grown much larger than it was when the copy began; if this lasts, stop what writes to it"
+    )]
     TooMuch,
-    #[error("{} has changed while it was sealed; stop what writes to it on the node", quoted(.0))]
+    #[error("{} has changed during the move, when nothing should write to the volume; stop the process on the node that writes to it", quoted(.0))]
     Changed(String),
-    #[error("{} lies more than {MAX_DEPTH} folders deep; move it further up", quoted(.0))]
+    #[error("{} lies more than {MAX_DEPTH} folders deep, which is too deep to copy; move it further up in the volume", quoted(.0))]
     TooDeep(String),
-    #[error("{} has more extended attributes than can be copied; remove some", quoted(.0))]
+    #[error("{} has more extended attributes than Holdfast can copy; remove some of them", quoted(.0))]
     TooManyAttributes(String),
-    #[error("the copy cannot hold the source; give it the same volumeMode, and for a block volume at least its size")]
+    #[error(
+        "the new volume cannot hold the source; give its claim the same volumeMode and, for a block volume, at least the source's size"
+    )]
     ModeOrSizeMismatch,
     #[error("{0}{remedy}", remedy = remedy(.0.errno()))]
     Uncopyable(FsError),
-    #[error("{0}; check that node's kernel log, and mend the disk or remove the file")]
+    #[error(
+        "{0}; the disk may be damaged, so check that node's kernel log, and repair the file system or remove the file"
+    )]
     Damaged(FsError),
-    #[error("the copy does not fit the volume's limit of {}, as when files of the source share their blocks; the claim must grow, so give it a request of at least {mebibytes}Mi", size(*.limit))]
+    #[error("the copy does not fit the volume's size limit of {}, which can happen if files of the source share their blocks; the claim must grow, so give it a request of at least {mebibytes}Mi", size(*.limit))]
     Outgrown { limit: u64, mebibytes: u64 },
 }
 
@@ -70,7 +91,7 @@ impl CopyError {
         match self {
             Self::Fs(error) => error.kind(),
             Self::Relayed(failure) => failure.kind(),
-            Self::Busy(_) => FailureKind::Busy,
+            Self::NoFreePort => FailureKind::Busy,
             Self::BadAddress(_) => FailureKind::Invalid,
             Self::TooDeep(_)
             | Self::TooManyAttributes(_)
@@ -110,4 +131,8 @@ fn remedy(errno: Errno) -> &'static str {
         Errno::EXDEV | Errno::ELOOP => "",
         _ => "; remove or change it, or choose a node with the same kind of file system as the source's",
     }
+}
+
+fn ports() -> String {
+    format!("{} to {}", PORTS.start(), PORTS.end())
 }

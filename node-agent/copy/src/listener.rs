@@ -67,7 +67,7 @@ impl Listener {
                 Err(error) => return Err(CopyError::CannotListen(ip, error)),
             }
         }
-        Err(CopyError::Busy("receives"))
+        Err(CopyError::NoFreePort)
     }
 
     /// Serves one attempt after another, until the copy is whole, cannot be made, or is stopped.
@@ -87,7 +87,7 @@ impl Listener {
                     return Ok(());
                 }
                 Err(error) => {
-                    tracing::warn!("an attempt to receive a volume has failed: {error}");
+                    tracing::warn!("an attempt to receive a volume from another node has failed: {error}");
                     watch.mark_idle();
                     let is_cut = matches!(error, CopyError::Link(_) | CopyError::Silent | CopyError::Stopped);
                     let failure = Failure::from(error);

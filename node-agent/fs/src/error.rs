@@ -42,14 +42,24 @@ impl FsError {
 
 fn explain(errno: Errno) -> &'static str {
     match errno {
-        Errno::EXDEV | Errno::EBUSY => "it is a mount point, and Holdfast enters no mount; unmount it",
-        Errno::ELOOP => "it is a symlink, and Holdfast follows none here; put the directory back in its place",
-        Errno::EACCES => "permission denied; under SELinux, set the chart value seLinuxOptions.type to spc_t",
-        Errno::EPERM => "not permitted; if it or its folder is immutable or append-only, clear that with chattr",
+        Errno::EXDEV | Errno::EBUSY => {
+            "it is a mount point, and Holdfast does not enter mounts below a pool path; unmount it on the node"
+        }
+        Errno::ELOOP => {
+            "it is a symlink, and Holdfast does not follow symlinks below a pool path; put the directory back in its place"
+        }
+        Errno::EACCES => {
+            "permission denied; if the node enforces SELinux, set the chart value seLinuxOptions.type to spc_t"
+        }
+        Errno::EPERM => {
+            "the operation is not permitted; if it or its parent directory is immutable or append-only, clear that with `chattr -ia`"
+        }
         Errno::EROFS => "the file system is read-only; mount it read-write, or use another pool path",
-        Errno::ENOSPC | Errno::EDQUOT => "no space is left on the disk, or no inode; free some",
+        Errno::ENOSPC | Errno::EDQUOT => "no space is left on the disk, or no inode; free some on the node",
         Errno::E2BIG => "its extended attributes are too large for this file system",
-        Errno::ENOSYS => "openat2 is missing; Holdfast needs Linux 5.6 or later, and a runtime that allows the call",
+        Errno::ENOSYS => {
+            "the system call openat2 is missing; Holdfast needs Linux 5.6 or later, and a container runtime that allows the call"
+        }
         other => other.desc(),
     }
 }

@@ -1,5 +1,4 @@
-//! A directory of Holdfast's own that is made at its first use, so that a full or read-only disk still opens without
-//! it.
+//! A directory that is made at its first use, so that a full or read-only disk still opens without it.
 
 use std::cell::OnceCell;
 

@@ -28,7 +28,7 @@ pub struct MountPattern {
 }
 
 fn failed(path: String, error: io::Error) -> FsError {
-    FsError::new("look for the volume's users in", path, error)
+    FsError::new("find out which processes have the volume mounted from", path, error)
 }
 
 /// A process on the node that has such a mount. Where that cannot be told, it is an error.

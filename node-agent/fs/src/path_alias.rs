@@ -26,7 +26,7 @@ fn identity(stat: &FileStat) -> Identity {
     (stat.st_dev, stat.st_ino)
 }
 
-/// The way from one directory to a directory.
+/// The way from an ancestor to one of the directories.
 struct Way {
     directory: usize,
     /// Empty at the directory itself.

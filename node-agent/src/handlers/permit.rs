@@ -53,7 +53,7 @@ async fn prepare_abort(node: &NodeState, call: &rpc::Abort, keep_whole_copy: boo
     let prepare = move |mut disk: Disk<'_>| {
         // A disk that takes no write must still get its volume back.
         if let Err(error) = disk.note_ended(&ticket) {
-            tracing::warn!("{error}");
+            tracing::warn!(%ticket, "a move is cancelled without a note of that in its volume's record: {error}");
         }
         if keep_whole_copy { disk.keep_whole_copy(&ticket) } else { Ok(()) }
     };

@@ -43,7 +43,7 @@ pub fn adopt(
         Some(_) => disk.records.hand_out(&record.name)?,
         None => {
             disk.records.add(&record.with_origin(DirOrigin::Found), RecordState::HandedOut)?;
-            tracing::info!(volume = %record.name, path = path.join(&record.directory), "adopted a volume");
+            tracing::info!(volume = %record.name, path = path.join(&record.directory), "adopted a volume of local-path-provisioner");
         }
     }
     Ok(disk.describe(&resolved, record))

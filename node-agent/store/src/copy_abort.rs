@@ -54,7 +54,7 @@ impl Disk<'_> {
                 Erasable::never_served(),
                 (&self.staging, name),
                 &record.name,
-                "a copy that was not admitted",
+                "the copy of a cancelled move or clone",
             )?;
         }
         Ok(self.forget(record)?)

@@ -68,7 +68,7 @@ impl Disk<'_> {
         parent.rename(record.directory.split().1, self.leaving.made()?, volume.as_str())?;
         // Or a container runtime would make an empty directory for a pod that has just passed the kubelet's check.
         parent.block(record.directory.split().1)?;
-        tracing::info!(%volume, %ticket, "sealed a volume");
+        tracing::info!(%volume, %ticket, "sealed a volume for a move, so that no pod can mount it");
         Ok(true)
     }
 
@@ -98,7 +98,7 @@ impl Disk<'_> {
             self.leaving.made()?.rename(volume.as_str(), &parent, leaf)?;
         }
         self.records.replace(&Record { transit: None, ..record }, state)?;
-        tracing::info!(%volume, %ticket, "lifted a seal");
+        tracing::info!(%volume, %ticket, "unsealed a volume, so that pods can mount it again");
         Ok(())
     }
 

@@ -171,7 +171,7 @@ impl Disk<'_> {
             parent_mode.map(|mode| parent.set_mode(mode)).transpose()?;
             self.staging.rename(volume.as_str(), &parent, record.directory.split().1)?;
         }
-        tracing::info!(%volume, %ticket, "admitted a copy");
+        tracing::info!(%volume, %ticket, "put the finished copy of a volume into its place");
         self.records.replace(&Record { admitted: Some(ticket), ..record }, state)
     }
 }

@@ -188,12 +188,12 @@ impl Disk<'_> {
             }
         };
         if !is_free {
-            tracing::warn!(volume = %record.name, "kept a volume that no PV names, because it holds data");
+            tracing::warn!(volume = %record.name, "kept a volume that has no PV, because it holds data; see `kubectl holdfast orphans`");
             return Ok(self.records.hand_out(&record.name)?);
         }
         self.clear_staged(record)?;
         self.forget(record)?;
-        tracing::info!(volume = %record.name, "rolled back a volume that was never handed out");
+        tracing::info!(volume = %record.name, "rolled back a new volume that never got a PV");
         Ok(())
     }
 

@@ -110,7 +110,7 @@ impl<'a> Disk<'a> {
         let bits = random.or(Err(StoreError::System("get random numbers from the kernel")))?.expose();
         let id = DiskId::from_bits(u128::from_ne_bytes(bits));
         state.write_new(MARKER, &format::encode(&Marker { id: id.clone(), replaces })?)?;
-        tracing::info!(path = resolved.real_path, disk = %id, "took a new disk into use");
+        tracing::info!(path = resolved.real_path, disk = %id, "gave a pool path its disk ID at first use");
         Ok(())
     }
 

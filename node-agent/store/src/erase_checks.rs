@@ -60,7 +60,7 @@ impl Disk<'_> {
         volume: &VolumeName,
         cause: &str,
     ) -> Result<(), FsError> {
-        tracing::info!(%volume, path = parent.path_of(name), "condemning {cause}");
+        tracing::info!(%volume, path = parent.path_of(name), "setting aside {cause} to be erased");
         parent.rename(name, &self.erasing, volume.as_str())
     }
 

@@ -1,4 +1,4 @@
-//! Why a call fails. Each message ends up in an Event, so each names the cause and the fix.
+//! Why the store refuses or fails. Each message ends up in an Event, so each names the cause and the fix.
 
 use holdfast_fs::FsError;
 use holdfast_proto::{
@@ -12,108 +12,130 @@ use holdfast_proto::{
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum StoreError {
-    #[error("the agent does not know this call; upgrade it to the controller's release")]
+    #[error(
+        "the agent on this node is older than the controller, and does not know this request; upgrade DaemonSet holdfast-agent to the controller's release"
+    )]
     UnknownCall,
-    #[error("the controller's call lacks {0}")]
+    #[error("the controller's request to the agent lacks {0}; check that controller and agent are of the same release")]
     MissingField(&'static str),
-    #[error("the agent refuses the controller's call: {0}")]
+    #[error("the agent refuses the controller's request, because a name or path in it is not valid: {0}")]
     BadName(#[from] InvalidName),
-    #[error("the agent refuses the controller's call: {0}")]
+    #[error("the agent refuses the controller's request, because a name or path in it is not valid: {0}")]
     BadPath(#[from] InvalidPath),
 
     #[error(transparent)]
     Fs(#[from] FsError),
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
-    #[error("the disk took so long that the request is out of date; check the node's kernel log")]
+    #[error(
+        "the disk was so slow that the request to erase expired, and the data was left in place; if this lasts, check the node's kernel log"
+    )]
     Expired,
-    #[error("the agent cannot {0}")]
+    #[error("the agent cannot {0}; if this lasts, check the limits of the node's holdfast-agent pod, and restart it")]
     System(&'static str),
 
-    #[error("{0} failed: {1}")]
+    #[error("the command {0} failed in the node's holdfast-agent pod: {1}")]
     Tool(String, String),
-    #[error("the volume's limit is not in force, because {0}")]
+    #[error("the volume's size limit is not in force, because {0}")]
     NotEnforced(&'static str),
-    #[error("{} is in use on the node; end what has it open", quoted(.0))]
+    #[error("{} is in use on the node, so it cannot be taken out of service; find the process that has it open with `fuser -vm`, and stop it", quoted(.0))]
     InUse(String),
 
     #[error(transparent)]
     Misfit(#[from] Misfit),
-    #[error("the file system of {} cannot preallocate files, which image and block volumes need; use another pool", quoted(.0))]
+    #[error("the file system of {} cannot preallocate files, which block volumes and volumes with `limit: image` need; use a pool on another file system, such as XFS or ext4", quoted(.0))]
     CannotPreallocate(String),
-    #[error("the file system of {0} has no free inode; remove files there, or move a volume away")]
+    #[error(
+        "the file system of pool path {0} has no free inode; remove files there, or move a volume to another node with `kubectl holdfast move`"
+    )]
     NoInodes(PoolPath),
-    #[error("{0} leads through a symlink to nowhere; mount the disk, or make the folder that it points at")]
+    #[error(
+        "pool path {0} goes through a symlink whose target is absent; mount the disk on the node, or make the directory that the symlink points at"
+    )]
     DanglingSymlink(PoolPath),
-    #[error("{0} leads through a symlink, and {1}")]
+    #[error("pool path {0} goes through a symlink to a place that Holdfast may not use: {1}")]
     BadSymlinkTarget(PoolPath, InvalidPath),
-    #[error("{path} lies inside {}, which has been a pool path; choose a path outside it", quoted(.outer))]
+    #[error("pool path {path} lies inside {}, which is or has been a pool path too, and pool paths cannot be nested; choose a path outside it in ConfigMap holdfast-config", quoted(.outer))]
     InsidePool { path: PoolPath, outer: String },
 
-    #[error("the directory {} collides or nests with that of volume {other}; give the class a pathPattern that is unique to each volume, such as one with .PVName, or remove that volume", quoted(.directory.as_str()))]
+    #[error("the directory {} collides with that of volume {other}, because they are the same or one is inside the other; give the StorageClass a pathPattern that is unique to each volume, such as one with .PVName, or remove that volume", quoted(.directory.as_str()))]
     Overlap { directory: RelativePath, other: VolumeName },
-    #[error("{} already exists, and no record gives it to this claim; move it away, or change the class's pathPattern", quoted(.0))]
+    #[error("{} already exists on the node, and no record gives it to this claim, so Holdfast leaves it alone; move it away, or change the StorageClass's pathPattern", quoted(.0))]
     Occupied(String),
     #[error(
-        "the directory of volume {0} is missing, and Holdfast makes no empty one in its place; put it back, or delete the claim"
+        "the directory of volume {0} is missing on the node, and Holdfast does not replace it with an empty one; put the directory back or, if the data is gone, delete the claim"
     )]
     DirectoryMissing(VolumeName),
-    #[error("{} has no record that names this volume, so it is not erased; check the data, then remove it by hand or set the PV to Retain", quoted(.0))]
+    #[error("{} is not erased, because the disk has no record that it belongs to this volume; check the data, and then remove it by hand or set the PV's reclaim policy to Retain", quoted(.0))]
     NoRecord(String),
-    #[error("{} does not exist; mount its disk or, if the data is gone, delete the claim and the PV", quoted(.0))]
+    #[error("{} does not exist on the node; mount its disk or, if the data is gone, delete the claim and the PV", quoted(.0))]
     NotFound(String),
-    #[error("the directory of volume {0} lies inside it, so nothing is erased until that volume is gone")]
+    #[error(
+        "the directory of volume {0} lies inside this volume's directory, so nothing is erased until that volume is gone"
+    )]
     HoldsAnother(VolumeName),
-    #[error("the disk has no record of volume {0}; restore it from a backup")]
+    #[error("the disk has no record of volume {0} in .holdfast/records; restore that record from a backup")]
     Unrecorded(VolumeName),
-    #[error("the PV names the directory {}, but the volume's record names {}, so nothing is erased; set the PV to Retain and check the data", quoted(.named.as_str()), quoted(.recorded.as_str()))]
+    #[error("the PV names the directory {}, but the volume's record on the disk names {}, so nothing is erased; set the PV's reclaim policy to Retain, and check the data", quoted(.named.as_str()), quoted(.recorded.as_str()))]
     WrongDirectory { named: RelativePath, recorded: RelativePath },
 
-    #[error("PV {0} leads to the same files; delete that PV if it does not need them")]
+    #[error("the path of PV {0} leads to the same files, so they are kept; delete that PV if it does not need them")]
     SharedWithPv(String),
     #[error(
-        "the PV is older than the disk, which says that the volume has been given to claim {0} since; bind the PV to that claim, or delete the PV and purge the orphan"
+        "the PV is older than the disk, whose record says that the volume has been given to claim {0} since; bind the PV to that claim, or delete the PV and erase the data with `kubectl holdfast purge`"
     )]
     Rebound(String),
-    #[error("the disk says that this move has ended already, so its copy may be out of date; start a new move")]
+    #[error(
+        "the volume's record on the disk says that this move has ended already, so the copy that it made may be out of date; start a new move with `kubectl holdfast move`"
+    )]
     MoveEnded,
 
-    #[error("volume {volume} is part of the move or clone {ticket}; wait for that to end, or cancel it")]
+    #[error(
+        "volume {volume} is part of the move or clone {ticket}; wait for that to end, or cancel it by deleting the VolumeMove or the clone's claim"
+    )]
     InTransit { volume: VolumeName, ticket: VolumeName },
-    #[error("volume {0} is being cloned; wait for the clone to be bound, or delete its claim")]
+    #[error("volume {0} is being cloned; wait until the clone's claim is Bound, or delete that claim")]
     BeingCloned(VolumeName),
     #[error("volume {0} is still being provisioned; wait for that to end")]
     StillProvisioning(VolumeName),
-    #[error("process {process} on the node has volume {volume} mounted; stop the pod that uses it")]
+    #[error("process {process} on the node has volume {volume} mounted; stop the pod or program that uses it")]
     Mounted { volume: VolumeName, process: u32 },
-    #[error("the node {0} as many volumes at once as it may; wait, or raise the limit on transfers")]
+    #[error(
+        "the node already {0} as many volumes at once as moves.maxPerNode allows; wait for one of those copies to end, or raise that setting"
+    )]
     Busy(&'static str),
-    #[error("the directory is shared or nested with that of volume {0}; remove that volume first")]
+    #[error(
+        "the volume cannot be copied, because its directory is shared or nested with that of volume {0}; remove that volume first"
+    )]
     Shared(VolumeName),
-    #[error("{} is in the volume's way, and Holdfast overwrites nothing; check what it holds, and move it away", quoted(.0))]
+    #[error("{} is in the volume's way on the node, and Holdfast overwrites nothing; check what it holds, and move it away", quoted(.0))]
     Obstructed(String),
-    #[error("the disk has another volume named {0}; remove that one, or choose another name or node")]
+    #[error("the disk already has another volume named {0}; remove that volume, or choose another name or node")]
     NameTaken(VolumeName),
-    #[error("the agent has no transfer {0} at this stage; it was aborted or has lapsed, and must be begun again")]
+    #[error(
+        "the agent is not at this step of the move or clone {0}, which was cancelled or has timed out; if it is still wanted, the controller starts it again"
+    )]
     UnknownTicket(VolumeName),
-    #[error("the copy of volume {0} is not whole; wait for its transfer to end")]
+    #[error("the copy of volume {0} is not complete yet; wait for the move or clone to finish copying")]
     NotWhole(VolumeName),
-    #[error("earlier data of volume {0} is still being erased; wait for that to end")]
+    #[error("earlier data of volume {0} is still being erased on this disk; wait for that to end")]
     StillErasing(VolumeName),
     #[error(
-        "{0}. A move must write to the disk that it leaves, and a clone need not: to get the data off as it is, create a claim with this one as its dataSource, and use that on another node"
+        "{0}. A move must write to the disk that it leaves, but a clone only reads it. To get the data off this disk, create a claim with this one as its dataSource, and use that on another node"
     )]
     CannotSeal(FsError),
 
     #[error(transparent)]
     TooFullToMove(FsError),
     #[error(
-        "the disk at {0} is too full to put the volume into the trash, so it stays; free some space, or set its keepDeletedFor to 0s"
+        "the disk at {0} is too full to put the volume into the trash, so it stays where it is; free some space or, to erase the data instead, set the volume's keepDeletedFor to 0s"
     )]
     TooFullToKeep(PoolPath),
-    #[error("the trash has no entry {0}; it was purged or restored, so list the trash again")]
+    #[error(
+        "the trash has no entry {0}, which may have been purged or restored; list the entries with `kubectl holdfast trash`"
+    )]
     NotInTrash(VolumeName),
-    #[error("the trash's entry {id} is being restored as volume {volume}; use that volume")]
+    #[error("the trash entry {id} is already being restored as volume {volume}; use that volume")]
     BeingRestored { id: VolumeName, volume: VolumeName },
 }
 
@@ -121,9 +143,9 @@ pub enum StoreError {
 #[derive(Clone, Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Unreadable {
-    #[error("{} has format {version}, which is newer than this agent's; upgrade Holdfast", quoted(.path))]
+    #[error("{} has format {version}, which is newer than this agent can read, so it is left alone; upgrade Holdfast", quoted(.path))]
     Newer { path: String, version: u32 },
-    #[error("{} is damaged ({}); restore it from a backup, or check its data and remove both by hand", quoted(.path), printable(.cause, 200))]
+    #[error("{} is damaged ({}), so it is left alone; restore it from a backup, or check the data that it describes and remove both by hand", quoted(.path), printable(.cause, 200))]
     Damaged { path: String, cause: String },
 }
 

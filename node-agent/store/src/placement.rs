@@ -30,7 +30,7 @@ impl Disk<'_> {
         Ok(dirs)
     }
 
-    /// The directory that holds `directory`, if that exists as a plain directory.
+    /// The parent of `directory`, if the latter exists as a plain directory.
     pub(crate) fn parent_of(&self, directory: &RelativePath) -> Result<Option<Dir>, FsError> {
         let (names, leaf) = directory.split();
         match self.parents(directory)?.into_iter().nth(names.len()) {
@@ -52,7 +52,7 @@ impl Disk<'_> {
         self.parents(directory)?.get(names.len()).map_or(Ok(false), |parent| parent.has(leaf))
     }
 
-    /// The directory that holds a volume's directory, if that is in its place.
+    /// The parent of a volume's directory, if the latter is in its place.
     pub(crate) fn parent_if_in_place(&self, record: &Record) -> Result<Option<Dir>, FsError> {
         let is_elsewhere = self.staging.has(record.name.as_str())? || self.is_away(record)?;
         if is_elsewhere { Ok(None) } else { self.parent_of(&record.directory) }
@@ -106,7 +106,7 @@ impl Disk<'_> {
         }
     }
 
-    /// The directory that is to hold a volume's directory.
+    /// The parent of a volume's directory, which is made if need be.
     pub(crate) fn make_parents(&self, record: &Record) -> Result<Dir, StoreError> {
         let (names, mode) = (record.directory.split().0, if record.local_path.is_some() { 0o755 } else { PRIVATE });
         Ok(names.iter().try_fold(self.root.duplicate()?, |dir, name| dir.ensure(name, mode))?)

@@ -1,4 +1,4 @@
-//! Takes into use a disk to which someone has copied the volumes' directories, and not Holdfast's own directory.
+//! Takes into use a disk to which someone has copied the volumes' directories, and not `.holdfast`.
 
 use holdfast_fs::{Dir, ResolvedPath};
 use holdfast_proto::{Backend, DiskId, PoolPath, STATE_FOLDER, fitness::Misfit};

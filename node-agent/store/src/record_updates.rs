@@ -19,7 +19,7 @@ impl Disk<'_> {
         if is_another && record.former_claims.contains(&claim.uid) {
             return Err(StoreError::Rebound(record.claim.to_string()));
         }
-        tracing::info!(%volume, claim = claim.to_string(), "noting a volume's claim");
+        tracing::info!(%volume, claim = claim.to_string(), "recording the claim that a volume is bound to");
         let class = if class.is_empty() { record.class.clone() } else { class };
         self.records.replace(&Record { class, ..record.bound_to(claim) }, state)
     }

@@ -78,7 +78,7 @@ pub fn inspect<'a>(
         disk.replenish();
         disk.sweep_staging()?;
         if let Err(error) = disk.sweep_trash() {
-            tracing::warn!("{error}");
+            tracing::warn!(%path, "cannot finish an interrupted step in the trash: {error}");
         }
     }
     disk.forget_limit_statuses();

@@ -1,4 +1,4 @@
-//! When a disk's spare is taken, and what may not draw on it.
+//! When a disk's spare space is set aside, and what may not draw on it.
 
 use holdfast_fs::{FsError, SpareSpace};
 
@@ -16,7 +16,7 @@ impl Disk<'_> {
             Ok(())
         };
         if let Some(Err(error)) = self.spare.as_deref().map(replenish) {
-            tracing::debug!("{error}");
+            tracing::debug!("cannot hold back spare space for when the disk is full: {error}");
         }
     }
 

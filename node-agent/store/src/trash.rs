@@ -159,7 +159,7 @@ impl Disk<'_> {
             dir.rename(&old, &dir, &new)?;
         }
         self.trash.made()?.rename(id.as_str(), &self.make_parents(record)?, record.directory.split().1)?;
-        tracing::info!(volume = %record.name, %id, "restored a volume");
+        tracing::info!(volume = %record.name, %id, "restored a volume from the trash");
         self.drop_entry(id)
     }
 

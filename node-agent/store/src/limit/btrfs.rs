@@ -36,9 +36,9 @@ pub fn prepare(parent: &Dir, name: &VolumeName) -> Result<(), StoreError> {
 /// On a plain directory, every call here would reach the subvolume around it.
 fn subvolume<'a>(volume: &'a LimitedVolume<'_>) -> Result<&'a Dir, StoreError> {
     let is_root = volume.dir.is_btrfs() && volume.dir.stat()?.st_ino == u64::from(BTRFS_FIRST_FREE_OBJECTID);
-    is_root
-        .then_some(&volume.dir)
-        .ok_or(StoreError::NotEnforced("its directory is no btrfs subvolume; make it one again"))
+    is_root.then_some(&volume.dir).ok_or(StoreError::NotEnforced(
+        "its directory is not a btrfs subvolume; move the data into a subvolume at the same path",
+    ))
 }
 
 impl Limiter for Subvolume {

@@ -5,7 +5,8 @@ use holdfast_proto::VolumeName;
 
 use crate::{error::StoreError, host::Host};
 
-pub const SWITCHED_OFF: &str = "hard limits and block volumes are switched off; set the chart value limits.enabled";
+pub const SWITCHED_OFF: &str =
+    "hard limits and block volumes are switched off; set the chart value limits.enabled to true";
 
 /// A limited volume, wherever its directory is at present.
 pub struct LimitedVolume<'a> {

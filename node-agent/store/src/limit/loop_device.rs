@@ -28,7 +28,7 @@ pub struct LoopDevice {
 
 pub fn obstacle(host: &Host) -> Option<&'static str> {
     (!host.root.join("dev/loop-control").exists())
-        .then_some("the node has no loop devices; load the kernel module loop")
+        .then_some("the node has no loop devices; load the kernel module with `modprobe loop`")
 }
 
 fn is_backed_by(sysfs_dir: &Path, file_name: &str) -> io::Result<bool> {

@@ -154,7 +154,9 @@ impl LoopVolume {
         let number = backing.attempt("examine the loop device of", device.number())?;
         if self.shown_device(&mounted) != Some(number) {
             if self == Self::Image {
-                return Err(StoreError::NotEnforced("something else is mounted in its place; unmount that"));
+                return Err(StoreError::NotEnforced(
+                    "something else is mounted on the directory mnt in the volume's directory; unmount that on the node",
+                ));
             }
             mounted.remove_file(PAYLOAD)?;
             mknodat(&mounted, PAYLOAD, SFlag::S_IFBLK, Mode::S_IRUSR | Mode::S_IWUSR, number)

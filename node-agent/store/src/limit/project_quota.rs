@@ -12,8 +12,7 @@ use crate::{error::StoreError, host::Host};
 /// Far above what admins, container runtimes and the kubelet count up to.
 const IDS: Range<u32> = 1 << 30..1 << 31;
 
-const NOT_ENFORCED: &str =
-    "its file system enforces no project quotas; mount XFS, or ext4 with the features project and quota, with prjquota";
+const NOT_ENFORCED: &str = "its file system enforces no project quotas; use XFS, or ext4 with the features project and quota, and mount it with the option prjquota";
 
 pub struct Project(pub u32);
 
@@ -33,7 +32,9 @@ pub fn obstacle(host: &Host, pool: &Dir) -> Option<&'static str> {
         return Some(NOT_ENFORCED);
     }
     let is_taken = kernel::inherited_project(pool).is_ok_and(|project| project.is_some());
-    is_taken.then_some("it lies in a project of its own, and projects do not nest; use a path outside it")
+    is_taken.then_some(
+        "it belongs to a quota project already, and projects cannot be nested; use a pool path outside that project",
+    )
 }
 
 /// Makes a directory with an ID that has no files, no limits and no entry in the node's lists.
@@ -83,7 +84,7 @@ impl Limiter for Project {
         }
         if !self.has(volume) {
             return Err(StoreError::NotEnforced(
-                "its directory is not in the project that its record names; set that with xfs_quota or chattr",
+                "its directory is not in the quota project that the volume's record names; set that project with `xfs_quota` or `chattr -p`",
             ));
         }
         self.set_limit(volume, kibibytes(volume))
