@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
+use holdfast_store::Record;
 use serde_json::{Value, json};
 
 use super::{trees::*, *};
-use crate::disk::Record;
 
 const MOVING: &str = "pvc-4af81993-53c0-49f0-8530-cdd87ee539dd";
 const TICKET: &str = "move-4898aaa0-32cc-4d89-bc21-ceea96e40f8e";
@@ -21,10 +21,10 @@ impl Node {
         node
     }
 
-    /// The JSON files in one of Holdfast's folders.
-    fn stored(&self, folder: &str) -> Vec<Value> {
-        let paths = self.list(&format!(".holdfast/{folder}")).into_iter();
-        let files = paths.map(|name| self.path(&format!(".holdfast/{folder}/{name}"))).filter(|path| path.is_file());
+    /// The JSON files in one of Holdfast's directories.
+    fn stored(&self, dir: &str) -> Vec<Value> {
+        let paths = self.list(&format!(".holdfast/{dir}")).into_iter();
+        let files = paths.map(|name| self.path(&format!(".holdfast/{dir}/{name}"))).filter(|path| path.is_file());
         files.map(|path| serde_json::from_slice(&fs::read(path).unwrap()).unwrap()).collect()
     }
 
