@@ -1,4 +1,4 @@
-# docs/releasing.md has the variables and secrets that this needs.
+# docs/internals/releasing.md has the variables and secrets that this needs.
 name: Release
 
 on:

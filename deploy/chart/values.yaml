@@ -77,7 +77,7 @@ classes:
 
 controller:
   replicas: 2
-  # No memory limit: the need grows with the cluster, as docs/performance.md shows.
+  # No memory limit: the need grows with the cluster, as docs/reference/performance.md shows.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
   nodeSelector:

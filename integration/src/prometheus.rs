@@ -23,7 +23,7 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// Starts it as docs/monitoring.md says, with the shipped rules, and waits until every controller is scraped.
+    /// Starts it as docs/guides/monitor.md says, with the shipped rules, and waits until every controller is scraped.
     pub fn start() -> Result<Self> {
         let pods = Component::Controller.ready_pods()?.into_iter();
         let targets: Vec<_> = pods.filter_map(|pod| Some(format!("{}:8080", pod.status?.pod_ip?))).collect();

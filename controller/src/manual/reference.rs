@@ -55,9 +55,9 @@ async fn metrics_and_their_labels() {
     let text = metrics::tests::scrape(&metrics::tests::sample()).await;
     let served: Names =
         text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).map(str::to_owned).collect();
-    assert_in_step("metrics", &served, &named("monitoring.md", "Metric"));
+    assert_in_step("metrics", &served, &named("metrics.md", "Metric"));
 
-    for row in rows("monitoring.md", "Metric") {
+    for row in rows("metrics.md", "Metric") {
         let metric = row.cells[0].trim_matches('`');
         let in_docs = match row.cells[1].as_str() {
             "Of a volume" => code("`namespace` `persistentvolumeclaim` `persistentvolume` `node`"),
@@ -75,8 +75,8 @@ async fn metrics_and_their_labels() {
         ("state", DiskState::ALL.iter().map(|(_, word)| (*word).to_owned()).collect()),
     ]);
     let in_code = closed_sets.keys().map(|label| (*label).to_owned()).collect();
-    assert_in_step("labels with closed sets", &in_code, &named("monitoring.md", "Label"));
-    for row in rows("monitoring.md", "Label") {
+    assert_in_step("labels with closed sets", &in_code, &named("metrics.md", "Label"));
+    for row in rows("metrics.md", "Label") {
         for label in code(&row.cells[0]) {
             assert_in_step(&format!("values of {label}"), &closed_sets[label.as_str()], &code(&row.cells[1]));
         }
@@ -98,5 +98,5 @@ fn labels(exposition: &str, metric: &str) -> BTreeMap<String, Names> {
 fn alerts() {
     let rules = std::fs::read_to_string("../deploy/chart/files/alerts.yaml").unwrap();
     let shipped = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).map(str::to_owned).collect();
-    assert_in_step("alerts", &shipped, &named("monitoring.md", "Alert"));
+    assert_in_step("alerts", &shipped, &named("metrics.md", "Alert"));
 }

@@ -1,4 +1,4 @@
-//! Reads the tables of a page under docs/.
+//! Reads the tables of a page under docs/reference.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ pub struct Row {
 
 /// The rows of every table whose first column has this title.
 pub fn rows(page: &str, title: &str) -> Vec<Row> {
-    let text = std::fs::read_to_string(format!("../docs/{page}")).unwrap();
+    let text = std::fs::read_to_string(format!("../docs/reference/{page}")).unwrap();
     let (mut rows, mut heading, mut is_wanted) = (Vec::new(), "", None);
     for line in text.lines() {
         let Some(line) = line.strip_prefix('|') else {
@@ -27,7 +27,7 @@ pub fn rows(page: &str, title: &str) -> Vec<Row> {
             Some(_) => {}
         }
     }
-    assert!(!rows.is_empty(), "docs/{page} has no table whose first column is {title}");
+    assert!(!rows.is_empty(), "docs/reference/{page} has no table whose first column is {title}");
     rows
 }
 

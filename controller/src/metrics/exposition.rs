@@ -1,4 +1,4 @@
-//! The names and labels of the metrics, as docs/monitoring.md lists them.
+//! The names and labels of the metrics, as docs/reference/metrics.md lists them.
 
 use std::fmt;
 

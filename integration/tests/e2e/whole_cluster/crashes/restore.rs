@@ -1,4 +1,4 @@
-//! Runs the commands of `docs/restore.md`, each section after the loss that it is for.
+//! Runs the commands of `docs/guides/restore-a-cluster.md`, each section after the loss that it is for.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::volume_with_data;
 
 /// Runs the nth block of commands under a heading of the guide.
 fn follow_guide(folder: &Path, heading: &str, nth: usize) -> Result<String> {
-    let guide = std::fs::read_to_string(deploy_path("../docs/restore.md"))?;
+    let guide = std::fs::read_to_string(deploy_path("../docs/guides/restore-a-cluster.md"))?;
     let section = guide.split("\n## ").find(|it| it.starts_with(heading)).context("no such heading")?;
     let block =
         section.split("```sh\n").skip(1).nth(nth).and_then(|it| it.split("```").next()).context("no such block")?;
