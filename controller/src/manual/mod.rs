@@ -1,5 +1,6 @@
-//! Tests that keep the reference pages and the examples in step with the code.
+//! Tests that keep the reference pages and the examples in step with the code, and the links whole.
 
 mod examples;
+mod links;
 mod reference;
 mod tables;
