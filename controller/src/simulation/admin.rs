@@ -5,11 +5,11 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
 
 use super::{
+    agent::{Directory, POOL_PATH, place},
     api::{Api, key, provisioned_by},
+    cluster::Cluster,
     leader::{LOCAL_PATH, LOCAL_PATH_CLASS},
-    machine::{Directory, POOL_PATH, place},
-    mishap::OLD_NODE,
-    truth::Truth,
+    node_fault::OLD_NODE,
 };
 use crate::{
     keys,
@@ -28,9 +28,9 @@ fn host_path(name: &str, node: &NodeName, directory: &str) -> PersistentVolume {
 }
 
 /// A volume of local-path-provisioner's, with its claim and its pod. Someone may have put a symlink in its place.
-pub fn inherit(truth: &mut Truth, claim: &str, is_behind_symlink: bool) {
-    let (key, node, api) = (key(claim), OLD_NODE.parse::<NodeName>().unwrap(), &mut truth.api);
-    if !truth.machines.contains_key(&node) || api.claims.contains_key(&key) || api.pods.contains_key(&key) {
+pub fn inherit(cluster: &mut Cluster, claim: &str, is_behind_symlink: bool) {
+    let (key, node, api) = (key(claim), OLD_NODE.parse::<NodeName>().unwrap(), &mut cluster.api);
+    if !cluster.hosts.contains_key(&node) || api.claims.contains_key(&key) || api.pods.contains_key(&key) {
         return;
     }
     api.create_claim(&key, LOCAL_PATH_CLASS);
@@ -48,57 +48,57 @@ pub fn inherit(truth: &mut Truth, claim: &str, is_behind_symlink: bool) {
     api.add_volume(object);
     api.create_pod(&key, vec![key.clone()], false);
     let (disk, real) =
-        (truth.disk_of(&node), if is_behind_symlink { format!("moved-{uid}") } else { directory.clone() });
+        (cluster.disk_of(&node), if is_behind_symlink { format!("moved-{uid}") } else { directory.clone() });
     disk.symlinks.extend(is_behind_symlink.then(|| (directory, real.clone())));
     disk.directories.insert(real, Directory { volume, writes: 0 });
 }
 
 /// A PV written by hand for the directory of another.
-pub fn write_twin(truth: &mut Truth, original: &VolumeName, through_symlink: bool) {
-    let Some((node, mut directory)) = truth.target_of(&truth.api.volumes[original]) else { return };
-    let name = format!("twin-{}", truth.api.fresh());
+pub fn write_twin(cluster: &mut Cluster, original: &VolumeName, through_symlink: bool) {
+    let Some((node, mut directory)) = cluster.target_of(&cluster.api.volumes[original]) else { return };
+    let name = format!("twin-{}", cluster.api.fresh());
     if through_symlink {
-        truth.disk_of(&node).symlinks.insert(name.clone(), std::mem::replace(&mut directory, name.clone()));
+        cluster.disk_of(&node).symlinks.insert(name.clone(), std::mem::replace(&mut directory, name.clone()));
     }
-    truth.api.add_volume(host_path(&name, &node, &directory));
+    cluster.api.add_volume(host_path(&name, &node, &directory));
 }
 
 /// Asks for anything on a node's disk to be purged, whether or not it is listed.
-pub fn purge(truth: &mut Truth, node: &NodeName, position: usize) {
-    let Some(disk) = truth.machines.contains_key(node).then(|| truth.shown_on(node)) else { return };
+pub fn purge(cluster: &mut Cluster, node: &NodeName, position: usize) {
+    let Some(disk) = cluster.hosts.contains_key(node).then(|| cluster.shown_on(node)) else { return };
     let strays =
         disk.directories.keys().filter(|it| !disk.is_taken(it)).map(|it| Action::PurgeStray(it.parse().unwrap()));
     let recorded = disk.records.keys().cloned().map(Action::PurgeOrphan);
     let all = Vec::from_iter(strays.chain(disk.trash.keys().cloned().map(Action::PurgeTrash)).chain(recorded));
     if let Some(position) = position.checked_rem(all.len()) {
-        ask(truth, node, all[position].clone());
+        ask(cluster, node, all[position].clone());
     }
 }
 
 /// The first steps of `restore`. [`finish_restoring`] is the last.
-pub fn restore(truth: &mut Truth, claim: &str) {
+pub fn restore(cluster: &mut Cluster, claim: &str) {
     let on = |node: &NodeName| {
-        let mut entries = truth.shown_on(node).trash.iter();
+        let mut entries = cluster.shown_on(node).trash.iter();
         Some((node.clone(), entries.find(|(_, it)| it.record.claim_name == claim && it.is_deleted)?.0.clone()))
     };
-    let (key, found) = (key(claim), truth.machines.keys().find_map(on));
-    let Some((node, id)) = found.filter(|_| !truth.api.claims.contains_key(&key)) else { return };
-    truth.api.create_claim(&key, "trash");
-    truth.api.edit_claim(&key, |it| (it.volume, it.request) = (Some(id.to_string()), None));
-    ask(truth, &node, Action::Restore { name: id, claim: key });
+    let (key, found) = (key(claim), cluster.hosts.keys().find_map(on));
+    let Some((node, id)) = found.filter(|_| !cluster.api.claims.contains_key(&key)) else { return };
+    cluster.api.create_claim(&key, "trash");
+    cluster.api.edit_claim(&key, |it| (it.volume, it.request) = (Some(id.to_string()), None));
+    ask(cluster, &node, Action::Restore { name: id, claim: key });
 }
 
-fn ask(truth: &mut Truth, node: &NodeName, action: Action) {
-    let Some(disk_id) = truth.shown_on(node).id.clone() else { return };
+fn ask(cluster: &mut Cluster, node: &NodeName, action: Action) {
+    let Some(disk_id) = cluster.shown_on(node).id.clone() else { return };
     let (uid, spec) =
-        (truth.api.fresh(), RequestSpec { node: node.clone(), pool_path: place(node).path, disk_id, action });
+        (cluster.api.fresh(), RequestSpec { node: node.clone(), pool_path: place(node).path, disk_id, action });
     let (name, stamp): (ObjectName, _) = (format!("request-{uid}").parse().unwrap(), Stamp::Due(uid.clone()));
-    let (version, created) = (Version { uid, resource_version: String::new() }, truth.now());
-    truth
+    let (version, created) = (Version { uid, resource_version: String::new() }, cluster.now());
+    cluster
         .api
         .requests
         .insert(name.clone(), DiskRequest { name: name.clone(), version, created, stamp, spec, answer: None });
-    truth.api.edit_request(&name, |_| {});
+    cluster.api.edit_request(&name, |_| {});
 }
 
 impl Api {

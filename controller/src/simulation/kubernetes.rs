@@ -6,12 +6,12 @@ use holdfast_proto::{NodeName, VolumeName};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
+    agent::GI,
     api::{Api, TENANT, key},
+    cluster::{Cluster, Sim},
+    invariants,
     leader::LOCAL_PATH_CLASS,
-    machine::GI,
-    mishap::OLD_NODE,
-    promises,
-    truth::{Sim, Truth},
+    node_fault::OLD_NODE,
 };
 use crate::model::{Claim, Helper, HelperState, Node, ObjectKey, Phase, Pod, Role, Volume};
 
@@ -39,42 +39,42 @@ enum Move {
 pub async fn run(sim: Sim) {
     let mut next_beat = Instant::now() + SLOW_BEAT;
     loop {
-        sleep_until(sim.peek(|truth| truth.stalled_until)).await;
+        sleep_until(sim.peek(|cluster| cluster.stalled_until)).await;
         let (mut prompt, mut slow) = sim.peek(possible_moves);
         if prompt.is_empty() && slow.is_empty() {
             sim.next_step().await;
             next_beat = Instant::now() + SLOW_BEAT;
         } else if Instant::now() >= next_beat {
             next_beat = Instant::now() + SLOW_BEAT;
-            slow.drain(..).for_each(|chosen| sim.step(|truth| chosen.make(truth)));
+            slow.drain(..).for_each(|chosen| sim.step(|cluster| chosen.make(cluster)));
         } else if prompt.is_empty() {
             let _or_the_beat = timeout(next_beat - Instant::now(), sim.next_step()).await;
         } else {
-            sim.step(|truth| prompt.swap_remove(truth.rng.usize(..prompt.len())).make(truth));
-            sleep(sim.peek(|truth| truth.delay(LONGEST_MOVE))).await;
+            sim.step(|cluster| prompt.swap_remove(cluster.rng.usize(..prompt.len())).make(cluster));
+            sleep(sim.peek(|cluster| cluster.delay(LONGEST_MOVE))).await;
         }
     }
 }
 
 /// Those that are made at once, and those that wait for the slow beat.
-fn possible_moves(truth: &mut Truth) -> (Vec<Move>, Vec<Move>) {
-    let (choice, api) = (truth.rng.usize(..), &truth.api);
+fn possible_moves(cluster: &mut Cluster) -> (Vec<Move>, Vec<Move>) {
+    let (choice, api) = (cluster.rng.usize(..), &cluster.api);
     let mut prompt: Vec<Move> = api.volumes.values().filter_map(|volume| bind(api, volume)).collect();
     let is_held = |claim: &Claim| api.pods.values().any(|pod| pod.node.is_some() && pod.claims.contains(&claim.key));
     let unheld = api.claims.values().filter(|claim| claim.terminating && !claim.is_held && !is_held(claim));
     prompt.extend(unheld.map(|claim| Move::DropClaim(claim.key.clone())));
-    let misjudged = api.nodes.iter().filter(|(name, (node, _))| node.ready != truth.machines[*name].is_on);
+    let misjudged = api.nodes.iter().filter(|(name, (node, _))| node.ready != cluster.hosts[*name].is_on);
     prompt.extend(misjudged.map(|(name, (node, _))| Move::SetReady(name.clone(), !node.ready)));
-    prompt.extend(replicate(truth));
+    prompt.extend(replicate(cluster));
 
     let mut slow = Vec::new();
     for pod in api.pods.values() {
         match &pod.node {
             Some(node) if !api.nodes.contains_key(node) => slow.push(Move::DropPod(pod.key.clone())),
-            Some(node) => prompt.extend(run_pod(truth, pod, node)),
+            Some(node) => prompt.extend(run_pod(cluster, pod, node)),
             None => match schedule(api, pod, choice) {
                 Some(Move::SelectNode(claim, node))
-                    if truth.ledger.handed_back.contains(&api.claims[&claim].version.uid) =>
+                    if cluster.ledger.handed_back.contains(&api.claims[&claim].version.uid) =>
                 {
                     slow.push(Move::SelectNode(claim, node));
                 }
@@ -105,8 +105,8 @@ fn bind(api: &Api, volume: &Volume) -> Option<Move> {
 }
 
 /// It never makes a claim for a pod that exists, which is the harder case for `recreate`.
-fn replicate(truth: &Truth) -> Vec<Move> {
-    let (api, mut moves) = (&truth.api, Vec::new());
+fn replicate(cluster: &Cluster) -> Vec<Move> {
+    let (api, mut moves) = (&cluster.api, Vec::new());
     let Some(set) = &api.stateful_set else { return moves };
     for ordinal in set.ordinals.clone() {
         let name = key(&format!("{}-{ordinal}", set.key.name));
@@ -119,7 +119,7 @@ fn replicate(truth: &Truth) -> Vec<Move> {
                 None => moves.push(Move::CreatePod(name, claims)),
             }
         }
-        if truth.is_ordered && !pod.is_some_and(|pod| pod.ready && !pod.terminating) {
+        if cluster.is_ordered && !pod.is_some_and(|pod| pod.ready && !pod.terminating) {
             break;
         }
     }
@@ -169,26 +169,26 @@ fn mounts<'a>(api: &'a Api, pod: &Pod) -> Option<Vec<&'a Volume>> {
     pod.claims.iter().map(|key| volume_of(api, api.claims.get(key)?)).collect()
 }
 
-fn run_pod(truth: &Truth, pod: &Pod, node: &NodeName) -> Option<Move> {
-    let (machine, key) = (&truth.machines[node], pod.key.clone());
+fn run_pod(cluster: &Cluster, pod: &Pod, node: &NodeName) -> Option<Move> {
+    let (host, key) = (&cluster.hosts[node], pod.key.clone());
     match &pod.helper {
-        _ if !machine.is_on => pod.ready.then_some(Move::StopPod(key)),
+        _ if !host.is_on => pod.ready.then_some(Move::StopPod(key)),
         _ if pod.terminating => Some(Move::DropPod(key)),
         Some(_) => (!pod.finished).then_some(Move::AdvanceHelper(key)),
         None if pod.ready => None,
         None => {
-            let directories = &truth.disks[machine.shown()].directories;
+            let directories = &cluster.disks[host.shown()].directories;
             // The kubelet checks the PV's affinity.
             let exists =
-                |it: &&Volume| truth.target_of(it).is_some_and(|it| it.0 == *node && directories.contains_key(&it.1));
-            mounts(&truth.api, pod)?.iter().all(exists).then_some(Move::StartPod(key))
+                |it: &&Volume| cluster.target_of(it).is_some_and(|it| it.0 == *node && directories.contains_key(&it.1));
+            mounts(&cluster.api, pod)?.iter().all(exists).then_some(Move::StartPod(key))
         }
     }
 }
 
 impl Move {
-    fn make(self, truth: &mut Truth) {
-        let api = &mut truth.api;
+    fn make(self, cluster: &mut Cluster) {
+        let api = &mut cluster.api;
         match self {
             Self::SetPhase(name, phase) => api.set_phase(&name, phase),
             Self::BindClaim(key, volume) => {
@@ -222,41 +222,41 @@ impl Move {
                 pod.node = Some(node);
             }),
             Self::SetReady(name, ready) => api.edit_node(&name, |node| node.ready = ready),
-            Self::StartPod(key) => start_pod(truth, &key),
+            Self::StartPod(key) => start_pod(cluster, &key),
             Self::StopPod(key) => api.edit_pod(&key, |pod| pod.ready = false),
-            Self::AdvanceHelper(key) => advance_helper(truth, &key),
+            Self::AdvanceHelper(key) => advance_helper(cluster, &key),
             Self::DropPod(key) => api.delete_pod(&key, true),
         }
     }
 }
 
-fn start_pod(truth: &mut Truth, key: &ObjectKey) {
-    let pod = &truth.api.pods[key];
+fn start_pod(cluster: &mut Cluster, key: &ObjectKey) {
+    let pod = &cluster.api.pods[key];
     let node = pod.node.clone().unwrap();
-    for volume in mounts(&truth.api, pod).unwrap().into_iter().cloned().collect::<Vec<_>>() {
-        let name = truth.target_of(&volume).unwrap().1;
-        let directory = truth.disk_of(&node).directories.get_mut(&name).unwrap();
+    for volume in mounts(&cluster.api, pod).unwrap().into_iter().cloned().collect::<Vec<_>>() {
+        let name = cluster.target_of(&volume).unwrap().1;
+        let directory = cluster.disk_of(&node).directories.get_mut(&name).unwrap();
         let found = directory.clone();
         directory.writes += 1;
-        promises::check_mount(truth, &volume.name, &found);
+        invariants::check_mount(cluster, &volume.name, &found);
     }
-    truth.api.edit_pod(key, |pod| (pod.ready, pod.pending_since) = (true, None));
+    cluster.api.edit_pod(key, |pod| (pod.ready, pod.pending_since) = (true, None));
 }
 
-fn advance_helper(truth: &mut Truth, key: &ObjectKey) {
-    let Helper { place, state } = *truth.api.pods[key].helper.clone().unwrap();
-    let state = match (state, truth.rng.u8(..8)) {
+fn advance_helper(cluster: &mut Cluster, key: &ObjectKey) {
+    let Helper { place, state } = *cluster.api.pods[key].helper.clone().unwrap();
+    let state = match (state, cluster.rng.u8(..8)) {
         (HelperState::Starting, 0) => HelperState::CannotStart("OutOfpods".to_owned()),
         (HelperState::Starting, _) => HelperState::Running,
-        (_, luck) if luck == 0 || truth.disk_of(&place.node).is_read_only => {
+        (_, luck) if luck == 0 || cluster.disk_of(&place.node).is_read_only => {
             HelperState::Failed { exit_code: 137, log: String::new() }
         }
         _ => {
-            truth.disk_of(&place.node).erasing.clear();
+            cluster.disk_of(&place.node).erasing.clear();
             HelperState::Succeeded
         }
     };
-    truth.api.edit_pod(key, |pod| {
+    cluster.api.edit_pod(key, |pod| {
         pod.finished = state != HelperState::Running;
         pod.helper = Some(Box::new(Helper { place, state }));
     });

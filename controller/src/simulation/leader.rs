@@ -16,10 +16,10 @@ use tokio::{
 };
 
 use super::{
-    machine::{POOL_PATH, is_a_look},
-    mishap::{OLD_NODE, POOL_LABEL},
-    promises,
-    truth::{Sim, Truth},
+    agent::{POOL_PATH, is_a_look},
+    cluster::{Cluster, Sim},
+    invariants,
+    node_fault::{OLD_NODE, POOL_LABEL},
 };
 use crate::{
     keys,
@@ -106,13 +106,13 @@ impl Leader {
 pub fn start(sim: &Sim, overlap: Duration) {
     let state = Rc::new(State::default());
     let (watches, inboxes): (Vec<_>, Vec<_>) = (0..WATCHES).map(|_| mpsc::unbounded_channel()).unzip();
-    sim.peek(|truth| {
-        let id = truth.leaders.last_key_value().map_or(0, |(id, _)| id + 1);
+    sim.peek(|cluster| {
+        let id = cluster.leaders.last_key_value().map_or(0, |(id, _)| id + 1);
         SETTINGS
             .iter()
             .cloned()
-            .chain(truth.api.list())
-            .filter(|it| truth.shows(it))
+            .chain(cluster.api.list())
+            .filter(|it| cluster.shows(it))
             .for_each(|change| state.observe(change));
         let (link, own_state) = (Link { sim: sim.clone(), id }, Rc::clone(&state));
         let work = spawn_local(async move {
@@ -124,14 +124,14 @@ pub fn start(sim: &Sim, overlap: Duration) {
             }
         });
         let frozen_until = [Instant::now(); WATCHES];
-        truth.leaders.insert(id, Leader { state, frozen_until, watches, work: work.abort_handle() });
-        for node in truth.machines.keys().cloned().collect::<Vec<_>>() {
-            attach_after(sim, node, truth.delay(overlap + USUAL_TRANSIT));
+        cluster.leaders.insert(id, Leader { state, frozen_until, watches, work: work.abort_handle() });
+        for node in cluster.hosts.keys().cloned().collect::<Vec<_>>() {
+            attach_after(sim, node, cluster.delay(overlap + USUAL_TRANSIT));
         }
         let sim = sim.clone();
         spawn_local(async move {
             sleep(overlap).await;
-            sim.peek(|truth| truth.leaders.retain(|other, _| *other >= id));
+            sim.peek(|cluster| cluster.leaders.retain(|other, _| *other >= id));
         });
     });
 }
@@ -141,20 +141,20 @@ pub fn attach_after(sim: &Sim, node: NodeName, delay: Duration) {
     let sim = sim.clone();
     spawn_local(async move {
         sleep(delay).await;
-        sim.peek(|truth| {
-            detach(truth, &node);
-            let machine = truth.machines.get_mut(&node).unwrap();
-            if let Some((id, leader)) = truth.leaders.last_key_value().filter(|_| machine.is_on) {
-                machine.leader = Some(*id);
+        sim.peek(|cluster| {
+            detach(cluster, &node);
+            let host = cluster.hosts.get_mut(&node).unwrap();
+            if let Some((id, leader)) = cluster.leaders.last_key_value().filter(|_| host.is_on) {
+                host.leader = Some(*id);
                 leader.state.observe(Change::Attached(node, Instant::now()));
             }
         });
     });
 }
 
-pub fn detach(truth: &mut Truth, node: &NodeName) {
-    let id = truth.machines.get_mut(node).unwrap().leader.take();
-    if let Some(leader) = id.and_then(|id| truth.leaders.get(&id)) {
+pub fn detach(cluster: &mut Cluster, node: &NodeName) {
+    let id = cluster.hosts.get_mut(node).unwrap().leader.take();
+    if let Some(leader) = id.and_then(|id| cluster.leaders.get(&id)) {
         leader.state.observe(Change::Detached(node.clone(), Instant::now()));
     }
 }
@@ -168,10 +168,10 @@ impl Link {
     async fn watch(&self, state: &State, watch: usize, mut inbox: UnboundedReceiver<Change>) {
         let mut batch = Vec::new();
         while inbox.recv_many(&mut batch, usize::MAX).await > 0 {
-            let (due, relists) = self.sim.peek(|truth| {
+            let (due, relists) = self.sim.peek(|cluster| {
                 let (usual, frozen) =
-                    (Instant::now() + truth.delay(USUAL_TRANSIT), truth.leaders[&self.id].frozen_until);
-                (usual.max(frozen[watch]), frozen[watch] > usual && truth.rng.bool())
+                    (Instant::now() + cluster.delay(USUAL_TRANSIT), cluster.leaders[&self.id].frozen_until);
+                (usual.max(frozen[watch]), frozen[watch] > usual && cluster.rng.bool())
             });
             sleep_until(due).await;
             if relists {
@@ -184,10 +184,10 @@ impl Link {
 
     /// Gives nothing if the request or its reply is lost.
     async fn exchange<T: 'static>(&self, serve: impl FnOnce(&Sim, bool) -> T + 'static) -> Option<T> {
-        let (out, back, luck) = self.sim.peek(|truth| {
-            let is_flaky = truth.flaky_until > Instant::now();
+        let (out, back, luck) = self.sim.peek(|cluster| {
+            let is_flaky = cluster.flaky_until > Instant::now();
             let longest = if is_flaky { LONGEST_TRANSIT } else { USUAL_TRANSIT };
-            (truth.delay(longest), truth.delay(longest), if is_flaky { truth.rng.u8(..8) } else { u8::MAX })
+            (cluster.delay(longest), cluster.delay(longest), if is_flaky { cluster.rng.u8(..8) } else { u8::MAX })
         });
         let (is_request_lost, is_reply_lost) = (luck == 0, luck <= 2);
         let sim = self.sim.clone();
@@ -200,7 +200,7 @@ impl Link {
         reply.filter(|_| !is_reply_lost)
     }
 
-    async fn read<T: 'static>(&self, read: impl FnOnce(&mut Truth) -> T + 'static) -> Result<T, ApiError> {
+    async fn read<T: 'static>(&self, read: impl FnOnce(&mut Cluster) -> T + 'static) -> Result<T, ApiError> {
         self.exchange(|sim, _| sim.peek(read)).await.ok_or(ApiError::Timeout)
     }
 }
@@ -221,70 +221,75 @@ fn keep_last_states(batch: &mut Vec<Change>) {
 impl Ports for Link {
     async fn live_claim(&self, key: &ObjectKey) -> Result<Option<Claim>, ApiError> {
         let key = key.clone();
-        self.read(move |truth| truth.api.claims.get(&key).filter(|it| !truth.hidden.contains(&it.version.uid)).cloned())
-            .await
+        self.read(move |cluster| {
+            cluster.api.claims.get(&key).filter(|it| !cluster.hidden.contains(&it.version.uid)).cloned()
+        })
+        .await
     }
 
     async fn live_volume(&self, name: &VolumeName) -> Result<Option<Volume>, ApiError> {
         let name = name.clone();
-        self.read(move |truth| {
-            truth.api.volumes.get(&name).filter(|it| !truth.hidden.contains(&it.version.uid)).cloned()
+        self.read(move |cluster| {
+            cluster.api.volumes.get(&name).filter(|it| !cluster.hidden.contains(&it.version.uid)).cloned()
         })
         .await
     }
 
     async fn live_node(&self, name: &NodeName) -> Result<Option<(Node, Version)>, ApiError> {
         let name = name.clone();
-        self.read(move |truth| truth.api.nodes.get(&name).cloned()).await
+        self.read(move |cluster| cluster.api.nodes.get(&name).cloned()).await
     }
 
     async fn live_object(&self, name: &VolumeName) -> Result<Option<PersistentVolume>, ApiError> {
         let name = name.clone();
-        self.read(move |truth| truth.api.objects.get(&name).cloned()).await
+        self.read(move |cluster| cluster.api.objects.get(&name).cloned()).await
     }
 
     async fn live_users(&self, claim: &ObjectKey) -> Result<Vec<Pod>, ApiError> {
         let claim = claim.clone();
-        self.read(move |truth| truth.api.pods.values().filter(|pod| pod.claims.contains(&claim)).cloned().collect())
+        self.read(move |cluster| cluster.api.pods.values().filter(|pod| pod.claims.contains(&claim)).cloned().collect())
             .await
     }
 
     async fn live_move(&self, name: &ObjectName) -> Result<Option<Move>, ApiError> {
         let name = name.clone();
-        self.read(move |truth| truth.api.moves.get(&name).cloned()).await
+        self.read(move |cluster| cluster.api.moves.get(&name).cloned()).await
     }
 
     async fn live_moves(&self) -> Result<Vec<Move>, ApiError> {
-        self.read(|truth| truth.api.moves.values().cloned().collect()).await
+        self.read(|cluster| cluster.api.moves.values().cloned().collect()).await
     }
 
     async fn live_claims_and_volumes(&self, each: impl FnMut(Change)) -> Result<(), ApiError> {
-        let list = |truth: &mut Truth| Vec::from_iter(truth.api.list().into_iter().filter(|it| truth.shows(it)));
+        let list =
+            |cluster: &mut Cluster| Vec::from_iter(cluster.api.list().into_iter().filter(|it| cluster.shows(it)));
         self.read(list).await.map(|all| all.into_iter().for_each(each))
     }
 
     fn now(&self) -> i64 {
-        self.sim.peek(|truth| truth.now())
+        self.sim.peek(|cluster| cluster.now())
     }
 
     async fn write(&self, write: Write) -> Result<(), ApiError> {
         let id = self.id;
-        let serve = move |truth: &mut Truth, is_reply_lost| {
-            truth.trace(format_args!("leader {id}: {write:?}"));
-            promises::note_write(truth, &write);
-            if truth.api.admits(&write)? {
-                promises::check_write(truth, &write);
-                truth.api.perform(write, is_reply_lost);
+        let serve = move |cluster: &mut Cluster, is_reply_lost| {
+            cluster.trace(format_args!("leader {id}: {write:?}"));
+            invariants::note_write(cluster, &write);
+            if cluster.api.admits(&write)? {
+                invariants::check_write(cluster, &write);
+                cluster.api.perform(write, is_reply_lost);
             }
             Ok(())
         };
-        self.exchange(|sim, is_lost| sim.step(|truth| serve(truth, is_lost))).await.unwrap_or(Err(ApiError::Timeout))
+        self.exchange(|sim, is_lost| sim.step(|cluster| serve(cluster, is_lost)))
+            .await
+            .unwrap_or(Err(ApiError::Timeout))
     }
 
     async fn send(&self, node: &NodeName, message: Message) -> Result<Outcome, CallError> {
         let (id, own_node, request) = (self.id, node.clone(), message.into_request());
         let check_stream = || {
-            let is_attached = self.sim.peek(|truth| truth.machines[node].leader == Some(id));
+            let is_attached = self.sim.peek(|cluster| cluster.hosts[node].leader == Some(id));
             if is_attached { Ok(()) } else { Err(CallError::Detached) }
         };
         check_stream()?;
@@ -292,9 +297,9 @@ impl Ports for Link {
             sleep(Duration::from_secs(1)).await;
         }
         let changes_nothing = is_a_look(&request);
-        let serve = move |truth: &mut Truth| {
-            truth.trace(format_args!("leader {id} to {own_node}: {request:?}"));
-            if truth.machines[&own_node].is_on { truth.answer(&own_node, request) } else { Err(CallError::Detached) }
+        let serve = move |cluster: &mut Cluster| {
+            cluster.trace(format_args!("leader {id} to {own_node}: {request:?}"));
+            if cluster.hosts[&own_node].is_on { cluster.answer(&own_node, request) } else { Err(CallError::Detached) }
         };
         let reply = self.exchange(move |sim, _| if changes_nothing { sim.peek(serve) } else { sim.step(serve) }).await;
         check_stream()?;
@@ -302,10 +307,10 @@ impl Ports for Link {
     }
 
     fn notify(&self, notice: Notice) {
-        self.sim.peek(|truth| {
-            truth.trace(format_args!("Event {:?} on {}: {}", notice.reason, notice.subject.name, notice.message));
-            truth.ledger.reasons.insert(notice.reason);
-            truth.ledger.told_at.insert(notice.subject.uid, Instant::now());
+        self.sim.peek(|cluster| {
+            cluster.trace(format_args!("Event {:?} on {}: {}", notice.reason, notice.subject.name, notice.message));
+            cluster.ledger.reasons.insert(notice.reason);
+            cluster.ledger.told_at.insert(notice.subject.uid, Instant::now());
         });
     }
 }

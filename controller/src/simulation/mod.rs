@@ -1,22 +1,20 @@
 //! Runs the shipped reconcilers against a model of Kubernetes and of the nodes, on a paused clock.
 //!
-//! A history is a list of things that tenants, admins and bad luck do. After every step of anyone, `promises`
+//! A history is a list of things that tenants, admins and bad luck do. After every step of anyone, `invariants`
 //! compares the model with what Holdfast promises. A failure prints the shortest history that shows it, and its trace.
 
-mod action;
 mod admin;
+mod agent;
 mod api;
-mod erasure;
+mod cluster;
+mod end_state;
+mod erasure_check;
+mod etcd_restore;
+mod history;
+mod invariants;
 mod kubernetes;
 mod leader;
-mod machine;
-mod mishap;
-mod outcome;
-mod past;
-mod promises;
-mod removal;
-mod transit;
-mod truth;
+mod node_fault;
 mod writes;
 
 use std::{collections::BTreeSet, sync::Mutex, time::Duration};
@@ -28,9 +26,9 @@ use proptest::{
 use tokio::{task::LocalSet, time::sleep};
 
 use self::{
-    action::History,
-    promises::Feat,
-    truth::{Blindness, Sim},
+    cluster::{Blindness, Sim},
+    history::History,
+    invariants::Milestone,
 };
 use crate::reconcile::{REMINDER, Reason};
 
@@ -70,7 +68,7 @@ const MUST_OCCUR: [Reason; 25] = [
 ];
 
 async fn play(history: &History, sim: &Sim) {
-    sim.step(|truth| history.set_the_stage(truth));
+    sim.step(|cluster| history.set_the_stage(cluster));
     tokio::task::spawn_local(kubernetes::run(sim.clone()));
     leader::start(sim, Duration::ZERO);
     for (pause, action) in &history.actions {
@@ -80,14 +78,14 @@ async fn play(history: &History, sim: &Sim) {
     sleep(TIME_TO_SETTLE).await;
     let settled_at = tokio::time::Instant::now();
     sleep(REMINDER + Duration::from_secs(1)).await;
-    sim.step(|truth| outcome::check_outcome(truth, settled_at));
+    sim.step(|cluster| end_state::check_outcome(cluster, settled_at));
 }
 
 fn run(history: &History, is_traced: bool, blindness: Option<Blindness>) -> Sim {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     LocalSet::new().block_on(&runtime, async {
         let sim = Sim::new(history.seed, is_traced);
-        sim.peek(|truth| truth.blindness = blindness);
+        sim.peek(|cluster| cluster.blindness = blindness);
         play(history, &sim).await;
         sim
     })
@@ -99,12 +97,12 @@ fn explore(half: u64) {
     let rng_seed = RngSeed::Fixed(u64::from(variable("HOLDFAST_SEED").unwrap_or(0)) * 2 + half);
     let config = Config { cases, rng_seed, failure_persistence: None, max_shrink_iters: 300, ..Config::default() };
     let unseen = Mutex::new(BTreeSet::from(MUST_OCCUR));
-    let undone = Mutex::new(BTreeSet::from(Feat::ALL));
+    let undone = Mutex::new(BTreeSet::from(Milestone::ALL));
     let outcome = TestRunner::new(config).run(&History::any(), |history| {
-        run(&history, false, None).step(|truth| {
-            unseen.lock().unwrap().retain(|reason| !truth.ledger.reasons.contains(reason));
-            undone.lock().unwrap().retain(|feat| !truth.ledger.feats.contains(feat));
-            truth.ledger.broken.take().map_or(Ok(()), |promise| Err(TestCaseError::fail(promise)))
+        run(&history, false, None).step(|cluster| {
+            unseen.lock().unwrap().retain(|reason| !cluster.ledger.reasons.contains(reason));
+            undone.lock().unwrap().retain(|milestone| !cluster.ledger.milestones.contains(milestone));
+            cluster.ledger.broken.take().map_or(Ok(()), |promise| Err(TestCaseError::fail(promise)))
         })
     });
     if let Err(TestError::Fail(promise, history)) = &outcome {
@@ -139,7 +137,7 @@ fn a_gate_that_is_blind_to_any_of_three_things_is_caught() {
         let config = Config { rng_seed: RngSeed::Fixed(0), ..Config::default() };
         let mut runner = TestRunner::new(config);
         let mut histories = (0..HISTORIES_PER_HALF).map(|_| History::any().new_tree(&mut runner).unwrap().current());
-        let broken = |history| run(&history, false, Some(blindness)).peek(|truth| truth.ledger.broken.take());
+        let broken = |history| run(&history, false, Some(blindness)).peek(|cluster| cluster.ledger.broken.take());
         let caught = histories.position(|history| broken(history).is_some_and(|promise| promise.contains(words)));
         println!("{blindness:?}: caught in history {caught:?}");
         assert!(caught.is_some(), "no history shows a gate that is blind to {blindness:?}");

@@ -8,12 +8,12 @@ use tokio::time::Instant;
 
 use super::{
     admin,
+    agent::GI,
     api::key,
+    cluster::{Cluster, Sim},
+    etcd_restore,
     leader::{self, CLAIM_WATCH, CLASSES, LOCAL_PATH_CLASS, NODE_WATCH, VOLUME_WATCH, WATCHES},
-    machine::GI,
-    mishap::{Mishap, NODES, OLD_NODE, build_machine, register},
-    past,
-    truth::{Sim, Truth},
+    node_fault::{NODES, NodeFault, OLD_NODE, build_host, register},
 };
 use crate::model::{Growth, MoveSpec, ObjectKey, Source, StatefulSet};
 
@@ -54,7 +54,7 @@ pub enum Action {
     Covet(usize),
     Retain(usize),
     DeleteVolume(usize),
-    OnNode(&'static str, Mishap),
+    OnNode(&'static str, NodeFault),
     /// The old leader goes on for this long. Zero is a crash.
     NewLeader(Duration),
     FreezeWatch(usize, Duration),
@@ -98,16 +98,16 @@ impl History {
         )
     }
 
-    pub fn set_the_stage(&self, truth: &mut Truth) {
+    pub fn set_the_stage(&self, cluster: &mut Cluster) {
         for name in NODES.into_iter().chain(self.has_old_node.then_some(OLD_NODE)) {
             let name: NodeName = name.parse().unwrap();
-            build_machine(truth, &name);
-            register(truth, &name);
+            build_host(cluster, &name);
+            register(cluster, &name);
         }
         let templates = ["data", "log"][..self.templates].iter().map(ToString::to_string).collect();
-        let (uid, ordinals) = (truth.api.fresh(), 0..self.replicas);
-        truth.api.stateful_set = Some(StatefulSet { key: key("db"), uid, ordinals, templates });
-        (truth.is_ordered, truth.api.publishes_capacity) = (self.is_ordered, self.publishes_capacity);
+        let (uid, ordinals) = (cluster.api.fresh(), 0..self.replicas);
+        cluster.api.stateful_set = Some(StatefulSet { key: key("db"), uid, ordinals, templates });
+        (cluster.is_ordered, cluster.api.publishes_capacity) = (self.is_ordered, self.publishes_capacity);
     }
 }
 
@@ -124,11 +124,11 @@ fn plot() -> impl Strategy<Value = Vec<(Duration, Action)>> {
         };
         let steps = match which {
             // An admin saves data that is due, and the leader does not hear of it.
-            0 => [(0, Claim(claim, "agent")), (5, OnNode(node, Mishap::PowerOff)), (0, Action::ForceOut(claim))]
+            0 => [(0, Claim(claim, "agent")), (5, OnNode(node, NodeFault::PowerOff)), (0, Action::ForceOut(claim))]
                 .into_iter()
                 .chain([(5, FreezeWatch(VOLUME_WATCH, seconds(300)))])
                 .chain((0..8).map(|position| (0, Retain(position))))
-                .chain([(60, OnNode(node, Mishap::Boot))])
+                .chain([(60, OnNode(node, NodeFault::Boot))])
                 .collect(),
             // An agent changes over to a leader that has not seen the claim which it has just served.
             1 => vec![
@@ -142,18 +142,18 @@ fn plot() -> impl Strategy<Value = Vec<(Duration, Action)>> {
             ],
             // A Node returns, and the leader does not hear of it.
             2 => vec![
-                (0, OnNode(node, Mishap::DeleteNode)),
+                (0, OnNode(node, NodeFault::DeleteNode)),
                 (1, FreezeWatch(NODE_WATCH, seconds(300))),
-                (1, OnNode(node, Mishap::Boot)),
+                (1, OnNode(node, NodeFault::Boot)),
             ],
             4 | 5 => return during_a_move(Action::Return(claim)),
             6 => return during_a_move(NewLeader(seconds(moment % 2 * 10))),
             7 => return during_a_move(if moment % 2 == 0 { Action::CancelMoves } else { DeleteClaim(claim) }),
             // A disk returns just as it is given up.
             _ => vec![
-                (0, OnNode(node, Mishap::Unmount)),
+                (0, OnNode(node, NodeFault::Unmount)),
                 (100, FreezeWatch(VOLUME_WATCH, seconds(90))),
-                (60, OnNode(node, Mishap::MountFirstDisk)),
+                (60, OnNode(node, NodeFault::MountFirstDisk)),
             ],
         };
         steps.into_iter().map(|(pause, action)| (seconds(pause), action)).collect()
@@ -204,7 +204,7 @@ fn plot_of_copies() -> impl Strategy<Value = Vec<(Duration, Action)>> {
                 (9_000, Return(claim)),
             ],
             7 => {
-                let cordon = |node| (3_000, OnNode(node, Mishap::Cordon(seconds(90))));
+                let cordon = |node| (3_000, OnNode(node, NodeFault::Cordon(seconds(90))));
                 vec![(0, Claim(claim, "follow")), cordon("a"), cordon("b"), (0, Action::Replace(claim))]
             }
             8 => vec![
@@ -216,7 +216,7 @@ fn plot_of_copies() -> impl Strategy<Value = Vec<(Duration, Action)>> {
             _ => vec![
                 (0, Claim(claim, class)),
                 (5_000, Move(claim, "c")),
-                (moment, OnNode(NODES[pick % 2], Mishap::Vanish)),
+                (moment, OnNode(NODES[pick % 2], NodeFault::Vanish)),
             ],
         };
         steps.into_iter().map(|(pause, action)| (Duration::from_millis(pause), action)).collect()
@@ -225,15 +225,15 @@ fn plot_of_copies() -> impl Strategy<Value = Vec<(Duration, Action)>> {
 
 impl Action {
     fn any() -> impl Strategy<Value = Self> {
-        use Mishap::{Boot, DeleteNode, Forget, MountFirstDisk, PowerOff, Relabel, Replace, Unmount, Vanish};
+        use NodeFault::{Boot, DeleteNode, Forget, MountFirstDisk, PowerOff, Relabel, Replace, Unmount, Vanish};
         let length = || select(&[0, 1, 10, 90, 300][..]).prop_map(Duration::from_secs);
-        let mishap = prop_oneof![
+        let fault = prop_oneof![
             8 => select(vec![Boot, Boot, PowerOff, DeleteNode, Vanish, Replace, Unmount, MountFirstDisk, Relabel, Forget]),
-            1 => length().prop_map(Mishap::Hang),
-            1 => length().prop_map(Mishap::RestartAgent),
-            1 => length().prop_map(Mishap::Fill),
-            1 => length().prop_map(Mishap::TurnReadOnly),
-            1 => length().prop_map(Mishap::Cordon),
+            1 => length().prop_map(NodeFault::Hang),
+            1 => length().prop_map(NodeFault::RestartAgent),
+            1 => length().prop_map(NodeFault::Fill),
+            1 => length().prop_map(NodeFault::TurnReadOnly),
+            1 => length().prop_map(NodeFault::Cordon),
         ];
         let claim = || select(&CLAIMS[..]);
         prop_oneof![
@@ -248,7 +248,7 @@ impl Action {
             1 => (0..8usize).prop_map(Self::Covet),
             2 => (0..8usize).prop_map(Self::Retain),
             1 => (0..8usize).prop_map(Self::DeleteVolume),
-            10 => (select(&NODES[..2]), mishap).prop_map(|(node, mishap)| Self::OnNode(node, mishap)),
+            10 => (select(&NODES[..2]), fault).prop_map(|(node, fault)| Self::OnNode(node, fault)),
             3 => select(&[0, 0, 1, 10, 40][..]).prop_map(|seconds| Self::NewLeader(Duration::from_secs(seconds))),
             4 => (0..WATCHES, length()).prop_map(|(watch, length)| Self::FreezeWatch(watch, length)),
             2 => length().prop_map(Self::FlakyNetwork),
@@ -270,23 +270,23 @@ impl Action {
     }
 
     pub fn perform(&self, sim: &Sim) {
-        sim.peek(|truth| truth.trace(format_args!("*** {self:?}")));
+        sim.peek(|cluster| cluster.trace(format_args!("*** {self:?}")));
         match self {
             Self::NewLeader(overlap) => leader::start(sim, *overlap),
             Self::RollBack(overlap) => {
-                sim.step(past::roll_back);
+                sim.step(etcd_restore::roll_back);
                 leader::start(sim, *overlap);
             }
-            _ => sim.step(|truth| self.change(sim, truth)),
+            _ => sim.step(|cluster| self.change(sim, cluster)),
         }
     }
 
-    fn change(&self, sim: &Sim, truth: &mut Truth) {
-        let api = &mut truth.api;
+    fn change(&self, sim: &Sim, cluster: &mut Cluster) {
+        let api = &mut cluster.api;
         let names: Vec<VolumeName> = api.volumes.keys().cloned().collect();
         let nth = |position: usize| names.get(position.checked_rem(names.len())?);
         match *self {
-            Self::Claim(_, LOCAL_PATH_CLASS) if !truth.machines.keys().any(|it| it.as_str() == OLD_NODE) => {}
+            Self::Claim(_, LOCAL_PATH_CLASS) if !cluster.hosts.keys().any(|it| it.as_str() == OLD_NODE) => {}
             Self::Claim(name, class) => drop(api.create_claim_and_pod(name, class)),
             Self::Clone(name, original) => {
                 let class = if api.counter.is_multiple_of(2) { "agent" } else { "trash" };
@@ -297,17 +297,17 @@ impl Action {
             }
             Self::Replace(name) => {
                 api.delete_pod(&key(name), true);
-                Self::Return(name).change(sim, truth);
+                Self::Return(name).change(sim, cluster);
             }
-            Self::Inherit(name, is_behind_symlink) => admin::inherit(truth, name, is_behind_symlink),
+            Self::Inherit(name, is_behind_symlink) => admin::inherit(cluster, name, is_behind_symlink),
             Self::Twin(position, through_symlink) => {
-                nth(position).iter().for_each(|it| admin::write_twin(truth, it, through_symlink))
+                nth(position).iter().for_each(|it| admin::write_twin(cluster, it, through_symlink))
             }
-            Self::Purge(node, position) => admin::purge(truth, &node.parse().unwrap(), position),
-            Self::Restore(name) => admin::restore(truth, name),
-            Self::BackUp => truth.backup = Some(api.clone()),
+            Self::Purge(node, position) => admin::purge(cluster, &node.parse().unwrap(), position),
+            Self::Restore(name) => admin::restore(cluster, name),
+            Self::BackUp => cluster.backup = Some(api.clone()),
             Self::ApplyAgain(volumes_after, claims_after) => {
-                past::apply_again(sim, truth, (volumes_after, claims_after))
+                etcd_restore::apply_again(sim, cluster, (volumes_after, claims_after))
             }
             Self::Repair => api.bind_again(),
             Self::DeleteClaim(name) | Self::ForceOut(name) => {
@@ -357,13 +357,13 @@ impl Action {
             }
             Self::Retain(position) => nth(position).iter().for_each(|name| api.annotate_volume(name, [].into(), true)),
             Self::DeleteVolume(position) => nth(position).iter().for_each(|name| api.delete_volume(name)),
-            Self::OnNode(node, ref mishap) => mishap.befall(sim, truth, node.parse().unwrap()),
+            Self::OnNode(node, ref fault) => fault.inject(sim, cluster, node.parse().unwrap()),
             Self::FreezeWatch(watch, length) => {
-                let newest = truth.leaders.values_mut().next_back();
+                let newest = cluster.leaders.values_mut().next_back();
                 newest.into_iter().for_each(|leader| leader.frozen_until[watch] = Instant::now() + length);
             }
-            Self::FlakyNetwork(length) => truth.flaky_until = Instant::now() + length,
-            Self::StallKubernetes(length) => truth.stalled_until = Instant::now() + length,
+            Self::FlakyNetwork(length) => cluster.flaky_until = Instant::now() + length,
+            Self::StallKubernetes(length) => cluster.stalled_until = Instant::now() + length,
             Self::NewLeader(_) | Self::RollBack(_) => {}
         }
     }

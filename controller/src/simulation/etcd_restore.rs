@@ -6,52 +6,53 @@ use tokio::time::Instant;
 
 use super::{
     api::Api,
-    mishap::register,
-    truth::{Blindness, Sim, Truth},
+    cluster::{Blindness, Cluster, Sim},
+    node_fault::register,
 };
 use crate::model::{Claim, Phase};
 
 /// The watches are not told. The caller starts a new leader, and the old one goes on with what it has seen.
-pub fn roll_back(truth: &mut Truth) {
-    let Some(backup) = truth.backup.clone() else { return };
-    let now = std::mem::replace(&mut truth.api, backup);
-    (truth.api.counter, truth.api.born) = (now.counter, now.born);
-    if truth.blindness == Some(Blindness::Returns) {
-        let returned = truth.api.volumes.values().filter(|it| !now.volumes.contains_key(&it.name));
-        truth.hidden = returned.flat_map(|it| [Some(it.version.uid.clone()), it.claim_uid.clone()]).flatten().collect();
+pub fn roll_back(cluster: &mut Cluster) {
+    let Some(backup) = cluster.backup.clone() else { return };
+    let now = std::mem::replace(&mut cluster.api, backup);
+    (cluster.api.counter, cluster.api.born) = (now.counter, now.born);
+    if cluster.blindness == Some(Blindness::Returns) {
+        let returned = cluster.api.volumes.values().filter(|it| !now.volumes.contains_key(&it.name));
+        cluster.hidden =
+            returned.flat_map(|it| [Some(it.version.uid.clone()), it.claim_uid.clone()]).flatten().collect();
     }
     // The kubelets end what the cluster no longer knows, and start the rest afresh.
-    truth.api.pods.values_mut().for_each(|pod| pod.ready = false);
-    truth.api.nodes.values_mut().for_each(|(node, _)| node.taints.clear());
-    for node in Vec::from_iter(truth.api.nodes.keys().cloned()) {
-        register(truth, &node);
+    cluster.api.pods.values_mut().for_each(|pod| pod.ready = false);
+    cluster.api.nodes.values_mut().for_each(|(node, _)| node.taints.clear());
+    for node in Vec::from_iter(cluster.api.nodes.keys().cloned()) {
+        register(cluster, &node);
     }
-    truth.api.changes.clear();
-    truth.ledger.rolled_back_at = Some(Instant::now());
-    truth.ledger.is_out_of_date = true;
+    cluster.api.changes.clear();
+    cluster.ledger.rolled_back_at = Some(Instant::now());
+    cluster.ledger.is_out_of_date = true;
 }
 
 /// All but the Nodes is lost. The saved PVs come after the first delay and the claims after the second, with new UIDs.
-pub fn apply_again(sim: &Sim, truth: &mut Truth, (volumes_after, claims_after): (Duration, Duration)) {
-    let api = &mut truth.api;
+pub fn apply_again(sim: &Sim, cluster: &mut Cluster, (volumes_after, claims_after): (Duration, Duration)) {
+    let api = &mut cluster.api;
     let (volumes, claims) =
         (Vec::from_iter(api.objects.values().cloned()), Vec::from_iter(api.claims.values().cloned()));
     api.lose_state();
-    truth.ledger.is_out_of_date = true;
-    sim.later(volumes_after, move |truth| {
+    cluster.ledger.is_out_of_date = true;
+    sim.later(volumes_after, move |cluster| {
         for mut object in volumes {
             let meta = &mut object.metadata;
             (meta.deletion_timestamp, object.status) = (None, None);
-            meta.managed_fields.take_if(|_| truth.blindness != Some(Blindness::Provenance));
-            if !truth.api.volumes.contains_key(&meta.name.as_ref().unwrap().parse().unwrap()) {
-                truth.api.add_volume(object);
+            meta.managed_fields.take_if(|_| cluster.blindness != Some(Blindness::Provenance));
+            if !cluster.api.volumes.contains_key(&meta.name.as_ref().unwrap().parse().unwrap()) {
+                cluster.api.add_volume(object);
             }
         }
     });
-    sim.later(claims_after, move |truth| {
+    sim.later(claims_after, move |cluster| {
         for claim in claims {
-            if !truth.api.claims.contains_key(&claim.key) {
-                truth.api.add_claim(Claim { terminating: false, is_held: false, ..claim });
+            if !cluster.api.claims.contains_key(&claim.key) {
+                cluster.api.add_claim(Claim { terminating: false, is_held: false, ..claim });
             }
         }
     });

@@ -5,10 +5,10 @@ use holdfast_proto::{
     rpc::{self, FailureKind, reply::Outcome},
 };
 
-use super::{
-    machine::{Answer, DONE, Directory, Disk, POOL_PATH, failure},
-    promises::{self, Feat},
-    truth::Truth,
+use super::super::{
+    agent::{Answer, DONE, Directory, Disk, POOL_PATH, failure},
+    cluster::Cluster,
+    invariants::{self, Milestone},
 };
 use crate::reconcile::CallError;
 
@@ -46,7 +46,7 @@ impl Disk {
     }
 }
 
-impl Truth {
+impl Cluster {
     pub fn depart(&mut self, node: &NodeName, call: rpc::Depart) -> Answer {
         let name: VolumeName = call.volume.parse().unwrap();
         let record = self.expect(node, call.disk)?.records.get(&name).cloned();
@@ -95,7 +95,7 @@ impl Truth {
         let sealed = disk.sealed.values().find(|(ticket, _)| *ticket == call.ticket).map(|it| &it.1);
         let in_place = || disk.directories.get(&disk.records.get(disk.cloned.get(&call.ticket)?)?.0.directory);
         let source = sealed.or_else(in_place).cloned();
-        let is_reachable = self.machines[&to].is_on;
+        let is_reachable = self.hosts[&to].is_on;
         let arriving = self.disk_of(&to).arriving.values_mut().find(|it| it.ticket == call.ticket && is_reachable);
         let (source, arriving) =
             source.zip(arriving).ok_or_else(|| failure(FailureKind::Transient, "the link is cut"))?;
@@ -108,9 +108,9 @@ impl Truth {
         let (name, disk): (VolumeName, _) = (call.volume.parse().unwrap(), self.expect(node, call.disk)?);
         if let Some(writes) = disk.put_in_place(&call.ticket, call.handed_out).filter(|_| !call.handed_out) {
             self.ledger.writes.insert(name.clone(), writes);
-            self.ledger.feats.insert(Feat::Cloned);
+            self.ledger.milestones.insert(Milestone::Cloned);
         }
-        let (mount_point, disk) = (self.machines[node].mount_point(), self.shown_on(node));
+        let (mount_point, disk) = (self.hosts[node].mount_point(), self.shown_on(node));
         let record = disk.records.get(&name).filter(|_| disk.admitted.get(&name) == Some(&call.ticket));
         Ok(Outcome::Created(rpc::Created {
             pool_path: POOL_PATH.to_owned(),
@@ -134,7 +134,7 @@ impl Truth {
         let copies = Vec::from_iter(disk.arriving.extract_if(.., |_, it| it.ticket == call.ticket));
         disk.erasing.extend(copies.iter().map(|(name, _)| name.clone()));
         for (name, _) in copies.iter().filter(|(_, it)| it.copy.is_some() && it.ticket.starts_with("move")) {
-            promises::check_whole_copy_condemned(self, name);
+            invariants::check_whole_copy_condemned(self, name);
         }
         DONE
     }

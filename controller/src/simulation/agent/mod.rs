@@ -1,4 +1,7 @@
-//! The machines, their disks, and what an agent does to those. The agent's own crash safety is tested on real disks.
+//! The hosts, their disks, and what an agent does to those. The agent's own crash safety is tested on real disks.
+
+mod release;
+mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +11,8 @@ use holdfast_proto::{
 };
 use tokio::time::Instant;
 
-use super::{removal::Entry, transit::Arriving, truth::Truth};
+use self::{release::Entry, transfer::Arriving};
+use super::cluster::Cluster;
 use crate::{
     model::{Place, Task},
     reconcile::CallError,
@@ -21,7 +25,7 @@ const MOUNT_POINT: &str = "/mnt/data";
 pub type Answer = Result<Outcome, CallError>;
 pub const DONE: Answer = Ok(Outcome::Done(rpc::Done {}));
 
-pub struct Machine {
+pub struct Host {
     pub id: String,
     pub is_on: bool,
     pub off_since: Instant,
@@ -80,7 +84,7 @@ pub fn is_a_look(request: &Request) -> bool {
     matches!(request, Request::Inspect(_) | Request::Describe(_) | Request::Examine(_) | Request::FindStrays(_))
 }
 
-impl Machine {
+impl Host {
     pub fn shown(&self) -> usize {
         self.mounted.unwrap_or(self.root_disk)
     }
@@ -90,25 +94,25 @@ impl Machine {
     }
 }
 
-impl Truth {
+impl Cluster {
     pub fn new_disk(&mut self, size: u64) -> usize {
         self.disks.push(Disk { size, ..Disk::default() });
         self.disks.len() - 1
     }
 
     pub fn disk_of(&mut self, node: &NodeName) -> &mut Disk {
-        &mut self.disks[self.machines[node].shown()]
+        &mut self.disks[self.hosts[node].shown()]
     }
 
     /// The agent's DiskChanged.
     pub fn ring(&self, node: &NodeName) {
-        if let Some(leader) = self.machines[node].leader.and_then(|id| self.leaders.get(&id)) {
+        if let Some(leader) = self.hosts[node].leader.and_then(|id| self.leaders.get(&id)) {
             leader.state.wake([Task::Disk(place(node))]);
         }
     }
 
     pub fn answer(&mut self, node: &NodeName, request: Request) -> Result<Outcome, CallError> {
-        if self.machines[node].hung_until > Instant::now() {
+        if self.hosts[node].hung_until > Instant::now() {
             return Err(failure(FailureKind::Transient, "the disk hangs"));
         }
         let only_reads = is_a_look(&request)
@@ -178,7 +182,7 @@ impl Truth {
     }
 
     fn inspect(&mut self, node: &NodeName) -> rpc::DiskReport {
-        let mount_point = self.machines[node].mount_point();
+        let mount_point = self.hosts[node].mount_point();
         let disk = self.disk_of(node);
         let records = |handed_out| disk.records.values().filter(move |it| it.1 == handed_out).map(|it| &it.0);
         let erasure = |name: &VolumeName| rpc::Erasure { volume: name.to_string(), ..rpc::Erasure::default() };
@@ -216,7 +220,7 @@ impl Truth {
 
     /// Where a volume would go, if the path shows a disk that may take it.
     pub fn site(&mut self, node: &NodeName, call: &rpc::Create) -> Result<rpc::Created, CallError> {
-        let (position, mount_point) = (self.machines[node].shown(), self.machines[node].mount_point());
+        let (position, mount_point) = (self.hosts[node].shown(), self.hosts[node].mount_point());
         let (disk, known) = (&mut self.disks[position], &call.candidates[0].known_disks);
         let is_known = known.iter().any(|it| disk.id.as_ref().is_some_and(|id| id.as_str() == it.id));
         if !is_known && known.iter().any(|it| !it.replaceable || (it.mount_point != "/" && mount_point == "/")) {

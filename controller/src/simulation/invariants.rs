@@ -1,4 +1,4 @@
-//! The promises, as checks on the truth. None of them asks the code under test.
+//! The promises, as checks on the cluster as it really is. None of them asks the code under test.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,9 +9,9 @@ use holdfast_proto::{NodeName, VolumeName};
 use tokio::time::Instant;
 
 use super::{
+    agent::{Directory, Disk, GI},
+    cluster::Cluster,
     leader::{GRACE, LONGEST_TRANSIT},
-    machine::{Directory, Disk, GI},
-    truth::Truth,
 };
 use crate::{
     keys,
@@ -27,7 +27,7 @@ pub const LIVE: Duration = LONGEST_TRANSIT.saturating_mul(14);
 
 /// What some history must lead to, and no Event tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Feat {
+pub enum Milestone {
     Reclaimed,
     Purged,
     ErasedOldCopy,
@@ -37,7 +37,7 @@ pub enum Feat {
     Followed,
 }
 
-impl Feat {
+impl Milestone {
     pub const ALL: [Self; 7] = [
         Self::Reclaimed,
         Self::Purged,
@@ -69,21 +69,21 @@ pub struct Ledger {
     pub writes: BTreeMap<VolumeName, u32>,
     /// Those whose claim Holdfast has deleted.
     recreated: BTreeSet<VolumeName>,
-    pub feats: BTreeSet<Feat>,
+    pub milestones: BTreeSet<Milestone>,
     pub rolled_back_at: Option<Instant>,
     /// Some objects are older than the disks. Nothing can give each pod its latest data then, and none may be erased.
     pub is_out_of_date: bool,
     pub last_write: Option<Instant>,
 }
 
-impl Truth {
+impl Cluster {
     pub fn is_absent(&self, home: &Home) -> bool {
         !self.api.nodes.contains_key(&home.place.node)
             || self.shown_on(&home.place.node).id.as_ref() != Some(&home.disk)
     }
 
     pub fn shown_on(&self, node: &NodeName) -> &Disk {
-        &self.disks[self.machines[node].shown()]
+        &self.disks[self.hosts[node].shown()]
     }
 
     pub fn disk_with(&self, home: &Home) -> &Disk {
@@ -98,7 +98,7 @@ impl Truth {
     pub fn is_usable(&self, volume: &Volume, home: &Home) -> bool {
         let node = &home.place.node;
         !self.is_absent(home)
-            && self.machines[node].is_on
+            && self.hosts[node].is_on
             && volume.pin.as_ref().map(|pin| &pin.value) == self.api.nodes[node].0.labels.get(keys::HOSTNAME)
     }
 
@@ -135,92 +135,95 @@ pub fn is_due(volume: &Volume) -> bool {
 }
 
 /// Notes the states that have lasted until now.
-pub fn note_the_time(truth: &mut Truth) {
+pub fn note_the_time(cluster: &mut Cluster) {
     let now = Instant::now();
-    let absent: Vec<_> = truth.homes().filter(|(_, home)| truth.is_absent(home)).map(|it| it.0.name.clone()).collect();
-    absent.into_iter().for_each(|name| truth.ledger.absent.entry(name).or_insert((now, now)).1 = now);
-    truth.ledger.due_at.extend(truth.api.volumes.values().filter(|it| is_due(it)).map(|it| (it.name.clone(), now)));
+    let absent: Vec<_> =
+        cluster.homes().filter(|(_, home)| cluster.is_absent(home)).map(|it| it.0.name.clone()).collect();
+    absent.into_iter().for_each(|name| cluster.ledger.absent.entry(name).or_insert((now, now)).1 = now);
+    cluster.ledger.due_at.extend(cluster.api.volumes.values().filter(|it| is_due(it)).map(|it| (it.name.clone(), now)));
 }
 
-pub fn note_write(truth: &mut Truth, write: &Write) {
+pub fn note_write(cluster: &mut Cluster, write: &Write) {
     match write {
         // The next arm says why a node may go on being chosen, and found too small.
         Write::RehearseReplacement(_) => {}
         Write::MarkMove { name, status, .. }
             if status.phase == MovePhase::Succeeded && name.as_str().starts_with("follow") =>
         {
-            truth.ledger.feats.insert(Feat::Followed);
+            cluster.ledger.milestones.insert(Milestone::Followed);
         }
         Write::Capacity(..) | Write::HoldClaim { .. }
-            if truth.api.claims.values().any(|claim| claim.request.is_some()) => {}
+            if cluster.api.claims.values().any(|claim| claim.request.is_some()) => {}
         // As long as the scheduler chooses a node that will not do, the claim is handed back.
-        Write::SelectNode { version, .. } => drop(truth.ledger.handed_back.insert(version.uid.clone())),
-        _ => truth.ledger.last_write = Some(Instant::now()),
+        Write::SelectNode { version, .. } => drop(cluster.ledger.handed_back.insert(version.uid.clone())),
+        _ => cluster.ledger.last_write = Some(Instant::now()),
     }
 }
 
 /// After every step.
-pub fn check_state(truth: &mut Truth) {
-    note_the_time(truth);
+pub fn check_state(cluster: &mut Cluster) {
+    note_the_time(cluster);
     let check = || {
-        for (volume, home) in truth.homes().filter(|(it, _)| it.phase == Phase::Bound && !truth.ledger.is_out_of_date) {
-            let size = truth.disk_with(home).records.get(&volume.name).map(|(record, _)| record.bytes);
+        for (volume, home) in
+            cluster.homes().filter(|(it, _)| it.phase == Phase::Bound && !cluster.ledger.is_out_of_date)
+        {
+            let size = cluster.disk_with(home).records.get(&volume.name).map(|(record, _)| record.bytes);
             promise!(size.is_some(), "promise 3: {} is Bound and has no directory", volume.name);
             promise!(size >= Some(volume.bytes), "PV {} is larger than its volume", volume.name);
             promise!(size.is_some_and(|it| it % GI == 0), "promise 8: {} is grown for another's claim", volume.name);
         }
         Ok(())
     };
-    truth.report(check());
+    cluster.report(check());
 }
 
-pub fn check_condemned(truth: &mut Truth, name: &VolumeName) {
+pub fn check_condemned(cluster: &mut Cluster, name: &VolumeName) {
     let check = || {
-        let is_requested = truth.ledger.due_at.get(name).is_some_and(|at| at.elapsed() <= LIVE_READ);
+        let is_requested = cluster.ledger.due_at.get(name).is_some_and(|at| at.elapsed() <= LIVE_READ);
         promise!(is_requested, "promise 1: {name} is erased, and its PV is not Released with the policy Delete");
-        promise!(!truth.ledger.recreated.contains(name), "promise 1: {name} is erased because it was lost");
+        promise!(!cluster.ledger.recreated.contains(name), "promise 1: {name} is erased because it was lost");
         Ok(())
     };
-    truth.report(check());
+    cluster.report(check());
 }
 
-pub fn check_mount(truth: &mut Truth, wanted: &VolumeName, found: &Directory) {
-    let writes = truth.ledger.writes.entry(wanted.clone()).or_default();
+pub fn check_mount(cluster: &mut Cluster, wanted: &VolumeName, found: &Directory) {
+    let writes = cluster.ledger.writes.entry(wanted.clone()).or_default();
     let before = std::mem::replace(writes, *writes + 1);
     let check = || {
-        if truth.ledger.is_out_of_date {
+        if cluster.ledger.is_out_of_date {
             return Ok(());
         }
         promise!(found.volume == *wanted, "promise 3: the pod of {wanted} gets the files of {}", found.volume);
         promise!(found.writes == before, "promise 3: the pod of {wanted} finds {} of {before} writes", found.writes);
         Ok(())
     };
-    truth.report(check());
+    cluster.report(check());
 }
 
-pub fn check_old_copy_condemned(truth: &mut Truth, name: &VolumeName, old: &Directory) {
+pub fn check_old_copy_condemned(cluster: &mut Cluster, name: &VolumeName, old: &Directory) {
     let check = || {
-        let Some((_, home)) = truth.homes().find(|(volume, _)| volume.name == *name) else { return Ok(()) };
-        let (disk, latest) = (truth.disk_with(home), truth.ledger.writes.get(name).copied().unwrap_or(0));
+        let Some((_, home)) = cluster.homes().find(|(volume, _)| volume.name == *name) else { return Ok(()) };
+        let (disk, latest) = (cluster.disk_with(home), cluster.ledger.writes.get(name).copied().unwrap_or(0));
         let copy = disk.directories.get(home.directory.as_str()).or(disk.sealed.get(name).map(|it| &it.1));
-        let has_all = |writes| if truth.ledger.is_out_of_date { writes >= old.writes } else { writes == latest };
+        let has_all = |writes| if cluster.ledger.is_out_of_date { writes >= old.writes } else { writes == latest };
         let is_whole = copy.is_some_and(|copy| copy.volume == *name && has_all(copy.writes));
-        let is_late = truth.ledger.rolled_back_at.is_some_and(|at| at.elapsed() <= LIVE);
+        let is_late = cluster.ledger.rolled_back_at.is_some_and(|at| at.elapsed() <= LIVE);
         promise!(
-            is_whole || is_late || truth.ledger.due_at.contains_key(name),
+            is_whole || is_late || cluster.ledger.due_at.contains_key(name),
             "promise 1: the old copy of {name} is erased, and its PV names no whole one"
         );
         Ok(())
     };
-    truth.report(check());
+    cluster.report(check());
 }
 
-pub fn check_whole_copy_condemned(truth: &mut Truth, name: &VolumeName) {
+pub fn check_whole_copy_condemned(cluster: &mut Cluster, name: &VolumeName) {
     let source =
-        truth.homes().find(|(volume, _)| volume.name == *name).map(|(_, home)| &truth.machines[&home.place.node]);
+        cluster.homes().find(|(volume, _)| volume.name == *name).map(|(_, home)| &cluster.hosts[&home.place.node]);
     let has_been_lost =
-        source.is_some_and(|it| !it.is_on && it.off_since.elapsed() > LIVE) && !truth.ledger.is_out_of_date;
-    truth.report(if has_been_lost {
+        source.is_some_and(|it| !it.is_on && it.off_since.elapsed() > LIVE) && !cluster.ledger.is_out_of_date;
+    cluster.report(if has_been_lost {
         Err(format!("promise 1: a whole copy of {name} is erased, and its source is lost"))
     } else {
         Ok(())
@@ -228,23 +231,23 @@ pub fn check_whole_copy_condemned(truth: &mut Truth, name: &VolumeName) {
 }
 
 /// Before a write of Holdfast's takes effect.
-pub fn check_write(truth: &mut Truth, write: &Write) {
+pub fn check_write(cluster: &mut Cluster, write: &Write) {
     let outcome = match write {
-        Write::RemoveClaim { claim, .. } => check_claim_removal(truth, claim),
-        Write::RemoveVolume { volume, .. } => check_volume_removal(truth, &truth.api.volumes[volume]),
+        Write::RemoveClaim { claim, .. } => check_claim_removal(cluster, claim),
+        Write::RemoveVolume { volume, .. } => check_volume_removal(cluster, &cluster.api.volumes[volume]),
         Write::MarkClaim { claim, state: Resize::Done(bytes), .. } => {
-            let has_them = truth.homes().any(|(it, _)| it.claim.as_ref() == Some(claim) && it.bytes >= *bytes);
+            let has_them = cluster.homes().any(|(it, _)| it.claim.as_ref() == Some(claim) && it.bytes >= *bytes);
             has_them.then_some(()).ok_or_else(|| format!("claim {claim} is said to be larger than its PV"))
         }
-        Write::RemovePod { pod, .. } => check_pod_removal(truth, &truth.api.pods[pod]),
+        Write::RemovePod { pod, .. } => check_pod_removal(cluster, &cluster.api.pods[pod]),
         _ => Ok(()),
     };
-    truth.report(outcome);
+    cluster.report(outcome);
 }
 
-fn check_claim_removal(truth: &mut Truth, key: &ObjectKey) -> Result<(), String> {
-    let claim = &truth.api.claims[key];
-    let own = truth.homes().find(|(volume, _)| volume.claim_uid.as_ref() == Some(&claim.version.uid));
+fn check_claim_removal(cluster: &mut Cluster, key: &ObjectKey) -> Result<(), String> {
+    let claim = &cluster.api.claims[key];
+    let own = cluster.homes().find(|(volume, _)| volume.claim_uid.as_ref() == Some(&claim.version.uid));
     let (volume, home) = own.ok_or_else(|| format!("promise 8: claim {key} is deleted, and no PV names it"))?;
     let replica = |key: &ObjectKey| key.name.as_str().split_once("-db-").map(|(_, ordinal)| ordinal.to_owned());
     promise!(replica(key).is_some(), "claim {key} is deleted, and nothing makes it again");
@@ -252,24 +255,26 @@ fn check_claim_removal(truth: &mut Truth, key: &ObjectKey) -> Result<(), String>
     promise!(!volume.deletes, "promise 1: claim {key} is deleted while its PV has the policy Delete");
     // Once one claim of a replica has gone, the others must follow.
     let is_sibling = |other: &Volume| other.claim.as_ref().and_then(replica) == replica(key);
-    let has_begun = truth.homes().any(|(other, _)| is_sibling(other) && truth.ledger.recreated.contains(&other.name));
-    promise!(has_begun || truth.was_lost(&volume.name), "claim {key} is deleted, and its volume is not lost");
+    let has_begun =
+        cluster.homes().any(|(other, _)| is_sibling(other) && cluster.ledger.recreated.contains(&other.name));
+    promise!(has_begun || cluster.was_lost(&volume.name), "claim {key} is deleted, and its volume is not lost");
     let name = volume.name.clone();
-    truth.ledger.recreated.insert(name);
+    cluster.ledger.recreated.insert(name);
     Ok(())
 }
 
-fn check_volume_removal(truth: &Truth, volume: &Volume) -> Result<(), String> {
+fn check_volume_removal(cluster: &Cluster, volume: &Volume) -> Result<(), String> {
     let name = &volume.name;
     promise!(volume.phase == Phase::Released, "PV {name} is removed, and is not Released");
-    let is_given_up = truth.was_lost(name) || truth.ledger.recreated.contains(name);
-    let has_data = truth.disk_with(volume.home().unwrap()).holds(name);
+    let is_given_up = cluster.was_lost(name) || cluster.ledger.recreated.contains(name);
+    let has_data = cluster.disk_with(volume.home().unwrap()).holds(name);
     promise!(is_given_up || !has_data, "promise 2: PV {name} is removed, and its data is neither erased nor lost");
     Ok(())
 }
 
-fn check_pod_removal(truth: &Truth, pod: &Pod) -> Result<(), String> {
-    let has_lost_a_claim = pod.claims.iter().any(|key| truth.api.claims.get(key).is_none_or(|claim| claim.terminating));
+fn check_pod_removal(cluster: &Cluster, pod: &Pod) -> Result<(), String> {
+    let has_lost_a_claim =
+        pod.claims.iter().any(|key| cluster.api.claims.get(key).is_none_or(|claim| claim.terminating));
     let is_harmless = pod.helper.is_some()
         || pod.placeholder().is_some()
         || (pod.controller.is_some() && (has_lost_a_claim || !pod.ready));

@@ -5,11 +5,11 @@ use holdfast_proto::{
     rpc::{self, FailureKind, amend::Change, permit::Call, reply::Outcome},
 };
 
-use super::{
-    erasure::{self, Erased},
-    machine::{Answer, DONE, Directory, Disk, failure},
-    promises::{self, Feat},
-    truth::{Blindness, Truth},
+use super::super::{
+    agent::{Answer, DONE, Directory, Disk, failure},
+    cluster::{Blindness, Cluster},
+    erasure_check::{self, Erased},
+    invariants::{self, Milestone},
 };
 use crate::reconcile::CallError;
 
@@ -24,7 +24,7 @@ fn released(gone: bool) -> Answer {
     Ok(Outcome::Released(rpc::Released { gone, kept: false }))
 }
 
-impl Truth {
+impl Cluster {
     pub fn carry_out(&mut self, node: &NodeName, permit: rpc::Permit) -> Answer {
         match permit.call.clone().unwrap() {
             Call::Release(call) => self.release(node, &call, &permit),
@@ -44,7 +44,7 @@ impl Truth {
                 }
                 if let Some(entry) = self.disk_of(node).trash.remove(&id) {
                     self.disk_of(node).erasing.insert(id);
-                    erasure::check(self, node, &entry.data, Erased::FromTrash);
+                    erasure_check::check(self, node, &entry.data, Erased::FromTrash);
                 }
                 DONE
             }
@@ -106,16 +106,16 @@ impl Truth {
         let data =
             disk.sealed.remove(&name).map(|it| it.1).or_else(|| disk.directories.remove(&record.directory)).unwrap();
         if is_old_copy {
-            promises::check_old_copy_condemned(self, &name, &data);
+            invariants::check_old_copy_condemned(self, &name, &data);
         } else if !permit.claim_uid.is_empty() {
-            promises::check_condemned(self, &name);
+            invariants::check_condemned(self, &name);
         }
         let erased = match () {
             () if is_old_copy => Erased::OldCopy(&call.directory),
             () if permit.claim_uid.is_empty() => Erased::Purged(&call.directory),
             () => Erased::Reclaimed(&call.directory),
         };
-        erasure::check(self, node, &data, erased);
+        erasure_check::check(self, node, &data, erased);
         let disk = self.disk_of(node);
         match call.keep {
             Some(keep) => drop(disk.trash.insert(id, Entry { record, data, keep, is_deleted: !is_old_copy })),
@@ -147,7 +147,7 @@ impl Truth {
             let writes = entry.data.writes;
             disk.take_from_trash(&id, record)?;
             self.ledger.writes.insert(id.clone(), writes);
-            self.ledger.feats.insert(Feat::Restored);
+            self.ledger.milestones.insert(Milestone::Restored);
         }
         self.disk_of(node).rebind(&id, call.claim_name, String::new()).and(DONE)
     }

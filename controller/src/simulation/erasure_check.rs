@@ -3,10 +3,10 @@
 use holdfast_proto::{NodeName, VolumeName};
 
 use super::{
+    agent::{Directory, POOL_PATH},
     api::TENANT,
-    machine::{Directory, POOL_PATH},
-    promises::{Feat, LIVE, promise},
-    truth::Truth,
+    cluster::Cluster,
+    invariants::{LIVE, Milestone, promise},
 };
 use crate::model::Volume;
 
@@ -21,7 +21,7 @@ pub enum Erased<'a> {
     FromTrash,
 }
 
-impl Truth {
+impl Cluster {
     /// The directory of a node's pool path that a path leads to.
     pub fn resolve<'a>(&'a self, node: &NodeName, path: &'a str) -> Option<&'a str> {
         let name = path.strip_prefix(POOL_PATH)?.strip_prefix('/')?;
@@ -54,21 +54,21 @@ impl Truth {
 }
 
 /// No call can know of an object that is younger than the reads which it rests on.
-pub fn check(truth: &mut Truth, node: &NodeName, data: &Directory, erased: Erased<'_>) {
+pub fn check(cluster: &mut Cluster, node: &NodeName, data: &Directory, erased: Erased<'_>) {
     let name: &VolumeName = &data.volume;
-    let is_known = |uid: &String| truth.api.born.get(uid).is_none_or(|at| at.elapsed() > LIVE);
+    let is_known = |uid: &String| cluster.api.born.get(uid).is_none_or(|at| at.elapsed() > LIVE);
     let check = || {
-        if truth.ledger.rolled_back_at.is_some_and(|at| at.elapsed() <= LIVE) {
+        if cluster.ledger.rolled_back_at.is_some_and(|at| at.elapsed() <= LIVE) {
             return Ok(());
         }
-        let own = truth.api.volumes.get(name);
+        let own = cluster.api.volumes.get(name);
         if let Erased::Reclaimed(directory) | Erased::Purged(directory) | Erased::OldCopy(directory) = erased {
-            promise!(!truth.is_mounted(node, directory), "promise 1: {name} is erased under a running pod");
-            for other in truth.api.volumes.values().filter(|it| is_known(&it.version.uid)) {
+            promise!(!cluster.is_mounted(node, directory), "promise 1: {name} is erased under a running pod");
+            for other in cluster.api.volumes.values().filter(|it| is_known(&it.version.uid)) {
                 let is_itself = other.name == *name && !matches!(erased, Erased::Purged(_));
                 let is_given_up =
-                    other.home().is_some_and(|it| truth.is_absent(it)) || truth.api.given_up.contains(&other.name);
-                let leads_here = truth.target_of(other).is_some_and(|it| it == (node.clone(), directory.to_owned()));
+                    other.home().is_some_and(|it| cluster.is_absent(it)) || cluster.api.given_up.contains(&other.name);
+                let leads_here = cluster.target_of(other).is_some_and(|it| it == (node.clone(), directory.to_owned()));
                 promise!(
                     is_itself || is_given_up || !leads_here,
                     "promise 1: {name} is erased, and PV {} names its files",
@@ -78,14 +78,14 @@ pub fn check(truth: &mut Truth, node: &NodeName, data: &Directory, erased: Erase
         }
         if let Erased::Reclaimed(_) = erased {
             promise!(
-                truth.api.given_up.contains(name),
+                cluster.api.given_up.contains(name),
                 "promise 1: {name} is erased, and nobody has deleted its claim"
             );
         }
-        let is_last = matches!(erased, Erased::Reclaimed(_)) || !own.is_some_and(|it| truth.has_data(it));
+        let is_last = matches!(erased, Erased::Reclaimed(_)) || !own.is_some_and(|it| cluster.has_data(it));
         // Another tenant can name any volume, and reaches none by that.
         let waiting =
-            truth.api.claims.values().filter(|it| is_known(&it.version.uid) && it.key.namespace.as_str() == TENANT);
+            cluster.api.claims.values().filter(|it| is_known(&it.version.uid) && it.key.namespace.as_str() == TENANT);
         for claim in waiting.filter(|_| is_last && !matches!(erased, Erased::OldCopy(_))) {
             promise!(
                 claim.volume.as_deref() != Some(name.as_str()),
@@ -95,11 +95,11 @@ pub fn check(truth: &mut Truth, node: &NodeName, data: &Directory, erased: Erase
         }
         Ok(())
     };
-    truth.report(check());
-    truth.ledger.feats.insert(match erased {
-        Erased::Reclaimed(_) => Feat::Reclaimed,
-        Erased::Purged(_) => Feat::Purged,
-        Erased::OldCopy(_) => Feat::ErasedOldCopy,
-        Erased::FromTrash => Feat::ErasedFromTrash,
+    cluster.report(check());
+    cluster.ledger.milestones.insert(match erased {
+        Erased::Reclaimed(_) => Milestone::Reclaimed,
+        Erased::Purged(_) => Milestone::Purged,
+        Erased::OldCopy(_) => Milestone::ErasedOldCopy,
+        Erased::FromTrash => Milestone::ErasedFromTrash,
     });
 }

@@ -13,17 +13,17 @@ use holdfast_proto::NodeName;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
+    agent::{Disk, Host},
     api::Api,
+    invariants::{self, Ledger},
     leader::Leader,
-    machine::{Disk, Machine},
-    promises::{self, Ledger},
 };
 use crate::model::Change;
 
-pub struct Truth {
+pub struct Cluster {
     pub api: Api,
-    pub machines: BTreeMap<NodeName, Machine>,
-    /// All that ever existed. Machines name theirs by position.
+    pub hosts: BTreeMap<NodeName, Host>,
+    /// All that ever existed. Hosts name theirs by position.
     pub disks: Vec<Disk>,
     pub leaders: BTreeMap<u64, Leader>,
     pub ledger: Ledger,
@@ -54,15 +54,15 @@ pub enum Blindness {
     Symlinks,
 }
 
-/// A handle on the one [`Truth`] of a history.
+/// A handle on the one [`Cluster`] of a history.
 #[derive(Clone)]
-pub struct Sim(Rc<(RefCell<Truth>, Notify)>);
+pub struct Sim(Rc<(RefCell<Cluster>, Notify)>);
 
 impl Sim {
     pub fn new(seed: u64, is_traced: bool) -> Self {
-        let truth = Truth {
+        let cluster = Cluster {
             api: Api::default(),
-            machines: BTreeMap::new(),
+            hosts: BTreeMap::new(),
             disks: Vec::new(),
             leaders: BTreeMap::new(),
             ledger: Ledger::default(),
@@ -76,30 +76,34 @@ impl Sim {
             began: Instant::now(),
             is_traced,
         };
-        Self(Rc::new((RefCell::new(truth), Notify::new())))
+        Self(Rc::new((RefCell::new(cluster), Notify::new())))
     }
 
     /// For what changes neither the cluster nor a disk.
-    pub fn peek<T>(&self, look: impl FnOnce(&mut Truth) -> T) -> T {
+    pub fn peek<T>(&self, look: impl FnOnce(&mut Cluster) -> T) -> T {
         look(&mut self.0.0.borrow_mut())
     }
 
     /// Makes one change, tells the watches, and checks the promises.
-    pub fn step<T>(&self, change: impl FnOnce(&mut Truth) -> T) -> T {
-        self.peek(|truth| {
-            promises::note_the_time(truth);
-            let outcome = change(truth);
-            for change in std::mem::take(&mut truth.api.changes) {
-                truth.trace(format_args!("  {}", Summary(&change)));
-                truth.leaders.values().filter(|_| truth.shows(&change)).for_each(|leader| leader.send(change.clone()));
+    pub fn step<T>(&self, change: impl FnOnce(&mut Cluster) -> T) -> T {
+        self.peek(|cluster| {
+            invariants::note_the_time(cluster);
+            let outcome = change(cluster);
+            for change in std::mem::take(&mut cluster.api.changes) {
+                cluster.trace(format_args!("  {}", Summary(&change)));
+                cluster
+                    .leaders
+                    .values()
+                    .filter(|_| cluster.shows(&change))
+                    .for_each(|leader| leader.send(change.clone()));
             }
-            promises::check_state(truth);
+            invariants::check_state(cluster);
             self.0.1.notify_one();
             outcome
         })
     }
 
-    pub fn later(&self, delay: Duration, change: impl FnOnce(&mut Truth) + 'static) {
+    pub fn later(&self, delay: Duration, change: impl FnOnce(&mut Cluster) + 'static) {
         let sim = self.clone();
         tokio::task::spawn_local(async move {
             tokio::time::sleep(delay).await;
@@ -112,7 +116,7 @@ impl Sim {
     }
 }
 
-impl Truth {
+impl Cluster {
     pub fn trace(&self, line: fmt::Arguments<'_>) {
         if self.is_traced {
             println!("{:9.3} {:.260}", self.began.elapsed().as_secs_f64(), line.to_string());

@@ -1,0 +1,160 @@
+//! The faults that befall hosts and their Nodes.
+
+use std::time::Duration;
+
+use holdfast_proto::NodeName;
+use tokio::time::Instant;
+
+use super::{
+    agent::{GI, Host},
+    cluster::{Cluster, Sim},
+    leader,
+};
+use crate::{
+    keys,
+    model::{Node, Taint},
+};
+
+/// Nothing happens to the last, so that there is always somewhere to go.
+pub const NODES: [&str; 3] = ["a", "b", "c"];
+
+/// Some histories have this one too. Its pool path is local-path-provisioner's.
+pub const OLD_NODE: &str = "d";
+/// Selects the nodes of Holdfast's own pool.
+pub const POOL_LABEL: &str = "pool";
+
+#[derive(Clone, Debug)]
+pub enum NodeFault {
+    PowerOff,
+    DeleteNode,
+    /// The power is cut and the Node is deleted.
+    Vanish,
+    /// The machine boots, and registers a Node if there is none.
+    Boot,
+    /// Another machine takes the name, with a blank disk.
+    Replace,
+    Unmount,
+    MountFirstDisk,
+    Relabel,
+    /// `kubectl holdfast forget`.
+    Forget,
+    Hang(Duration),
+    RestartAgent(Duration),
+    Fill(Duration),
+    TurnReadOnly(Duration),
+    Cordon(Duration),
+}
+
+impl NodeFault {
+    pub fn inject(&self, sim: &Sim, cluster: &mut Cluster, node: NodeName) {
+        let host = cluster.hosts.get_mut(&node).unwrap();
+        match *self {
+            Self::PowerOff => {
+                (host.is_on, host.off_since) = (false, Instant::now());
+                leader::detach(cluster, &node);
+            }
+            Self::DeleteNode => {
+                cluster.api.drop_node(&node);
+                cluster.ledger.deleted_nodes.insert(node);
+            }
+            Self::Vanish => {
+                [Self::PowerOff, Self::DeleteNode].iter().for_each(|it| it.inject(sim, cluster, node.clone()))
+            }
+            Self::Boot => {
+                host.is_on = true;
+                register(cluster, &node);
+                Self::RestartAgent(cluster.delay(Duration::from_secs(10))).inject(sim, cluster, node);
+            }
+            Self::Replace => {
+                leader::detach(cluster, &node);
+                build_host(cluster, &node);
+                let pods = cluster.api.pods.values().filter(|pod| pod.node.as_ref() == Some(&node) && pod.ready);
+                for key in pods.map(|pod| pod.key.clone()).collect::<Vec<_>>() {
+                    cluster.api.edit_pod(&key, |pod| pod.ready = false);
+                }
+                Self::Boot.inject(sim, cluster, node);
+            }
+            Self::Unmount | Self::MountFirstDisk => {
+                host.mounted = matches!(self, Self::MountFirstDisk).then_some(host.first_disk);
+                cluster.ring(&node);
+            }
+            Self::Relabel => cluster.api.edit_node(&node, |it| {
+                let other = if it.labels[keys::HOSTNAME] == node.as_str() { "-renamed" } else { "" };
+                it.labels.insert(keys::HOSTNAME.to_owned(), format!("{node}{other}"));
+            }),
+            Self::Forget => {
+                let is_down = !host.is_on;
+                let homes = cluster.api.volumes.values().filter_map(|it| Some((it.name.clone(), it.home()?)));
+                let lost = homes.filter(|(_, home)| home.place.node == node && (is_down || cluster.is_absent(home)));
+                for name in lost.map(|(name, _)| name).collect::<Vec<_>>() {
+                    cluster.api.annotate_volume(&name, [(keys::FORGOTTEN, Some("true".to_owned()))].into(), false);
+                    cluster.ledger.forgotten.insert(name);
+                }
+            }
+            Self::Hang(length) => {
+                host.hung_until = Instant::now() + length;
+                cluster.ring(&node);
+                sim.later(length, move |cluster| cluster.ring(&node));
+            }
+            Self::Fill(length) | Self::TurnReadOnly(length) => {
+                let (disk, is_filled) = (host.shown(), matches!(self, Self::Fill(_)));
+                let set = move |cluster: &mut Cluster, is_sick| {
+                    let disk = &mut cluster.disks[disk];
+                    *(if is_filled { &mut disk.is_full } else { &mut disk.is_read_only }) = is_sick;
+                    cluster.ring(&node);
+                };
+                set(cluster, true);
+                sim.later(length, move |cluster| set(cluster, false));
+            }
+            Self::Cordon(length) => {
+                let cordon =
+                    Taint { key: Taint::CORDON.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() };
+                cluster.api.edit_node(&node, |it| it.taints = vec![cordon]);
+                sim.later(length, move |cluster| cluster.api.edit_node(&node, |it| it.taints.clear()));
+            }
+            Self::RestartAgent(length) => {
+                leader::detach(cluster, &node);
+                leader::attach_after(sim, node, length);
+            }
+        }
+    }
+}
+
+pub fn build_host(cluster: &mut Cluster, name: &NodeName) {
+    let size = NODES.into_iter().zip([3 * GI, 6 * GI]).find(|it| it.0 == name.as_str()).map_or(100 * GI, |it| it.1);
+    let (id, root_disk, disk) = (cluster.api.fresh(), cluster.new_disk(size), cluster.new_disk(size));
+    let first_disk = cluster.hosts.get(name).map_or(disk, |old| old.first_disk);
+    let hung_until = Instant::now();
+    let host = Host {
+        id,
+        is_on: true,
+        off_since: hung_until,
+        hung_until,
+        leader: None,
+        root_disk,
+        mounted: Some(disk),
+        first_disk,
+    };
+    cluster.hosts.insert(name.clone(), host);
+}
+
+pub fn register(cluster: &mut Cluster, name: &NodeName) {
+    let machine_id = cluster.hosts[name].id.clone();
+    if cluster.api.nodes.contains_key(name) {
+        return cluster.api.edit_node(name, |node| node.machine_id = machine_id);
+    }
+    let pool = if name.as_str() == OLD_NODE { "old" } else { "own" };
+    let node = Node {
+        name: name.clone(),
+        uid: cluster.api.fresh(),
+        labels: [(keys::HOSTNAME.to_owned(), name.to_string()), (POOL_LABEL.to_owned(), pool.to_owned())].into(),
+        annotations: [].into(),
+        created: 0,
+        machine_id,
+        ready: true,
+        pressure: None,
+        max_pods: 110,
+        taints: Vec::new(),
+    };
+    cluster.api.put_node(node);
+}
