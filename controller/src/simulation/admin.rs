@@ -16,7 +16,7 @@ use crate::{
     model::{Action, Change, DiskRequest, RequestSpec, Stamp, Version},
 };
 
-fn host_path(name: &str, node: &NodeName, directory: &str) -> PersistentVolume {
+pub fn host_path(name: &str, node: &NodeName, directory: &str) -> PersistentVolume {
     let term = json!({"matchExpressions": [{"key": keys::HOSTNAME, "operator": "In", "values": [node]}]});
     let spec = json!({
         "capacity": {"storage": "1Gi"},
@@ -79,7 +79,7 @@ pub fn purge(cluster: &mut Cluster, node: &NodeName, position: usize) {
 pub fn restore(cluster: &mut Cluster, claim: &str) {
     let on = |node: &NodeName| {
         let mut entries = cluster.shown_on(node).trash.iter();
-        Some((node.clone(), entries.find(|(_, it)| it.record.claim_name == claim && it.is_deleted)?.0.clone()))
+        Some((node.clone(), entries.find(|(_, it)| it.record.volume.claim_name == claim && it.is_deleted)?.0.clone()))
     };
     let (key, found) = (key(claim), cluster.hosts.keys().find_map(on));
     let Some((node, id)) = found.filter(|_| !cluster.api.claims.contains_key(&key)) else { return };

@@ -167,15 +167,15 @@ fn audit(cluster: &Cluster, node: &NodeName) -> Result<(), String> {
             "promise 5: {id} never leaves the trash on {node}"
         );
     }
-    for (name, (record, handed_out)) in disk.records.iter().filter(|(name, _)| !is_moving(cluster, name.as_str())) {
+    for (name, record) in disk.records.iter().filter(|(name, _)| !is_moving(cluster, name.as_str())) {
         let has_pv = cluster.homes().any(|(volume, home)| volume.name == *name && disk.id.as_ref() == Some(&home.disk));
         let is_listed =
             orphans.map_or(!has_pv && is_told_of, |it| it.orphans.iter().any(|orphan| orphan.name == *name));
         let is_awaited =
-            cluster.api.claims.values().any(|it| it.version.uid == record.claim_uid && it.volume.is_none());
-        promise!(*handed_out || is_awaited, "promise 5: {name} stays pending on {node}");
+            cluster.api.claims.values().any(|it| it.version.uid == record.volume.claim_uid && it.volume.is_none());
+        promise!(record.handed_out || is_awaited, "promise 5: {name} stays pending on {node}");
         promise!(
-            !handed_out || has_pv != is_listed,
+            !record.handed_out || has_pv != is_listed,
             "promise 2: {name} on {node} has a PV: {has_pv}, is listed: {is_listed}"
         );
     }

@@ -167,7 +167,7 @@ pub fn check_state(cluster: &mut Cluster) {
         for (volume, home) in
             cluster.homes().filter(|(it, _)| it.phase == Phase::Bound && !cluster.ledger.is_out_of_date)
         {
-            let size = cluster.disk_with(home).records.get(&volume.name).map(|(record, _)| record.bytes);
+            let size = cluster.disk_with(home).records.get(&volume.name).map(|record| record.volume.bytes);
             promise!(size.is_some(), "promise 3: {} is Bound and has no directory", volume.name);
             promise!(size >= Some(volume.bytes), "PV {} is larger than its volume", volume.name);
             promise!(size.is_some_and(|it| it % GI == 0), "promise 8: {} is grown for another's claim", volume.name);

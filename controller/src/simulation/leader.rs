@@ -299,7 +299,10 @@ impl Ports for Link {
         let changes_nothing = is_a_look(&request);
         let serve = move |cluster: &mut Cluster| {
             cluster.trace(format_args!("leader {id} to {own_node}: {request:?}"));
-            if cluster.hosts[&own_node].is_on { cluster.answer(&own_node, request) } else { Err(CallError::Detached) }
+            match cluster.hosts[&own_node].is_on.then(|| cluster.answer(&own_node, request)) {
+                Some(Outcome::Failure(it)) => Err(CallError::Failed { kind: it.kind(), message: it.message }),
+                outcome => outcome.ok_or(CallError::Detached),
+            }
         };
         let reply = self.exchange(move |sim, _| if changes_nothing { sim.peek(serve) } else { sim.step(serve) }).await;
         check_stream()?;

@@ -7,6 +7,7 @@ mod admin;
 mod agent;
 mod api;
 mod cluster;
+mod contract;
 mod end_state;
 mod erasure_check;
 mod etcd_restore;

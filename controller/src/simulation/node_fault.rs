@@ -113,6 +113,7 @@ impl NodeFault {
                 sim.later(length, move |cluster| cluster.api.edit_node(&node, |it| it.taints.clear()));
             }
             Self::RestartAgent(length) => {
+                host.restart_agent();
                 leader::detach(cluster, &node);
                 leader::attach_after(sim, node, length);
             }
@@ -134,6 +135,7 @@ pub fn build_host(cluster: &mut Cluster, name: &NodeName) {
         root_disk,
         mounted: Some(disk),
         first_disk,
+        transfers: Default::default(),
     };
     cluster.hosts.insert(name.clone(), host);
 }

@@ -1,190 +1,168 @@
-//! What the agents do for the calls that remove data, and for the trash.
+//! The calls that have passed the controller's gate. The invariants are checked wherever data leaves its place.
 
 use holdfast_proto::{
     NodeName, VolumeName,
-    rpc::{self, FailureKind, amend::Change, permit::Call, reply::Outcome},
+    rpc::{
+        self,
+        FailureKind::{Conflict, InUse, Transient},
+        permit::Call,
+        reply::Outcome,
+    },
 };
 
-use super::super::{
-    agent::{Answer, DONE, Directory, Disk, failure},
-    cluster::{Blindness, Cluster},
-    erasure_check::{self, Erased},
-    invariants::{self, Milestone},
+use super::{
+    super::{
+        cluster::{Blindness, Cluster},
+        erasure_check::{self, Erased},
+        invariants,
+    },
+    Answer, POOL_PATH,
+    disk::{Entry, Record, is_within, overlap},
+    refuse_if,
 };
-use crate::reconcile::CallError;
 
-pub struct Entry {
-    pub record: rpc::Volume,
-    pub data: Directory,
-    pub keep: rpc::Keep,
-    pub is_deleted: bool,
-}
-
-fn released(gone: bool) -> Answer {
-    Ok(Outcome::Released(rpc::Released { gone, kept: false }))
-}
+const GONE: rpc::Released = rpc::Released { gone: true, kept: false };
+const SET_ASIDE: rpc::Released = rpc::Released { gone: false, kept: false };
+const KEPT: rpc::Released = rpc::Released { gone: true, kept: true };
 
 impl Cluster {
-    pub fn carry_out(&mut self, node: &NodeName, permit: rpc::Permit) -> Answer {
+    pub(super) fn carry_out(&mut self, node: &NodeName, permit: &rpc::Permit) -> Answer<Outcome> {
         match permit.call.clone().unwrap() {
-            Call::Release(call) => self.release(node, &call, &permit),
-            Call::Abort(call) => self.abort(node, call, permit.keep_whole_copy),
+            Call::Release(call) => return self.release(node, &call, permit).map(Outcome::Released),
+            Call::Abort(call) => self.abort(node, call, permit.keep_whole_copy)?,
+            Call::Purge(call) => self.purge(node, call, permit)?,
             Call::Settle(call) => {
-                let name = call.volume.parse().unwrap();
-                let directory = self.expect(node, call.disk)?.records.get(&name).map(|it| it.0.directory.clone());
-                let is_needed = directory.is_some_and(|it| self.check_unneeded(node, &it, &permit.others).is_err());
-                self.disk_of(node).settle(&name, is_needed);
-                DONE
-            }
-            Call::Purge(call) => {
-                let (id, disk) = (call.id.parse().unwrap(), self.expect(node, call.disk)?);
-                let vacated = disk.trash.get(&id).map(|it| it.record.directory.clone()).filter(|it| !disk.is_taken(it));
-                if let Some(other) = vacated.and_then(|it| self.namer(node, &it, &permit.others)) {
-                    return Err(failure(FailureKind::InUse, &format!("PV {other} leads there")));
-                }
-                if let Some(entry) = self.disk_of(node).trash.remove(&id) {
-                    self.disk_of(node).erasing.insert(id);
-                    erasure_check::check(self, node, &entry.data, Erased::FromTrash);
-                }
-                DONE
+                let (name, disk) = (call.volume.parse().unwrap(), self.expect(node, call.disk)?);
+                let own =
+                    disk.records.get(&name).filter(|it| disk.data_of(&name).is_some() && !disk.is_shared(&it.volume));
+                let is_needed = own.cloned().is_some_and(|it| self.check_unneeded(node, &it, permit).is_err());
+                self.disk_of(node).settle(&name, call.handed_out || is_needed);
             }
         }
+        Ok(Outcome::Done(rpc::Done {}))
     }
 
-    fn namer(&self, node: &NodeName, directory: &str, others: &[rpc::NamedPath]) -> Option<String> {
-        let sees = self.blindness != Some(Blindness::Symlinks);
-        others.iter().find(|it| sees && self.resolve(node, &it.path) == Some(directory)).map(|it| it.volume.clone())
-    }
-
-    fn mounter(&self, node: &NodeName, directory: &str) -> Option<u32> {
-        (self.blindness != Some(Blindness::Symlinks) && self.is_mounted(node, directory)).then_some(1)
-    }
-
-    fn check_unneeded(&self, node: &NodeName, directory: &str, others: &[rpc::NamedPath]) -> Result<(), CallError> {
-        let is_needed = self.namer(node, directory, others).is_some() || self.mounter(node, directory).is_some();
-        if is_needed { Err(failure(FailureKind::InUse, "something leads there")) } else { Ok(()) }
-    }
-
-    pub fn examine(&self, node: &NodeName, call: &rpc::Examine) -> Outcome {
-        let find = |directory: &String| {
-            let exists = self.shown_on(node).directories.contains_key(directory);
-            let named_by = self.namer(node, directory, &call.others).unwrap_or_default();
-            rpc::Finding {
-                exists,
-                has_files: exists,
-                named_by,
-                mounted_by: self.mounter(node, directory),
-                ..Default::default()
-            }
+    /// Another PV whose path leads to the directory, into it, or to a folder above it.
+    pub(super) fn namer(&self, node: &NodeName, directory: &str, others: &[rpc::NamedPath]) -> Option<String> {
+        let leads_there = |it: &&rpc::NamedPath| {
+            let spelt = it.path.strip_prefix(POOL_PATH).and_then(|rest| rest.strip_prefix('/'));
+            spelt.into_iter().chain(self.resolve(node, &it.path)).any(|name| overlap(name, directory))
         };
-        Outcome::Examined(rpc::Examined { findings: call.directories.iter().map(find).collect() })
+        others.iter().find(leads_there).filter(|_| self.sees_paths()).map(|it| it.volume.clone())
     }
 
-    fn release(&mut self, node: &NodeName, call: &rpc::Release, permit: &rpc::Permit) -> Answer {
-        let (name, disk): (VolumeName, _) = (call.volume.parse().unwrap(), self.expect(node, call.disk.clone())?);
-        let is_old_copy = !call.ticket.is_empty();
-        let is_meant = !is_old_copy || disk.sealed.get(&name).is_some_and(|(ticket, _)| *ticket == call.ticket);
-        let Some((record, _)) = disk.records.get(&name).cloned().filter(|_| is_meant) else {
-            return match disk.arriving.contains_key(&name) && !is_old_copy {
-                true => Err(failure(FailureKind::Transient, "it is arriving")),
-                false => released(!disk.erasing.contains(&name)),
-            };
+    pub(super) fn sees_mount(&self, node: &NodeName, directory: &str) -> bool {
+        self.sees_paths() && self.is_mounted(node, directory)
+    }
+
+    fn sees_paths(&self) -> bool {
+        self.blindness != Some(Blindness::Symlinks)
+    }
+
+    fn check_unnamed(&self, node: &NodeName, directory: &str, permit: &rpc::Permit) -> Answer {
+        refuse_if(self.namer(node, directory, &permit.others).is_some(), InUse, "another PV leads there")
+    }
+
+    fn check_unneeded(&self, node: &NodeName, record: &Record, permit: &rpc::Permit) -> Answer {
+        self.check_unnamed(node, &record.volume.directory, permit)?;
+        refuse_if(record.former_claims.contains(&permit.claim_uid), InUse, "it has been given to another claim")?;
+        refuse_if(self.sees_mount(node, &record.volume.directory), InUse, "it is mounted")
+    }
+
+    fn purge(&mut self, node: &NodeName, call: rpc::Purge, permit: &rpc::Permit) -> Answer {
+        let (id, disk) = (call.id.parse().unwrap(), self.expect(node, call.disk)?);
+        let vacated = disk.trash.get(&id).map(|it| it.record.volume.directory.clone()).filter(|it| !disk.is_taken(it));
+        vacated.map_or(Ok(()), |directory| self.check_unnamed(node, &directory, permit))?;
+        if let Some(entry) = self.disk_of(node).trash.remove(&id) {
+            self.disk_of(node).erasing.insert(id);
+            erasure_check::check(self, node, &entry.data, Erased::FromTrash);
+        }
+        Ok(())
+    }
+
+    fn release(&mut self, node: &NodeName, call: &rpc::Release, permit: &rpc::Permit) -> Answer<rpc::Released> {
+        let name: VolumeName = call.volume.parse().unwrap();
+        self.transfers(node).outbound.end(&call.ticket);
+        self.expect(node, call.disk.clone())?;
+        refuse_if(call.ticket.is_empty() && self.transfers(node).is_cloning(&name), Transient, "it is being cloned")?;
+        let released = self.condemn(node, &name, call, permit)?;
+        if released == SET_ASIDE && call.erase {
+            self.disk_of(node).erasing.remove(&name);
+            return self.condemn(node, &name, call, permit);
+        }
+        Ok(released)
+    }
+
+    fn condemn(
+        &mut self,
+        node: &NodeName,
+        name: &VolumeName,
+        call: &rpc::Release,
+        permit: &rpc::Permit,
+    ) -> Answer<rpc::Released> {
+        let (is_old_copy, disk) = (!call.ticket.is_empty(), self.shown_on(node));
+        let Some(record) = disk.record(name).cloned() else {
+            if disk.erasing.contains(name) {
+                return Ok(SET_ASIDE);
+            }
+            let is_reused = disk.all_records().any(|other| overlap(&other.volume.directory, &call.directory));
+            let is_unrecorded = !is_old_copy && !is_reused && disk.has_directory(&call.directory)?;
+            return refuse_if(is_unrecorded, Conflict, "the directory has no record").map(|()| GONE);
         };
         if !is_old_copy {
-            disk.check_unsealed(&name)?;
+            disk.check_at_rest(&call.volume)?;
+        } else if disk.sealed.get(name).is_none_or(|(ticket, _)| *ticket != call.ticket) {
+            return Ok(GONE);
         }
-        if disk.former_claims.contains(&(name.clone(), permit.claim_uid.clone())) {
-            return Err(failure(FailureKind::InUse, "it is another claim's now"));
-        }
-        self.check_unneeded(node, &record.directory, &permit.others)?;
-        let (id, disk) = (format!("{name}-{}", self.api.fresh()).parse().unwrap(), self.disk_of(node));
-        if disk.is_full && call.keep.is_some() {
-            return Err(failure(FailureKind::Transient, "the disk is too full for the trash"));
-        }
-        disk.records.remove(&name);
-        disk.old_copies.remove(&name);
-        let data =
-            disk.sealed.remove(&name).map(|it| it.1).or_else(|| disk.directories.remove(&record.directory)).unwrap();
+        refuse_if(record.volume.directory != call.directory, Conflict, "its record names another directory")?;
         if is_old_copy {
-            invariants::check_old_copy_condemned(self, &name, &data);
-        } else if !permit.claim_uid.is_empty() {
-            invariants::check_condemned(self, &name);
+            self.check_unnamed(node, &call.directory, permit)?;
+        } else if disk.overlapping(&record.volume).any(|other| is_within(&call.directory, &other.volume.directory)) {
+            self.disk_of(node).records.remove(name);
+            return Ok(KEPT);
+        } else {
+            refuse_if(disk.is_shared(&record.volume), Conflict, "another volume lies inside it")?;
         }
-        let erased = match () {
-            () if is_old_copy => Erased::OldCopy(&call.directory),
-            () if permit.claim_uid.is_empty() => Erased::Purged(&call.directory),
-            () => Erased::Reclaimed(&call.directory),
+        if disk.data_of(name).is_some() {
+            // Earlier data of its name must be erased first.
+            if call.keep.is_none() && disk.erasing.contains(name) {
+                return Ok(SET_ASIDE);
+            }
+            self.check_unneeded(node, &record, permit)?;
+            refuse_if(disk.is_full && call.keep.is_some(), Transient, "the disk is too full for the trash")?;
+            self.set_aside(node, record, call, permit);
+        }
+        let disk = self.disk_of(node);
+        disk.records.remove(name);
+        Ok(if disk.erasing.contains(name) { SET_ASIDE } else { GONE })
+    }
+
+    /// Moves a volume's data into the trash, or to where it is erased.
+    fn set_aside(&mut self, node: &NodeName, mut record: Record, call: &rpc::Release, permit: &rpc::Permit) {
+        let (name, is_old_copy): (VolumeName, _) = (call.volume.parse().unwrap(), !call.ticket.is_empty());
+        let (id, disk) = (format!("{name}-{}", self.api.fresh()).parse().unwrap(), self.disk_of(node));
+        let data =
+            disk.sealed.remove(&name).map(|it| it.1).or_else(|| disk.directories.remove(&call.directory)).unwrap();
+        let erased = if is_old_copy {
+            invariants::check_old_copy_condemned(self, &name, &data);
+            Erased::OldCopy(&call.directory)
+        } else if permit.claim_uid.is_empty() {
+            Erased::Purged(&call.directory)
+        } else {
+            invariants::check_condemned(self, &name);
+            Erased::Reclaimed(&call.directory)
         };
         erasure_check::check(self, node, &data, erased);
-        let disk = self.disk_of(node);
-        match call.keep {
-            Some(keep) => drop(disk.trash.insert(id, Entry { record, data, keep, is_deleted: !is_old_copy })),
-            None if call.erase => {}
-            None => drop(disk.erasing.insert(name.clone())),
-        }
-        released(!disk.erasing.contains(&name))
-    }
-
-    pub fn amend(&mut self, node: &NodeName, call: rpc::Amend) -> Answer {
-        let (name, disk): (VolumeName, _) = (call.name.parse().unwrap(), self.expect(node, call.disk)?);
-        match call.change.unwrap() {
-            Change::Rebind(binding) => disk.rebind(&name, binding.claim_name, binding.claim_uid)?,
-            Change::MarkOldCopy(_) => drop(disk.old_copies.insert(name)),
-            Change::PutBack(_) => {
-                let record =
-                    disk.trash.get(&name).ok_or_else(|| failure(FailureKind::Conflict, "no entry"))?.record.clone();
-                disk.take_from_trash(&name, record)?;
-            }
-            Change::DropRecord(_) => unreachable!("no two records share a directory here"),
-        }
-        DONE
-    }
-
-    pub fn restore(&mut self, node: &NodeName, call: rpc::Restore) -> Answer {
-        let (id, disk): (VolumeName, _) = (call.id.parse().unwrap(), self.expect(node, call.disk)?);
-        if let Some(entry) = disk.trash.get(&id) {
-            let record = rpc::Volume { name: call.id.clone(), directory: call.id, ..entry.record.clone() };
-            let writes = entry.data.writes;
-            disk.take_from_trash(&id, record)?;
-            self.ledger.writes.insert(id.clone(), writes);
-            self.ledger.milestones.insert(Milestone::Restored);
-        }
-        self.disk_of(node).rebind(&id, call.claim_name, String::new()).and(DONE)
-    }
-}
-
-impl Disk {
-    fn take_from_trash(&mut self, id: &VolumeName, record: rpc::Volume) -> Result<(), CallError> {
-        let volume: VolumeName = record.name.parse().unwrap();
-        if self.is_taken(&record.directory) || self.records.contains_key(&volume) {
-            return Err(failure(FailureKind::Conflict, "the directory is taken"));
-        }
-        let writes = self.trash.remove(id).unwrap().data.writes;
-        self.directories.insert(record.directory.clone(), Directory { volume: volume.clone(), writes });
-        self.records.insert(volume, (record, true));
-        Ok(())
-    }
-
-    fn rebind(&mut self, name: &VolumeName, claim: String, uid: String) -> Result<(), CallError> {
-        let (record, _) = self.records.get_mut(name).ok_or_else(|| failure(FailureKind::Conflict, "no record"))?;
-        if record.claim_name != claim && self.former_claims.contains(&(name.clone(), uid.clone())) {
-            return Err(failure(FailureKind::InUse, "it has been given to another claim"));
-        }
-        let former = std::mem::replace(&mut record.claim_uid, uid.clone());
-        record.claim_name = claim;
-        self.former_claims.extend((!former.is_empty()).then(|| (name.clone(), former)));
-        self.former_claims.remove(&(name.clone(), uid));
-        self.old_copies.remove(name);
-        Ok(())
-    }
-
-    pub fn listed_trash(&self) -> Vec<rpc::Trashed> {
-        let listed = |(id, entry): (&VolumeName, &Entry)| rpc::Trashed {
-            id: id.to_string(),
-            volume: Some(entry.record.clone()),
-            keep: Some(entry.keep),
-            bytes: None,
+        let Some(keep) = call.keep else {
+            self.disk_of(node).erasing.insert(name);
+            return;
         };
-        self.trash.iter().map(listed).collect()
+        if !call.claim_name.is_empty() {
+            let volume = &mut record.volume;
+            (volume.claim_namespace, volume.claim_name) = (call.claim_namespace.clone(), call.claim_name.clone());
+            volume.claim_uid.clear();
+        }
+        let record = Record { is_old_copy, admitted: None, restored_from: None, ..record };
+        self.disk_of(node).trash.insert(id, Entry { record, data, keep, is_deleted: !is_old_copy });
     }
 }

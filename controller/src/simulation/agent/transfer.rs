@@ -1,141 +1,259 @@
-//! What the agents do for a move or a clone. The copying itself is tested on real disks.
+//! What the agents do for a move or a clone. A copy is whole after a random number of sends.
 
 use holdfast_proto::{
     NodeName, VolumeName,
-    rpc::{self, FailureKind, reply::Outcome},
+    rpc::{
+        self,
+        FailureKind::{Busy, Conflict, InUse, Invalid, Transient},
+    },
 };
 
-use super::super::{
-    agent::{Answer, DONE, Directory, Disk, POOL_PATH, failure},
-    cluster::Cluster,
-    invariants::{self, Milestone},
+use super::{
+    super::{
+        cluster::Cluster,
+        invariants::{self, Milestone},
+    },
+    Answer, Directory, Disk,
+    disk::{Arriving, Record, is_within},
+    failure, refuse_if,
+    registry::{Inbound, Outbound},
 };
-use crate::reconcile::CallError;
 
-pub struct Arriving {
-    pub ticket: String,
-    pub record: rpc::Volume,
-    /// Once it is whole.
-    copy: Option<Directory>,
-}
+/// What a receiver reserves for each file or folder, beside its data.
+const BYTES_FOR_AN_ENTRY: u64 = 2048;
 
 impl Disk {
-    pub fn check_unsealed(&self, name: &VolumeName) -> Result<(), CallError> {
-        if self.sealed.contains_key(name) { Err(failure(FailureKind::Transient, "it is sealed")) } else { Ok(()) }
+    /// Says whether this call has taken the volume out of its place.
+    fn seal(&mut self, name: &VolumeName, ticket: &str, is_being_cloned: bool) -> Answer<bool> {
+        let record = self.recorded(name)?.clone();
+        if self.sealed.get(name).is_some_and(|(own, _)| own == ticket) {
+            return Ok(false);
+        }
+        refuse_if(record.ended_moves.contains(ticket), Conflict, "the move has ended")?;
+        self.check_at_rest(name.as_str())?;
+        refuse_if(!record.handed_out || is_being_cloned, Transient, "it is pending, or is being cloned")?;
+        refuse_if(self.is_shared(&record.volume), Conflict, "its directory is shared")?;
+        let data = self.directories.remove(&record.volume.directory);
+        let data = data.ok_or_else(|| failure(Conflict, "its directory is missing"))?;
+        self.sealed.insert(name.clone(), (ticket.to_owned(), data));
+        Ok(true)
     }
 
-    /// Admits the ticket's copy if that is whole, and gives its writes.
-    fn put_in_place(&mut self, ticket: &str, handed_out: bool) -> Option<u32> {
-        let (name, arrived) = self.arriving.extract_if(.., |_, it| it.ticket == ticket && it.copy.is_some()).next()?;
-        let (Arriving { ticket, record, .. }, copy) = (&arrived, arrived.copy.clone()?);
-        self.directories.insert(record.directory.clone(), copy.clone());
-        self.records.insert(name.clone(), (record.clone(), handed_out));
-        self.admitted.insert(name, ticket.clone());
-        Some(copy.writes)
+    fn unseal(&mut self, name: &VolumeName) {
+        let (_, data) = self.sealed.remove(name).unwrap();
+        self.directories.insert(self.records[name].volume.directory.clone(), data);
     }
 
-    pub fn transits(&self) -> Vec<rpc::Transit> {
-        let sealed = self.sealed.iter().map(|(name, (ticket, _))| (&self.records[name].0, ticket, true));
-        let all = sealed.chain(self.arriving.values().map(|it| (&it.record, &it.ticket, false)));
-        all.map(|(record, ticket, sealed)| rpc::Transit {
-            volume: Some(record.clone()),
-            ticket: ticket.clone(),
-            sealed,
-        })
-        .collect()
+    /// A volume that may be read: for a move it is sealed, and for a clone it is in its place.
+    fn departing(&mut self, call: &rpc::Depart) -> Answer<(rpc::Volume, Directory)> {
+        let name = call.volume.parse().unwrap();
+        let volume = self.recorded(&name)?.volume.clone();
+        match self.sealed.get(&name) {
+            seal if call.seal => refuse_if(seal.is_none_or(|it| it.0 != call.ticket), Transient, "it is not sealed")?,
+            // A clone is the only way off such a disk.
+            Some(_) if self.is_read_only => {}
+            _ => self.check_at_rest(&call.volume)?,
+        }
+        let holds_another = self.overlapping(&volume).any(|it| !is_within(&volume.directory, &it.volume.directory));
+        refuse_if(holds_another, Conflict, "another volume lies inside it")?;
+        Ok((volume, self.data_of(&name).cloned().ok_or_else(|| failure(Conflict, "its directory is missing"))?))
+    }
+
+    /// Finds the ticket's copy or makes room for it. Says whether it is whole, and whether it is new.
+    fn expect_copy(&mut self, name: &VolumeName, new: Arriving, has_turn: bool) -> Answer<(bool, bool)> {
+        if let Some(record) = self.records.get(name) {
+            let is_admitted = record.admitted.as_ref() == Some(&new.ticket);
+            return refuse_if(!is_admitted, Conflict, "another volume has its name").map(|()| (true, false));
+        }
+        let earlier = self.arriving.get(name);
+        refuse_if(earlier.is_some_and(|it| it.ticket != new.ticket), Conflict, "another copy has its name")?;
+        if earlier.is_some_and(|it| it.copy.is_some()) {
+            return Ok((true, false));
+        }
+        refuse_if(!has_turn, Busy, "the node receives as many volumes as it may")?;
+        self.check_room(new.reserved.saturating_sub(earlier.map_or(0, |it| it.reserved)))?;
+        if let Some(earlier) = self.arriving.get_mut(name) {
+            earlier.reserved = earlier.reserved.max(new.reserved);
+            return Ok((false, false));
+        }
+        self.check_vacant(&new.record.volume)?;
+        self.arriving.insert(name.clone(), new);
+        Ok((false, true))
+    }
+
+    /// Puts a whole copy into its place, and gives its writes.
+    fn put_in_place(&mut self, name: &VolumeName, ticket: &str, handed_out: bool) -> Answer<u32> {
+        let arriving = self.arriving.get(name).filter(|it| it.ticket == ticket);
+        let arriving = arriving.ok_or_else(|| failure(Conflict, "another volume has its name"))?;
+        let copy = arriving.copy.clone().ok_or_else(|| failure(Transient, "the copy is not whole"))?;
+        self.check_vacant(&arriving.record.volume)?;
+        let (Arriving { ticket, record, .. }, writes) = (self.arriving.remove(name).unwrap(), copy.writes);
+        self.directories.insert(record.volume.directory.clone(), copy);
+        self.records.insert(name.clone(), Record { handed_out, admitted: Some(ticket), ..record });
+        Ok(writes)
     }
 }
 
 impl Cluster {
-    pub fn depart(&mut self, node: &NodeName, call: rpc::Depart) -> Answer {
-        let name: VolumeName = call.volume.parse().unwrap();
-        let record = self.expect(node, call.disk)?.records.get(&name).cloned();
-        let (record, handed_out) = record.ok_or_else(|| failure(FailureKind::Conflict, "no record"))?;
-        let (is_mounted, disk) = (self.is_mounted(node, &record.directory), self.disk_of(node));
-        match disk.sealed.get(&name) {
-            None if !call.seal => drop(disk.cloned.insert(call.ticket, name)),
-            Some((ticket, _)) if *ticket == call.ticket => {}
-            None if disk.ended_moves.contains(&call.ticket) => {
-                return Err(failure(FailureKind::Conflict, "it has ended"));
-            }
-            None if is_mounted => return Err(failure(FailureKind::InUse, "it is mounted")),
-            None if handed_out => {
-                drop(disk.sealed.insert(name, (call.ticket, disk.directories.remove(&record.directory).unwrap())))
-            }
-            _ => return Err(failure(FailureKind::Transient, "it is pending, or another move has it")),
-        }
-        let totals = Some(rpc::Totals { bytes: 1, entries: 1 });
-        Ok(Outcome::Departure(rpc::Departure { volume: Some(record), totals, certificate: vec![1] }))
+    fn new_certificate(&mut self) -> Vec<u8> {
+        self.rng.u32(..).to_be_bytes().into()
     }
 
-    pub fn arrive(&mut self, node: &NodeName, call: rpc::Arrive) -> Answer {
-        let create = call.create.unwrap();
-        let (created, record, disk) = (self.site(node, &create)?, create.volume.unwrap(), self.disk_of(node));
-        let name: VolumeName = record.name.parse().unwrap();
-        let whole = match disk.arriving.get(&name) {
-            Some(it) if it.ticket == call.ticket => it.copy.is_some(),
-            None if disk.records.contains_key(&name) && disk.admitted.get(&name) == Some(&call.ticket) => true,
-            None if !disk.is_taken(&record.directory) => {
-                disk.admit(record.bytes)?;
-                disk.arriving.insert(name, Arriving { ticket: call.ticket, record, copy: None }).is_some()
+    pub(super) fn depart(&mut self, node: &NodeName, call: &rpc::Depart, keeps_seal: bool) -> Answer<rpc::Departure> {
+        let (certificate, outbound) = (self.new_certificate(), &mut self.transfers(node).outbound);
+        let (ticket, is_new) = (&call.ticket, outbound.get(&call.ticket).is_none());
+        if is_new {
+            let end = Outbound { call: call.clone(), certificate, totals: None, sent: None };
+            outbound.begin(ticket, call.max_transfers, end);
+        }
+        let end = outbound.renew(ticket).ok_or_else(|| failure(Busy, "the node sends as many volumes as it may"))?;
+        end.call.max_transfers = call.max_transfers;
+        refuse_if(end.call != *call, Invalid, "the ticket is of another volume")?;
+
+        let (ready, outbound) = (self.ready(node, call, is_new, keeps_seal), &mut self.transfers(node).outbound);
+        let (volume, Directory { writes, .. }) = ready.inspect_err(|_| outbound.end(ticket))?;
+        let end = outbound.renew(ticket).unwrap();
+        let totals = *end.totals.get_or_insert(rpc::Totals { bytes: writes.into(), entries: u64::from(writes) + 1 });
+        Ok(rpc::Departure { volume: Some(volume), totals: Some(totals), certificate: end.certificate.clone() })
+    }
+
+    fn ready(
+        &mut self,
+        node: &NodeName,
+        call: &rpc::Depart,
+        is_new: bool,
+        keeps_seal: bool,
+    ) -> Answer<(rpc::Volume, Directory)> {
+        let name = call.volume.parse().unwrap();
+        let (is_being_cloned, disk) = (self.transfers(node).is_cloning(&name), self.expect(node, call.disk.clone())?);
+        let is_fresh = call.seal && disk.seal(&name, &call.ticket, is_being_cloned)?;
+        let (volume, data) = disk.departing(call)?;
+        if call.seal && (is_fresh || is_new) && self.is_mounted(node, &volume.directory) {
+            // An older seal may have been copied.
+            if is_fresh && !keeps_seal {
+                self.disk_of(node).unseal(&name);
             }
-            _ => return Err(failure(FailureKind::Conflict, "the directory is taken")),
+            return Err(failure(InUse, "it is mounted"));
+        }
+        Ok((volume, data))
+    }
+
+    pub(super) fn arrive(&mut self, node: &NodeName, call: rpc::Arrive) -> Answer<rpc::Arrival> {
+        let rpc::Arrive { create, ticket, totals, sender_certificate: sender, max_transfers } = call;
+        let (rpc::Create { volume, candidates, rules, .. }, totals) = (create.unwrap(), totals.unwrap());
+        let (volume, needed) = (volume.unwrap(), totals.bytes + totals.entries * BYTES_FOR_AN_ENTRY);
+        let (name, reserved) =
+            (volume.name.parse().unwrap(), if rules.unwrap().guest { needed } else { volume.bytes.max(needed) });
+
+        let (certificate, inbound) = (self.new_certificate(), &mut self.transfers(node).inbound);
+        let is_known = inbound.renew(&ticket).is_some_and(|end| end.sender == sender);
+        if !is_known {
+            inbound.begin(&ticket, max_transfers, Inbound { sender, certificate: certificate.clone() });
+        }
+        let has_turn = inbound.resume(&ticket, max_transfers);
+        let new = Arriving { ticket: ticket.clone(), record: Record::new(volume, false), reserved, copy: None };
+        let found = self
+            .check_disk(node, &candidates[0])
+            .and_then(|()| self.take_into_use(node, reserved)?.expect_copy(&name, new, has_turn));
+
+        let inbound = &mut self.transfers(node).inbound;
+        if found.as_ref().map_or(!is_known, |(whole, _)| *whole) {
+            inbound.end(&ticket);
+        }
+        let ((whole, is_new), mut arrival) = (found?, rpc::Arrival::default());
+        if let Some(end) = inbound.renew(&ticket) {
+            // What was sent to another disk does not count.
+            if is_new {
+                end.certificate = certificate;
+            }
+            if !end.sender.is_empty() {
+                (arrival.address, arrival.certificate) = (node.to_string(), end.certificate.clone());
+            }
+        }
+        Ok(rpc::Arrival { created: Some(self.created(node, &name)), whole, ..arrival })
+    }
+
+    pub(super) fn send(&mut self, node: &NodeName, call: &rpc::Send) -> Answer<rpc::Progress> {
+        let (ticket, transfers) = (&call.ticket, self.transfers(node));
+        let unknown = || failure(Transient, "the agent has no such transfer");
+        let end = transfers.outbound.renew(ticket).ok_or_else(unknown)?.clone();
+        let receiver = match call.address.is_empty() {
+            true => transfers.inbound.renew(ticket).filter(|it| it.sender.is_empty()).map(|it| it.certificate.clone()),
+            false => Some(call.certificate.clone()),
         };
-        Ok(Outcome::Arrival(rpc::Arrival {
-            created: Some(created),
-            whole,
-            address: node.to_string(),
-            certificate: vec![2],
-        }))
+        if let Some((_, bytes)) = end.sent.as_ref().filter(|(to, _)| receiver.as_ref().is_none_or(|it| it == to)) {
+            return Ok(rpc::Progress { bytes: *bytes, done: true });
+        }
+        let receiver = receiver.ok_or_else(unknown)?;
+        let has_turn = transfers.outbound.resume(ticket, end.call.max_transfers);
+        refuse_if(!has_turn, Busy, "the node sends as many volumes as it may")?;
+
+        let (progress, outbound) =
+            (self.copy(node, &end, &call.address, &receiver), &mut self.transfers(node).outbound);
+        match &progress {
+            Ok(rpc::Progress { bytes, done }) => {
+                outbound.advance(ticket, *done);
+                outbound.renew(ticket).unwrap().sent = done.then_some((receiver, *bytes));
+            }
+            Err(failure) if failure.kind() == Transient => outbound.yield_turn(ticket),
+            Err(_) => outbound.end(ticket),
+        }
+        progress
     }
 
-    pub fn send(&mut self, node: &NodeName, call: &rpc::Send) -> Answer {
-        let (to, done): (NodeName, _) = (call.address.parse().unwrap(), self.rng.bool());
-        let disk = self.disk_of(node);
-        let sealed = disk.sealed.values().find(|(ticket, _)| *ticket == call.ticket).map(|it| &it.1);
-        let in_place = || disk.directories.get(&disk.records.get(disk.cloned.get(&call.ticket)?)?.0.directory);
-        let source = sealed.or_else(in_place).cloned();
-        let is_reachable = self.hosts[&to].is_on;
-        let arriving = self.disk_of(&to).arriving.values_mut().find(|it| it.ticket == call.ticket && is_reachable);
-        let (source, arriving) =
-            source.zip(arriving).ok_or_else(|| failure(FailureKind::Transient, "the link is cut"))?;
-        let source = Directory { volume: arriving.record.name.parse().unwrap(), ..source };
-        arriving.copy = arriving.copy.take().or(done.then_some(source));
-        Ok(Outcome::Progress(rpc::Progress { bytes: done.into(), done }))
+    fn copy(&mut self, node: &NodeName, from: &Outbound, address: &str, receiver: &[u8]) -> Answer<rpc::Progress> {
+        let (volume, data) = self.expect(node, from.call.disk.clone())?.departing(&from.call)?;
+        let (is_local, ticket, done) = (address.is_empty(), &from.call.ticket, self.rng.bool());
+        let to = if is_local { node.clone() } else { address.parse().unwrap() };
+        let is_expected = |it: &Inbound| it.certificate == receiver && (is_local || it.sender == from.certificate);
+        let is_heard = self.hosts[&to].is_on && self.transfers(&to).inbound.get(ticket).is_some_and(is_expected);
+        let is_mounted = from.call.seal && self.is_mounted(node, &volume.directory);
+
+        let mut copies = self.disk_of(&to).arriving.iter_mut();
+        let copy = copies.find(|(_, it)| is_heard && it.ticket == *ticket && it.copy.is_none());
+        let (name, arriving) = copy.ok_or_else(|| failure(Transient, "the link is cut"))?;
+        refuse_if(done && is_mounted, InUse, "it is mounted")?;
+        arriving.copy = done.then(|| Directory { volume: name.clone(), writes: data.writes });
+        // A listener keeps its turn until the controller has heard that the copy is whole.
+        self.transfers(&to).inbound.advance(ticket, done && is_local);
+        Ok(rpc::Progress { bytes: if done { data.writes.into() } else { 0 }, done })
     }
 
-    pub fn admit(&mut self, node: &NodeName, call: rpc::Admit) -> Answer {
+    pub(super) fn admit(&mut self, node: &NodeName, call: rpc::Admit) -> Answer<rpc::Created> {
         let (name, disk): (VolumeName, _) = (call.volume.parse().unwrap(), self.expect(node, call.disk)?);
-        if let Some(writes) = disk.put_in_place(&call.ticket, call.handed_out).filter(|_| !call.handed_out) {
-            self.ledger.writes.insert(name.clone(), writes);
-            self.ledger.milestones.insert(Milestone::Cloned);
+        if disk.recorded(&name)?.admitted.as_ref() != Some(&call.ticket) {
+            let writes = disk.put_in_place(&name, &call.ticket, call.handed_out)?;
+            if !call.handed_out {
+                self.ledger.writes.insert(name.clone(), writes);
+                self.ledger.milestones.insert(Milestone::Cloned);
+            }
         }
-        let (mount_point, disk) = (self.hosts[node].mount_point(), self.shown_on(node));
-        let record = disk.records.get(&name).filter(|_| disk.admitted.get(&name) == Some(&call.ticket));
-        Ok(Outcome::Created(rpc::Created {
-            pool_path: POOL_PATH.to_owned(),
-            disk_id: disk.id.as_ref().unwrap().to_string(),
-            mount_point,
-            directory: record.ok_or_else(|| failure(FailureKind::Conflict, "no copy"))?.0.directory.clone(),
-            ..rpc::Created::default()
-        }))
+        Ok(self.created(node, &name))
     }
 
-    pub fn abort(&mut self, node: &NodeName, call: rpc::Abort, keep_whole_copy: bool) -> Answer {
-        let disk = if call.disk.is_some() { self.expect(node, call.disk)? } else { self.disk_of(node) };
-        if keep_whole_copy {
-            disk.put_in_place(&call.ticket, true);
+    pub(super) fn abort(&mut self, node: &NodeName, call: rpc::Abort, keep_whole_copy: bool) -> Answer {
+        let (ticket, names_disk) = (call.ticket, call.disk.is_some());
+        let disk = if names_disk { self.expect(node, call.disk)? } else { self.disk_of(node) };
+        let copy = disk.arriving.iter().find(|(_, it)| it.ticket == ticket);
+        let mut copy = copy.map(|(name, it)| (name.clone(), it.copy.is_some()));
+        if let Some((name, _)) = copy.take_if(|(_, is_whole)| *is_whole && keep_whole_copy) {
+            disk.put_in_place(&name, &ticket, true)?;
         }
-        for (name, (ticket, directory)) in disk.sealed.extract_if(.., |_, (ticket, _)| *ticket == call.ticket) {
-            disk.directories.insert(disk.records[&name].0.directory.clone(), directory);
-            disk.ended_moves.insert(ticket);
+        if let Some(name) = disk.sealed.iter().find(|(_, it)| it.0 == ticket).map(|(name, _)| name.clone()) {
+            // The agent notes the end only where it opens the disk before the abort.
+            disk.recorded(&name)?.ended_moves.extend((names_disk || keep_whole_copy).then(|| ticket.clone()));
+            disk.unseal(&name);
         }
-        disk.cloned.remove(&call.ticket);
-        let copies = Vec::from_iter(disk.arriving.extract_if(.., |_, it| it.ticket == call.ticket));
-        disk.erasing.extend(copies.iter().map(|(name, _)| name.clone()));
-        for (name, _) in copies.iter().filter(|(_, it)| it.copy.is_some() && it.ticket.starts_with("move")) {
-            invariants::check_whole_copy_condemned(self, name);
+        let transfers = self.transfers(node);
+        transfers.outbound.end(&ticket);
+        transfers.inbound.end(&ticket);
+        if let (Some((name, is_whole)), disk) = (copy, self.disk_of(node)) {
+            refuse_if(!disk.erasing.insert(name.clone()), Transient, "earlier data of its name is being erased")?;
+            disk.arriving.remove(&name);
+            if is_whole && ticket.starts_with("move") {
+                invariants::check_whole_copy_condemned(self, &name);
+            }
         }
-        DONE
+        Ok(())
     }
 }

@@ -1,0 +1,62 @@
+//! The machine behind a Node, and which disk its pool path shows.
+
+use holdfast_proto::NodeName;
+use tokio::time::Instant;
+
+use super::{super::cluster::Cluster, Disk, POOL_PATH, registry::Transfers};
+use crate::model::{Place, Task};
+
+const MOUNT_POINT: &str = "/mnt/data";
+
+pub struct Host {
+    pub id: String,
+    pub is_on: bool,
+    pub off_since: Instant,
+    /// Until then, its disk answers nothing.
+    pub hung_until: Instant,
+    /// The leader that its agent has a stream to.
+    pub leader: Option<u64>,
+    /// What the pool path leads to while no disk is mounted.
+    pub root_disk: usize,
+    pub mounted: Option<usize>,
+    /// The first disk that a host of this name had.
+    pub first_disk: usize,
+    /// In its agent's memory.
+    pub transfers: Transfers,
+}
+
+pub fn place(node: &NodeName) -> Place {
+    Place { node: node.clone(), path: POOL_PATH.parse().unwrap() }
+}
+
+impl Host {
+    pub fn shown(&self) -> usize {
+        self.mounted.unwrap_or(self.root_disk)
+    }
+
+    pub fn mount_point(&self) -> String {
+        if self.mounted.is_some() { MOUNT_POINT } else { "/" }.to_owned()
+    }
+
+    pub fn restart_agent(&mut self) {
+        self.transfers = Transfers::default();
+    }
+}
+
+impl Cluster {
+    pub fn new_disk(&mut self, size: u64) -> usize {
+        self.disks.push(Disk { size, ..Disk::default() });
+        self.disks.len() - 1
+    }
+
+    pub fn disk_of(&mut self, node: &NodeName) -> &mut Disk {
+        &mut self.disks[self.hosts[node].shown()]
+    }
+
+    /// The agent's DiskChanged.
+    pub fn ring(&self, node: &NodeName) {
+        if let Some(leader) = self.hosts[node].leader.and_then(|id| self.leaders.get(&id)) {
+            leader.state.wake([Task::Disk(place(node))]);
+        }
+    }
+}

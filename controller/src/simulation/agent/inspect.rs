@@ -1,0 +1,101 @@
+//! The calls that only look.
+
+use holdfast_proto::{DiskId, NodeName, VolumeName, rpc};
+
+use super::{super::cluster::Cluster, Answer, Directory, Disk, disk::Record};
+
+impl Cluster {
+    pub(super) fn inspect(&self, node: &NodeName) -> rpc::DiskReport {
+        let disk = self.shown_on(node);
+        let text = |id: &Option<DiskId>| id.as_ref().map(DiskId::to_string).unwrap_or_default();
+        let volumes = |wanted: &dyn Fn(&VolumeName, &Record) -> bool| {
+            Vec::from_iter(disk.records.iter().filter(|(name, it)| wanted(name, it)).map(|it| it.0.to_string()))
+        };
+        let is_retained = |it: &Record| it.handed_out && it.is_guest();
+        let is_sharing = |it: &Record| {
+            let mut others = disk.overlapping(&it.volume);
+            is_retained(it) && others.any(|other| is_retained(other) && other.volume.directory == it.volume.directory)
+        };
+        let is_rebound =
+            |it: &&Record| it.volume.claim_uid.is_empty() || it.is_old_copy || !it.former_claims.is_empty();
+        let claim = |it: &rpc::Volume| (it.name.clone(), format!("{}/{}", it.claim_namespace, it.claim_name));
+        let erasure = |name: &VolumeName| rpc::Erasure { volume: name.to_string(), ..rpc::Erasure::default() };
+        let old_entries = disk.trash.iter().filter(|(_, it)| it.record.is_old_copy).map(|(id, _)| id.to_string());
+        rpc::DiskReport {
+            disk_id: text(&disk.id),
+            replaces: text(&disk.replaces),
+            mount_point: self.hosts[node].mount_point(),
+            unwritable: if disk.is_read_only { "the disk is read-only" } else { "" }.to_owned(),
+            space: Some(disk.space()),
+            pending: disk.records.values().filter(|it| !it.handed_out).map(|it| it.volume.clone()).collect(),
+            volumes: volumes(&|_, it| it.handed_out),
+            missing: volumes(&|name, it| it.handed_out && disk.data_of(name).is_none()),
+            sharing: volumes(&|_, it| is_sharing(it)),
+            rebound: disk.records.values().filter(is_rebound).map(|it| claim(&it.volume)).collect(),
+            transits: disk.transits(),
+            trash: disk.listed_trash(),
+            trash_count: disk.trash.len() as u64,
+            deleted: disk.trash.iter().filter(|(_, it)| it.is_deleted).map(|(id, _)| id.to_string()).collect(),
+            old_copies: volumes(&|_, it| it.is_old_copy).into_iter().chain(old_entries).collect(),
+            erasures: disk.erasing.iter().map(erasure).collect(),
+            ..rpc::DiskReport::default()
+        }
+    }
+
+    pub(super) fn describe(&mut self, node: &NodeName, call: rpc::Describe) -> Answer<rpc::Described> {
+        let volumes = self.expect(node, call.disk)?.records.values().map(|record| &record.volume);
+        Ok(rpc::Described { volumes: volumes.filter(|it| call.volumes.contains(&it.name)).cloned().collect() })
+    }
+
+    pub(super) fn find_strays(&self, node: &NodeName, call: &rpc::FindStrays) -> rpc::Strays {
+        let disk = self.shown_on(node);
+        let stray = |(directory, data): (&String, &Directory)| rpc::Stray {
+            directory: directory.clone(),
+            entries: data.writes.into(),
+            ..rpc::Stray::default()
+        };
+        let mut strays = Vec::from_iter(disk.directories.iter().filter(|it| !disk.is_taken(it.0)).map(stray));
+        strays.sort_by_key(|it| !call.sought.contains(&it.directory));
+        rpc::Strays { strays }
+    }
+
+    pub(super) fn examine(&self, node: &NodeName, call: &rpc::Examine) -> rpc::Examined {
+        let find = |directory: &String| {
+            let data = self.shown_on(node).directories.get(directory);
+            rpc::Finding {
+                exists: data.is_some(),
+                has_files: data.is_some_and(|it| it.writes > 0),
+                was_copied: false,
+                named_by: self.namer(node, directory, &call.others).unwrap_or_default(),
+                mounted_by: (call.with_mounts && data.is_some() && self.sees_mount(node, directory)).then_some(1),
+            }
+        };
+        rpc::Examined { findings: call.directories.iter().map(find).collect() }
+    }
+}
+
+impl Disk {
+    /// A volume's files, in their place or sealed.
+    pub(super) fn data_of(&self, name: &VolumeName) -> Option<&Directory> {
+        let in_place = || self.directories.get(&self.records.get(name)?.volume.directory);
+        self.sealed.get(name).map(|(_, data)| data).or_else(in_place)
+    }
+
+    pub fn transits(&self) -> Vec<rpc::Transit> {
+        let sealed = self.sealed.iter().map(|(name, (ticket, _))| (&self.records[name], ticket, true));
+        let all = sealed.chain(self.arriving.values().map(|it| (&it.record, &it.ticket, false)));
+        all.map(|(it, ticket, sealed)| rpc::Transit { volume: Some(it.volume.clone()), ticket: ticket.clone(), sealed })
+            .collect()
+    }
+
+    fn space(&self) -> rpc::Space {
+        let pending = self.records.values().filter(|it| !it.handed_out).map(Record::promised);
+        rpc::Space {
+            file_system: 0,
+            total: self.size,
+            free: if self.is_full { 0 } else { self.size },
+            held: pending.chain(self.arriving.values().map(|it| it.reserved)).sum(),
+            promised: self.promised(),
+        }
+    }
+}
