@@ -2,19 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_core::{
-    keys,
-    model::{
-        Annotations, Capacity, CapacityKey, Change, Claim, DiskRequest, DiskStatus, Move, MoveSpec, Node, ObjectKey,
-        Place, Pod, Request, SchedulingConstraints, Stamp, StatefulSet, Version, Volume,
-    },
-};
+use holdfast_core::{keys, model::{Annotations, Capacity, CapacityKey, Change, Claim, DiskRequest, DiskStatus, Move, MoveSpec, SchedulingConstraints, Node, ObjectKey, Place, Pod, Request, Stamp, StatefulSet, Version, Volume}};
 use holdfast_types::{NodeName, ObjectName, VolumeName};
-use k8s_openapi::{
-    api::core::v1::{PersistentVolume, PersistentVolumeStatus},
-    apimachinery::pkg::apis::meta::v1::Time,
-    jiff::Timestamp,
-};
+use k8s_openapi::{api::core::v1::{PersistentVolume, PersistentVolumeStatus}, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -72,7 +62,7 @@ impl Api {
         let volumes = self.volumes.values().map(|it| Change::Volume(it.name.clone(), Some(it.clone())));
         let nodes = self.nodes.values().map(|(it, _)| Change::Node(it.name.clone(), Some(it.clone())));
         let pods = self.pods.values().map(|it| Change::Pod(it.key.clone(), Some(it.clone())));
-        let disks = self.inventories.iter().map(|(place, it)| Change::Inventory(place.clone(), Some(it.clone())));
+        let disks = self.inventories.iter().map(|(place, it)| Change::DiskStatus(place.clone(), Some(it.clone())));
         let sets = self.stateful_set.iter().map(|it| Change::StatefulSet(it.key.clone(), Some(it.clone())));
         let capacities = self.capacities.iter().map(|(key, it)| Change::Capacity(key.clone(), Some(it.clone())));
         let others = disks.chain(sets).chain(capacities).chain([Change::PublishesCapacity(self.publishes_capacity)]);

@@ -1,13 +1,6 @@
 //! What the API server makes of each of the controller's writes.
 
-use holdfast_core::{
-    keys::{MANAGER, NODE_NAME},
-    model::{
-        Change, Growth, Helper, HelperState, ObjectKey, Place, Placeholder, Resize, Role, SchedulingConstraints, Stamp,
-        pv, short_hash,
-    },
-    runtime::{ApiError, Write},
-};
+use holdfast_core::{model::{pv, Change, Growth, Helper, HelperState, SchedulingConstraints, ObjectKey, Place, Placeholder, Resize, Role, Stamp, short_hash}, keys::{MANAGER, NODE_NAME}, runtime::{ApiError, Write}};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::api::{Api, annotate, provisioned_by};
@@ -33,7 +26,7 @@ impl Api {
             Write::AnnotateNode { node, version, .. } => same(self.nodes.get(node).map(|it| &it.1), version),
             Write::StartHelper(place) => vacant(self.pods.contains_key(&helper_key(place))),
             Write::RemovePod { pod, uid, .. } => same(self.pods.get(pod).map(|it| &it.uid), uid),
-            Write::Inventory(..) | Write::Capacity(..) | Write::Survey(..) => Ok(true),
+            Write::DiskStatus(..) | Write::Capacity(..) | Write::Survey(..) => Ok(true),
             Write::RehearseReplacement(_) => Ok(false),
             Write::AnswerRequest { name, version, .. } | Write::StampRequest(name, version, _) => {
                 same(self.requests.get(name).map(|it| &it.version), version)
@@ -131,10 +124,10 @@ impl Api {
                 self.changes.push(Change::Request(name, None));
             }
             Write::Survey(place, survey) => self.changes.push(Change::Survey(place, survey.map(|it| *it))),
-            Write::Inventory(place, inventory) => {
+            Write::DiskStatus(place, inventory) => {
                 self.inventories.remove(&place);
                 self.inventories.extend(inventory.clone().map(|inventory| (place.clone(), inventory)));
-                self.changes.push(Change::Inventory(place, inventory));
+                self.changes.push(Change::DiskStatus(place, inventory));
             }
         }
     }
