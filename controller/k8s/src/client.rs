@@ -6,7 +6,7 @@ use holdfast_core::{keys::MANAGER, runtime::ApiError};
 use holdfast_proto::text::{printable, with_causes};
 use kube::api::{Patch, PatchParams};
 
-use crate::crd;
+use crate::{crd, watchable::Watchable};
 
 const API_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -33,14 +33,4 @@ pub async fn apply<K: Watchable>(api: &kube::Api<K>, name: &str, mut fields: ser
         .await
         .map(drop)
         .map_err(crd::named::<K>)
-}
-
-/// What a watch needs of a kind.
-pub trait Watchable:
-    kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static
-{
-}
-impl<K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static>
-    Watchable for K
-{
 }

@@ -15,8 +15,10 @@ pub mod local_path;
 mod stream;
 pub mod watch;
 mod watch_events;
+mod watchable;
 
 pub use api::{Agents, Cluster, only, rehearse_replacement};
-pub use client::{Watchable, apply, request};
+pub use client::{apply, request};
 pub use events::Events;
 pub use helper_pod::HelperTemplate;
+pub use watchable::Watchable;

@@ -1,4 +1,4 @@
-//! Keeps the [`Cache`](holdfast_core::model::World) in step with the API server.
+//! Keeps the [`Cache`](holdfast_core::model::Cache) in step with the API server.
 
 use std::{collections::BTreeSet, convert::Infallible, pin::pin};
 
@@ -54,7 +54,7 @@ impl<'a> Watches<'a> {
                 Change::Pod
             ),
             self.mirror(self.all(), ObjectKey::of, StatefulSet::digest, Change::StatefulSet),
-            self.mirror(self.all(), DiskObject::place_of, DiskObject::digest, Change::Inventory),
+            self.mirror(self.all(), DiskObject::place_of, DiskObject::digest, Change::DiskStatus),
             self.mirror(self.all(), DiskObject::place_of, SurveyObject::digest, Change::Survey),
             self.mirror(self.all(), name, |it| self.read_move(it), Change::Move),
             self.mirror(self.all(), name, |it: RequestObject| it.digest().map(Box::new), Change::Request),

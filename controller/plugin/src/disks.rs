@@ -99,8 +99,7 @@ pub async fn run(client: &Client, options: &Options) -> Result<(), PluginError> 
 
 /// Also those of nodes that are gone.
 pub fn places(cache: &Cache) -> BTreeSet<Place> {
-    let named =
-        cache.volumes.values().filter_map(Volume::attrs).map(|attrs| &attrs.place).chain(cache.inventories.keys());
+    let named = cache.volumes.values().filter_map(Volume::attrs).map(|attrs| &attrs.place).chain(cache.disks.keys());
     cache.nodes.keys().flat_map(|node| cache.places_on(node)).chain(named.cloned()).collect()
 }
 
@@ -138,7 +137,7 @@ fn row(cache: &Cache, place: Place) -> Row {
     let keepers = cache.nodes.get(&place.node).into_iter().flat_map(|node| keepers(cache, node)).filter(is_here);
     let name = |volume: &Volume| volume.claim.as_ref().map_or_else(|| volume.name.to_string(), ToString::to_string);
     let trash = cache
-        .inventories
+        .disks
         .get(&place)
         .into_iter()
         .filter(|it| it.present)
@@ -153,7 +152,7 @@ fn row(cache: &Cache, place: Place) -> Row {
         state,
         message,
         volumes: cache.volumes_at(&place).count(),
-        orphans: cache.inventories.get(&place).map_or(0, |it| it.orphan_count),
+        orphans: cache.disks.get(&place).map_or(0, |it| it.orphan_count),
         mount_point: survey.map(|it| it.mount_point.clone()),
         disk_id: survey.and_then(|it| it.disk_id.clone()),
         keeps_node: Vec::from_iter(keepers.map(|(volume, _)| name(volume)).chain(trash).collect::<BTreeSet<_>>()),

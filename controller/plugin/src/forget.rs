@@ -30,14 +30,14 @@ pub async fn run(
     let subject = path.map_or_else(|| format!("node {node}"), |path| format!("{path} on node {node}"));
     let is_meant = |place: &Place| place.node == *node && path.is_none_or(|path| *path == place.path);
     let mut volumes: Vec<_> = cache.volumes_on(node).filter(|(_, attrs)| is_meant(&attrs.place)).collect();
-    let mut disks: Vec<_> = cache.inventories.keys().filter(|place| is_meant(place)).collect();
+    let mut disks: Vec<_> = cache.disks.keys().filter(|place| is_meant(place)).collect();
     if volumes.is_empty() && disks.is_empty() {
         return Err(PluginError::Unknown(subject));
     }
     // What a node that is down last showed is no proof that it will return.
     let is_up = cache.nodes.get(node).is_some_and(|node| node.ready);
     let is_present = |attrs: &VolumeAttributes| {
-        is_up && cache.inventories.get(&attrs.place).is_none_or(|it| it.present && it.disk_id == attrs.disk)
+        is_up && cache.disks.get(&attrs.place).is_none_or(|it| it.present && it.disk_id == attrs.disk)
     };
     volumes.retain(|(_, attrs)| !is_present(attrs));
     disks.retain(|place| !cache.nodes.contains_key(node) && cache.volumes_at(place).next().is_none());

@@ -61,7 +61,7 @@ pub async fn read_with(client: &Client, config: impl Into<Option<Config>>) -> Re
     changes.extend(volumes.into_iter().filter_map(Volume::digest).map(|it| Change::Volume(it.name.clone(), Some(it))));
     changes.extend(claims.into_iter().filter_map(Claim::digest).map(|it| Change::Claim(it.key.clone(), Some(it))));
     changes.extend(
-        disks.into_iter().filter_map(|it| Some(Change::Inventory(DiskObject::place_of(it.meta())?, it.digest()))),
+        disks.into_iter().filter_map(|it| Some(Change::DiskStatus(DiskObject::place_of(it.meta())?, it.digest()))),
     );
     changes.extend(
         moves.into_iter().filter_map(MoveObject::digest).map(|it| Change::Move(it.name.clone(), Some(Box::new(it)))),

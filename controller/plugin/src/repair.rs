@@ -78,12 +78,12 @@ pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(),
 fn mention_the_unseen(cache: &Cache, scope: &Scope) -> usize {
     let mut unlisted = 0;
     for node in cache.nodes.keys().filter(|node| scope.node.as_ref().is_none_or(|named| named == *node)) {
-        let disks: Vec<_> = cache.inventories.iter().filter(|(place, it)| place.node == *node && it.present).collect();
+        let disks: Vec<_> = cache.disks.iter().filter(|(place, it)| place.node == *node && it.present).collect();
         if disks.is_empty() && !cache.agents.contains(node) && !cache.places_on(node).is_empty() {
             say(format!("Node {node} shows no disk yet. If it holds volumes, check its agent and run this again."));
         }
-        for (place, inventory) in disks.into_iter().filter(|(_, it)| it.orphan_count > it.orphans.len()) {
-            let more = inventory.orphan_count - inventory.orphans.len();
+        for (place, disk_status) in disks.into_iter().filter(|(_, it)| it.orphan_count > it.orphans.len()) {
+            let more = disk_status.orphan_count - disk_status.orphans.len();
             say(format!("{more} more orphans at {place} are not listed yet; run this again."));
             unlisted += more;
         }
@@ -93,7 +93,7 @@ fn mention_the_unseen(cache: &Cache, scope: &Scope) -> usize {
 
 fn check_names(cache: &Cache, scope: &Scope) -> Result<(), PluginError> {
     let is_orphan =
-        |name: &VolumeName| cache.inventories.values().flat_map(|it| &it.orphans).any(|orphan| orphan.name == *name);
+        |name: &VolumeName| cache.disks.values().flat_map(|it| &it.orphans).any(|orphan| orphan.name == *name);
     if let Some(name) = scope.volumes.iter().find(|name| !cache.volumes.contains_key(*name) && !is_orphan(name)) {
         return Err(PluginError::Unknown(format!("volume {name}")));
     }

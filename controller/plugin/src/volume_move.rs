@@ -152,9 +152,9 @@ fn plan(cache: &Cache, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<O
         }));
         false
     });
-    for (place, inventory) in cache.inventories.iter().filter(|(place, it)| place.node == *node && it.orphan_count > 0)
-    {
-        blockers.push(format!("{} orphans stay at {place}; see `kubectl holdfast orphans -A`", inventory.orphan_count));
+    for (place, disk_status) in cache.disks.iter().filter(|(place, it)| place.node == *node && it.orphan_count > 0) {
+        blockers
+            .push(format!("{} orphans stay at {place}; see `kubectl holdfast orphans -A`", disk_status.orphan_count));
     }
     let kept = cache.trash_on(node).count();
     blockers.extend((kept > 0).then(|| {

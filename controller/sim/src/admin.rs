@@ -1,11 +1,19 @@
 //! What local-path-provisioner has left, and what admins do by hand or with the plugin.
 
-use holdfast_core::{keys, model::{Action, Change, DiskRequest, RequestSpec, Stamp, Version}};
+use holdfast_core::{
+    keys,
+    model::{Action, Change, DiskRequest, RequestSpec, Stamp, Version},
+};
 use holdfast_types::{NodeName, ObjectName, VolumeName};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
 
-use crate::{agent::{Directory, POOL_PATH, place}, api::{Api, key, provisioned_by}, cluster::Cluster, leader::{LOCAL_PATH, LOCAL_PATH_CLASS}, node_fault::OLD_NODE};
+use crate::{
+    api::{Api, key, provisioned_by},
+    cluster::Cluster,
+    node::{disk::Directory, host::place},
+    setup::{LOCAL_PATH, LOCAL_PATH_CLASS, OLD_NODE, POOL_PATH},
+};
 
 pub fn host_path(name: &str, node: &NodeName, directory: &str) -> PersistentVolume {
     let term = json!({"matchExpressions": [{"key": keys::HOSTNAME, "operator": "In", "values": [node]}]});

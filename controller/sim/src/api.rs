@@ -2,13 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_core::{keys, model::{Annotations, Capacity, CapacityKey, Change, Claim, DiskRequest, DiskStatus, Move, MoveSpec, SchedulingConstraints, Node, ObjectKey, Place, Pod, Request, Stamp, StatefulSet, Version, Volume}};
+use holdfast_core::{
+    keys,
+    model::{
+        Annotations, Capacity, CapacityKey, Change, Claim, DiskRequest, DiskStatus, Move, MoveSpec, Node, ObjectKey,
+        Place, Pod, Request, SchedulingConstraints, Stamp, StatefulSet, Version, Volume,
+    },
+};
 use holdfast_types::{NodeName, ObjectName, VolumeName};
-use k8s_openapi::{api::core::v1::{PersistentVolume, PersistentVolumeStatus}, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::{PersistentVolume, PersistentVolumeStatus},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::leader::{LOCAL_PATH, LOCAL_PATH_CLASS};
+use crate::setup::{LOCAL_PATH, LOCAL_PATH_CLASS};
 
 pub const TENANT: &str = "tenant";
 
@@ -18,7 +28,7 @@ pub struct Api {
     pub volumes: BTreeMap<VolumeName, Volume>,
     pub nodes: BTreeMap<NodeName, (Node, Version)>,
     pub pods: BTreeMap<ObjectKey, Pod>,
-    pub inventories: BTreeMap<Place, DiskStatus>,
+    pub disks: BTreeMap<Place, DiskStatus>,
     pub capacities: BTreeMap<CapacityKey, Capacity>,
     pub moves: BTreeMap<ObjectName, Move>,
     pub publishes_capacity: bool,
@@ -62,7 +72,7 @@ impl Api {
         let volumes = self.volumes.values().map(|it| Change::Volume(it.name.clone(), Some(it.clone())));
         let nodes = self.nodes.values().map(|(it, _)| Change::Node(it.name.clone(), Some(it.clone())));
         let pods = self.pods.values().map(|it| Change::Pod(it.key.clone(), Some(it.clone())));
-        let disks = self.inventories.iter().map(|(place, it)| Change::DiskStatus(place.clone(), Some(it.clone())));
+        let disks = self.disks.iter().map(|(place, it)| Change::DiskStatus(place.clone(), Some(it.clone())));
         let sets = self.stateful_set.iter().map(|it| Change::StatefulSet(it.key.clone(), Some(it.clone())));
         let capacities = self.capacities.iter().map(|(key, it)| Change::Capacity(key.clone(), Some(it.clone())));
         let others = disks.chain(sets).chain(capacities).chain([Change::PublishesCapacity(self.publishes_capacity)]);

@@ -1,13 +1,25 @@
 //! How things really stand, which no leader can see directly.
 
-use std::{cell::RefCell, collections::{BTreeMap, BTreeSet}, fmt, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
 use fastrand::Rng;
-use holdfast_core::model::Change;
+use holdfast_core::model::{Change, Task};
 use holdfast_types::NodeName;
-use tokio::{sync::Notify, time::Instant};
+use tokio::time::Instant;
 
-use crate::{agent::{Disk, Host}, api::Api, invariants::{self, Ledger}, leader::Leader};
+use crate::{
+    api::Api,
+    ledger::Ledger,
+    node::{
+        disk::Disk,
+        host::{Host, place},
+    },
+    watches::Leader,
+};
 
 pub struct Cluster {
     pub api: Api,
@@ -28,8 +40,8 @@ pub struct Cluster {
     pub blindness: Option<Blindness>,
     /// The UIDs of the objects that no leader is shown.
     pub hidden: BTreeSet<String>,
-    began: Instant,
-    is_traced: bool,
+    pub began: Instant,
+    pub is_traced: bool,
 }
 
 /// What is kept from the gate, to show that the checks would catch a gate without that rule.
@@ -41,68 +53,6 @@ pub enum Blindness {
     Returns,
     /// Where a path leads.
     Symlinks,
-}
-
-/// A handle on the one [`Cluster`] of a history.
-#[derive(Clone)]
-pub struct Sim(Rc<(RefCell<Cluster>, Notify)>);
-
-impl Sim {
-    pub fn new(seed: u64, is_traced: bool) -> Self {
-        let cluster = Cluster {
-            api: Api::default(),
-            hosts: BTreeMap::new(),
-            disks: Vec::new(),
-            leaders: BTreeMap::new(),
-            ledger: Ledger::default(),
-            rng: Rng::with_seed(seed),
-            flaky_until: Instant::now(),
-            stalled_until: Instant::now(),
-            is_ordered: false,
-            backup: None,
-            blindness: None,
-            hidden: BTreeSet::new(),
-            began: Instant::now(),
-            is_traced,
-        };
-        Self(Rc::new((RefCell::new(cluster), Notify::new())))
-    }
-
-    /// For what changes neither the cluster nor a disk.
-    pub fn peek<T>(&self, look: impl FnOnce(&mut Cluster) -> T) -> T {
-        look(&mut self.0.0.borrow_mut())
-    }
-
-    /// Makes one change, tells the watches, and checks the promises.
-    pub fn step<T>(&self, change: impl FnOnce(&mut Cluster) -> T) -> T {
-        self.peek(|cluster| {
-            invariants::note_the_time(cluster);
-            let outcome = change(cluster);
-            for change in std::mem::take(&mut cluster.api.changes) {
-                cluster.trace(format_args!("  {}", Summary(&change)));
-                cluster
-                    .leaders
-                    .values()
-                    .filter(|_| cluster.shows(&change))
-                    .for_each(|leader| leader.send(change.clone()));
-            }
-            invariants::check_state(cluster);
-            self.0.1.notify_one();
-            outcome
-        })
-    }
-
-    pub fn later(&self, delay: Duration, change: impl FnOnce(&mut Cluster) + 'static) {
-        let sim = self.clone();
-        tokio::task::spawn_local(async move {
-            tokio::time::sleep(delay).await;
-            sim.step(change);
-        });
-    }
-
-    pub async fn next_step(&self) {
-        self.0.1.notified().await;
-    }
 }
 
 impl Cluster {
@@ -131,25 +81,20 @@ impl Cluster {
     }
 }
 
-struct Summary<'a>(&'a Change);
+impl Cluster {
+    pub fn new_disk(&mut self, size: u64) -> usize {
+        self.disks.push(Disk { size, ..Disk::default() });
+        self.disks.len() - 1
+    }
 
-impl fmt::Display for Summary<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let going = |terminating| if terminating { " terminating" } else { "" };
-        match self.0 {
-            Change::Claim(key, Some(it)) => {
-                let node = it.request.as_ref().and_then(|request| request.selected_node.as_ref());
-                write!(f, "claim {key} {}{}: {node:?} {:?}", it.version.uid, going(it.terminating), it.volume)
-            }
-            Change::Volume(name, Some(it)) => {
-                let attrs = it.attrs().map(|attrs| (attrs.place.node.as_str(), attrs.replacement.is_some()));
-                write!(f, "PV {name}{}: {:?} deletes={} {attrs:?}", going(it.terminating), it.phase, it.deletes)
-            }
-            Change::Pod(key, Some(it)) => {
-                write!(f, "pod {key} {}{}: {:?} ready={}", it.uid, going(it.terminating), it.node, it.ready)
-            }
-            Change::Node(name, Some(it)) => write!(f, "node {name} {} ready={}", it.uid, it.ready),
-            other => write!(f, "{other:?}"),
+    pub fn disk_of(&mut self, node: &NodeName) -> &mut Disk {
+        &mut self.disks[self.hosts[node].shown()]
+    }
+
+    /// The agent's DiskChanged.
+    pub fn ring(&self, node: &NodeName) {
+        if let Some(leader) = self.hosts[node].leader.and_then(|id| self.leaders.get(&id)) {
+            leader.state.wake([Task::Disk(place(node))]);
         }
     }
 }

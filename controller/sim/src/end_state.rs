@@ -2,11 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use holdfast_core::{model::{VolumeAttributes, Move, MovePhase, Phase, Pod, Volume}, runtime::REMINDER};
+use holdfast_core::{
+    model::{Move, MovePhase, Phase, Pod, Volume, VolumeAttributes},
+    runtime::REMINDER,
+};
 use holdfast_types::NodeName;
 use tokio::time::Instant;
 
-use crate::{agent::place, cluster::Cluster, invariants::{is_due, promise}, leader::CLASSES};
+use crate::{
+    cluster::Cluster,
+    invariants::{is_due, promise},
+    node::host::place,
+    setup::CLASSES,
+};
 
 /// Long after the last action. Nodes stay as broken as they were left.
 pub fn check_outcome(cluster: &mut Cluster, settled_at: Instant) {
@@ -140,7 +148,7 @@ fn check_capacities(cluster: &Cluster) -> Result<(), String> {
 fn audit(cluster: &Cluster, node: &NodeName) -> Result<(), String> {
     let disk = cluster.shown_on(node);
     promise!(disk.erasing.is_empty(), "promise 5: {:?} is never erased on {node}", disk.erasing);
-    let orphans = cluster.api.inventories.get(&place(node)).filter(|it| disk.id.as_ref() == Some(&it.disk_id));
+    let orphans = cluster.api.disks.get(&place(node)).filter(|it| disk.id.as_ref() == Some(&it.disk_id));
     // Those beneath a disk that is not mounted have an Event, while the Disk object remembers that disk.
     let told_at = cluster.ledger.told_at.get(&cluster.api.nodes[node].0.uid);
     let is_told_of = cluster.hosts[node].mounted.is_none() && told_at.is_some_and(|at| at.elapsed() <= REMINDER);
@@ -148,7 +156,11 @@ fn audit(cluster: &Cluster, node: &NodeName) -> Result<(), String> {
         let is_wanted =
             cluster.api.moves.values().any(|it| it.ticket() == transit.ticket && !it.status.phase.has_ended());
         let is_wanted = is_wanted
-            || cluster.api.claims.values().any(|it| it.request.is_some() && it.clone_id().to_string() == transit.ticket);
+            || cluster
+                .api
+                .claims
+                .values()
+                .any(|it| it.request.is_some() && it.clone_id().to_string() == transit.ticket);
         promise!(is_wanted, "promise 5: {} is never undone on {node}", transit.ticket);
     }
     for (id, entry) in &disk.trash {
@@ -160,7 +172,8 @@ fn audit(cluster: &Cluster, node: &NodeName) -> Result<(), String> {
         );
     }
     for (name, record) in disk.records.iter().filter(|(name, _)| !is_moving(cluster, name.as_str())) {
-        let has_pv = cluster.with_attrs().any(|(volume, attrs)| volume.name == *name && disk.id.as_ref() == Some(&attrs.disk));
+        let has_pv =
+            cluster.with_attrs().any(|(volume, attrs)| volume.name == *name && disk.id.as_ref() == Some(&attrs.disk));
         let is_listed =
             orphans.map_or(!has_pv && is_told_of, |it| it.orphans.iter().any(|orphan| orphan.name == *name));
         let is_awaited =
@@ -183,8 +196,9 @@ fn check_wait(cluster: &Cluster, pod: &Pod, claim_uids: &[&String]) -> Result<()
     let has_all = own.len() == claim_uids.len();
     promise!(is_blocked || !has_all, "promise 7: pod {} waits, and its volumes are fine", pod.key);
 
-    let bound =
-        cluster.with_attrs().filter(|(volume, attrs)| volume.phase == Phase::Bound && !cluster.is_usable(volume, attrs));
+    let bound = cluster
+        .with_attrs()
+        .filter(|(volume, attrs)| volume.phase == Phase::Bound && !cluster.is_usable(volume, attrs));
     let troubled: BTreeSet<_> = bound.map(|(_, attrs)| &attrs.place.node).collect();
     let is_loss = |(_, attrs): &(&Volume, &VolumeAttributes)| {
         let node = &attrs.place.node;
@@ -198,7 +212,7 @@ fn check_wait(cluster: &Cluster, pod: &Pod, claim_uids: &[&String]) -> Result<()
     // One with a volume left on that node, or with a PV that an admin has deleted, is left to a person.
     let is_owed = is_owed && own.iter().all(|(volume, attrs)| cluster.is_absent(attrs) && !volume.terminating);
     // So is one of which another disk has a copy.
-    let mut orphans = cluster.api.inventories.values().filter(|it| it.present).flat_map(|it| &it.orphans);
+    let mut orphans = cluster.api.disks.values().filter(|it| it.present).flat_map(|it| &it.orphans);
     let has_copy = orphans.any(|it| !it.old_copy && own.iter().any(|(volume, _)| volume.name == it.name));
     promise!(!is_owed || has_copy, "replica {} is never recreated", pod.key);
     Ok(())

@@ -3,7 +3,14 @@
 use holdfast_core::model::Volume;
 use holdfast_types::{NodeName, VolumeName};
 
-use crate::{agent::{Directory, POOL_PATH}, api::TENANT, cluster::Cluster, invariants::{LIVE, Milestone, promise}};
+use crate::{
+    api::TENANT,
+    cluster::Cluster,
+    invariants::{LIVE, promise},
+    ledger::Milestone,
+    node::disk::Directory,
+    setup::POOL_PATH,
+};
 
 /// Where data was when it was condemned.
 #[derive(Clone, Copy, Debug)]

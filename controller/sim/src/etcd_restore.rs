@@ -5,7 +5,12 @@ use std::time::Duration;
 use holdfast_core::model::{Claim, Phase};
 use tokio::time::Instant;
 
-use crate::{api::Api, cluster::{Blindness, Cluster, Sim}, node_fault::register};
+use crate::{
+    api::Api,
+    cluster::{Blindness, Cluster},
+    node_fault::register,
+    sim::Sim,
+};
 
 /// The watches are not told. The caller starts a new leader, and the old one goes on with what it has seen.
 pub fn roll_back(cluster: &mut Cluster) {

@@ -7,7 +7,16 @@ use holdfast_types::{NodeName, VolumeName};
 use proptest::{collection::vec, prelude::*, sample::select};
 use tokio::time::Instant;
 
-use crate::{admin, agent::GI, api::key, cluster::{Cluster, Sim}, etcd_restore, leader::{self, CLAIM_WATCH, CLASSES, LOCAL_PATH_CLASS, NODE_WATCH, VOLUME_WATCH, WATCHES}, node_fault::{NODES, NodeFault, OLD_NODE, build_host, register}};
+use crate::{
+    admin,
+    api::key,
+    cluster::Cluster,
+    etcd_restore, leader,
+    node_fault::{NodeFault, build_host, register},
+    setup::{CLASSES, GI, LOCAL_PATH_CLASS, NODES, OLD_NODE},
+    sim::Sim,
+    watches::{CLAIM_WATCH, NODE_WATCH, VOLUME_WATCH, WATCHES},
+};
 
 /// Few, so that they are reused.
 const CLAIMS: [&str; 3] = ["x", "y", "z"];

@@ -1,68 +1,27 @@
 //! The promises, as checks on the cluster as it really is. None of them asks the code under test.
 
-use std::{collections::{BTreeMap, BTreeSet}, time::Duration};
+use std::time::Duration;
 
-use holdfast_core::{keys, model::{VolumeAttributes, MovePhase, ObjectKey, Phase, Pod, Resize, Volume}, runtime::{Reason, Write}, settings::OnNodeLoss};
+use holdfast_core::{
+    keys,
+    model::{MovePhase, ObjectKey, Phase, Pod, Resize, Volume, VolumeAttributes},
+    runtime::Write,
+    settings::OnNodeLoss,
+};
 use holdfast_types::{NodeName, VolumeName};
 use tokio::time::Instant;
 
-use crate::{agent::{Directory, Disk, GI}, cluster::Cluster, leader::{GRACE, LONGEST_TRANSIT}};
+use crate::{
+    cluster::Cluster,
+    ledger::Milestone,
+    node::disk::{Directory, Disk},
+    setup::{GI, GRACE, LONGEST_TRANSIT},
+};
 
 /// How stale a live read can be when it is acted on: the transits of a few requests.
 const LIVE_READ: Duration = LONGEST_TRANSIT.saturating_mul(6);
 /// The same for the gate's lists, which other reads follow.
 pub const LIVE: Duration = LONGEST_TRANSIT.saturating_mul(14);
-
-/// What some history must lead to, and no Event tells.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Milestone {
-    Reclaimed,
-    Purged,
-    ErasedOldCopy,
-    ErasedFromTrash,
-    Restored,
-    Cloned,
-    Followed,
-}
-
-impl Milestone {
-    pub const ALL: [Self; 7] = [
-        Self::Reclaimed,
-        Self::Purged,
-        Self::ErasedOldCopy,
-        Self::ErasedFromTrash,
-        Self::Restored,
-        Self::Cloned,
-        Self::Followed,
-    ];
-}
-
-/// What the checks remember.
-#[derive(Default)]
-pub struct Ledger {
-    /// The first promise that was broken.
-    pub broken: Option<String>,
-    pub reasons: BTreeSet<Reason>,
-    /// The last Event of each object, by its UID.
-    pub told_at: BTreeMap<String, Instant>,
-    /// The UIDs of claims.
-    pub handed_back: BTreeSet<String>,
-    pub forgotten: BTreeSet<VolumeName>,
-    pub deleted_nodes: BTreeSet<NodeName>,
-    /// When each PV was last Released with the policy Delete.
-    due_at: BTreeMap<VolumeName, Instant>,
-    /// When each PV's node or disk was first gone, and when last.
-    absent: BTreeMap<VolumeName, (Instant, Instant)>,
-    /// How often pods have written to each volume.
-    pub writes: BTreeMap<VolumeName, u32>,
-    /// Those whose claim Holdfast has deleted.
-    recreated: BTreeSet<VolumeName>,
-    pub milestones: BTreeSet<Milestone>,
-    pub rolled_back_at: Option<Instant>,
-    /// Some objects are older than the disks. Nothing can give each pod its latest data then, and none may be erased.
-    pub is_out_of_date: bool,
-    pub last_write: Option<Instant>,
-}
 
 impl Cluster {
     pub fn is_absent(&self, attrs: &VolumeAttributes) -> bool {
@@ -116,7 +75,7 @@ macro_rules! promise {
     };
 }
 
-pub use promise;
+pub(crate) use promise;
 
 pub fn is_due(volume: &Volume) -> bool {
     volume.phase == Phase::Released && volume.deletes
@@ -207,8 +166,10 @@ pub fn check_old_copy_condemned(cluster: &mut Cluster, name: &VolumeName, old: &
 }
 
 pub fn check_whole_copy_condemned(cluster: &mut Cluster, name: &VolumeName) {
-    let source =
-        cluster.with_attrs().find(|(volume, _)| volume.name == *name).map(|(_, attrs)| &cluster.hosts[&attrs.place.node]);
+    let source = cluster
+        .with_attrs()
+        .find(|(volume, _)| volume.name == *name)
+        .map(|(_, attrs)| &cluster.hosts[&attrs.place.node]);
     let has_been_lost =
         source.is_some_and(|it| !it.is_on && it.off_since.elapsed() > LIVE) && !cluster.ledger.is_out_of_date;
     cluster.report(if has_been_lost {

@@ -6,7 +6,13 @@ use holdfast_core::model::{Claim, Helper, HelperState, Node, ObjectKey, Phase, P
 use holdfast_types::{NodeName, VolumeName};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::{agent::GI, api::{Api, TENANT, key}, cluster::{Cluster, Sim}, invariants, leader::LOCAL_PATH_CLASS, node_fault::OLD_NODE};
+use crate::{
+    api::{Api, TENANT, key},
+    cluster::Cluster,
+    invariants,
+    setup::{GI, LOCAL_PATH_CLASS, OLD_NODE},
+    sim::Sim,
+};
 
 const LONGEST_MOVE: Duration = Duration::from_millis(60);
 /// Of the scheduler's next try after a claim is handed back, and of the collection of a deleted Node's pods.

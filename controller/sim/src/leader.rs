@@ -1,88 +1,33 @@
 //! A leading controller, and the unreliable network between it and everything else.
 
-use std::{collections::BTreeSet, rc::Rc, sync::LazyLock, time::Duration};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use futures::future::join_all;
-use holdfast_core::{keys, local_path::{self, Setup}, model::{takeover, Change, Claim, Class, Move, Node, ObjectKey, Pod, Version, Volume}, runtime::{ApiError, CallError, Message, Event, Ports, State, Write}, settings::Config};
-use holdfast_types::{NodeName, ObjectName, VolumeName, rpc::{call::Request, reply::Outcome}};
+use holdfast_core::{
+    model::{Change, Claim, Move, Node, ObjectKey, Pod, Version, Volume},
+    runtime::{ApiError, CallError, Event, Message, Ports, State, Write},
+};
+use holdfast_types::{
+    NodeName, ObjectName, VolumeName,
+    rpc::{call::Request, reply::Outcome},
+};
 use k8s_openapi::api::core::v1::PersistentVolume;
-use serde_json::json;
-use tokio::{sync::mpsc::{self, UnboundedReceiver, UnboundedSender}, task::{AbortHandle, spawn_local}, time::{Instant, sleep, sleep_until}};
+use tokio::{
+    sync::mpsc::{self, UnboundedReceiver},
+    task::spawn_local,
+    time::{Instant, sleep, sleep_until},
+};
 
-use crate::{agent::{POOL_PATH, is_a_look}, cluster::{Cluster, Sim}, invariants, node_fault::{OLD_NODE, POOL_LABEL}};
+use crate::{
+    agent::is_a_look,
+    cluster::Cluster,
+    invariants,
+    setup::{LONGEST_TRANSIT, SETTINGS},
+    sim::Sim,
+    watches::{Leader, WATCHES},
+};
 
-pub const GRACE: Duration = Duration::from_mins(2);
-pub const CLASSES: [&str; 7] = ["helper", "agent", "retain", "by-name", "recreate", "trash", "follow"];
-pub const LOCAL_PATH: &str = "rancher.io/local-path";
-pub const LOCAL_PATH_CLASS: &str = "local-path";
-/// Claims, PVs, Nodes, pods, and the rest.
-pub const WATCHES: usize = 5;
-pub const CLAIM_WATCH: usize = 0;
-pub const VOLUME_WATCH: usize = 1;
-pub const NODE_WATCH: usize = 2;
-/// Of a request on its way out, and again of its reply.
-pub const LONGEST_TRANSIT: Duration = Duration::from_secs(7);
 const USUAL_TRANSIT: Duration = Duration::from_millis(30);
-
-static SETTINGS: LazyLock<Vec<Change>> = LazyLock::new(|| {
-    let class = |name: &str| {
-        let mut parameters = match name {
-            "agent" => json!({"cleanup": "agent"}),
-            "by-name" => json!({"pathPattern": "{{ .PVC.Name }}"}),
-            "recreate" => json!({"onNodeLoss": "recreate"}),
-            "trash" => json!({"keepDeletedFor": "200s"}),
-            "follow" => json!({"followPod": "true", "followAfter": "5s"}),
-            _ => json!({}),
-        };
-        parameters["nodeLossGrace"] = format!("{}s", GRACE.as_secs()).into();
-        let class = json!({
-            "provisioner": keys::PROVISIONER,
-            "volumeBindingMode": "WaitForFirstConsumer",
-            "reclaimPolicy": if name == "retain" { "Retain" } else { "Delete" },
-            "parameters": parameters,
-        });
-        Change::Class(name.to_owned(), Class::digest(serde_json::from_value(class).unwrap()))
-    };
-    let pool = format!(
-        "{{name: default, paths: [{POOL_PATH}], reserve: 0, overcommit: 1, nodeSelector: {{{POOL_LABEL}: own}}}}"
-    );
-    let local_path = format!("{{provisioners: [{LOCAL_PATH}], namespace: old, configMap: old, serviceAccount: old}}");
-    let config = Config::parse(&format!("{{pools: [{pool}], localPath: {local_path}}}")).unwrap();
-
-    let settings = config.local_path.as_ref().unwrap();
-    let paths = json!({"nodePathMap": [{"node": OLD_NODE, "paths": [POOL_PATH]}]});
-    let setup = Setup::parse(settings, &[(takeover::CONFIG_KEY.to_owned(), paths.to_string())].into()).unwrap();
-    let old_class = json!({"metadata": {"name": LOCAL_PATH_CLASS}, "provisioner": LOCAL_PATH, "volumeBindingMode": "WaitForFirstConsumer"});
-    let takeover = local_path::translate(settings, Some(&setup), [serde_json::from_value(old_class).unwrap()].iter());
-    CLASSES.into_iter().map(class).chain([Change::Config(config), Change::Takeover(Some(Box::new(takeover)))]).collect()
-});
-
-/// Dropping it is a crash. What it has sent still arrives.
-pub struct Leader {
-    pub state: Rc<State>,
-    pub frozen_until: [Instant; WATCHES],
-    watches: Vec<UnboundedSender<Change>>,
-    work: AbortHandle,
-}
-
-impl Drop for Leader {
-    fn drop(&mut self) {
-        self.work.abort();
-    }
-}
-
-impl Leader {
-    pub fn send(&self, change: Change) {
-        let watch = match change {
-            Change::Claim(..) => CLAIM_WATCH,
-            Change::Volume(..) => VOLUME_WATCH,
-            Change::Node(..) => NODE_WATCH,
-            Change::Pod(..) => 3,
-            _ => 4,
-        };
-        let _the_history_is_over = self.watches[watch].send(change);
-    }
-}
 
 /// Starts a new leader. Those before it go on for `overlap`, and agents change over at any time within it.
 pub fn start(sim: &Sim, overlap: Duration) {

@@ -16,16 +16,25 @@ mod history;
 mod invariants;
 mod kubernetes;
 mod leader;
+mod ledger;
+mod node;
 mod node_fault;
+mod setup;
+mod sim;
+mod watches;
 mod writes;
 
 use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
 use holdfast_core::runtime::{REMINDER, Reason};
-use proptest::{strategy::{Strategy, ValueTree}, test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner}};
+use proptest::{
+    strategy::{Strategy, ValueTree},
+    test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner},
+};
 use tokio::{task::LocalSet, time::sleep};
 
-use self::{cluster::{Blindness, Sim}, history::History, invariants::Milestone};
+use self::{cluster::Blindness, history::History};
+use crate::{ledger::Milestone, sim::Sim};
 
 /// Each half is a test of its own, so that two cores share the work.
 const HISTORIES_PER_HALF: u32 = 5_000;

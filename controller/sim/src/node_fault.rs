@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use holdfast_core::{keys, model::{Node, Taint}};
+use holdfast_core::{
+    keys,
+    model::{Node, Taint},
+};
 use holdfast_types::NodeName;
 use tokio::time::Instant;
 
-use crate::{agent::{GI, Host}, cluster::{Cluster, Sim}, leader};
-
-/// Nothing happens to the last, so that there is always somewhere to go.
-pub const NODES: [&str; 3] = ["a", "b", "c"];
-
-/// Some histories have this one too. Its pool path is local-path-provisioner's.
-pub const OLD_NODE: &str = "d";
-/// Selects the nodes of Holdfast's own pool.
-pub const POOL_LABEL: &str = "pool";
+use crate::{
+    cluster::Cluster,
+    leader,
+    node::host::Host,
+    setup::{GI, NODES, OLD_NODE, POOL_LABEL},
+    sim::Sim,
+};
 
 #[derive(Clone, Debug)]
 pub enum NodeFault {
@@ -78,7 +79,8 @@ impl NodeFault {
             Self::Forget => {
                 let is_down = !host.is_on;
                 let with_attrs = cluster.api.volumes.values().filter_map(|it| Some((it.name.clone(), it.attrs()?)));
-                let lost = with_attrs.filter(|(_, attrs)| attrs.place.node == node && (is_down || cluster.is_absent(attrs)));
+                let lost =
+                    with_attrs.filter(|(_, attrs)| attrs.place.node == node && (is_down || cluster.is_absent(attrs)));
                 for name in lost.map(|(name, _)| name).collect::<Vec<_>>() {
                     cluster.api.annotate_volume(&name, [(keys::FORGOTTEN, Some("true".to_owned()))].into(), false);
                     cluster.ledger.forgotten.insert(name);

@@ -1,6 +1,13 @@
 //! What the API server makes of each of the controller's writes.
 
-use holdfast_core::{model::{pv, Change, Growth, Helper, HelperState, SchedulingConstraints, ObjectKey, Place, Placeholder, Resize, Role, Stamp, short_hash}, keys::{MANAGER, NODE_NAME}, runtime::{ApiError, Write}};
+use holdfast_core::{
+    keys::{MANAGER, NODE_NAME},
+    model::{
+        Change, Growth, Helper, HelperState, ObjectKey, Place, Placeholder, Resize, Role, SchedulingConstraints, Stamp,
+        pv, short_hash,
+    },
+    runtime::{ApiError, Write},
+};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::api::{Api, annotate, provisioned_by};
@@ -125,8 +132,8 @@ impl Api {
             }
             Write::Survey(place, survey) => self.changes.push(Change::Survey(place, survey.map(|it| *it))),
             Write::DiskStatus(place, inventory) => {
-                self.inventories.remove(&place);
-                self.inventories.extend(inventory.clone().map(|inventory| (place.clone(), inventory)));
+                self.disks.remove(&place);
+                self.disks.extend(inventory.clone().map(|inventory| (place.clone(), inventory)));
                 self.changes.push(Change::DiskStatus(place, inventory));
             }
         }

@@ -88,7 +88,7 @@ fn claims_pending(cache: &Cache) -> u64 {
 }
 
 fn disk(cache: &Cache, place: Place) -> DiskGauges {
-    let (report, inventory) = (cache.reports.get(&place), cache.inventories.get(&place));
+    let (report, inventory) = (cache.reports.get(&place), cache.disks.get(&place));
     let state = report.map_or(DiskState::Unknown, |report| disk_state(cache, &place, report));
     // Where the disk is missing, the report is of whatever lies beneath it.
     let shown = report.filter(|_| matches!(state, DiskState::Ready | DiskState::Unwritable));

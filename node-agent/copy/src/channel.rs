@@ -11,8 +11,8 @@ use std::{
 };
 
 use holdfast_types::{
-    util::lock,
     rpc::{Failure, FailureKind},
+    util::lock,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::{ClientConnection, Connection};

@@ -6,7 +6,7 @@ use std::{
 };
 
 use holdfast_fs::{Dir, FsError};
-use holdfast_types::{PoolPath, util::lock, rpc};
+use holdfast_types::{PoolPath, rpc, util::lock};
 
 /// What the volumes of one pool path lay claim to.
 #[derive(Clone, Copy, Debug, Default)]

@@ -66,7 +66,7 @@ fn fuzz_config_json() {
                 && std::time::Instant::now().checked_add(parsed.scripts.timeout).is_some()
         );
         let pools = local_path::translate(&settings, Some(&parsed), [].into_iter()).pools;
-        assert!(pools.iter().all(|pool| pool.rules.local_path && pool.name.contains(':')));
+        assert!(pools.iter().all(|pool| pool.rules.guest && pool.name.contains(':')));
         assert_eq!(setup(&[("config.json", &format!("\u{feff}{}", text.replace('\n', "\r\n")))]), Some(parsed));
         true
     });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::storage::v1::StorageClass;
 
-use super::{Setup, config_json::base_path};
+use super::{config_json::base_path, setup::Setup};
 use crate::{
     model::Class,
     settings::{LocalPath, LocalPathParameters, ParameterError, Parameters, PathPattern, Pool, Setting, VolumeType},

@@ -152,7 +152,7 @@ impl Layout {
             name: name.to_owned(),
             nodes,
             paths: paths.iter().filter(|path| only.is_none_or(|only| only == *path)).cloned().collect(),
-            rules: Pool::GUEST_RULES,
+            rules: Pool::LOCAL_PATH_RULES,
             new_node_room: 0,
         };
         let named = self.by_node.iter().filter(|(node, _)| *node != EVERY_OTHER_NODE);

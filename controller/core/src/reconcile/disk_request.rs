@@ -169,7 +169,7 @@ fn record_for_stray(
         .clone()
         .next()
         .filter(|_| names.clone().all(|name| cache.provisioner_status(name) == ProvisionerStatus::Served))
-        .filter(|_| cache.pool_at(&place).is_some_and(|pool| pool.rules.local_path))
+        .filter(|_| cache.pool_at(&place).is_some_and(|pool| pool.rules.guest))
         .ok_or("its folder is not Holdfast's to look after; finish the switch from local-path-provisioner first")?;
     let name: VolumeName =
         format!("stray-{}", short_hash(directory.as_str())).parse().map_err(|error| format!("{error}"))?;
@@ -183,6 +183,6 @@ fn record_for_stray(
         provisioner: provisioner.clone(),
         ..rpc::Volume::default()
     };
-    let candidate = node_loss::candidate(cache, &place, &Pool::GUEST_RULES, Instant::now());
+    let candidate = node_loss::candidate(cache, &place, &Pool::LOCAL_PATH_RULES, Instant::now());
     Ok((name, rpc::Adopt { volume: Some(volume), candidate: Some(candidate) }))
 }

@@ -138,7 +138,7 @@ fn space_at(
     now: Instant,
 ) -> Result<Option<(Space, Option<Backend>)>, String> {
     let (Some(report), path) = (cache.reports.get(place), &place.path) else { return Ok(None) };
-    let misplaced = report.misplaced.as_ref().or(report.not_exclusive.as_ref().filter(|_| !pool.rules.local_path));
+    let misplaced = report.misplaced.as_ref().or(report.not_exclusive.as_ref().filter(|_| !pool.rules.guest));
     if let Some(why) = report.fault.as_ref().or(report.unwritable.as_ref()).or(misplaced) {
         return Err(why.clone());
     }

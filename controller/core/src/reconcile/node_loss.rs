@@ -45,7 +45,7 @@ pub fn known_disks(cache: &Cache, place: &Place, rules: &rpc::PoolRules, now: In
             && (rules.ephemeral || time_until_written_off(cache, volume, attrs, now) == Some(Duration::ZERO));
     }
     // No PV needs this one, but the file system that it was mounted on must still not stand in for it.
-    if let Some(last_seen) = cache.inventories.get(place).filter(|_| disks.is_empty()) {
+    if let Some(last_seen) = cache.disks.get(place).filter(|_| disks.is_empty()) {
         disks.insert(&last_seen.disk_id, (&last_seen.mount_point, true));
     }
     let known =

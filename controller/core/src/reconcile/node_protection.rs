@@ -56,7 +56,7 @@ pub fn keepers<'a>(cache: &'a Cache, node: &'a Node) -> impl Iterator<Item = (&'
         cache.volumes_shown_by(&node.name).filter(|(_, attrs)| attrs.place.node != node.name).filter(has_come_here),
     );
     // Their PVs are from before they moved here.
-    let orphans = on_node(&cache.inventories, &node.name).flat_map(|(_, it)| &it.orphans).filter(|it| !it.old_copy);
+    let orphans = on_node(&cache.disks, &node.name).flat_map(|(_, it)| &it.orphans).filter(|it| !it.old_copy);
     let misplaced = orphans.filter_map(|it| cache.volumes.get(&it.name)).filter(|it| cache.lacks_data(it));
     volumes
         .chain(misplaced.filter_map(|it| Some((it, it.attrs()?))))

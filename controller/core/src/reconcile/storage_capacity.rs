@@ -92,8 +92,9 @@ fn for_node(cache: &Cache, node: &Node, waited: Duration, now: Instant) -> Plan 
     for (class_name, class, parameters) in cache.scheduled_classes() {
         let (pin, pool) = match pin_and_pool(cache, class_name, class, parameters, node) {
             Ok(pin_and_pool) => pin_and_pool,
-            Err(unfit) => {
-                rechecks.extend(matches!(unfit, Ineligible::Label(LabelFlaw::Shared { .. })).then_some(RECHECK_LABEL));
+            Err(ineligible) => {
+                rechecks
+                    .extend(matches!(ineligible, Ineligible::Label(LabelFlaw::Shared { .. })).then_some(RECHECK_LABEL));
                 continue;
             }
         };

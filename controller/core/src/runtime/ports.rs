@@ -189,7 +189,7 @@ pub enum Write {
         at_once: bool,
     },
     /// Writes or deletes a Disk object.
-    Inventory(Place, Option<DiskStatus>),
+    DiskStatus(Place, Option<DiskStatus>),
     /// Writes or deletes a Survey object.
     Survey(Place, Option<Box<Survey>>),
     /// Writes or deletes a CSIStorageCapacity object.

@@ -141,8 +141,8 @@ impl fmt::Display for UnknownKey<'_> {
         let Self { kind, field, key, meant } = *self;
         write!(f, "The {field} {} means nothing to Holdfast on a {kind}. The nearest that does is ", quoted(key))?;
         let places = || KNOWN.iter().filter(|(_, _, keys)| keys.contains(&meant));
-        if let Some((home, field, _)) = places().find(|it| it.0 == kind).or(places().next()) {
-            write!(f, "the {field} {meant} on a {home}")?;
+        if let Some((carrier, field, _)) = places().find(|it| it.0 == kind).or(places().next()) {
+            write!(f, "the {field} {meant} on a {carrier}")?;
         }
         if let Some(setting) = Setting::ALL.into_iter().find(|it| it.annotation() == meant && kind != VOLUME) {
             write!(f, ", or the class parameter {}", setting.parameter())?;

@@ -37,7 +37,7 @@ impl TryFrom<String> for Share {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        super::share(&text).map(Self).ok_or_else(|| format!("{} is not a share, such as 40%", quoted(&text)))
+        super::text::share(&text).map(Self).ok_or_else(|| format!("{} is not a share, such as 40%", quoted(&text)))
     }
 }
 

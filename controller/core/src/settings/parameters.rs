@@ -6,8 +6,12 @@ use holdfast_types::{rpc, text::quoted};
 use strum::{Display, EnumString, VariantNames};
 
 use super::{
-    Setting, choice::choice, is_label_key, is_label_name, nearest, pattern::PathPattern, policy::Policy,
+    Setting,
+    choice::choice,
+    pattern::PathPattern,
+    policy::Policy,
     template::PatternError,
+    text::{is_label_key, is_label_name, nearest},
 };
 use crate::keys;
 

@@ -37,9 +37,9 @@ impl Pool {
         ephemeral: false,
         reserve: Some(Reserve::ReserveShare(0.1)),
         overcommit: None,
-        local_path: false,
+        guest: false,
     };
-    pub const GUEST_RULES: PoolRules = PoolRules { reserve: None, local_path: true, ..Self::DEFAULT_RULES };
+    pub const LOCAL_PATH_RULES: PoolRules = PoolRules { reserve: None, guest: true, ..Self::DEFAULT_RULES };
 
     pub fn matches(&self, node: &NodeName, labels: &BTreeMap<String, String>) -> bool {
         match &self.nodes {

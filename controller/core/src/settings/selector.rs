@@ -6,7 +6,7 @@ use holdfast_types::text::quoted;
 use kube_core::{Expression, SelectorExt};
 use serde::Deserialize;
 
-use super::{is_label_key, is_label_name};
+use super::text::{is_label_key, is_label_name};
 
 /// It is never empty, which would select every pod.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

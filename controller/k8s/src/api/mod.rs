@@ -1,5 +1,6 @@
 //! The reconcilers' [`Ports`] on a real cluster.
 
+mod cluster;
 mod write;
 
 use holdfast_core::{
@@ -11,65 +12,15 @@ use holdfast_proto::{
     rpc::{call::Request, reply::Outcome},
 };
 use k8s_openapi::api::core::v1 as core;
-use kube::{Api, Client, api::ListParams};
-use tokio::sync::Semaphore;
+use kube::api::ListParams;
 
-use crate::{Events, HelperTemplate, Watchable, client::PAGE};
-
+pub use self::cluster::Cluster;
 pub use write::{only, rehearse_replacement};
-
-/// Enough to keep an API server busy, and few enough that a burst opens no flood of connections.
-const MAX_REQUESTS: usize = 32;
 
 /// The way to the agents, which the controller holds the streams of.
 #[allow(async_fn_in_trait, reason = "the controller runs on one thread")]
 pub trait Agents {
     async fn call(&self, node: &NodeName, request: Request) -> Result<Outcome, CallError>;
-}
-
-pub struct Cluster<'a, A> {
-    client: &'a Client,
-    helper: &'a HelperTemplate,
-    agents: &'a A,
-    events: &'a Events,
-    turns: Semaphore,
-}
-
-impl<'a, A> Cluster<'a, A> {
-    pub fn new(client: &'a Client, helper: &'a HelperTemplate, agents: &'a A, events: &'a Events) -> Self {
-        Self { client, helper, agents, events, turns: Semaphore::new(MAX_REQUESTS) }
-    }
-
-    fn all<K: Watchable>(&self) -> Api<K> {
-        Api::all(self.client.clone())
-    }
-
-    fn beside<K: Watchable<Scope = k8s_openapi::NamespaceResourceScope>>(&self, key: &ObjectKey) -> Api<K> {
-        Api::namespaced(self.client.clone(), key.namespace.as_str())
-    }
-
-    async fn list<K: Watchable>(
-        &self,
-        api: Api<K>,
-        params: ListParams,
-        mut each: impl FnMut(K),
-    ) -> Result<(), ApiError> {
-        let mut params = params.limit(PAGE);
-        loop {
-            let page = self.send(async || api.list(&params).await).await?;
-            page.items.into_iter().for_each(&mut each);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(());
-            }
-        }
-    }
-
-    /// The request is boxed only once it has its turn, so that a task which waits stays small.
-    async fn send<T>(&self, request: impl AsyncFnOnce() -> kube::Result<T>) -> Result<T, ApiError> {
-        let _turn = self.turns.acquire().await;
-        Box::pin(crate::request(request())).await
-    }
 }
 
 impl<A: Agents> Ports for Cluster<'_, A> {

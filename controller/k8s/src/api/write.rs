@@ -18,7 +18,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::Cluster;
+use super::cluster::Cluster;
 use crate::{Watchable, apply};
 
 impl<A> Cluster<'_, A> {
@@ -134,7 +134,7 @@ impl<A> Cluster<'_, A> {
                 let params = DeleteParams { grace_period_seconds: at_once.then_some(0), ..only(&uid, None) };
                 self.delete(self.beside::<core::Pod>(&pod), pod.name.as_str(), params).await
             }
-            Write::Inventory(place, inventory) => self.publish::<DiskObject>(&place, inventory).await,
+            Write::DiskStatus(place, disk_status) => self.publish::<DiskObject>(&place, disk_status).await,
             Write::Survey(place, survey) => self.publish::<SurveyObject>(&place, survey).await,
         }
     }

@@ -12,7 +12,7 @@ use holdfast_proto::{NodeName, text::quoted};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
 
-use super::{Options, Tally};
+use super::{options::Options, verdicts::Verdicts};
 use crate::{
     PluginError,
     api::attempt,
@@ -20,20 +20,20 @@ use crate::{
     install,
 };
 
-pub async fn kinds(client: &Client, tally: &Tally) -> Result<(), PluginError> {
+pub async fn kinds(client: &Client, verdicts: &Verdicts) -> Result<(), PluginError> {
     let missing = attempt("list Holdfast's kinds", crd::all_missing(client)).await?;
-    tally.section(|| {
-        missing.iter().for_each(|it| tally.fail(it));
+    verdicts.section(|| {
+        missing.iter().for_each(|it| verdicts.fail(it));
         "The CRDs are installed".to_owned()
     });
     Ok(())
 }
 
-pub async fn leader(client: &Client, tally: &Tally) -> Result<bool, PluginError> {
+pub async fn leader(client: &Client, verdicts: &Verdicts) -> Result<bool, PluginError> {
     let (namespace, leader) = (client.default_namespace(), install::leader(client).await?);
     match &leader {
-        Some(name) => tally.pass(format!("Controller {name} leads")),
-        None => tally.fail(format!(
+        Some(name) => verdicts.pass(format!("Controller {name} leads")),
+        None => verdicts.fail(format!(
             "No controller leads in namespace {namespace}; check --holdfast-namespace, and `{}`",
             install::look_at(namespace, "controller", None)
         )),
@@ -41,18 +41,18 @@ pub async fn leader(client: &Client, tally: &Tally) -> Result<bool, PluginError>
     Ok(leader.is_some())
 }
 
-pub async fn config(client: &Client, tally: &Tally) -> Result<(), PluginError> {
+pub async fn config(client: &Client, verdicts: &Verdicts) -> Result<(), PluginError> {
     let api: Api<ConfigMap> = Api::default_namespaced(client.clone());
     let map = attempt(format!("read ConfigMap {CONFIG_MAP}"), api.get_opt(CONFIG_MAP)).await?;
     match map.as_ref().map(config_map::parse) {
-        Some(Ok(_)) => tally.pass("The config is valid"),
+        Some(Ok(_)) => verdicts.pass("The config is valid"),
         Some(Err(problem)) => {
-            tally.fail(format!(
+            verdicts.fail(format!(
                 "The config is refused: {problem}. Run `{}`",
                 install::edit_config(client.default_namespace())
             ));
         }
-        None => tally.fail(format!("ConfigMap {CONFIG_MAP} is missing; install Holdfast again")),
+        None => verdicts.fail(format!("ConfigMap {CONFIG_MAP} is missing; install Holdfast again")),
     }
     Ok(())
 }
@@ -62,7 +62,7 @@ pub async fn agents(
     client: &Client,
     cache: &Cache,
     options: &Options,
-    tally: &Tally,
+    verdicts: &Verdicts,
 ) -> Result<BTreeSet<NodeName>, PluginError> {
     let (pods, mut attached) = (install::pods(client, "agent").await?, BTreeSet::new());
     let on = |ready_only: bool| -> BTreeSet<_> {
@@ -72,31 +72,31 @@ pub async fn agents(
             .collect()
     };
     let (with_pod, with_ready_pod) = (on(false), on(true));
-    tally.section(|| {
+    verdicts.section(|| {
         for node in cache.nodes.values().filter(|node| options.has_node(&node.name)) {
             let name = &node.name;
             let look = install::look_at(client.default_namespace(), "agent", Some(name));
             if node.ready && with_ready_pod.contains(name) {
                 attached.insert(name.clone());
             } else if !with_pod.contains(name) && cache.volumes_on(name).next().is_none() {
-                tally.warn(format!(
+                verdicts.warn(format!(
                     "Node {name} runs no agent; if it should, check agent.nodeSelector and agent.tolerations"
                 ));
             } else if !node.ready {
-                tally.fail(format!("Node {name} is not Ready; run `kubectl describe node {name}`"));
+                verdicts.fail(format!("Node {name} is not Ready; run `kubectl describe node {name}`"));
             } else {
-                tally.fail(format!("The agent on node {name} is not attached; run `{look}`"));
+                verdicts.fail(format!("The agent on node {name} is not attached; run `{look}`"));
             }
         }
         if attached.is_empty() {
-            tally.fail(format!("No agent is attached; check DaemonSet {}", install::AGENT));
+            verdicts.fail(format!("No agent is attached; check DaemonSet {}", install::AGENT));
         }
         format!("Agents attached: {}", attached.len())
     });
     Ok(attached)
 }
 
-pub fn disks(cache: &Cache, options: &Options, attached: &BTreeSet<NodeName>, tally: &Tally) -> String {
+pub fn disks(cache: &Cache, options: &Options, attached: &BTreeSet<NodeName>, verdicts: &Verdicts) -> String {
     let mut ready = 0;
     for place in disks::places(cache).into_iter().filter(|place| options.has_node(&place.node)) {
         if !options.has_pool(cache.pool_at(&place).map_or("", |pool| &pool.name)) {
@@ -107,10 +107,10 @@ pub fn disks(cache: &Cache, options: &Options, attached: &BTreeSet<NodeName>, ta
         let text = format!("{place} is {state:?}: {advice}");
         match state {
             State::Ready => ready += 1,
-            State::Faulty | State::Missing | State::Unusable => tally.fail(text),
-            State::Full | State::NodeGone => tally.warn(text),
+            State::Faulty | State::Missing | State::Unusable => verdicts.fail(text),
+            State::Full | State::NodeGone => verdicts.warn(text),
             State::NoAgent if attached.contains(&place.node) => {
-                tally.warn(format!("{place} has not been reported; if this lasts, read the leader's log"))
+                verdicts.warn(format!("{place} has not been reported; if this lasts, read the leader's log"))
             }
             // An operator's choice, or said with the agents.
             State::Closed | State::Retired | State::NoAgent | State::NodeDown => {}
@@ -119,26 +119,26 @@ pub fn disks(cache: &Cache, options: &Options, attached: &BTreeSet<NodeName>, ta
     format!("Disks that take volumes: {ready}")
 }
 
-pub fn classes(cache: &Cache, options: &Options, tally: &Tally) -> String {
+pub fn classes(cache: &Cache, options: &Options, verdicts: &Verdicts) -> String {
     let mut usable = 0;
     for (name, class) in &cache.classes {
         if !options.has_pool(class.written_parameters.get("pool").map_or("default", String::as_str)) {
             continue;
         }
         match &class.parameters {
-            Err(error) => tally.fail(Refusal::Parameters(name.clone(), error.clone())),
+            Err(error) => verdicts.fail(Refusal::Parameters(name.clone(), error.clone())),
             Ok(it) if !cache.nodes.values().any(|node| cache.pool(&it.pool, node).is_some()) => {
-                tally.warn(format!(
+                verdicts.warn(format!(
                     "No node has the pool {} of StorageClass {name}; add it to the config",
                     quoted(&it.pool)
                 ));
             }
-            Ok(it) if !class.waits_for_consumer && !it.is_shared() => tally.warn(Refusal::Immediate(name.clone())),
+            Ok(it) if !class.waits_for_consumer && !it.is_shared() => verdicts.warn(Refusal::Immediate(name.clone())),
             Ok(_) => usable += 1,
         }
     }
     if usable == 0 {
-        tally.warn(format!("No StorageClass is usable; create one with the provisioner {PROVISIONER}"));
+        verdicts.warn(format!("No StorageClass is usable; create one with the provisioner {PROVISIONER}"));
     }
     format!("Usable StorageClasses: {usable}")
 }

@@ -9,7 +9,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, ResourceExt};
 
-use super::Options;
+use super::options::Options;
 use crate::{PluginError, api::attempt, console::say, install, load, wait};
 
 /// An agent is Ready once it is attached, so this waits for a leader too.

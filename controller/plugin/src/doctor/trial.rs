@@ -25,8 +25,9 @@ use kube::{
 };
 
 use super::{
-    Options, Tally,
+    options::Options,
     probe::{Failure, Probe},
+    verdicts::Verdicts,
 };
 use crate::{
     PluginError,
@@ -45,11 +46,12 @@ pub async fn run(
     cache: &Cache,
     options: &Options,
     attached: &BTreeSet<NodeName>,
-    tally: &Tally,
+    verdicts: &Verdicts,
 ) -> Result<(), PluginError> {
     let targets = targets(cache, options, attached);
     if targets.is_empty() {
-        tally.fail("No node with an agent takes a new volume there; check --pool, --node and `kubectl holdfast disks`");
+        verdicts
+            .fail("No node with an agent takes a new volume there; check --pool, --node and `kubectl holdfast disks`");
         return Ok(());
     }
     let template = template(client).await?;
@@ -69,11 +71,11 @@ pub async fn run(
         }
         tokio::select! {
             _ = stop => Err(PluginError::Interrupted),
-            outcome = try_all(client, &probes, &template, options, tally) => outcome,
+            outcome = try_all(client, &probes, &template, options, verdicts) => outcome,
         }
     }
     .await;
-    let is_clean = tally.failures.get() == 0 && outcome.is_ok();
+    let is_clean = verdicts.failures.get() == 0 && outcome.is_ok();
     let swept = tokio::select! {
         _ = told_to_stop() => Err(PluginError::Interrupted),
         swept = sweep(client, &classes, if is_clean { &[] } else { &probes }, options) => swept,
@@ -96,7 +98,7 @@ fn targets<'a>(
     let mut targets = BTreeMap::<_, Vec<_>>::new();
     for node in cache.nodes.values().filter(|node| attached.contains(&node.name) && node.takes_new_volumes()) {
         for pool in
-            cache.pools_on(node).filter(|it| !it.rules.local_path && !it.paths.is_empty() && options.has_pool(&it.name))
+            cache.pools_on(node).filter(|it| !it.rules.guest && !it.paths.is_empty() && options.has_pool(&it.name))
         {
             targets.entry(pool.name.as_str()).or_default().push(&node.name);
         }
@@ -136,13 +138,13 @@ async fn try_all(
     probes: &[Probe],
     template: &HelperTemplate,
     options: &Options,
-    tally: &Tally,
+    verdicts: &Verdicts,
 ) -> Result<(), PluginError> {
     let runs = futures::stream::iter(probes).map(async |probe| (probe, probe.run(template, options.patience()).await));
     let (mut runs, mut failed) = (pin!(runs.buffer_unordered(AT_ONCE)), Vec::new());
     while let Some((probe, outcome)) = runs.next().await {
         match outcome {
-            Ok(()) => tally.pass(format!("{probe}: a pod wrote to a new volume, which is erased again")),
+            Ok(()) => verdicts.pass(format!("{probe}: a pod wrote to a new volume, which is erased again")),
             Err(failure) => failed.push((probe, failure)),
         }
     }
@@ -151,7 +153,7 @@ async fn try_all(
     // One reading serves all, and a failure is worth telling without it.
     let facts = Facts::read(client, &first.namespace).await.inspect_err(|error| warn(error)).ok();
     for (probe, failure) in failed {
-        tally.fail(format!("{probe}: {failure}"));
+        verdicts.fail(format!("{probe}: {failure}"));
         let Some((facts, claim)) = facts.as_ref().and_then(|it| Some((it, it.cache.claims.get(&key(probe)?)?))) else {
             continue;
         };

@@ -9,7 +9,11 @@ use holdfast_core::{
 };
 use holdfast_proto::text::{quoted, size};
 
-use super::{Facts, Finding, install, kubectl, no_controller};
+use super::{
+    Facts,
+    finding::{Finding, kubectl, no_controller},
+};
+use crate::install;
 
 /// The kubelet's words for an absent path, of a `local` and of a `hostPath` PV.
 const PATH_IS_ABSENT: [&str; 2] = ["does not exist", "is not a directory"];

@@ -2,6 +2,7 @@
 
 mod bound;
 mod facts;
+mod finding;
 #[cfg(test)]
 mod tests;
 mod unbound;
@@ -10,28 +11,11 @@ mod warnings;
 use holdfast_core::model::{Claim, ObjectKey};
 use kube::Client;
 
-use crate::{PluginError, console::say, install};
+use self::finding::{kubectl, no_controller};
+use crate::{PluginError, console::say};
 
 pub use self::facts::Facts;
-
-/// One reason for a wait.
-#[derive(Debug)]
-pub struct Finding {
-    pub cause: String,
-    /// They hold only names that Kubernetes has validated, so they are safe to paste.
-    pub commands: Vec<String>,
-}
-
-impl Finding {
-    fn new(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), commands: Vec::new() }
-    }
-
-    fn run(mut self, commands: impl IntoIterator<Item = String>) -> Self {
-        self.commands.extend(commands);
-        self
-    }
-}
+pub use self::finding::Finding;
 
 pub async fn run(client: &Client, key: &ObjectKey) -> Result<(), PluginError> {
     let claim = crate::api::claim_named(client, key).await?;
@@ -85,16 +69,4 @@ fn deletion(facts: &Facts, claim: &Claim) -> Vec<Finding> {
         findings.push(finding.run([kubectl("describe pvc", &claim.key)]));
     }
     findings
-}
-
-fn no_controller(facts: &Facts) -> Option<Finding> {
-    let (namespace, cause) =
-        (&facts.own_namespace, "Holdfast's controller is not running, so no volume is made, moved or erased");
-    (!facts.has_leader).then(|| {
-        Finding::new(cause).run([install::look_at(namespace, "controller", None), "kubectl holdfast doctor".to_owned()])
-    })
-}
-
-fn kubectl(verb: &str, object: &ObjectKey) -> String {
-    format!("kubectl {verb} {} -n {}", object.name, object.namespace)
 }

@@ -11,7 +11,11 @@ use holdfast_core::{
 use holdfast_proto::{NodeName, text::quoted};
 use tokio::time::Instant;
 
-use super::{Facts, Finding, bound, install, kubectl, no_controller};
+use super::{
+    Facts, bound,
+    finding::{Finding, kubectl, no_controller},
+};
+use crate::install;
 
 /// Long enough for the controller to speak of any wait, and too short for it to give up on a node.
 const A_WHILE: Duration = Duration::from_secs(30);

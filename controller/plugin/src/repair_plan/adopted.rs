@@ -9,7 +9,7 @@ use holdfast_core::{
 use holdfast_proto::{NodeName, text::size};
 use k8s_openapi::jiff::Timestamp;
 
-use super::Fix;
+use super::fix::Fix;
 
 pub fn is_unpinned(cache: &Cache, volume: &Volume) -> bool {
     let provisioner =

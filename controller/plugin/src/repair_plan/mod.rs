@@ -1,11 +1,9 @@
 //! What `repair` would do. Records are a node's word, so each is checked against the config and the live PVs.
 
 mod adopted;
+mod fix;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_core::{
     keys::ACCESS_MODES,
@@ -16,6 +14,8 @@ use holdfast_core::{
     settings::{Parameters, Policy, quantity},
 };
 use holdfast_proto::{NodeName, RelativePath, VolumeName, text::quoted};
+
+pub use self::fix::Fix;
 
 /// What the operator asked about. Empty means all.
 #[derive(Debug, Default)]
@@ -31,47 +31,12 @@ impl Scope {
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Fix {
-    /// Replaces a PV, with the words for what that does.
-    Replace(Volume, PvChange, String),
-    Rebuild(NewVolume),
-    /// Points a PV at the claim with this UID or, with none, at the next claim of its name.
-    Bind(Volume, Option<String>),
-    /// The data is kept, and is meant to have no PV.
-    Skip(String),
-    /// A person must decide.
-    Leave(String),
-}
-
-impl fmt::Display for Fix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Replace(_, _, what) => f.write_str(what),
-            Self::Rebuild(NewVolume { terms, attrs }) => {
-                let directory = quoted(attrs.directory.as_str());
-                write!(
-                    f,
-                    "rebuild for claim {} ({}, Retain) from {directory} in {}",
-                    terms.claim, terms.size, attrs.place
-                )
-            }
-            Self::Bind(volume, uid) => {
-                let claim = volume.claim.as_ref().map(ToString::to_string).unwrap_or_default();
-                write!(f, "{} claim {claim}", if uid.is_some() { "bind to" } else { "reserve for the next" })
-            }
-            Self::Skip(why) => write!(f, "stays an orphan, because {why}"),
-            Self::Leave(why) => write!(f, "left to you, because {why}"),
-        }
-    }
-}
-
 /// A record on a disk that is present.
 #[derive(Clone, Copy)]
 pub struct Sighting<'a> {
     pub node: &'a Node,
     pub place: &'a Place,
-    pub inventory: &'a DiskStatus,
+    pub disk_status: &'a DiskStatus,
     pub record: &'a Orphan,
 }
 
@@ -79,13 +44,14 @@ pub fn plan(cache: &Cache, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
     let is_wanted = |name: &VolumeName| scope.volumes.is_empty() || scope.volumes.contains(name);
     let is_on_node = |place: &Place| scope.node.as_ref().is_none_or(|node| *node == place.node);
     let mut sightings: BTreeMap<&VolumeName, Vec<Sighting<'_>>> = BTreeMap::new();
-    for (place, inventory) in
-        cache.inventories.iter().filter(|(place, inventory)| inventory.present && is_on_node(place))
+    for (place, disk_status) in
+        cache.disks.iter().filter(|(place, disk_status)| disk_status.present && is_on_node(place))
     {
         let Some(node) = cache.nodes.get(&place.node) else { continue };
-        for record in inventory.orphans.iter().filter(|it| is_wanted(&it.name) && !inventory.missing.contains(&it.name))
+        for record in
+            disk_status.orphans.iter().filter(|it| is_wanted(&it.name) && !disk_status.missing.contains(&it.name))
         {
-            sightings.entry(&record.name).or_default().push(Sighting { node, place, inventory, record });
+            sightings.entry(&record.name).or_default().push(Sighting { node, place, disk_status, record });
         }
     }
 
@@ -156,7 +122,7 @@ pub fn binding(cache: &Cache, volume: &Volume, scope: &Scope) -> Option<Option<S
 /// Why a PV is bound to the claim that it names only if the operator names it.
 fn doubt(cache: &Cache, volume: &Volume, scope: &Scope) -> Option<String> {
     let (name, claim) = (&volume.name, volume.claim.as_ref().filter(|_| scope.volumes.is_empty())?);
-    let heir = cache.inventories.get(&volume.attrs()?.place).and_then(|it| it.rebound.get(name));
+    let heir = cache.disks.get(&volume.attrs()?.place).and_then(|it| it.rebound.get(name));
     if let Some(heir) = heir.filter(|heir| **heir != claim.to_string()) {
         return Some(format!(
             "it names claim {claim}, and its disk says that it has been given to claim {} since; delete the PV and run \
@@ -205,8 +171,8 @@ fn repin(
     let (seen, lacks_data) = (&current(seen, scope)[..], cache.lacks_data(volume));
     // A record on another disk is that of a copy which was given up, unless the PV is from before a move.
     let is_served = cache.shows(attrs) && !lacks_data;
-    let seen = if is_served && seen.iter().all(|it| it.inventory.disk_id != attrs.disk) { &[] } else { seen };
-    let last_seen = cache.inventories.get(&attrs.place);
+    let seen = if is_served && seen.iter().all(|it| it.disk_status.disk_id != attrs.disk) { &[] } else { seen };
+    let last_seen = cache.disks.get(&attrs.place);
     let is_gone = attrs.forgotten
         || (lacks_data && !seen.is_empty())
         || last_seen.is_some_and(|it| !it.present || it.disk_id != attrs.disk);
@@ -225,7 +191,7 @@ fn repin(
         (Some(_), _) => return Err(shown_twice([&attrs.place].into_iter().chain(seen.iter().map(|it| it.place)))),
         (None, _) => {
             let seen = only(seen)?;
-            let is_the_disk = seen.inventory.disk_id == attrs.disk && seen.record.limit == attrs.limit;
+            let is_the_disk = seen.disk_status.disk_id == attrs.disk && seen.record.limit == attrs.limit;
             if seen.record.directory != attrs.directory {
                 return Err(format!("the record at {} names another directory than the PV", seen.place));
             } else if !is_the_disk && !lacks_data && !scope.names_a_copy() {
@@ -297,7 +263,7 @@ fn attrs_at(
     key: &str,
     policy: Policy,
 ) -> Result<(VolumeAttributes, Option<Pin>), String> {
-    let Sighting { node, place, inventory, record } = seen;
+    let Sighting { node, place, disk_status, record } = seen;
     let pool =
         cache.pool_at(place).ok_or_else(|| format!("{place} is in none of that node's pools; add it to the config"))?;
     let pin = (!pool.is_shared()).then(|| cache.pin_to(node, key)).transpose();
@@ -315,7 +281,7 @@ fn attrs_at(
     if let Some(rival) = cache.rival(place, pin.as_ref(), &record.directory).filter(|rival| rival.name != record.name) {
         return Err(format!("its directory collides with that of PV {}", rival.name));
     }
-    let (disk, mount_point) = (inventory.disk_id.clone(), inventory.mount_point.clone());
+    let (disk, mount_point) = (disk_status.disk_id.clone(), disk_status.mount_point.clone());
     // It is taken to hold data, since no pod may have come since the PV was made.
     let attrs = VolumeAttributes {
         used: true,

@@ -37,7 +37,7 @@ fn record(name: &str, claim: &str, directory: &str) -> Orphan {
 }
 
 fn show(cache: &mut Cache, node: &str, path: &str, orphans: Vec<Orphan>) {
-    let inventory = DiskStatus {
+    let disk_status = DiskStatus {
         rebound: BTreeMap::new(),
         transits: Default::default(),
         trash: Vec::new(),
@@ -49,10 +49,13 @@ fn show(cache: &mut Cache, node: &str, path: &str, orphans: Vec<Orphan>) {
         orphans,
         missing: BTreeSet::new(),
     };
-    cache.apply(Change::Inventory(Place { node: node.parse().unwrap(), path: path.parse().unwrap() }, Some(inventory)));
+    cache.apply(Change::DiskStatus(
+        Place { node: node.parse().unwrap(), path: path.parse().unwrap() },
+        Some(disk_status),
+    ));
 }
 
-/// A world in which the PV `live` of claim `db` is at `/data/db` on node `a`.
+/// A cache in which the PV `live` of claim `db` is at `/data/db` on node `a`.
 fn cache_with_a_pv() -> Cache {
     let mut cache = cache();
     show(&mut cache, "a", "/data", vec![record("live", "db", "db")]);
@@ -127,7 +130,7 @@ fn a_pv_that_was_applied_again_is_reserved_for_its_claim_unless_another_may_be_m
 
     show(&mut cache, "a", "/data", Vec::new());
     let rebound = [("pvc-a".parse().unwrap(), "other/heir".to_owned())].into();
-    cache.apply(Change::Inventory(place(), Some(DiskStatus { rebound, ..cache.inventories[&place()].clone() })));
+    cache.apply(Change::DiskStatus(place(), Some(DiskStatus { rebound, ..cache.disks[&place()].clone() })));
     assert!(lines(&cache)[0].contains("other/heir"), "{:?}", lines(&cache));
     assert!(is_bound(&cache, &named));
 }

@@ -49,7 +49,7 @@ impl<'a> From<Leftover<'a>> for Row<'a> {
             class: it.record().map(|record| &record.class),
             node: &it.place.node,
             pool_path: &it.place.path,
-            present: it.inventory.is_none_or(|inventory| inventory.present),
+            present: it.disk_status.is_none_or(|disk_status| disk_status.present),
             old_copy: it.is_old_copy(),
             requested_bytes: it.record().map(|record| record.bytes),
             used_bytes: it.bytes,
@@ -98,7 +98,7 @@ pub async fn run(
     if rows.is_empty() && total > 0 {
         eprintln!("Other namespaces have {total}; add -A.");
     }
-    let unlisted = cache.inventories.values().map(|it| match list {
+    let unlisted = cache.disks.values().map(|it| match list {
         List::Trash => it.trash_count.saturating_sub(it.trash.len()),
         List::Orphans => it.orphan_count.saturating_sub(it.orphans.len()),
     });

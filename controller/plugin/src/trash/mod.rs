@@ -16,7 +16,7 @@ use crate::PluginError;
 pub struct Leftover<'a> {
     place: &'a Place,
     /// A base path has none until its first volume.
-    inventory: Option<&'a DiskStatus>,
+    disk_status: Option<&'a DiskStatus>,
     kind: Kind<'a>,
     /// What it takes of the disk, if that is known.
     bytes: Option<u64>,
@@ -32,16 +32,16 @@ enum Kind<'a> {
 impl<'a> Leftover<'a> {
     fn all(cache: &'a Cache) -> Vec<Self> {
         let mut all = Vec::new();
-        for (place, inventory) in &cache.inventories {
-            let one = |kind, bytes| Self { place, inventory: Some(inventory), kind, bytes };
+        for (place, disk_status) in &cache.disks {
+            let one = |kind, bytes| Self { place, disk_status: Some(disk_status), kind, bytes };
             let used = |it: &Orphan| Some(cache.surveys.get(place)?.usage.get(&it.name)?.bytes);
-            all.extend(inventory.trash.iter().map(|it| one(Kind::Trashed(it), it.bytes)));
-            all.extend(inventory.orphans.iter().map(|it| one(Kind::Orphan(it), used(it))));
+            all.extend(disk_status.trash.iter().map(|it| one(Kind::Trashed(it), it.bytes)));
+            all.extend(disk_status.orphans.iter().map(|it| one(Kind::Orphan(it), used(it))));
         }
         for (place, survey) in &cache.surveys {
             let is_unnamed = |it: &&Stray| cache.rival(place, None, &it.directory).is_none();
-            let (inventory, strays) = (cache.inventories.get(place), survey.strays.iter().filter(is_unnamed));
-            all.extend(strays.map(|it| Self { place, inventory, kind: Kind::Stray(it), bytes: Some(it.bytes) }));
+            let (disk_status, strays) = (cache.disks.get(place), survey.strays.iter().filter(is_unnamed));
+            all.extend(strays.map(|it| Self { place, disk_status, kind: Kind::Stray(it), bytes: Some(it.bytes) }));
         }
         all
     }

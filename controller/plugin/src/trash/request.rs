@@ -17,13 +17,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn spec(leftover: &Leftover<'_>, action: Action) -> Result<RequestSpec, PluginError> {
     let place = leftover.place;
-    let Some(inventory) = leftover.inventory.filter(|it| it.present) else {
+    let Some(disk_status) = leftover.disk_status.filter(|it| it.present) else {
         return Err(PluginError::Refused(format!("{place} shows no disk of Holdfast's; see `kubectl holdfast disks`")));
     };
     Ok(RequestSpec {
         node: place.node.clone(),
         pool_path: place.path.clone(),
-        disk_id: inventory.disk_id.clone(),
+        disk_id: disk_status.disk_id.clone(),
         action,
     })
 }

@@ -162,14 +162,14 @@ fn find<'a>(cache: &'a Cache, namespace: &ObjectName, options: &Options) -> Resu
 /// The error completes "because".
 fn volume_for(cache: &Cache, leftover: &Leftover<'_>, record: &Orphan, claim: &ObjectKey) -> Result<NewVolume, String> {
     let place = leftover.place;
-    let (node, inventory) = cache.nodes.get(&place.node).zip(leftover.inventory).ok_or("its node is gone")?;
+    let (node, disk_status) = cache.nodes.get(&place.node).zip(leftover.disk_status).ok_or("its node is gone")?;
     if cache.volumes.contains_key(&record.name) {
         return Err("a PV has that name; see `kubectl holdfast repair --dry-run`".to_owned());
     }
-    if inventory.missing.contains(&record.name) {
+    if disk_status.missing.contains(&record.name) {
         return Err("its directory is gone".to_owned());
     }
-    let mut volume = new_volume(cache, Sighting { node, place, inventory, record }, claim.clone())?;
+    let mut volume = new_volume(cache, Sighting { node, place, disk_status, record }, claim.clone())?;
     if let Kind::Trashed(entry) = leftover.kind {
         // The record has the class's value, and an admin may have set another on the PV.
         (volume.terms.deletes, volume.attrs.policy.keep_deleted_for) = (true, entry.term());

@@ -66,7 +66,7 @@ pub fn obstacles(cache: &Cache) -> Vec<String> {
 
 /// What a move or a clone that is over has left on a disk, which only the controller and that node's agent can end.
 fn transits(cache: &Cache) -> impl Iterator<Item = String> {
-    let all = cache.inventories.iter().flat_map(|(place, disk)| disk.transits.iter().map(move |it| (place, disk, it)));
+    let all = cache.disks.iter().flat_map(|(place, disk)| disk.transits.iter().map(move |it| (place, disk, it)));
     all.filter_map(|(place, disk, (name, ticket))| {
         let is_cloning = cache.unbound_claims().any(|it| it.own_volume().as_ref() == Some(name));
         if is_cloning || cache.unfinished_moves().any(|it| it.ticket() == *ticket) {
@@ -98,7 +98,7 @@ pub fn leftovers(cache: &Cache) -> Vec<String> {
     let due = with_attrs().filter(|(volume, _)| volume.is_due()).map(|(volume, attrs)| {
         format!("PV {} is not erased yet, so {} stays on node {}", volume.name, attrs.path(), attrs.place.node)
     });
-    let orphans = cache.inventories.iter().filter(|(_, it)| it.orphan_count > 0);
+    let orphans = cache.disks.iter().filter(|(_, it)| it.orphan_count > 0);
     let orphans = orphans.map(|(place, it)| {
         format!("Orphans that stay at {place}: {}. See `kubectl holdfast orphans -A`", it.orphan_count)
     });
@@ -111,7 +111,7 @@ pub fn leftovers(cache: &Cache) -> Vec<String> {
     let kept = (kept > 0).then(|| {
         format!("Volumes that stay: {kept}. Pods can use them, but nothing erases them or keeps autoscalers from their nodes")
     });
-    let trash = cache.inventories.iter().filter(|(_, it)| it.trash_count > 0).map(|(place, it)| {
+    let trash = cache.disks.iter().filter(|(_, it)| it.trash_count > 0).map(|(place, it)| {
         format!(
             "Deleted volumes that stay in the trash at {place}: {}. See `kubectl holdfast trash -A`",
             it.trash_count
@@ -162,9 +162,9 @@ mod tests {
     fn a_seal_or_a_copy_that_outlasts_its_move_is_in_the_way_until_its_disk_is_given_up() {
         let mut cache = cache();
         let see = |cache: &mut Cache, present: bool| {
-            let inventory = json!({"diskId": holdfast_proto::DiskId::from_bits(1), "mountPoint": "/", "present": present,
+            let disk_status = json!({"diskId": holdfast_proto::DiskId::from_bits(1), "mountPoint": "/", "present": present,
                 "orphanCount": 0, "orphans": [], "missing": [], "transits": {"pvc-db": "move-1", "pvc-new": "move-2"}});
-            cache.inventories.insert(place(), serde_json::from_value(inventory).unwrap());
+            cache.disks.insert(place(), serde_json::from_value(disk_status).unwrap());
             obstacles(cache)
         };
         bind(&mut cache, "db", "1Gi");

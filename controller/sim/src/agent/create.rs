@@ -11,11 +11,13 @@ use holdfast_types::{
     },
 };
 
-use super::{
-    super::cluster::Cluster,
-    Answer, Directory, Disk, POOL_PATH,
-    disk::{Record, overlap},
-    failure, refuse_if,
+use crate::{
+    cluster::Cluster,
+    node::{
+        disk::{Directory, Disk, Record, overlap},
+        failure::{Answer, failure, refuse_if},
+    },
+    setup::POOL_PATH,
 };
 
 impl Cluster {
@@ -50,7 +52,7 @@ impl Cluster {
     /// Makes the volumes of one pod: all of them, or none.
     pub(super) fn create(&mut self, node: &NodeName, mut call: rpc::Create) -> Answer<rpc::Created> {
         let rpc::Volume { name, .. } = call.volume.as_ref().unwrap();
-        let (own, is_guest): (VolumeName, _) = (name.parse().unwrap(), call.rules.unwrap().guest);
+        let (own, is_local_path): (VolumeName, _) = (name.parse().unwrap(), call.rules.unwrap().guest);
         let companions = std::mem::take(&mut call.companions);
         let (mut calls, mut made) = (Vec::from_iter([call].into_iter().chain(companions)), Vec::new());
         calls.sort_by_key(|call| Reverse(call.volume.as_ref().unwrap().bytes));
@@ -64,14 +66,15 @@ impl Cluster {
             }
         }
         let disk = self.shown_on(node);
-        let lack = disk.check_room(disk.records[&own].volume.bytes).err().filter(|_| is_guest);
+        let lack = disk.check_room(disk.records[&own].volume.bytes).err().filter(|_| is_local_path);
         Ok(rpc::Created { shortfall: lack.map(|it| it.message).unwrap_or_default(), ..self.created(node, &own) })
     }
 
     /// Gives the volume's name, unless an earlier call has made it.
     fn create_one(&mut self, node: &NodeName, call: rpc::Create) -> Answer<Option<VolumeName>> {
-        let (volume, is_guest) = (call.volume.unwrap(), call.rules.unwrap().guest);
-        let (name, wanted): (VolumeName, _) = (volume.name.parse().unwrap(), if is_guest { 0 } else { volume.bytes });
+        let (volume, is_local_path) = (call.volume.unwrap(), call.rules.unwrap().guest);
+        let (name, wanted): (VolumeName, _) =
+            (volume.name.parse().unwrap(), if is_local_path { 0 } else { volume.bytes });
         self.check_disk(node, &call.candidates[0])?;
         let disk = self.take_into_use(node, wanted)?;
         disk.check_at_rest(&volume.name)?;
@@ -83,7 +86,7 @@ impl Cluster {
             disk.records.remove(&name);
         }
         disk.check_room(wanted)?;
-        let is_found = is_guest && disk.inherit(&volume)?;
+        let is_found = is_local_path && disk.inherit(&volume)?;
         if !is_found {
             disk.check_vacant(&volume)?;
             disk.directories.insert(volume.directory.clone(), Directory { volume: name.clone(), writes: 0 });
@@ -122,12 +125,12 @@ impl Cluster {
 }
 
 impl Disk {
-    /// Whether a new guest gets a directory that was retained for its namespace.
+    /// Whether a new local-path volume gets a directory that was retained for its namespace.
     fn inherit(&mut self, new: &rpc::Volume) -> Answer<bool> {
         let is_there = self.directories.contains_key(&new.directory);
         for old in self.overlapping(new) {
             self.check_at_rest(&old.volume.name)?;
-            let is_left = old.handed_out && old.is_guest() && old.volume.directory == new.directory;
+            let is_left = old.handed_out && old.is_local_path() && old.volume.directory == new.directory;
             let may_pass = is_left && (!is_there || old.volume.claim_namespace == new.claim_namespace);
             refuse_if(!may_pass, Conflict, "the directory is taken")?;
         }
@@ -156,7 +159,7 @@ impl Disk {
     pub(super) fn expand(&mut self, name: &VolumeName, bytes: u64) -> Answer {
         let record = self.recorded(name)?.clone();
         self.check_at_rest(name.as_str())?;
-        if !record.is_guest() {
+        if !record.is_local_path() {
             refuse_if(!self.has_directory(&record.volume.directory)?, Conflict, "its directory is missing")?;
             self.check_room(bytes.saturating_sub(record.volume.bytes))?;
         }

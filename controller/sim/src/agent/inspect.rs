@@ -2,7 +2,13 @@
 
 use holdfast_types::{DiskId, NodeName, VolumeName, rpc};
 
-use super::{super::cluster::Cluster, Answer, Directory, Disk, disk::Record};
+use crate::{
+    cluster::Cluster,
+    node::{
+        disk::{Directory, Disk, Record},
+        failure::Answer,
+    },
+};
 
 impl Cluster {
     pub(super) fn inspect(&self, node: &NodeName) -> rpc::DiskReport {
@@ -11,7 +17,7 @@ impl Cluster {
         let volumes = |wanted: &dyn Fn(&VolumeName, &Record) -> bool| {
             Vec::from_iter(disk.records.iter().filter(|(name, it)| wanted(name, it)).map(|it| it.0.to_string()))
         };
-        let is_retained = |it: &Record| it.handed_out && it.is_guest();
+        let is_retained = |it: &Record| it.handed_out && it.is_local_path();
         let is_sharing = |it: &Record| {
             let mut others = disk.overlapping(&it.volume);
             is_retained(it) && others.any(|other| is_retained(other) && other.volume.directory == it.volume.directory)

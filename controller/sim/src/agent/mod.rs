@@ -1,38 +1,24 @@
 //! The model of a node's agent. `contract` holds it to the real one, and says what it leaves out.
 
 mod create;
-mod disk;
-mod host;
 mod inspect;
-mod registry;
 mod release;
 mod transfer;
 mod trash;
 
 use holdfast_types::{
     DiskId, NodeName,
-    rpc::{self, Failure, FailureKind, call::Request, reply::Outcome},
+    rpc::{self, FailureKind, call::Request, reply::Outcome},
 };
 use tokio::time::Instant;
 
-pub use self::{
-    disk::{Directory, Disk},
-    host::{Host, place},
+use crate::{
+    cluster::Cluster,
+    node::{
+        disk::Disk,
+        failure::{Answer, failure, refuse_if},
+    },
 };
-use crate::cluster::Cluster;
-
-pub const POOL_PATH: &str = "/mnt/data/pool";
-pub const GI: u64 = 1 << 30;
-
-type Answer<T = ()> = Result<T, Failure>;
-
-fn failure(kind: FailureKind, message: &str) -> Failure {
-    Failure { kind: kind.into(), message: message.to_owned() }
-}
-
-fn refuse_if(is_refused: bool, kind: FailureKind, message: &str) -> Answer {
-    if is_refused { Err(failure(kind, message)) } else { Ok(()) }
-}
 
 pub fn is_a_look(request: &Request) -> bool {
     matches!(request, Request::Inspect(_) | Request::Describe(_) | Request::Examine(_) | Request::FindStrays(_))

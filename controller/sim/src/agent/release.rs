@@ -10,15 +10,15 @@ use holdfast_types::{
     },
 };
 
-use super::{
-    super::{
-        cluster::{Blindness, Cluster},
-        erasure_check::{self, Erased},
-        invariants,
+use crate::{
+    cluster::{Blindness, Cluster},
+    erasure_check::{self, Erased},
+    invariants,
+    node::{
+        disk::{Entry, Record, is_within, overlap},
+        failure::{Answer, refuse_if},
     },
-    Answer, POOL_PATH,
-    disk::{Entry, Record, is_within, overlap},
-    refuse_if,
+    setup::POOL_PATH,
 };
 
 const GONE: rpc::Released = rpc::Released { gone: true, kept: false };

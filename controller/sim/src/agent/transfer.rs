@@ -8,15 +8,15 @@ use holdfast_types::{
     },
 };
 
-use super::{
-    super::{
-        cluster::Cluster,
-        invariants::{self, Milestone},
+use crate::{
+    cluster::Cluster,
+    invariants,
+    ledger::Milestone,
+    node::{
+        disk::{Arriving, Directory, Disk, Record, is_within},
+        failure::{Answer, failure, refuse_if},
+        registry::{Inbound, Outbound, Transfers},
     },
-    Answer, Directory, Disk,
-    disk::{Arriving, Record, is_within},
-    failure, refuse_if,
-    registry::{Inbound, Outbound},
 };
 
 /// What a receiver reserves for each file or folder, beside its data.
@@ -255,5 +255,13 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+}
+
+impl Cluster {
+    pub(super) fn transfers(&mut self, node: &NodeName) -> &mut Transfers {
+        let transfers = &mut self.hosts.get_mut(node).unwrap().transfers;
+        transfers.forget_expired();
+        transfers
     }
 }

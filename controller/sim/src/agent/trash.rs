@@ -9,11 +9,13 @@ use holdfast_types::{
     },
 };
 
-use super::{
-    super::{cluster::Cluster, invariants::Milestone},
-    Answer, Directory, Disk,
-    disk::{Entry, Record},
-    failure, refuse_if,
+use crate::{
+    cluster::Cluster,
+    ledger::Milestone,
+    node::{
+        disk::{Directory, Disk, Entry, Record},
+        failure::{Answer, failure, refuse_if},
+    },
 };
 
 impl Cluster {

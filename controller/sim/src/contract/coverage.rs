@@ -1,52 +1,6 @@
-//! Every request has a case. A new one does not compile until it is listed here, and then fails until it has one.
+//! Every kind of request has a case.
 
-use holdfast_types::rpc::{Amend, Depart, Permit, amend::Change, call::Request, permit::Call};
-
-use super::{block_on, gate, moves, trash, volumes};
-
-macro_rules! kinds {
-    ($($kind:literal: $pattern:pat,)+) => {
-        const KINDS: &[&str] = &[$($kind),+];
-
-        pub fn kind_of(request: &Request) -> &'static str {
-            match request {
-                $($pattern => $kind,)+
-                Request::Release(_) | Request::Purge(_) | Request::Abort(_) => panic!("it has not passed the gate"),
-                Request::Permit(Permit { call: None, .. }) | Request::Amend(Amend { change: None, .. }) => {
-                    panic!("it is malformed")
-                }
-            }
-        }
-    };
-}
-
-kinds! {
-    "Inspect": Request::Inspect(_),
-    "Describe": Request::Describe(_),
-    "FindStrays": Request::FindStrays(_),
-    "Examine": Request::Examine(_),
-    "Create": Request::Create(_),
-    "Settle": Request::Settle(_),
-    "Expand": Request::Expand(_),
-    "Adopt": Request::Adopt(_),
-    "Reattach": Request::Reattach(_),
-    "Erase": Request::Erase(_),
-    "Restore": Request::Restore(_),
-    "Permit to release": Request::Permit(Permit { call: Some(Call::Release(_)), .. }),
-    "Permit to purge": Request::Permit(Permit { call: Some(Call::Purge(_)), .. }),
-    "Permit to settle": Request::Permit(Permit { call: Some(Call::Settle(_)), .. }),
-    "Permit to abort": Request::Permit(Permit { call: Some(Call::Abort(_)), .. }),
-    "Amend to rebind": Request::Amend(Amend { change: Some(Change::Rebind(_)), .. }),
-    "Amend to put back": Request::Amend(Amend { change: Some(Change::PutBack(_)), .. }),
-    "Amend to mark": Request::Amend(Amend { change: Some(Change::MarkOldCopy(_)), .. }),
-    "Amend to drop": Request::Amend(Amend { change: Some(Change::DropRecord(_)), .. }),
-    "Depart for a move": Request::Depart(Depart { seal: true, .. }),
-    "Depart for a clone": Request::Depart(Depart { seal: false, .. }),
-    "DepartInUse": Request::DepartInUse(_),
-    "Arrive": Request::Arrive(_),
-    "Send": Request::Send(_),
-    "Admit": Request::Admit(_),
-}
+use super::{compare::block_on, gate, kinds::KINDS, moves, trash, volumes};
 
 #[test]
 fn every_request_succeeds_in_some_case() {

@@ -6,9 +6,9 @@ use holdfast_types::rpc::{
 };
 
 use super::{
-    Deed::{MakeDirectory, StartPod, StopPod, Symlink},
-    cases,
+    compare::cases,
     node::{GONE, Node, SET_ASIDE, beside, rebind, volume},
+    subject::Deed::{MakeDirectory, StartPod, StopPod, Symlink},
 };
 
 cases!(

@@ -5,10 +5,8 @@ use holdfast_types::{
     rpc::{call::Request, reply::Outcome},
 };
 
-use super::{
-    super::{admin::host_path, agent::Directory, api::key, cluster::Sim, node_fault::build_host},
-    Deed, Pending, ROOM, Subject,
-};
+use super::subject::{Deed, Pending, ROOM, Subject};
+use crate::{admin::host_path, api::key, node::disk::Directory, node_fault::build_host, sim::Sim};
 
 pub struct Model {
     sim: Sim,

@@ -6,9 +6,12 @@ use holdfast_types::rpc::{
 };
 
 use super::{
-    Deed::{RestartAgent, StartPod, StopPod},
-    MI, ROOM, cases,
-    node::{GONE, Node, SET_ASIDE, beside, call, guest, keep, volume},
+    compare::cases,
+    node::{GONE, Node, SET_ASIDE, beside, call, keep, local_path_volume, volume},
+    subject::{
+        Deed::{RestartAgent, StartPod, StopPod},
+        MI, ROOM,
+    },
 };
 
 cases!(
@@ -109,7 +112,7 @@ async fn a_volume_in_transit_is_kept_from_other_calls(a: &mut Node, b: &mut Node
         node.hand_out("pv").await.unwrap();
         assert_eq!(node.create(pv()).await, Err(Transient));
         assert_eq!(node.create(volume("other", "team/db")).await, Err(Conflict));
-        assert_eq!(node.adopt(guest("other", "team/db")).await, Err(Transient));
+        assert_eq!(node.adopt(local_path_volume("other", "team/db")).await, Err(Transient));
         assert_eq!(node.expand("pv", 2 * MI).await, Err(Transient));
         assert_eq!(node.restore("pv", "other").await, Err(Transient));
         assert_eq!(node.release(node.of("pv", "team/db")).await, Err(Transient));
@@ -137,8 +140,8 @@ async fn a_copy_needs_room_a_directory_and_a_name(a: &mut Node, b: &mut Node) {
     assert_eq!(b.arrive(volume("pv", "team"), MOVE, &departure).await, Err(Conflict));
     assert_eq!(b.arrive(volume("other", "db"), MOVE, &departure).await, Err(Conflict));
     assert_eq!(b.admit("pv", MOVE).await, Err(Conflict));
-    b.arrive(rpc::Volume { bytes: ROOM, ..guest("pv", "db") }, MOVE, &departure).await.unwrap();
-    assert_eq!(b.arrive(guest("pv", "db"), "move-2", &departure).await, Err(Conflict));
+    b.arrive(rpc::Volume { bytes: ROOM, ..local_path_volume("pv", "db") }, MOVE, &departure).await.unwrap();
+    assert_eq!(b.arrive(local_path_volume("pv", "db"), "move-2", &departure).await, Err(Conflict));
 }
 
 async fn a_node_is_busy_at_its_limit_of_transfers(a: &mut Node, b: &mut Node) {

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use holdfast_types::rpc::{self, FailureKind, amend::Change, call::Request, permit::Call, reply::Outcome};
 
 use super::{
-    super::agent::POOL_PATH,
-    Deed, MI, ROOM, Subject,
-    coverage::kind_of,
+    kinds::kind_of,
+    subject::{Deed, MI, ROOM, Subject},
     transcript::{Transcript, facts},
 };
+use crate::setup::POOL_PATH;
 
 pub type Reply<T = ()> = Result<T, FailureKind>;
 
@@ -56,7 +56,7 @@ pub fn volume(name: &str, directory: &str) -> rpc::Volume {
 }
 
 /// One whose PV stands under another provisioner's name.
-pub fn guest(name: &str, directory: &str) -> rpc::Volume {
+pub fn local_path_volume(name: &str, directory: &str) -> rpc::Volume {
     rpc::Volume { provisioner: "rancher.io/local-path".into(), ..volume(name, directory) }
 }
 

@@ -6,15 +6,16 @@ use fastrand::Rng;
 use holdfast_types::rpc::{self, amend::Change};
 
 use super::{
-    Deed, MI, compare,
-    node::{Node, Reply, beside, guest, keep, rebind, volume},
+    compare::compare,
+    node::{Node, Reply, beside, keep, local_path_volume, rebind, volume},
+    subject::{Deed, MI},
 };
 
 const SEQUENCES: u64 = 12;
 const STEPS: usize = 60;
 
 const NAMES: [&str; 3] = ["p", "q", "r"];
-/// Guests, admins and pods keep to these, since the model has no folders above a directory.
+/// Local-path volumes, admins and pods keep to these, since the model has no folders above a directory.
 const FLAT: [&str; 3] = ["x", "y", "z"];
 const NESTED: [&str; 3] = ["team/db", "team/db/inner", "team/log"];
 const UIDS: [&str; 3] = ["first", "second", "third"];
@@ -35,7 +36,7 @@ impl Dice {
     fn new_volume(&mut self) -> rpc::Volume {
         let (name, flat) = (pick(&mut self.rng, &NAMES), pick(&mut self.rng, &FLAT));
         let new = match self.rng.u8(..4) {
-            0 => guest(name, flat),
+            0 => local_path_volume(name, flat),
             1 => volume(name, pick(&mut self.rng, &NESTED)),
             _ => volume(name, flat),
         };
@@ -76,7 +77,9 @@ impl Dice {
             6 => node.hand_out(name).await,
             7 => node.roll_back(name, rpc::Permit { claim_uid: String::new(), ..terms }).await,
             8 => node.expand(name, self.rng.u64(1..6) * MI).await,
-            9 => node.adopt(guest(name, flat)).await.map(|_| self.known.push(guest(name, flat))),
+            9 => {
+                node.adopt(local_path_volume(name, flat)).await.map(|_| self.known.push(local_path_volume(name, flat)))
+            }
             10..15 => {
                 let (keep, erase) = (keep().filter(|_| self.rng.bool()), self.rng.bool());
                 let (claim_namespace, claim_name) = ("shop".into(), pick(&mut self.rng, &["", "last"]).into());

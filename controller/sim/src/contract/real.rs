@@ -14,7 +14,11 @@ use holdfast_types::{
 };
 use tempfile::TempDir;
 
-use super::{super::agent::POOL_PATH, Deed, Pending, Subject, stream::Stream};
+use super::{
+    stream::Stream,
+    subject::{Deed, Pending, Subject},
+};
+use crate::setup::POOL_PATH;
 
 pub struct Real {
     /// The agent starts at its first call.

@@ -6,7 +6,7 @@ use std::{future::pending, path::Path, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use holdfast_agent::{Agent, link::Link};
-use holdfast_types::{
+use holdfast_proto::{
     Leader, LeaderSpec,
     rpc::{
         AgentMessage, Call,

@@ -7,9 +7,12 @@ use holdfast_types::rpc::{
 };
 
 use super::{
-    Deed::{MakeDirectory, RemoveDirectory, Write},
-    ROOM, cases,
+    compare::cases,
     node::{GONE, Node, beside, keep, rebind, volume},
+    subject::{
+        Deed::{MakeDirectory, RemoveDirectory, Write},
+        ROOM,
+    },
 };
 
 cases!(

@@ -9,11 +9,14 @@ use holdfast_types::rpc::{
 };
 
 use super::{
-    super::agent::POOL_PATH,
-    Deed::{MakeDirectory, RemoveDirectory, Symlink, Write},
-    MI, ROOM, cases,
-    node::{GONE, Node, call, candidate, guest, other_disk, rebind, volume},
+    compare::cases,
+    node::{GONE, Node, call, candidate, local_path_volume, other_disk, rebind, volume},
+    subject::{
+        Deed::{MakeDirectory, RemoveDirectory, Symlink, Write},
+        MI, ROOM,
+    },
 };
+use crate::setup::POOL_PATH;
 
 cases!(
     a_volume_is_pending_until_it_is_settled,
@@ -103,7 +106,7 @@ async fn a_call_for_another_disk_changes_nothing(a: &mut Node, _: &mut Node) {
     let given_up = order(true);
     for request in [
         Request::Create(order(false)),
-        Request::Adopt(rpc::Adopt { volume: Some(guest("new", "db")), candidate: Some(known(false)) }),
+        Request::Adopt(rpc::Adopt { volume: Some(local_path_volume("new", "db")), candidate: Some(known(false)) }),
         Request::Arrive(rpc::Arrive { create, totals, ticket: ticket(), ..Default::default() }),
         Request::Describe(rpc::Describe { disk: disk(), volumes: vec![name()] }),
         Request::Settle(rpc::Settle { disk: disk(), volume: name(), handed_out: true }),
@@ -145,17 +148,17 @@ async fn a_stray_is_found_and_adopted(a: &mut Node, _: &mut Node) {
         a.undergo(deed).await;
     }
     assert_eq!(strays(a).await, ["sought", "leaked"]);
-    assert_eq!(a.adopt(guest("pv", "absent")).await, Err(Conflict));
-    assert_eq!(a.adopt(guest("pv", "link")).await, Err(Transient));
+    assert_eq!(a.adopt(local_path_volume("pv", "absent")).await, Err(Conflict));
+    assert_eq!(a.adopt(local_path_volume("pv", "link")).await, Err(Transient));
     assert_eq!(a.report.disk_id, "", "its disk may not be mounted");
-    let adopted = a.adopt(guest("pv", "sought")).await.unwrap();
-    assert_eq!(a.adopt(guest("pv", "sought")).await, Ok(adopted));
-    assert_eq!(a.adopt(guest("pv", "leaked")).await, Err(Conflict));
+    let adopted = a.adopt(local_path_volume("pv", "sought")).await.unwrap();
+    assert_eq!(a.adopt(local_path_volume("pv", "sought")).await, Ok(adopted));
+    assert_eq!(a.adopt(local_path_volume("pv", "leaked")).await, Err(Conflict));
     assert!(strays(a).await == ["leaked"] && a.report.volumes == ["pv"]);
 }
 
 async fn a_guest_of_any_size_is_made_and_is_promised_nothing(a: &mut Node, _: &mut Node) {
-    let created = a.create(rpc::Volume { bytes: 2 * ROOM, ..guest("pv", "db") }).await.unwrap();
+    let created = a.create(rpc::Volume { bytes: 2 * ROOM, ..local_path_volume("pv", "db") }).await.unwrap();
     assert_ne!(created.shortfall, "");
     a.expand("pv", 3 * ROOM).await.unwrap();
     assert_eq!(a.report.space.unwrap().promised, 0);
@@ -164,10 +167,13 @@ async fn a_guest_of_any_size_is_made_and_is_promised_nothing(a: &mut Node, _: &m
 async fn a_retained_directory_passes_to_a_guest_of_its_namespace(a: &mut Node, _: &mut Node) {
     a.undergo(MakeDirectory("db")).await;
     a.undergo(Write("db")).await;
-    a.adopt(guest("old", "db")).await.unwrap();
-    assert_eq!(a.create(rpc::Volume { claim_namespace: "other".into(), ..guest("new", "db") }).await, Err(Conflict));
+    a.adopt(local_path_volume("old", "db")).await.unwrap();
+    assert_eq!(
+        a.create(rpc::Volume { claim_namespace: "other".into(), ..local_path_volume("new", "db") }).await,
+        Err(Conflict)
+    );
     for name in ["second", "third"] {
-        a.create(guest(name, "db")).await.unwrap();
+        a.create(local_path_volume(name, "db")).await.unwrap();
         a.hand_out(name).await.unwrap();
     }
     assert_eq!(a.report.sharing, ["old", "second", "third"]);

@@ -10,16 +10,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use tokio::time::sleep;
 
-use self::fleet::Fleet;
-use self::seed::{PODS_ON_A_NODE, VOLUMES_ON_A_NODE};
-use super::process::Pid;
-use super::report::{Samples, Table, mebibytes, time};
-use super::rest;
-use super::rig::{Rig, SHIPPED_CLASS, add_namespace};
-use super::timeline::Stage;
+use self::{
+    fleet::Fleet,
+    restart::{NODE, leader_cell},
+    seed::{PODS_ON_A_NODE, VOLUMES_ON_A_NODE},
+};
+use super::{
+    process::Pid,
+    report::{Samples, Table, mebibytes, time},
+    rest,
+    rig::{Rig, SHIPPED_CLASS, add_namespace},
+    timeline::Stage,
+};
 
-/// The real node that takes the new claims.
-const NODE: &str = "node-1";
 /// Nodes are seeded in batches, so that progress shows.
 const BATCH: usize = 96;
 
@@ -107,8 +110,4 @@ async fn time_claims(rig: &Rig, repeats: usize) -> Result<Claims> {
         sleep(Duration::from_millis(300)).await;
     }
     Ok(claims)
-}
-
-fn leader_cell(text: String, settled: bool) -> String {
-    if settled { text } else { format!("{text}, still busy after a minute") }
 }

@@ -3,20 +3,22 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::api::LogParams;
 use tokio::time::{sleep, timeout};
 
 use super::fleet::Fleet;
-use super::{NODE, leader_cell};
-use crate::api::connection;
-use crate::bench::process::Pid;
-use crate::bench::report::{Table, mebibytes, time};
-use crate::bench::rig::{Rig, SHIPPED_CLASS};
-use crate::bench::timeline::Stage;
-use crate::product::{Component, NAMESPACE};
-use crate::wait_until;
+use crate::{
+    api::connection,
+    bench::{
+        process::Pid,
+        report::{Table, mebibytes, time},
+        rig::{Rig, SHIPPED_CLASS},
+        timeline::Stage,
+    },
+    product::{Component, NAMESPACE},
+    wait_until,
+};
 
 pub async fn measure(rig: &Rig, fleet: &Fleet, table: &mut Table, column: &str) -> Result<()> {
     let program = Component::Controller.name();
@@ -60,4 +62,11 @@ async fn serving_after(pod: &str, signalled: Timestamp) -> Result<Option<Duratio
     let lines = log.lines().filter(|line| line.split_whitespace().any(|word| word == "serving"));
     let mut stamps = lines.filter_map(|line| line.split(' ').next()?.parse::<Timestamp>().ok());
     Ok(stamps.find_map(|stamp| stamp.duration_since(signalled).try_into().ok()))
+}
+
+/// The real node that takes the new claims.
+pub const NODE: &str = "node-1";
+
+pub fn leader_cell(text: String, settled: bool) -> String {
+    if settled { text } else { format!("{text}, still busy after a minute") }
 }

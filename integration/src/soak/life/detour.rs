@@ -3,11 +3,14 @@
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
-use super::{Feat, Life, Snapshot, claims, insist};
-use crate::api::Objects;
-use crate::moves::VolumeMove;
-use crate::node::{NODES, Node};
-use crate::test::Test;
+use super::state::{Life, claims, insist};
+use crate::{
+    api::Objects,
+    moves::VolumeMove,
+    node::{NODES, Node},
+    soak::{course::Feat, snapshot::Snapshot},
+    test::Test,
+};
 
 pub(super) fn further(from: Node, steps: usize) -> Node {
     NODES[(NODES.iter().position(|node| *node == from).unwrap_or_default() + steps) % NODES.len()]

@@ -1,59 +1,21 @@
 //! A life's time in the trash. The disk says where it stands, and the plugin restores and purges it.
 
 use std::path::PathBuf;
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
-use super::{Fate, Feat, Life, Snapshot, Stage};
-use crate::crash::{Stored, entries, on_host};
-use crate::plugin;
-use crate::soak::course::SHORT_TERM;
-use crate::test::Test;
-
-/// After a command that has failed, as it does during many faults.
-const PAUSE: Duration = Duration::from_secs(2);
-/// An entry's name starts with so much of its volume's.
-const STEM: usize = 46;
-
-pub(super) struct Entry {
-    stored: Stored,
-    /// No later than the claim's deletion.
-    since: Instant,
-    /// As the host sees it, once it has been found.
-    directory: Option<PathBuf>,
-    /// The plugin blocks, and the other lives must go on.
-    command: Option<JoinHandle<Result<String>>>,
-}
-
-impl Entry {
-    pub(super) fn new(stored: Stored) -> Self {
-        Self { stored, since: Instant::now(), directory: None, command: None }
-    }
-
-    fn name(&self) -> Result<String> {
-        Ok(self.directory.as_ref().and_then(|it| it.file_name()).context("it has no name")?.to_string_lossy().into())
-    }
-
-    fn is_there(&self) -> bool {
-        self.directory.as_ref().is_some_and(|directory| directory.exists())
-    }
-
-    fn is_busy(&self) -> bool {
-        self.command.as_ref().is_some_and(|command| !command.is_finished())
-    }
-
-    /// Starts the plugin, and gives the error of its last run.
-    fn run(&mut self, arguments: &[&str]) -> Result<()> {
-        let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
-        let earlier = self.command.replace(std::thread::spawn(move || {
-            let outcome = plugin::run(&arguments.iter().map(String::as_str).collect::<Vec<_>>());
-            outcome.inspect_err(|_| std::thread::sleep(PAUSE))
-        }));
-        earlier.map_or(Ok(()), |command| command.join().map_err(|_| anyhow!("the plugin's thread panicked"))?.map(drop))
-    }
-}
+use super::{
+    state::{Life, Stage},
+    trash_entry::STEM,
+};
+use crate::{
+    crash::{entries, on_host},
+    soak::{
+        course::{Fate, Feat, SHORT_TERM},
+        snapshot::Snapshot,
+    },
+    test::Test,
+};
 
 impl Life {
     /// The stage after its PV has gone.

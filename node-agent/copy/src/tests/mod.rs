@@ -15,7 +15,7 @@ use std::{
 };
 
 use holdfast_fs::{Checkpoint, CopyStage, Dir, VolumeData};
-use holdfast_types::{util::lock, rpc::Totals};
+use holdfast_types::{rpc::Totals, util::lock};
 
 use self::trees::{assert_same, generate, snapshot};
 use crate::{

@@ -46,11 +46,11 @@ impl Cache {
                     wake::recovery(self, &key.namespace, &mut tasks);
                 }
             }
-            Change::Inventory(place, new) => {
-                if let Some(old) = replace(&mut self.inventories, &place, new) {
-                    both(&old, self.inventories.get(&place)).for_each(|it| wake::inventory(self, it, &mut tasks));
+            Change::DiskStatus(place, new) => {
+                if let Some(old) = replace(&mut self.disks, &place, new) {
+                    both(&old, self.disks.get(&place)).for_each(|it| wake::disk_status(self, it, &mut tasks));
                     // A PV that serves an old copy is told when a later one shows.
-                    let orphans = both(&old, self.inventories.get(&place)).flat_map(|it| &it.orphans);
+                    let orphans = both(&old, self.disks.get(&place)).flat_map(|it| &it.orphans);
                     let with_attrs =
                         orphans.filter_map(|it| Some((&it.name, &self.volumes.get(&it.name)?.attrs()?.place)));
                     let is_old = |(name, at): &(&VolumeName, &Place)| {
@@ -254,7 +254,7 @@ impl Cache {
             let here = self.volumes_at(place).map(|(volume, _)| &volume.name);
             tasks.extend(on_disks.chain(here).cloned().map(Task::Volume));
             tasks.insert(Task::Node(place.node.clone()));
-            self.inventories.get(place).into_iter().for_each(|it| wake::inventory(self, it, tasks));
+            self.disks.get(place).into_iter().for_each(|it| wake::disk_status(self, it, tasks));
             wake::all_recoveries(self, tasks);
             wake::all_moves(self, tasks);
         }

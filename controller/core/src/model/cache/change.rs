@@ -20,7 +20,7 @@ pub enum Change {
     Pod(ObjectKey, Option<Pod>),
     Class(String, Option<Class>),
     StatefulSet(ObjectKey, Option<StatefulSet>),
-    Inventory(Place, Option<DiskStatus>),
+    DiskStatus(Place, Option<DiskStatus>),
     Survey(Place, Option<Survey>),
     Move(ObjectName, Option<Box<Move>>),
     Request(ObjectName, Option<Box<DiskRequest>>),

@@ -83,14 +83,14 @@ impl Cache {
 
     /// The orphan of this name that is most likely the latest.
     pub fn orphan_of(&self, volume: &VolumeName) -> Option<(&Place, &Orphan)> {
-        let present = self.inventories.iter().filter(|(_, it)| it.present && !it.missing.contains(volume));
+        let present = self.disks.iter().filter(|(_, it)| it.present && !it.missing.contains(volume));
         let orphans = present.flat_map(|(place, it)| it.orphans.iter().map(move |orphan| (place, orphan)));
         orphans.filter(|(_, it)| it.name == *volume).min_by_key(|(_, it)| it.old_copy)
     }
 
     /// The latest entry of the trash that was this volume.
     pub fn trash_of(&self, volume: &VolumeName) -> Option<(&Place, &TrashEntry)> {
-        let present = self.inventories.iter().filter(|(_, it)| it.present);
+        let present = self.disks.iter().filter(|(_, it)| it.present);
         let entries = present.flat_map(|(place, it)| it.trash.iter().map(move |entry| (place, entry)));
         entries.filter(|(_, it)| it.record.name == *volume).max_by_key(|(_, it)| (!it.record.old_copy, it.since))
     }

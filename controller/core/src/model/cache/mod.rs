@@ -7,6 +7,7 @@ mod foreign;
 mod index;
 mod moves;
 mod pools;
+mod provisioner_status;
 mod query;
 mod takeover;
 mod transits;
@@ -26,7 +27,7 @@ use crate::{model::takeover::Takeover, settings::Config};
 
 pub use self::{
     change::{Change, Crowding},
-    takeover::ProvisionerStatus,
+    provisioner_status::ProvisionerStatus,
 };
 
 /// The maps are for reading. [`Cache::apply`] changes them, and keeps the indexes true.
@@ -38,7 +39,7 @@ pub struct Cache {
     pub pods: BTreeMap<ObjectKey, Pod>,
     pub classes: BTreeMap<String, Class>,
     pub stateful_sets: BTreeMap<ObjectKey, StatefulSet>,
-    pub inventories: BTreeMap<Place, DiskStatus>,
+    pub disks: BTreeMap<Place, DiskStatus>,
     pub capacities: BTreeMap<CapacityKey, Capacity>,
     pub publishes_capacity: bool,
     pub crowded: BTreeMap<(NodeName, String), Crowding>,

@@ -38,7 +38,7 @@ impl Cache {
 
     /// Whether the config, a PV or a Disk object names the place.
     pub fn cares_about(&self, place: &Place) -> bool {
-        self.inventories.contains_key(place) || self.pool_at(place).is_some() || self.volumes_at(place).next().is_some()
+        self.disks.contains_key(place) || self.pool_at(place).is_some() || self.volumes_at(place).next().is_some()
     }
 
     /// The paths of [`Self::places_on`], for a call.
@@ -52,7 +52,7 @@ impl Cache {
         let configured = self.nodes.get(node).into_iter().flat_map(|node| self.pools_on(node));
         let configured = configured.filter(|pool| !pool.is_shared()).flat_map(|pool| &pool.paths);
         let helpers = self.pods_on(node).filter_map(|pod| Some(&pod.helper.as_ref()?.place.path));
-        let listed = on_node(&self.inventories, node).map(|(place, _)| &place.path);
+        let listed = on_node(&self.disks, node).map(|(place, _)| &place.path);
         let named = self.volumes_on(node).map(|(_, attrs)| &attrs.place.path);
         let paths: BTreeSet<_> = configured.chain(helpers).chain(listed).chain(named).collect();
         paths.into_iter().map(|path| Place { node: node.clone(), path: path.clone() }).collect()

@@ -100,7 +100,7 @@ impl Cache {
     }
 
     pub fn trash_on(&self, node: &NodeName) -> impl Iterator<Item = &TrashEntry> {
-        on_node(&self.inventories, node).filter(|(_, it)| it.present).flat_map(|(_, it)| &it.trash)
+        on_node(&self.disks, node).filter(|(_, it)| it.present).flat_map(|(_, it)| &it.trash)
     }
 
     /// Whether a volume's disk is known to be where its PV says.

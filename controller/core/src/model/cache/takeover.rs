@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use holdfast_types::{PoolPath, VolumeName};
 
-use super::{Cache, wake};
+use super::{Cache, provisioner_status::ProvisionerStatus, wake};
 use crate::{
     keys,
     model::{
@@ -14,17 +14,6 @@ use crate::{
 };
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
-
-/// Whether Holdfast acts under a provisioner's name.
-#[derive(Debug, PartialEq, Eq)]
-pub enum ProvisionerStatus<'a> {
-    Served,
-    /// This pod still does.
-    Yielded(&'a ObjectKey),
-    NotServed,
-    /// The settings have not been read yet.
-    Unknown,
-}
 
 impl Cache {
     pub(super) fn apply_takeover(&mut self, new: Option<Box<Takeover>>, tasks: &mut BTreeSet<Task>) {

@@ -13,7 +13,7 @@ impl Cache {
     pub fn transits_at(&self, place: &Place, report: Option<&Report>) -> BTreeMap<VolumeName, String> {
         let mut transits: BTreeMap<_, _> = match report {
             Some(report) => report.transits.iter().map(|(name, it)| (name.clone(), it.ticket.to_string())).collect(),
-            None => self.inventories.get(place).map(|it| it.transits.clone()).unwrap_or_default(),
+            None => self.disks.get(place).map(|it| it.transits.clone()).unwrap_or_default(),
         };
         for it in self.unfinished_moves().filter(|it| it.status.phase != MovePhase::Waiting) {
             if it.status.source.iter().chain(&it.status.target).any(|end| end.place() == *place) {

@@ -50,8 +50,8 @@ pub fn volume(cache: &Cache, volume: &Volume, tasks: &mut Tasks) {
 }
 
 /// The PVs of which a disk has a copy that they do not name.
-pub fn inventory(cache: &Cache, inventory: &DiskStatus, tasks: &mut Tasks) {
-    let records = inventory.orphans.iter().chain(inventory.trash.iter().map(|entry| &entry.record));
+pub fn disk_status(cache: &Cache, disk_status: &DiskStatus, tasks: &mut Tasks) {
+    let records = disk_status.orphans.iter().chain(disk_status.trash.iter().map(|entry| &entry.record));
     tasks.extend(records.filter(|it| cache.volumes.contains_key(&it.name)).map(|it| Task::Volume(it.name.clone())));
 }
 
@@ -148,7 +148,7 @@ pub fn config(cache: &Cache, tasks: &mut Tasks) {
     all_moves(cache, tasks);
     tasks.extend(cache.surveys.keys().cloned().map(Task::Survey));
     tasks.extend(cache.agents.iter().flat_map(|node| cache.places_on(node)).map(Task::Disk));
-    tasks.extend(cache.inventories.keys().cloned().map(Task::Disk));
+    tasks.extend(cache.disks.keys().cloned().map(Task::Disk));
     tasks.extend(cache.absent_since.keys().cloned().map(Task::Volume));
     all_recoveries(cache, tasks);
     all_capacities(cache, tasks);

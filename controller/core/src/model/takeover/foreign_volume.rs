@@ -3,7 +3,7 @@
 use holdfast_types::NodeName;
 use k8s_openapi::{api::core::v1::PersistentVolumeSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
-use super::SELECTED_NODE;
+use super::names::SELECTED_NODE;
 use crate::{keys, model::annotation, settings::Setting};
 
 /// What a PV on a node's path says of itself, when it is none of Holdfast's.

@@ -18,7 +18,7 @@ impl<'a> Install<'a> {
 
     /// The name that it serves.
     pub fn provisioner(self) -> &'a str {
-        self.setting("provisioner-name", "PROVISIONER_NAME").unwrap_or(super::PROVISIONER)
+        self.setting("provisioner-name", "PROVISIONER_NAME").unwrap_or(super::names::PROVISIONER)
     }
 
     /// A flag's value, or else that of its environment variable. A flag that has none gives `true`.

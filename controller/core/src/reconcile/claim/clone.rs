@@ -2,69 +2,21 @@
 
 use std::time::Duration;
 
-use holdfast_types::{
-    Backend,
-    rpc::{self, FailureKind},
-    text::size,
-};
+use holdfast_types::rpc::{self, FailureKind};
 use tokio::time::Instant;
 
-use super::create::CreateRequest;
+use super::{clone_source::source, create::CreateRequest};
 use crate::{
-    model::{
-        Cache, Claim, CopyLocation, ObjectKey, Phase, Read, Request, Side, Stage, Volume, VolumeAttributes, VolumeCopy,
-    },
+    model::{Cache, Claim, CopyLocation, ObjectKey, Read, Side, VolumeCopy},
     reconcile::transfer::{Failure, NodeError, Round, Transfer},
     runtime::{
         ApiError, CallError, Error, Event, Ports, Reason, State, Write,
         copy_progress::{self, KEEPS_FAILING, STALLED},
     },
-    settings::Parameters,
 };
 
 /// The live reads are made again after this long.
 const ROUNDS_FOR: Duration = Duration::from_secs(10);
-
-/// Checks, as far as the cache knows, that the clone can be made. The error completes "because".
-pub fn validate(
-    cache: &Cache,
-    claim: &Claim,
-    request: &Request,
-    parameters: &Parameters,
-    bytes: u64,
-) -> Result<(), String> {
-    let key = claim.original().ok_or("it is in another namespace; copy the data by other means")?;
-    let original =
-        cache.claims.get(&key).ok_or("it does not exist; create it, or create this claim without a dataSource")?;
-    let (volume, attrs) = source(original, cache.volume_of(original))?;
-    if (attrs.limit == Some(Backend::Block)) != request.block {
-        return Err("it has another volumeMode; create this claim with the same".to_owned());
-    }
-    if bytes < volume.bytes {
-        return Err(format!("it is larger; create this claim with at least {}", size(volume.bytes)));
-    }
-    if parameters.local_path.is_some() && cache.scripts().is_some_and(|it| it.has(Stage::Setup)) {
-        return Err("this claim's class has a setup script; use a class of Holdfast's own".to_owned());
-    }
-    Ok(())
-}
-
-/// The PV must be Bound to this very claim, since a tenant can name any.
-fn source<'a>(
-    original: &Claim,
-    volume: Option<&'a Volume>,
-) -> Result<(&'a Volume, &'a VolumeAttributes), &'static str> {
-    if original.terminating && !original.is_held {
-        return Err("it is being deleted");
-    }
-    let is_bound = |it: &&Volume| {
-        it.phase == Phase::Bound
-            && it.claim_uid.as_ref() == Some(&original.version.uid)
-            && original.volume.as_deref() == Some(it.name.as_str())
-    };
-    let volume = volume.filter(is_bound).ok_or("it is not bound to a volume; the clone waits for that")?;
-    Ok((volume, volume.attrs().ok_or("its volume is not Holdfast's")?))
-}
 
 /// Takes the finalizer off a claim of which no clone is being made.
 pub fn release(cache: &Cache, claim: &Claim) -> Option<Write> {

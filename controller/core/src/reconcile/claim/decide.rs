@@ -116,7 +116,7 @@ pub fn decide(cache: &Cache, claim: &Claim, companions: &[Claim], waited: Durati
         return refuse(claim, Refusal::Immediate(request.class.clone()).to_string(), REMINDER);
     };
     match (selected.parse(), &cache.config) {
-        (Err(_), _) => turn_away(cache, claim, selected, &Ineligible::Gone),
+        (Err(_), _) => reject_node(cache, claim, selected, &Ineligible::Gone),
         (Ok(_), None) if waited < QUIET_WAIT => Step::Wait { event: None, recheck: QUIET_WAIT },
         (Ok(_), None) => {
             let message = format!("ConfigMap {} is missing or has never been valid; see its Events", keys::CONFIG_MAP);
@@ -125,14 +125,14 @@ pub fn decide(cache: &Cache, claim: &Claim, companions: &[Claim], waited: Durati
         (Ok(name), Some(_)) => match cache.nodes.get(&name) {
             None => Step::ConfirmNodeGone(name),
             Some(node) => on_node(cache, servable, companions, node, waited, now)
-                .unwrap_or_else(|unfit| turn_away(cache, claim, selected, &unfit)),
+                .unwrap_or_else(|ineligible| reject_node(cache, claim, selected, &ineligible)),
         },
     }
 }
 
 /// Hands the claim back to the scheduler, unless that could not lead to another node.
-pub fn turn_away(cache: &Cache, claim: &Claim, node: &str, unfit: &Ineligible) -> Step {
-    let cause = format!("Node {} {unfit}", quoted(node));
+pub fn reject_node(cache: &Cache, claim: &Claim, node: &str, ineligible: &Ineligible) -> Step {
+    let cause = format!("Node {} {ineligible}", quoted(node));
     match tie_to_node(cache, claim, node) {
         Some(tie) => refuse(claim, format!("{cause}. The claim waits for this node, because {tie}"), RECHECK_UNWATCHED),
         None => {
@@ -193,7 +193,7 @@ fn on_node(
     for other in
         companions.iter().filter(|_| request.source.is_none()).filter_map(|other| bound_for(cache, other, node))
     {
-        let in_company = |unfit| Ineligible::Companion(other.claim.key.name.clone(), Box::new(unfit));
+        let in_company = |ineligible| Ineligible::Companion(other.claim.key.name.clone(), Box::new(ineligible));
         let (pin, pool) =
             pin_and_pool(cache, &other.request.class, other.class, other.parameters, node).map_err(in_company)?;
         if collision(cache, &other, node, pool, Some(&pin)).is_none() {

@@ -1,6 +1,7 @@
 //! Provisions a claim.
 
 mod clone;
+mod clone_source;
 mod create;
 mod decide;
 mod refusal;
@@ -15,7 +16,7 @@ use tokio::time::Instant;
 
 use self::{
     create::CreateRequest,
-    decide::{RECHECK_UNWATCHED, Step, companions, decide, turn_away},
+    decide::{RECHECK_UNWATCHED, Step, companions, decide, reject_node},
 };
 use crate::{
     model::{Cache, Change, Claim, Crowding, ObjectKey, Place, Task},
@@ -65,7 +66,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
             }
             Step::ConfirmNodeGone(node) => match ports.live_node(&node).await? {
                 Some(_) => return Err(ApiError::Stale.into()),
-                None => turn_away(&state.cache(), &claim, node.as_str(), &Ineligible::Gone),
+                None => reject_node(&state.cache(), &claim, node.as_str(), &Ineligible::Gone),
             },
             Step::Provision(order) => match provision(state, ports, &claim, &order).await.inspect_err(count_failure) {
                 Ok(next) => return Ok(next),
@@ -74,7 +75,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
                     message,
                 })) => {
                     correct_capacity(state, &order, kind);
-                    turn_away(&state.cache(), &claim, order.node.name.as_str(), &Ineligible::Disk(message))
+                    reject_node(&state.cache(), &claim, order.node.name.as_str(), &Ineligible::Disk(message))
                 }
                 Err(error @ (Error::Call(CallError::Detached) | Error::Api(ApiError::Stale))) => return Err(error),
                 Err(error) => {
@@ -87,11 +88,11 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
     }
 }
 
-/// What the claim is told in this world, with no agent asked.
+/// What the claim is told by this cache, with no agent asked.
 pub fn event(cache: &Cache, claim: &Claim, waited: Duration) -> Option<Event> {
     let others: Vec<Claim> = companions(cache, claim).cloned().collect();
     let step = match decide(cache, claim, &others, waited, Instant::now()) {
-        Step::ConfirmNodeGone(node) => turn_away(cache, claim, node.as_str(), &Ineligible::Gone),
+        Step::ConfirmNodeGone(node) => reject_node(cache, claim, node.as_str(), &Ineligible::Gone),
         step => step,
     };
     if let Step::Wait { event, .. } | Step::Select { event, .. } = step { event } else { None }

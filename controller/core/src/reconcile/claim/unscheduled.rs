@@ -35,26 +35,27 @@ pub fn prospects(
             None => Err(Ineligible::Silent),
         }
     };
-    let (mut fit, mut unfit) = (Vec::new(), Vec::new());
+    let (mut fit, mut ineligible) = (Vec::new(), Vec::new());
     for node in cache.nodes.values().filter(|node| tied.is_empty() || tied.contains(&node.name)) {
         match check(node) {
             Ok(()) => fit.push(node.name.clone()),
-            Err(why) => unfit.push((&node.name, why)),
+            Err(why) => ineligible.push((&node.name, why)),
         }
         if fit.len() >= enough {
             break;
         }
     }
-    if !fit.is_empty() || unfit.is_empty() {
+    if !fit.is_empty() || ineligible.is_empty() {
         return Ok(fit);
     }
     // Those that come nearest to serving it say most.
-    unfit.sort_by_key(|(_, why)| match why {
+    ineligible.sort_by_key(|(_, why)| match why {
         Ineligible::Full(largest) => (0, u64::MAX - largest),
         Ineligible::Topology(_) | Ineligible::NoPool(_) | Ineligible::NoBasePath => (2, 0),
         _ => (1, 0),
     });
-    let causes: Vec<_> = unfit.iter().take(MAX_NAMED_NODES).map(|(node, why)| format!("Node {node} {why}")).collect();
+    let causes: Vec<_> =
+        ineligible.iter().take(MAX_NAMED_NODES).map(|(node, why)| format!("Node {node} {why}")).collect();
     let scope = if tied.is_empty() { "No node can" } else { "An earlier volume pins the pod to a node that cannot" };
     Err(format!("{scope} take {} of class {}. {}", size(*bytes), request.class, causes.join(". ")))
 }

@@ -91,7 +91,7 @@ pub fn validate<'a>(
     }
     let bytes = quantity::bytes(&request.size)?;
     if let Some(Source::Claim(original, _)) = &request.source {
-        super::clone::validate(cache, claim, request, parameters, bytes)
+        super::clone_source::validate(cache, claim, request, parameters, bytes)
             .map_err(|why| Refusal::Clone(original.clone(), why))?;
     }
     Ok(ValidClaim { claim, request, class, parameters, name, directory, bytes, volume_type, access })

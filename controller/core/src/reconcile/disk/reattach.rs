@@ -89,7 +89,7 @@ fn awaited(cache: &Cache, place: &Place, report: &Report) -> Option<(Vec<(Volume
     let may_be_copy = |(_, attrs): &(Volume, VolumeAttributes)| {
         attrs.disk == *disk && !is_unmounted(&attrs.mount_point, &report.mount_point)
     };
-    let orphans = cache.inventories.get(place).filter(|it| it.disk_id == *disk).map(|it| it.orphans.clone());
+    let orphans = cache.disks.get(place).filter(|it| it.disk_id == *disk).map(|it| it.orphans.clone());
     volumes.iter().all(may_be_copy).then(|| (volumes.clone(), orphans.unwrap_or_default()))
 }
 

@@ -25,16 +25,16 @@ enum Step {
 
 pub async fn take(state: &State, ports: &impl Ports, place: &Place, report: Option<&Report>) -> Result<(), Error> {
     let step = decide(&state.cache(), place, report);
-    let (mut inventory, orphans) = match step {
+    let (mut disk_status, orphans) = match step {
         Step::Nothing => return Ok(()),
-        Step::Write(inventory) => {
-            return Ok(ports.write(Write::Inventory(place.clone(), inventory)).await?);
+        Step::Write(disk_status) => {
+            return Ok(ports.write(Write::DiskStatus(place.clone(), disk_status)).await?);
         }
-        Step::Describe(inventory, orphans) => (inventory, orphans),
+        Step::Describe(disk_status, orphans) => (disk_status, orphans),
     };
     let is_news = |name: &&VolumeName| {
         let cache = state.cache();
-        let mut listed = cache.inventories.get(place).into_iter().flat_map(|old| &old.orphans);
+        let mut listed = cache.disks.get(place).into_iter().flat_map(|old| &old.orphans);
         !cache.volumes.contains_key(*name) && listed.all(|orphan| orphan.name != **name)
     };
     // A PV that was just written may not be in the cache yet.
@@ -48,14 +48,14 @@ pub async fn take(state: &State, ports: &impl Ports, place: &Place, report: Opti
     let Outcome::Described(described) = ports.call(&place.node, Request::Describe(call)).await? else {
         return Err(CallError::Nonsense.into());
     };
-    inventory.orphans = described.volumes.into_iter().take(orphans.len()).filter_map(Orphan::from_record).collect();
-    date(&mut inventory, state.cache().inventories.get(place), ports.now());
-    report.into_iter().for_each(|report| mark_old_copies(&mut inventory, report));
+    disk_status.orphans = described.volumes.into_iter().take(orphans.len()).filter_map(Orphan::from_record).collect();
+    date(&mut disk_status, state.cache().disks.get(place), ports.now());
+    report.into_iter().for_each(|report| mark_old_copies(&mut disk_status, report));
     let message = format!(
         "Pool path {} holds {} volumes that no PV names. They are kept, and `kubectl holdfast orphans -A` lists them",
-        place.path, inventory.orphan_count
+        place.path, disk_status.orphan_count
     );
-    ports.write(Write::Inventory(place.clone(), Some(inventory))).await?;
+    ports.write(Write::DiskStatus(place.clone(), Some(disk_status))).await?;
     if let Some(node) = state.cache().nodes.get(&place.node) {
         ports.notify(Event::warning(node, Reason::OrphansFound, message));
     }
@@ -64,7 +64,7 @@ pub async fn take(state: &State, ports: &impl Ports, place: &Place, report: Opti
 
 /// `report` is absent while nothing is known about the path.
 fn decide(cache: &Cache, place: &Place, report: Option<&Report>) -> Step {
-    let old = cache.inventories.get(place);
+    let old = cache.disks.get(place);
     let write = |new: Option<DiskStatus>| if new.as_ref() == old { Step::Nothing } else { Step::Write(new) };
     let has_node = cache.nodes.contains_key(&place.node);
     let is_named = || {
@@ -131,8 +131,8 @@ fn decide(cache: &Cache, place: &Place, report: Option<&Report>) -> Step {
     write(Some(new))
 }
 
-fn mark_old_copies(inventory: &mut DiskStatus, report: &Report) {
-    inventory.orphans.iter_mut().for_each(|orphan| orphan.old_copy = report.old_copies.contains(&orphan.name));
+fn mark_old_copies(disk_status: &mut DiskStatus, report: &Report) {
+    disk_status.orphans.iter_mut().for_each(|orphan| orphan.old_copy = report.old_copies.contains(&orphan.name));
 }
 
 /// Notes on each orphan since when it has been listed.
@@ -148,6 +148,6 @@ pub fn stands_in(cache: &Cache, place: &Place, report: &Report) -> bool {
     let is_beneath = |old: &DiskStatus| {
         report.disk.as_ref() != Some(&old.disk_id) && is_unmounted(&old.mount_point, &report.mount_point)
     };
-    cache.inventories.get(place).is_some_and(is_beneath)
+    cache.disks.get(place).is_some_and(is_beneath)
         && !cache.volumes_at(place).any(|(_, attrs)| report.disk.as_ref() == Some(&attrs.disk))
 }

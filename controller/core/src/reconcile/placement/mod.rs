@@ -4,31 +4,31 @@
 //! for it. Where it lands is checked all the same, since nodes change.
 
 mod names;
+mod request;
 mod spec;
 mod terms;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use holdfast_types::{Backend, NodeName, rpc::Limit};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
+use self::request::{pool_of_local_path_volume, ties, unbound};
 use super::{
     claim::Ineligible,
     node_capacity::{Demand, offer, shortage},
 };
 use crate::{
     model::{
-        Cache, Class, Node, Pin, Place, Placeholder, PlaceholderOwner, Pod, Request, SchedulingConstraints, Volume,
-        VolumeAttributes, short_hash,
+        Cache, Node, Pin, Place, Placeholder, PlaceholderOwner, Pod, SchedulingConstraints, Volume, VolumeAttributes,
+        short_hash,
     },
     runtime::Write,
-    settings::{Parameters, Pool, quantity},
+    settings::{Pool, quantity},
 };
 
+pub use self::request::PlacementRequest;
 pub use names::unnaming;
 
 /// For a new node to pull the image and report its disks.
@@ -36,21 +36,6 @@ const AGENT_IS_ABSENT: Duration = Duration::from_secs(5 * 60);
 const MAX_NAMED_NODES: usize = 3;
 /// So that no pod's needs can have placeholders made at the scheduler's speed.
 pub const AFTER_REJECTION: Duration = Duration::from_secs(5);
-
-pub struct PlacementRequest<'a> {
-    pub holder: PlaceholderOwner,
-    /// The pod that is to run with the volumes, if one waits.
-    pub pod: Option<(&'a Pod, &'a SchedulingConstraints)>,
-    /// The pods that will be made or scheduled again beside it.
-    pub company: &'a [(&'a Pod, SchedulingConstraints)],
-    pub volumes: Vec<(&'a Volume, &'a VolumeAttributes)>,
-}
-
-impl<'a> PlacementRequest<'a> {
-    fn pods(&self) -> impl Iterator<Item = (&'a Pod, &'a SchedulingConstraints)> + use<'a> {
-        self.pod.into_iter().chain(self.company.iter().map(|(pod, needs)| (*pod, needs)))
-    }
-}
 
 #[derive(Debug)]
 pub enum Placing {
@@ -61,28 +46,28 @@ pub enum Placing {
     Wait(String),
 }
 
-pub fn decide(cache: &Cache, wish: &PlacementRequest<'_>, waited: Duration, now: Instant) -> Placing {
-    if let Some((pod, field)) = wish.pod.and_then(|(pod, needs)| Some((pod, needs.untestable?))) {
+pub fn decide(cache: &Cache, wanted: &PlacementRequest<'_>, waited: Duration, now: Instant) -> Placing {
+    if let Some((pod, field)) = wanted.pod.and_then(|(pod, needs)| Some((pod, needs.untestable?))) {
         return Placing::Wait(format!(
             "No placeholder can test the {field} of pod {}; name a node with `kubectl holdfast move --to`",
             pod.key.name
         ));
     }
-    let mut placeholders = cache.placeholders_of(&wish.holder).filter_map(|pod| Some((pod, pod.placeholder()?)));
+    let mut placeholders = cache.placeholders_of(&wanted.holder).filter_map(|pod| Some((pod, pod.placeholder()?)));
     let (current, surplus) = (placeholders.next(), placeholders.next());
     if let Some((pod, _)) = surplus {
         return Placing::Do(vec![removal(pod)]);
     }
-    let verdicts = cache.nodes.values().filter_map(|node| Some((&node.name, check(cache, wish, node, now).err()?)));
-    let (unfit, ties): (BTreeMap<_, _>, _) = (verdicts.collect(), ties(cache, wish));
+    let verdicts = cache.nodes.values().filter_map(|node| Some((&node.name, check(cache, wanted, node, now).err()?)));
+    let (ineligible, ties): (BTreeMap<_, _>, _) = (verdicts.collect(), ties(cache, wanted));
     let suits_pods = |node: &Node| {
-        wish.pods().all(|(_, needs)| needs.obstacle(node).is_none())
+        wanted.pods().all(|(_, needs)| needs.obstacle(node).is_none())
             && ties.iter().all(|pin| node.labels.get(&pin.key) == Some(&pin.value))
     };
-    let is_fit = |node: &Node| !unfit.contains_key(&node.name) && suits_pods(node);
+    let is_fit = |node: &Node| !ineligible.contains_key(&node.name) && suits_pods(node);
 
     if let Some((pod, node)) = current.and_then(|(pod, _)| Some((pod, cache.nodes.get(pod.node.as_ref()?)?))) {
-        return match unfit.get(&node.name) {
+        return match ineligible.get(&node.name) {
             None if suits_pods(node) => Placing::Chosen(node.name.clone()),
             Some(Ineligible::Silent) if suits_pods(node) && (waited < AGENT_IS_ABSENT || is_new(node)) => {
                 Placing::Wait(format!("Waiting for the agent on node {}", node.name))
@@ -99,27 +84,27 @@ pub fn decide(cache: &Cache, wish: &PlacementRequest<'_>, waited: Duration, now:
 
     // To shun a node whose agent has yet to start would have an autoscaler add one after another.
     let is_starting = |node: &Node| {
-        matches!(unfit.get(&node.name), Some(Ineligible::Silent))
+        matches!(ineligible.get(&node.name), Some(Ineligible::Silent))
             && is_new(node)
             && !cache.detached_at.contains_key(&node.name)
     };
     let nothing = SchedulingConstraints::default();
-    let needs = wish.pod.map_or(&nothing, |(_, needs)| needs);
+    let needs = wanted.pod.map_or(&nothing, |(_, needs)| needs);
     let would_do = |node: &Node| is_fit(node) || (is_starting(node) && suits_pods(node));
-    let fence = names::fence(cache, &terms::of(cache, wish), needs, would_do);
+    let fence = names::fence(cache, &terms::of(cache, wanted), needs, would_do);
     if !fence.labels.is_empty() {
         return Placing::Do(fence.labels);
     }
-    let spec = Box::new(spec::render(wish.pod, wish.company, fence.terms));
+    let spec = Box::new(spec::render(wanted.pod, wanted.company, fence.terms));
     let hash = short_hash(&serde_json::to_string(&spec).unwrap_or_default());
     let Some((pod, placeholder)) = current else {
-        let placeholder = Placeholder { holder: wish.holder.clone(), is_strict: true, hash };
+        let placeholder = Placeholder { holder: wanted.holder.clone(), is_strict: true, hash };
         return Placing::Do(vec![Write::StartPlaceholder(placeholder, spec)]);
     };
     if placeholder.hash != hash {
         return Placing::Do(vec![removal(pod)]);
     }
-    let mut causes: Vec<_> = unfit.iter().filter(|(_, why)| !matches!(why, Ineligible::Source)).collect();
+    let mut causes: Vec<_> = ineligible.iter().filter(|(_, why)| !matches!(why, Ineligible::Source)).collect();
     causes.sort_by_key(|(_, why)| {
         matches!(why, Ineligible::Topology(_) | Ineligible::NoPool(_) | Ineligible::NoBasePath)
     });
@@ -141,32 +126,11 @@ fn removal(pod: &Pod) -> Write {
     Write::RemovePod { pod: pod.key.clone(), uid: pod.uid.clone(), at_once: true }
 }
 
-/// What the pods' other volumes, which stay, demand of a node.
-fn ties<'a>(cache: &'a Cache, wish: &PlacementRequest<'_>) -> Vec<&'a Pin> {
-    let claims = wish.pods().flat_map(|(pod, _)| &pod.claims);
-    let volumes = claims.filter_map(|key| cache.volume_of(cache.claims.get(key)?));
-    volumes
-        .filter(|it| wish.volumes.iter().all(|(own, _)| own.name != it.name))
-        .filter_map(|it| it.pin.as_ref())
-        .collect()
-}
-
-/// The pods' claims of Holdfast's classes that have no volume yet, and so will be made on the same node.
-fn unbound<'a>(cache: &'a Cache, wish: &PlacementRequest<'_>) -> Vec<(&'a Request, &'a Class, &'a Parameters)> {
-    let keys: BTreeSet<_> = wish.pods().flat_map(|(pod, _)| &pod.claims).collect();
-    let with_class = |key| {
-        let request = cache.claims.get(key).filter(|claim| claim.volume.is_none())?.request.as_deref()?;
-        let class = cache.classes.get(&request.class).filter(|class| class.is_own())?;
-        Some((request, class, class.parameters.as_ref().ok()?))
-    };
-    keys.into_iter().filter_map(with_class).collect()
-}
-
 /// Whether a node could take all of the volumes, as far as its agent has reported.
-fn check(cache: &Cache, wish: &PlacementRequest<'_>, node: &Node, now: Instant) -> Result<(), Ineligible> {
+fn check(cache: &Cache, wanted: &PlacementRequest<'_>, node: &Node, now: Instant) -> Result<(), Ineligible> {
     let mut demands = Vec::new();
-    for (volume, attrs) in &wish.volumes {
-        let (_, pool) = berth(cache, volume, attrs, node)?;
+    for (volume, attrs) in &wanted.volumes {
+        let (_, pool) = destination(cache, volume, attrs, node)?;
         let used =
             cache.reports.get(&attrs.place).and_then(|report| report.usage.get(&volume.name)).map_or(0, |it| it.bytes);
         // A local-path volume's size was never checked against any disk.
@@ -175,7 +139,7 @@ fn check(cache: &Cache, wish: &PlacementRequest<'_>, node: &Node, now: Instant) 
         offer(cache, &volume.class, limit, node, pool, now)?.ok_or(Ineligible::Silent)?;
         demands.push(Demand { pool, limit, bytes });
     }
-    for (request, class, parameters) in unbound(cache, wish) {
+    for (request, class, parameters) in unbound(cache, wanted) {
         if !class.allows(&node.labels) {
             return Err(Ineligible::Topology(request.class.clone()));
         }
@@ -197,14 +161,8 @@ pub fn limit(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Limit 
     }
 }
 
-/// A local-path volume has no pool of its own, and goes by its class's.
-fn pool_of_local_path_volume<'a>(cache: &'a Cache, volume: &Volume, attrs: &VolumeAttributes) -> Option<&'a String> {
-    let class = cache.classes.get(&volume.class).filter(|_| attrs.local_path.is_some())?;
-    Some(&class.parameters.as_ref().ok()?.pool)
-}
-
 /// The pin and the pool that a volume would have on another node, whatever the state of its disks.
-pub fn berth<'a>(
+pub fn destination<'a>(
     cache: &'a Cache,
     volume: &Volume,
     attrs: &VolumeAttributes,
@@ -227,7 +185,7 @@ pub fn berth<'a>(
         .cloned()
         .unwrap_or_default();
     let pool =
-        cache.pool(&name, node).filter(|it| !it.paths.is_empty() && it.rules.local_path == attrs.local_path.is_some());
+        cache.pool(&name, node).filter(|it| !it.paths.is_empty() && it.rules.guest == attrs.local_path.is_some());
     let pool =
         pool.ok_or_else(|| if attrs.local_path.is_some() { Ineligible::NoBasePath } else { Ineligible::NoPool(name) })?;
     let pin = cache.pin_to(node, volume.pin.as_ref().map_or(crate::keys::HOSTNAME, |pin| &pin.key))?;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
 
-use super::{PlacementRequest, ties};
+use super::request::{PlacementRequest, ties};
 use crate::{
     keys::HOSTNAME,
     model::{Cache, Class, Node, holds},
@@ -31,24 +31,24 @@ pub fn requirement(key: &str, operator: &str, values: Vec<String>) -> NodeSelect
 }
 
 /// A node must meet one of these.
-pub fn of(cache: &Cache, wish: &PlacementRequest<'_>) -> Vec<Term> {
+pub fn of(cache: &Cache, wanted: &PlacementRequest<'_>) -> Vec<Term> {
     // The image runs on nothing else.
     let mut factors = vec![vec![Term::new([requirement("kubernetes.io/os", "NotIn", vec!["windows".to_owned()])])]];
-    for (_, needs) in wish.pods() {
+    for (_, needs) in wanted.pods() {
         factors.push(vec![Term::labelled(&needs.node_selector)]);
         factors.extend(needs.required_terms().map(|terms| terms.iter().filter_map(Term::written).collect()));
     }
-    let pins = ties(cache, wish).into_iter().map(|pin| requirement(&pin.key, "In", vec![pin.value.clone()]));
+    let pins = ties(cache, wanted).into_iter().map(|pin| requirement(&pin.key, "In", vec![pin.value.clone()]));
     factors.push(vec![Term::new(pins)]);
-    for (volume, attrs) in &wish.volumes {
-        let names = match super::pool_of_local_path_volume(cache, volume, attrs) {
+    for (volume, attrs) in &wanted.volumes {
+        let names = match super::request::pool_of_local_path_volume(cache, volume, attrs) {
             Some(name) => [Some(name), None],
             None => [attrs.pool.as_ref(), cache.pool_at(&attrs.place).map(|pool| &pool.name)],
         };
         factors.push(of_pool(cache, &names, attrs.local_path.is_some(), volume.bytes));
         factors.extend(cache.classes.get(&volume.class).and_then(of_class));
     }
-    for (request, class, parameters) in super::unbound(cache, wish) {
+    for (request, class, parameters) in super::request::unbound(cache, wanted) {
         factors.push(of_pool(
             cache,
             &[Some(&parameters.pool)],
@@ -69,7 +69,7 @@ fn of_class(class: &Class) -> Option<Vec<Term>> {
 
 /// One for each entry of a volume's pool that has paths.
 fn of_pool(cache: &Cache, names: &[Option<&String>], is_local_path: bool, bytes: u64) -> Vec<Term> {
-    let is_meant = |pool: &&Pool| names.contains(&Some(&pool.name)) && pool.rules.local_path == is_local_path;
+    let is_meant = |pool: &&Pool| names.contains(&Some(&pool.name)) && pool.rules.guest == is_local_path;
     let (mut terms, mut left_out) = (Vec::new(), Vec::new());
     for pool in cache.pools().filter(is_meant) {
         match &pool.nodes {
@@ -79,7 +79,7 @@ fn of_pool(cache: &Cache, names: &[Option<&String>], is_local_path: bool, bytes:
                 left_out.extend(only.map(|(key, value)| requirement(key, "NotIn", vec![value.clone()])));
             }
             Nodes::Labelled(labels) => {
-                let is_closed = !pool.rules.local_path && pool.new_node_room < bytes;
+                let is_closed = !pool.rules.guest && pool.new_node_room < bytes;
                 let rest = Term { is_closed, ..Term::new(left_out.iter().cloned()) };
                 terms.extend(Term::labelled(labels).and(&rest));
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Plan;
+use super::plan::Plan;
 use crate::{
     model::{Cache, Pod},
     runtime::{Event, Reason, Write},

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 use holdfast_types::{NodeName, ObjectName, text::size};
 use tokio::time::Instant;
 
-use super::Plan;
+use super::plan::Plan;
 use crate::{
     model::{
         Cache, Follows, Move, MoveSpec, ObjectKey, PlaceholderOwner, Pod, SchedulingConstraints, Volume,
@@ -128,14 +128,14 @@ pub fn decide(cache: &Cache, pod: &Pod, needs: &SchedulingConstraints, waited: D
         };
     }
 
-    let wish = PlacementRequest {
+    let wanted = PlacementRequest {
         holder: PlaceholderOwner::Pod(pod.key.clone()),
         pod: Some((pod, needs)),
         company: &company,
         volumes: volumes.iter().map(|it| (it.volume, it.attrs)).collect(),
     };
     let plan = Plan { keeps_placeholder: true, recheck: Some(RECHECK_ROOM), ..Plan::default() };
-    match placement::decide(cache, &wish, waited - delay, now) {
+    match placement::decide(cache, &wanted, waited - delay, now) {
         Placing::Chosen(to) => {
             // Nothing is sealed for an eviction that would be refused.
             let holders = company.iter().map(|(other, _)| other).filter(|other| other.holds_volumes());

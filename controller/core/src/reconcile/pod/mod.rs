@@ -2,6 +2,7 @@
 
 mod agent;
 mod follow;
+mod plan;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -10,32 +11,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use self::plan::Plan;
 use super::placement;
 use crate::{
     model::{Cache, ObjectKey, PlaceholderOwner, Pod, ProvisionerStatus},
-    runtime::{ApiError, Error, Event, Next, Ports, REMINDER, Reason, State, Write},
+    runtime::{ApiError, Error, Event, Next, Ports, Reason, State, Write},
 };
 
 /// A pod that is made this soon after a PV was replaced may have been scheduled by the old one.
 const SCHEDULER_LAG_SECONDS: i64 = 5;
-
-#[derive(Debug, Default)]
-struct Plan {
-    event: Option<Event>,
-    writes: Vec<Write>,
-    recheck: Option<Duration>,
-    /// After the writes, whatever wakes the task.
-    pause: Option<Duration>,
-    keeps_placeholder: bool,
-    /// What is told if an eviction is refused, before the refusal.
-    if_not_evicted: Option<Event>,
-}
-
-impl Plan {
-    fn telling(event: Event) -> Self {
-        Self { event: Some(event), recheck: Some(REMINDER), ..Self::default() }
-    }
-}
 
 pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waited: Duration) -> Result<Next, Error> {
     let plan = {
@@ -80,7 +64,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
     Ok(Next::Never.or_sooner(plan.recheck))
 }
 
-/// What the pod is told in this world, as soon as it is told anything.
+/// What the pod is told by this cache, as soon as it is told anything.
 pub fn event(cache: &Cache, pod: &Pod) -> Option<Event> {
     decide(cache, pod, crate::runtime::QUIET_WAIT).event
 }

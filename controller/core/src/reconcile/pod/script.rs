@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_types::text::printable;
 
-use super::Plan;
+use super::plan::Plan;
 use crate::{
     model::{Cache, HelperState, Pod, ScriptRun, Stage},
     runtime::{Event, InvolvedObject, REMINDER, Reason, script::removal},

@@ -9,7 +9,7 @@ use holdfast_types::{ObjectName, text::quoted};
 use tokio::time::Instant;
 
 use super::{
-    Check, Plan,
+    plan::{Check, Plan},
     replica::{Maker, Replica, owned_by},
     resume::UnderWay,
 };

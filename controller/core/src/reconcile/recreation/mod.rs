@@ -7,6 +7,7 @@
 //! 5. Once the replica is Ready, the journal is closed, and the workload's next replica may start.
 
 mod begin;
+mod plan;
 mod replica;
 mod resume;
 
@@ -15,55 +16,15 @@ use std::time::Duration;
 use holdfast_types::ObjectName;
 use tokio::time::Instant;
 
+use self::plan::{Check, Plan};
 use super::node_loss;
 use crate::{
-    keys,
-    model::{Cache, ObjectKey, Phase, Recreation, Volume, VolumeAttributes},
+    model::{Cache, Phase, VolumeAttributes},
     runtime::{ApiError, Error, Event, Next, Ports, REMINDER, Reason, State, Write},
 };
 
 /// For a pod to go, and its successor to start.
 const USUAL_WAIT: Duration = Duration::from_secs(60);
-
-#[derive(Debug, Default, PartialEq)]
-struct Plan {
-    /// Each with what to say once it is done.
-    actions: Vec<(Action, Vec<Event>)>,
-    /// Why replicas wait.
-    events: Vec<Event>,
-    /// Why recreations that are under way wait, which is usual for a while.
-    lingering: Vec<Event>,
-    recheck: Option<Duration>,
-}
-
-/// A write, and what live reads must show first.
-#[derive(Debug, PartialEq)]
-struct Action {
-    checks: Vec<Check>,
-    write: Write,
-}
-
-#[derive(Debug, PartialEq)]
-enum Check {
-    StillLost(VolumeAttributes),
-    /// The PV still has this version's claim, and would keep its data without it.
-    Retained(Volume),
-    /// The claim of this name has this UID, or there is none.
-    ClaimIs(ObjectKey, Option<String>),
-}
-
-impl Plan {
-    fn act(&mut self, checks: Vec<Check>, write: Write, then: Vec<Event>) {
-        self.actions.push((Action { checks, write }, then));
-    }
-
-    /// Step 1.
-    fn enrol(&mut self, volume: &Volume, checks: Vec<Check>, journal: &Recreation) {
-        let annotations = [(keys::REPLACEMENT, serde_json::to_string(journal).ok())].into();
-        let (name, version) = (volume.name.clone(), volume.version.clone());
-        self.act(checks, Write::AnnotateVolume { volume: name, version, annotations, retain: true }, Vec::new());
-    }
-}
 
 /// What will become of the claim of a volume that is gone. It promises no more than [`begin`] keeps.
 pub fn outlook(attrs: &VolumeAttributes) -> String {

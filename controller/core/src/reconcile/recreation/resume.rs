@@ -6,7 +6,7 @@ use holdfast_types::ObjectName;
 use tokio::time::Instant;
 
 use super::{
-    Check, Plan,
+    plan::{Check, Plan},
     replica::{owned_by, stateful_set},
 };
 use crate::{

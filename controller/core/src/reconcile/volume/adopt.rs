@@ -67,7 +67,7 @@ pub fn plan(cache: &Cache, volume: &Volume, foreign: &ForeignVolume, now: Instan
     };
     let call = |node: &Node| {
         let place = Place { node: node.name.clone(), path: base.clone() };
-        let candidate = node_loss::candidate(cache, &place, &Pool::GUEST_RULES, now);
+        let candidate = node_loss::candidate(cache, &place, &Pool::LOCAL_PATH_RULES, now);
         (node.clone(), rpc::Adopt { volume: Some(record.clone()), candidate: Some(candidate) })
     };
     let local_path = LocalPathVolume {

@@ -10,9 +10,9 @@ use holdfast_types::{
 use tokio::time::Instant;
 
 use super::{
-    StepResult,
     decide::{copying, scheduled},
     evict,
+    step_result::StepResult,
 };
 use crate::{
     model::{
@@ -149,8 +149,8 @@ fn create_call(cache: &Cache, copy: &VolumeCopy, record: rpc::Volume) -> Result<
         Some((volume, attrs, volume.claim.as_ref()?, cache.nodes.get(&copy.to)?))
     };
     let (volume, attrs, claim, node) = cached().ok_or(CannotCreate::CacheBehind)?;
-    let (_, pool) = placement::berth(cache, volume, attrs, node)
-        .map_err(|unfit| CannotCreate::Ineligible(format!("Node {} {unfit}", node.name)))?;
+    let (_, pool) = placement::destination(cache, volume, attrs, node)
+        .map_err(|ineligible| CannotCreate::Ineligible(format!("Node {} {ineligible}", node.name)))?;
     let limit = placement::limit(cache, volume, attrs).into();
     let record = rpc::Volume {
         name: volume.name.to_string(),

@@ -210,7 +210,9 @@ fn begin(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Result<Ste
     }
     let check = |name: &NodeName| {
         let node = cache.nodes.get(name).ok_or_else(|| format!("There is no node {name}"))?;
-        placement::berth(cache, volume, attrs, node).map(drop).map_err(|unfit| format!("Node {name} {unfit}"))
+        placement::destination(cache, volume, attrs, node)
+            .map(drop)
+            .map_err(|ineligible| format!("Node {name} {ineligible}"))
     };
     if cache.config.is_none() || cache.provisioner_status(attrs.provisioner()) != ProvisionerStatus::Served {
         return wait(

@@ -16,6 +16,7 @@ mod copy;
 mod decide;
 mod evict;
 mod preflight;
+mod step_result;
 mod switch;
 
 use std::time::Duration;
@@ -23,8 +24,11 @@ use std::time::Duration;
 use holdfast_types::{ObjectName, text::printable};
 use tokio::time::Instant;
 
-use self::decide::Step;
-use super::{placement, transfer::NodeError};
+use self::{
+    decide::Step,
+    step_result::{StepError, StepResult},
+};
+use super::placement;
 use crate::{
     model::{Move, MovePhase, MoveState, MoveStatus, PlaceholderOwner, Stamp},
     runtime::{
@@ -39,18 +43,6 @@ pub use decide::obstacle;
 const KEPT_FOR: Duration = Duration::from_hours(24);
 const FOLLOW_AGAIN_AFTER_CANCEL: Duration = Duration::from_secs(30);
 const FOLLOW_AGAIN_AFTER_FAILURE: Duration = Duration::from_mins(10);
-
-/// Why a step did not finish.
-#[derive(Debug, thiserror::Error)]
-enum StepError {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error(transparent)]
-    Agent(#[from] NodeError),
-}
-
-/// The journal after a step, and when to take the next if that changes nothing.
-type StepResult = Result<(MoveStatus, Duration), StepError>;
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, waited: Duration) -> Result<Next, Error> {
     let cached = state.cache().moves.get(name).cloned();

@@ -5,7 +5,12 @@ use std::time::Duration;
 use holdfast_types::{VolumeName, rpc::FailureKind};
 use k8s_openapi::api::core::v1::PersistentVolume;
 
-use super::{StepError, StepResult, copy::check_idle, decide::obstacle, preflight::cannot_replace};
+use super::{
+    copy::check_idle,
+    decide::obstacle,
+    preflight::cannot_replace,
+    step_result::{StepError, StepResult},
+};
 use crate::{
     model::{
         CopyLocation, Ending, Move, MoveState, MoveStatus, Phase, Switch, Task, Version, Volume, VolumeAttributes,

@@ -3,7 +3,12 @@
 use holdfast_types::rpc::{self, permit::Call};
 use tokio::time::Instant;
 
-use super::{Denial, Permit, live_list, named_by, others};
+use super::{
+    Permit,
+    denial::{Denial, named_by},
+    evidence::others,
+    live_list,
+};
 use crate::{
     model::{Move, MoveState, Phase},
     runtime::{ApiError, Ports, State},

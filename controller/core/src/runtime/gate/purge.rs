@@ -6,7 +6,12 @@ use holdfast_types::{
 };
 use tokio::time::Instant;
 
-use super::{Denial, Permit, examine, has_data, live_list, named_by, named_path, others};
+use super::{
+    Permit,
+    denial::{Denial, named_by},
+    evidence::{examine, has_data, named_path, others},
+    live_list,
+};
 use crate::{
     model::{Cache, Claim, ObjectKey, Orphan, Place, TrashEntry, Volume},
     runtime::{ApiError, Ports, State},

@@ -5,7 +5,12 @@ use std::time::Duration;
 use holdfast_types::rpc::{self, permit::Call};
 use tokio::time::Instant;
 
-use super::{Denial, Permit, live_list, named_by, others};
+use super::{
+    Permit,
+    denial::{Denial, named_by},
+    evidence::others,
+    live_list,
+};
 use crate::{
     model::{Cache, Claim, Volume, VolumeAttributes},
     runtime::{ApiError, Ports, State},

@@ -5,7 +5,11 @@ use holdfast_types::{
     rpc::{self, permit::Call},
 };
 
-use super::{Denial, Permit, has_data, others};
+use super::{
+    Permit,
+    denial::Denial,
+    evidence::{has_data, others},
+};
 use crate::{
     model::{Claim, CopyId, Move, Origin, Pending, Place, Side, Transit, Volume, VolumeCopy},
     runtime::{ApiError, Ports, State},

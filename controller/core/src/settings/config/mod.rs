@@ -14,8 +14,11 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::{
-    LocalPath, MAX_PATHS_PER_ENTRY, Moves, Nodes, Pool, is_label_key, is_label_name, node_loss::NodeLoss, quantity,
-    share, yaml,
+    LocalPath, MAX_PATHS_PER_ENTRY, Moves, Nodes, Pool,
+    node_loss::NodeLoss,
+    quantity,
+    text::{is_label_key, is_label_name, share},
+    yaml,
 };
 
 const DEFAULT_NEW_NODE_ROOM: u64 = 1 << 40;
@@ -117,7 +120,7 @@ impl Config {
                 require_mount: written.require_mount,
                 ephemeral: written.ephemeral,
                 reserve,
-                local_path: false,
+                guest: false,
                 overcommit: written.overcommit.as_ref().map(|factor| factor.value),
             },
         };

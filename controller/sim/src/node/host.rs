@@ -1,10 +1,11 @@
 //! The machine behind a Node, and which disk its pool path shows.
 
-use holdfast_core::model::{Place, Task};
+use holdfast_core::model::Place;
 use holdfast_types::NodeName;
 use tokio::time::Instant;
 
-use super::{super::cluster::Cluster, Disk, POOL_PATH, registry::Transfers};
+use super::registry::Transfers;
+use crate::setup::POOL_PATH;
 
 const MOUNT_POINT: &str = "/mnt/data";
 
@@ -40,23 +41,5 @@ impl Host {
 
     pub fn restart_agent(&mut self) {
         self.transfers = Transfers::default();
-    }
-}
-
-impl Cluster {
-    pub fn new_disk(&mut self, size: u64) -> usize {
-        self.disks.push(Disk { size, ..Disk::default() });
-        self.disks.len() - 1
-    }
-
-    pub fn disk_of(&mut self, node: &NodeName) -> &mut Disk {
-        &mut self.disks[self.hosts[node].shown()]
-    }
-
-    /// The agent's DiskChanged.
-    pub fn ring(&self, node: &NodeName) {
-        if let Some(leader) = self.hosts[node].leader.and_then(|id| self.leaders.get(&id)) {
-            leader.state.wake([Task::Disk(place(node))]);
-        }
     }
 }

@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use holdfast_types::{NodeName, VolumeName, rpc};
+use holdfast_types::{VolumeName, rpc};
 use tokio::time::Instant;
-
-use super::super::cluster::Cluster;
 
 /// A transfer is forgotten once no call has named it for this long.
 const LEASE: Duration = Duration::from_mins(1);
@@ -53,16 +51,12 @@ impl<T> Default for Registry<T> {
     }
 }
 
-impl Cluster {
-    pub(super) fn transfers(&mut self, node: &NodeName) -> &mut Transfers {
-        let transfers = &mut self.hosts.get_mut(node).unwrap().transfers;
-        transfers.outbound.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
-        transfers.inbound.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
-        transfers
-    }
-}
-
 impl Transfers {
+    pub fn forget_expired(&mut self) {
+        self.outbound.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
+        self.inbound.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
+    }
+
     pub fn is_cloning(&self, volume: &VolumeName) -> bool {
         self.outbound.0.values().any(|slot| !slot.end.call.seal && slot.end.call.volume == volume.as_str())
     }

@@ -13,7 +13,7 @@ use holdfast_types::{
     },
 };
 
-use super::{Answer, failure, refuse_if};
+use super::failure::{Answer, failure, refuse_if};
 
 #[derive(Default)]
 pub struct Disk {
@@ -87,12 +87,12 @@ impl Record {
     }
 
     /// Whether its PV stands under another provisioner's name.
-    pub fn is_guest(&self) -> bool {
+    pub fn is_local_path(&self) -> bool {
         !self.volume.provisioner.is_empty()
     }
 
     pub fn promised(&self) -> u64 {
-        if self.is_guest() { 0 } else { self.volume.bytes }
+        if self.is_local_path() { 0 } else { self.volume.bytes }
     }
 }
 

@@ -1,0 +1,58 @@
+//! What the checks remember of a history.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdfast_core::runtime::Reason;
+use holdfast_types::{NodeName, VolumeName};
+use tokio::time::Instant;
+
+/// What some history must lead to, and no Event tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Milestone {
+    Reclaimed,
+    Purged,
+    ErasedOldCopy,
+    ErasedFromTrash,
+    Restored,
+    Cloned,
+    Followed,
+}
+
+impl Milestone {
+    pub const ALL: [Self; 7] = [
+        Self::Reclaimed,
+        Self::Purged,
+        Self::ErasedOldCopy,
+        Self::ErasedFromTrash,
+        Self::Restored,
+        Self::Cloned,
+        Self::Followed,
+    ];
+}
+
+/// What the checks remember.
+#[derive(Default)]
+pub struct Ledger {
+    /// The first promise that was broken.
+    pub broken: Option<String>,
+    pub reasons: BTreeSet<Reason>,
+    /// The last Event of each object, by its UID.
+    pub told_at: BTreeMap<String, Instant>,
+    /// The UIDs of claims.
+    pub handed_back: BTreeSet<String>,
+    pub forgotten: BTreeSet<VolumeName>,
+    pub deleted_nodes: BTreeSet<NodeName>,
+    /// When each PV was last Released with the policy Delete.
+    pub due_at: BTreeMap<VolumeName, Instant>,
+    /// When each PV's node or disk was first gone, and when last.
+    pub absent: BTreeMap<VolumeName, (Instant, Instant)>,
+    /// How often pods have written to each volume.
+    pub writes: BTreeMap<VolumeName, u32>,
+    /// Those whose claim Holdfast has deleted.
+    pub recreated: BTreeSet<VolumeName>,
+    pub milestones: BTreeSet<Milestone>,
+    pub rolled_back_at: Option<Instant>,
+    /// Some objects are older than the disks. Nothing can give each pod its latest data then, and none may be erased.
+    pub is_out_of_date: bool,
+    pub last_write: Option<Instant>,
+}
