@@ -70,7 +70,7 @@ async fn translate(client: &Client, state: &State, events: &Events, settings: &L
 fn read(settings: &LocalPath, map: &ConfigMap, events: &Events) -> Option<Setup> {
     watch_events::on_keys(map).into_iter().for_each(|event| events.notify(event));
     let setup = Setup::parse(settings, &map.data.clone().unwrap_or_default()).inspect_err(|problem| {
-        let message = format!("It is refused, and the last good one, if any, stays in effect: {problem}");
+        let message = format!("This ConfigMap is refused, and the last good one, if any, stays in effect: {problem}");
         events.notify(Event::warning(InvolvedObject::of(map), Reason::ConfigRejected, message));
     });
     let setup = setup.ok()?;

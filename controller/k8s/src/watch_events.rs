@@ -43,7 +43,9 @@ impl<'a, K: Watchable> Outage<'a, K> {
         };
         let (reason, message) = match error {
             _ if crd::is_missing::<K>(error) => (Reason::CrdMissing, crd::complaint(&plural)),
-            kube::Error::Api(status) if status.is_forbidden() => failing("Apply its roles again"),
+            kube::Error::Api(status) if status.is_forbidden() => {
+                failing("Apply Holdfast's manifest again, to restore its roles")
+            }
             // The client takes a line of a watch that it cannot read for a status with no code.
             kube::Error::Api(status) if status.code != 0 => return,
             kube::Error::Api(_) | kube::Error::SerdeError(_) => failing("Upgrade Holdfast"),

@@ -19,7 +19,7 @@ For `kubectl holdfast <TAB>`, in any shell in which kubectl completes:
   plugin=$(command -v kubectl-holdfast)
   ln -s \"$plugin\" \"$(dirname \"$plugin\")/kubectl_complete-holdfast\"";
 
-/// Shows, explains, moves and mends Holdfast's volumes. It talks only to the Kubernetes API, with your own rights.
+/// Lists, explains, moves and repairs Holdfast's volumes. It talks only to the Kubernetes API, with your own rights.
 #[derive(Debug, clap::Parser)]
 #[command(name = "kubectl-holdfast", bin_name = "kubectl holdfast", version)]
 pub struct Plugin {
@@ -46,9 +46,9 @@ pub struct Plugin {
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// List volumes, with what they hold and how they are.
+    /// List volumes, with their node, size, usage and health.
     Volumes(volumes::Options),
-    /// List every node's disks, with their room and the claims that keep the node from being scaled down.
+    /// List every node's disks, with their free space and the claims that keep the node from being scaled down.
     Disks(disks::Options),
     /// Say why a claim or its pod is waiting, and what to do about it.
     Explain {
@@ -67,21 +67,23 @@ pub enum Command {
     Purge(purge::Options),
     /// Move a claim's volume to another node, once no pod uses it.
     Move {
+        /// The name of the PersistentVolumeClaim.
         claim: ObjectName,
         #[command(flatten)]
         options: volume_move::Options,
     },
     /// Move every idle volume off a node, and say what keeps the rest there.
     Drain {
+        /// The name of the Node.
         node: NodeName,
         #[command(flatten)]
         options: volume_move::Options,
     },
     /// Pin PVs to where their data is now, and make PVs again from the records on the disks.
     Repair {
-        /// Only these volumes.
+        /// Repair only these PVs.
         volumes: Vec<VolumeName>,
-        /// Only data that is on this node. This decides between two nodes that show the same volume.
+        /// Use only data that is on this node. Give it when two nodes have a copy of the same volume.
         #[arg(long)]
         node: Option<NodeName>,
         /// Also turn hostPath PVs into local ones, which have fsGroup and Velero backups. No data is copied.
@@ -96,13 +98,13 @@ pub enum Command {
     },
     /// Give up a node's disks that will not return. No data is erased.
     Forget {
-        /// The node that held them, which need not exist any more.
+        /// The node that held the disks, which need not exist any more.
         node: NodeName,
-        /// Only the disk of this pool path.
+        /// Give up only the disk at this pool path.
         #[arg(long)]
         path: Option<PoolPath>,
     },
-    /// Stop the controller, and take Holdfast's finalizers and node annotations off. No data is erased.
+    /// Stop the controller, and remove Holdfast's finalizers and node annotations. No data is erased.
     Uninstall,
     /// Print a script with which a shell completes `kubectl-holdfast`.
     #[command(after_help = COMPLETION_HELP)]

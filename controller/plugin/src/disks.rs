@@ -23,7 +23,7 @@ const MAX_NAMED_CLAIMS: usize = 3;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// Only the disks of this node.
+    /// List only the disks of this node.
     #[arg(long)]
     node: Option<NodeName>,
     #[command(flatten)]

@@ -80,7 +80,9 @@ fn mention_the_unseen(cache: &Cache, scope: &Scope) -> usize {
     for node in cache.nodes.keys().filter(|node| scope.node.as_ref().is_none_or(|named| named == *node)) {
         let disks: Vec<_> = cache.disks.iter().filter(|(place, it)| place.node == *node && it.present).collect();
         if disks.is_empty() && !cache.agents.contains(node) && !cache.places_on(node).is_empty() {
-            say(format!("Node {node} shows no disk yet. If it holds volumes, check its agent and run this again."));
+            say(format!(
+                "Node {node} has reported no disk yet. If it holds volumes, check its agent and run this again."
+            ));
         }
         for (place, disk_status) in disks.into_iter().filter(|(_, it)| it.orphan_count > it.orphans.len()) {
             let more = disk_status.orphan_count - disk_status.orphans.len();

@@ -30,7 +30,7 @@ pub struct Options {
     /// The node to move to. Without it, the scheduler chooses.
     #[arg(long)]
     to: Option<NodeName>,
-    /// Return once the move has been asked for.
+    /// Create the VolumeMove and return, without waiting for it to finish.
     #[arg(long)]
     no_wait: bool,
 }

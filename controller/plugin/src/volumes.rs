@@ -21,7 +21,7 @@ pub struct Options {
     /// The order of the rows. The largest comes first.
     #[arg(long, default_value = "claim")]
     sort_by: CreateRequest,
-    /// Only the volumes on this node.
+    /// List only the volumes on this node.
     #[arg(long)]
     node: Option<NodeName>,
     #[command(flatten)]

@@ -60,14 +60,14 @@ fn runs_as_root(spec: &PodSpec) -> bool {
 }
 
 fn template(text: &str, allows_unsafe: bool) -> Result<Pod, String> {
-    let invalid = |error: String| format!("is no valid pod: {}", printable(&error, 300));
+    let invalid = |error: String| format!("is not a valid pod: {}", printable(&error, 300));
     yaml::check_length(text).map_err(|error| invalid(error.to_string()))?;
     let mut json: serde_json::Value =
         serde_saphyr::from_str_with_options(text, yaml::options()).map_err(|error| invalid(yaml::explain(&error)))?;
     json.as_object_mut().into_iter().for_each(|object| object.retain(|key, _| key == "metadata" || key == "spec"));
     let pod: Pod = serde_json::from_value(json).map_err(|error| invalid(error.to_string()))?;
     if pod.metadata.name.as_ref().is_some_and(|name| name.parse::<holdfast_types::ObjectName>().is_err()) {
-        return Err(invalid("its name is none that a pod can have".to_owned()));
+        return Err(invalid("its name is not a valid pod name".to_owned()));
     }
     let spec = pod.spec.as_ref().filter(|spec| !spec.containers.is_empty()).ok_or("has no container; add one")?;
     match unsafe_field(spec).filter(|_| !allows_unsafe) {

@@ -172,7 +172,7 @@ pub(super) fn read(meta: &ObjectMeta, path: Option<&str>, has_affinity: bool) ->
     });
     let named = |text: String| {
         Backend::ALL.into_iter().find(|it| it.to_string() == text).ok_or_else(|| {
-            format!("its annotation {} is {}, which is no limit; correct it", keys::LIMIT, quoted(&text))
+            format!("its annotation {} is {}, which is not a kind of limit; correct it", keys::LIMIT, quoted(&text))
         })
     };
     let limit = (format != keys::PV_FORMATS[0]).then(|| required(meta, keys::LIMIT).and_then(named)).transpose()?;

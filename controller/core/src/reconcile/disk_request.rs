@@ -74,9 +74,9 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
     state.counters.attempt(operation, &version.uid);
     let is_old = ports.now().saturating_sub(request.created) > TOO_OLD_SECONDS;
     let outcome = if request.stamp == Stamp::MadeAgain {
-        Err(Stop::Refused("the request was made again from a saved one; ask afresh".to_owned()))
+        Err(Stop::Refused("the request was made again from a saved one; run the command again".to_owned()))
     } else if is_old && !matches!(request.spec.action, Action::Restore { .. }) {
-        Err(Stop::Refused("the request is too old; ask again, and check the controller's clock".to_owned()))
+        Err(Stop::Refused("the request is too old; run the command again, and check the controller's clock".to_owned()))
     } else {
         perform(state, ports, &request.spec).await
     };

@@ -51,8 +51,8 @@ pub fn due(state: &State, name: &VolumeName) -> Option<Note> {
     }
     let event = doubt.map(|Doubt { key, claim, .. }| {
         let message = format!(
-            "Claim {claim} has the key {}, which seems to ask for the data to be kept. So a deleted volume is not erased, \
-             and stays in the trash until it is purged. To end that, take the key off the claim",
+            "Claim {claim} has the key {}, which seems to ask for the data to be kept. So a deleted volume is not \
+             erased, and stays in the trash until it is purged. To end that, remove the key from the claim",
             quoted(key)
         );
         Event::warning(volume, Reason::KeptInDoubt, message)

@@ -39,7 +39,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
             Ok(gate::authorize(state, ports, Cause::Expired(leftover, began)).await?.carry_out(ports).await?)
         };
         match purge.await {
-            Ok(_) => tell(false, Reason::TrashExpired, entry, "is being erased: its time has run out"),
+            Ok(_) => tell(false, Reason::TrashExpired, entry, "is being erased, because its time has run out"),
             Err(Denial::Kept(why) | Denial::NotYet(why)) => {
                 tell(true, Reason::TrashKept, entry, &format!("is kept beyond its time, because {why}"));
                 outcome = outcome.map(|next| next.or_sooner(Some(RECHECK_KEPT)));

@@ -216,7 +216,7 @@ pub enum CallError {
     Detached,
     #[error("the node's agent does not answer; check the node and its holdfast-agent pod")]
     Timeout,
-    #[error("the node's agent gave an answer that makes no sense; check that it runs the controller's release")]
+    #[error("the node's agent gave an unexpected answer; check that it runs the controller's release")]
     Nonsense,
     #[error("the node's agent is of an earlier release, which cannot do this; finish the upgrade")]
     Outdated,

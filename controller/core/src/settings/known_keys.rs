@@ -139,7 +139,7 @@ impl fmt::Display for Field {
 impl fmt::Display for UnknownKey<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kind, field, key, meant } = *self;
-        write!(f, "The {field} {} means nothing to Holdfast on a {kind}. The nearest that does is ", quoted(key))?;
+        write!(f, "The {field} {} means nothing to Holdfast on a {kind}. The nearest known key is ", quoted(key))?;
         let places = || KNOWN.iter().filter(|(_, _, keys)| keys.contains(&meant));
         if let Some((carrier, field, _)) = places().find(|it| it.0 == kind).or(places().next()) {
             write!(f, "the {field} {meant} on a {carrier}")?;

@@ -14,7 +14,7 @@ use super::text::{is_label_key, is_label_name};
 pub struct Selector(Vec<Expression>);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{} is no label selector; write one as for kubectl, such as app=web,tier in (a,b)", quoted(.0))]
+#[error("{} is not a label selector; write one as for kubectl, such as app=web,tier in (a,b)", quoted(.0))]
 pub struct InvalidSelector(String);
 
 impl Selector {

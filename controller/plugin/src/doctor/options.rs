@@ -6,10 +6,10 @@ use holdfast_proto::NodeName;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// Only this node.
+    /// Check only this node.
     #[arg(long)]
     pub node: Option<NodeName>,
-    /// Only this pool, and its classes.
+    /// Check only this pool, and its classes.
     #[arg(long)]
     pub pool: Option<String>,
     /// How many seconds an agent may take to start, and each step of a test volume.

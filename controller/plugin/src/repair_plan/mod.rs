@@ -91,9 +91,7 @@ pub fn plan(cache: &Cache, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
     }
     for (name, seen) in sightings {
         let fix = match &current(&seen, scope)[..] {
-            [] => Fix::Skip(
-                "it is an old copy, from before a move; to have it all the same, name it and its --node".into(),
-            ),
+            [] => Fix::Skip("it is an old copy, from before a move; to use it anyway, name it and its --node".into()),
             seen => only(seen).and_then(|seen| rebuild(cache, seen)).unwrap_or_else(Fix::Leave),
         };
         fixes.insert(name.clone(), fix);
@@ -125,8 +123,8 @@ fn doubt(cache: &Cache, volume: &Volume, scope: &Scope) -> Option<String> {
     let heir = cache.disks.get(&volume.attrs()?.place).and_then(|it| it.rebound.get(name));
     if let Some(heir) = heir.filter(|heir| **heir != claim.to_string()) {
         return Some(format!(
-            "it names claim {claim}, and its disk says that it has been given to claim {} since; delete the PV and run \
-             `repair` again, or run `repair {name}` to give the data to {claim} all the same",
+            "it names claim {claim}, and its disk says that it has been given to claim {} since; delete the PV and \
+             run `repair` again, or run `repair {name}` to give the data to {claim} anyway",
             quoted(heir)
         ));
     }
@@ -157,7 +155,7 @@ fn only<'a>(seen: &[Sighting<'a>]) -> Result<Sighting<'a>, String> {
 
 fn shown_twice<'a>(places: impl Iterator<Item = &'a Place>) -> String {
     let places: Vec<String> = places.map(Place::to_string).collect();
-    format!("it shows at {}; find the copy that is current, and name its node with --node", places.join(" and at "))
+    format!("its data is at {}; find the copy that is current, and name its node with --node", places.join(" and at "))
 }
 
 fn repin(
@@ -271,7 +269,7 @@ fn attrs_at(
     if let Some(name) =
         record.provisioner.as_ref().filter(|name| cache.provisioner_status(name) == ProvisionerStatus::NotServed)
     {
-        return Err(format!("its record is of provisioner {}, which Holdfast does not serve", quoted(name)));
+        return Err(format!("its record names provisioner {}, which Holdfast does not serve", quoted(name)));
     }
     let local_path = record.provisioner.clone().map(|provisioner| LocalPathVolume {
         provisioner,

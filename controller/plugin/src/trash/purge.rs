@@ -13,10 +13,10 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// As `trash` and `orphans` print them.
+    /// The names to erase, as `trash` and `orphans` print them.
     #[arg(required = true)]
     names: Vec<String>,
-    /// Decides between nodes that have the same name in their lists.
+    /// The node that has the data. Give it when two nodes list the same name.
     #[arg(long)]
     node: Option<NodeName>,
 }

@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub fn spec(leftover: &Leftover<'_>, action: Action) -> Result<RequestSpec, PluginError> {
     let place = leftover.place;
     let Some(disk_status) = leftover.disk_status.filter(|it| it.present) else {
-        return Err(PluginError::Refused(format!("{place} shows no disk of Holdfast's; see `kubectl holdfast disks`")));
+        return Err(PluginError::Refused(format!("{place} has no disk of Holdfast's; see `kubectl holdfast disks`")));
     };
     Ok(RequestSpec {
         node: place.node.clone(),

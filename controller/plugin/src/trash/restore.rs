@@ -37,7 +37,7 @@ pub struct Options {
     /// Give the data to this claim, in the namespace of --namespace or the context, and not to the one that had it.
     #[arg(long, value_name = "CLAIM")]
     to: Option<ObjectName>,
-    /// Decides between nodes that have the same name in their lists.
+    /// The node that has the data. Give it when two nodes list the same name.
     #[arg(long)]
     node: Option<NodeName>,
 }
@@ -151,8 +151,8 @@ fn find<'a>(cache: &'a Cache, namespace: &ObjectName, options: &Options) -> Resu
         if found.is_empty() && !old_copies.is_empty() {
             old_copies.iter().for_each(say);
             return Err(PluginError::Refused(format!(
-                "the last data of claim {name} is not kept, and an old copy lacks what was written after its move; to \
-                 restore one all the same, give its name as above"
+                "the last data of claim {name} is not kept, and an old copy lacks what was written after its move; \
+                 to restore one anyway, give its name as above"
             )));
         }
     }

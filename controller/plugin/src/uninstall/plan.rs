@@ -83,9 +83,9 @@ fn transits(cache: &Cache) -> impl Iterator<Item = String> {
             )),
             None => disk.present.then(|| {
                 format!(
-                    "A copy of volume {name}{claim}, whole or partial, is left at {place} by a move or a clone that is \
-                     over ({ticket}). Bring that node's agent back, and the controller deals with it. If the node will \
-                     not return, delete the Node"
+                    "A copy of volume {name}{claim}, whole or partial, is left at {place} by a move or a clone that \
+                     is over ({ticket}). Bring that node's agent back, and the controller cleans it up. If the node \
+                     will not return, delete the Node"
                 )
             }),
         }

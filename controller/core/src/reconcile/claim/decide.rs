@@ -72,8 +72,10 @@ pub fn decide(cache: &Cache, claim: &Claim, companions: &[Claim], waited: Durati
     match cache.provisioner_status(provisioner) {
         ProvisionerStatus::Served => {}
         ProvisionerStatus::Yielded(pod) if request.provisioner == provisioner => {
-            let message =
-                format!("Left to pod {pod}, which still serves {provisioner}. Holdfast takes over once that is gone");
+            let message = format!(
+                "Holdfast leaves this claim to pod {pod}, which still serves {provisioner}, and takes over once \
+                     that pod is gone"
+            );
             let event = Some(Event::normal(claim, Reason::OldProvisionerRunning, message));
             return Step::Wait { event, recheck: REMINDER };
         }
@@ -97,8 +99,10 @@ pub fn decide(cache: &Cache, claim: &Claim, companions: &[Claim], waited: Durati
         return Step::Nothing;
     }
     if let Some(Source::Populator(kind)) = &request.source {
-        let message =
-            format!("Left to the volume populator for kind {}; if none is installed, install it", quoted(kind));
+        let message = format!(
+            "Holdfast leaves this claim to the volume populator for kind {}. If none is installed, install it",
+            quoted(kind)
+        );
         return Step::Wait { event: Some(Event::normal(claim, Reason::LeftToPopulator, message)), recheck: REMINDER };
     }
     let servable = match validate(cache, claim, request, name) {
@@ -218,7 +222,7 @@ fn on_shared_path(cache: &Cache, servable: ValidClaim<'_>, waited: Duration, now
         .or_else(|| nodes_for_shared_path.get(turn.checked_rem(nodes_for_shared_path.len())?).copied())
         .zip(pool)
     else {
-        let message = "Waiting for any agent; if this lasts, check DaemonSet holdfast-agent".to_owned();
+        let message = "Waiting for any agent to connect. If this lasts, run `kubectl holdfast doctor`".to_owned();
         let event = (waited >= QUIET_WAIT).then(|| Event::warning(servable.claim, Reason::WaitingForAgent, message));
         return Step::Wait { event, recheck: QUIET_WAIT };
     };
@@ -254,8 +258,11 @@ fn await_agent(claim: &Claim, node: &Node, waited: Duration) -> Result<Step, Ine
         _ if waited < AGENT_IS_ABSENT => (true, AGENT_IS_ABSENT),
         _ => return Err(Ineligible::NoAgent),
     };
-    let message =
-        format!("Waiting for the agent on node {}; if this lasts, check the holdfast-agent pod there", node.name);
+    let message = format!(
+        "Waiting for the agent on node {}. If this lasts, check the holdfast-agent pod there with `kubectl \
+             holdfast doctor`",
+        node.name
+    );
     let event = Event { warning, ..Event::normal(claim, Reason::WaitingForAgent, message) };
     Ok(Step::Wait { event: Some(event), recheck: until - waited })
 }

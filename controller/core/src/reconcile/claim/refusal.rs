@@ -40,7 +40,8 @@ pub enum Refusal {
     )]
     Immediate(String),
     #[error(
-        "A selector picks among existing PVs, and no new volume is made for one; create the claim without spec.selector"
+        "A selector picks among existing PVs, so Holdfast makes no volume for this claim. Create the claim without \
+         spec.selector"
     )]
     Selector,
     #[error(

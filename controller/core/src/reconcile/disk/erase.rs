@@ -72,7 +72,7 @@ impl Planner<'_> {
             let volume = self.cache.volumes.get(name);
             if volume.is_some_and(|it| !it.deletes && it.attrs().is_none_or(|attrs| attrs.place == *self.place)) {
                 let message =
-                    "The data was condemned while the reclaim policy was Delete, and Retain cannot bring it back";
+                    "Erasing began while the reclaim policy was Delete, and Retain cannot bring the data back";
                 self.warn(name, Reason::Erasing, message.to_owned());
             }
             let attrs = volume.and_then(|volume| volume.attrs());

@@ -65,8 +65,8 @@ pub async fn perform(
     let call = rpc::Reattach { old_disk, mount_point: report.mount_point.clone(), volumes: records };
     ports.call(&place.node, Request::Reattach(call)).await?;
     let message = format!(
-        "Pool path {} shows a copy of its {count} volumes without .holdfast, so Holdfast has written their records again. \
-         The trash has stayed on the old disk",
+        "Pool path {} holds a copy of its {count} volumes without .holdfast, so Holdfast has written their records \
+         again. The trash has stayed on the old disk",
         place.path
     );
     tell(false, Reason::DiskCopied, message);

@@ -49,7 +49,8 @@ pub enum Placing {
 pub fn decide(cache: &Cache, wanted: &PlacementRequest<'_>, waited: Duration, now: Instant) -> Placing {
     if let Some((pod, field)) = wanted.pod.and_then(|(pod, needs)| Some((pod, needs.untestable?))) {
         return Placing::Wait(format!(
-            "No placeholder can test the {field} of pod {}; name a node with `kubectl holdfast move --to`",
+            "Holdfast cannot choose a node that meets the {field} of pod {}. Name a node with `kubectl holdfast \
+             move --to`",
             pod.key.name
         ));
     }
@@ -110,7 +111,7 @@ pub fn decide(cache: &Cache, wanted: &PlacementRequest<'_>, waited: Duration, no
     });
     let causes: String =
         causes.iter().take(MAX_NAMED_NODES).map(|(node, why)| format!(". Node {node} {why}")).collect();
-    Placing::Wait(format!("No other node would do yet; see the Events of placeholder pod {}{causes}", pod.key))
+    Placing::Wait(format!("No other node would do yet. See the Events of placeholder pod {}{causes}", pod.key))
 }
 
 fn is_new(node: &Node) -> bool {

@@ -107,14 +107,17 @@ pub fn decide(cache: &Cache, pod: &Pod, needs: &SchedulingConstraints, waited: D
     }
     if let Some(other) = volumes.iter().flat_map(|it| cache.moves_of(it.claim)).find(|it| !it.status.phase.has_ended())
     {
-        return tell(Reason::FollowWaiting, format!("{}. VolumeMove {} is at work on it", cause(first), other.name));
+        return tell(Reason::FollowWaiting, format!("{}. VolumeMove {} is moving it", cause(first), other.name));
     }
     if let Some((it, fix)) = volumes.iter().find_map(|it| Some((it, hindrance(cache, it, &company)?))) {
         return tell(Reason::VolumeStranded, format!("{}. {fix}", cause(it)));
     }
     if let Some(Move { name, status, .. }) = own.first() {
         let outcome = format!("VolumeMove {name} has ended as {:?}: {}", status.phase, status.reason);
-        return tell(Reason::VolumeStranded, format!("{}. {outcome}. Delete that to try again at once", cause(first)));
+        return tell(
+            Reason::VolumeStranded,
+            format!("{}. {outcome}. Delete that VolumeMove to try again at once", cause(first)),
+        );
     }
     if let Some(other) = chooser(cache, pod, needs, &volumes) {
         return tell(Reason::FollowWaiting, format!("{}. It follows pod {}", cause(first), other.key.name));

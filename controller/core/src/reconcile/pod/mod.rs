@@ -37,7 +37,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
             Ok(()) | Err(ApiError::Exists) => {}
             Err(error @ ApiError::Refused(_)) if let (Some(name), Some(event)) = (&evictee, &plan.if_not_evicted) => {
                 let message = format!(
-                    "{}. Pod {name} holds it, and cannot be evicted. Delete that pod, or see to its \
+                    "{}. Pod {name} holds it, and cannot be evicted. Delete that pod, or check its \
                      PodDisruptionBudget or the chart value rbac.evict: {error}",
                     event.message
                 );

@@ -87,8 +87,9 @@ pub fn all(cache: &Cache, namespace: &ObjectName, under_way: &[UnderWay<'_>], no
 fn assess<'a>(cache: &'a Cache, first: &Gone<'a>, now: Instant) -> Result<(Replica<'a>, Vec<Gone<'a>>), String> {
     let replica = Replica::of(cache, first.claim).ok_or_else(|| {
         format!(
-            "The claim is not deleted, because nothing would make it again: it is of no StatefulSet's present replicas, and \
-             of no owner in nodeLoss.ownerKinds of ConfigMap {CONFIG_MAP}. Delete it and create it again yourself"
+            "The claim is not deleted, because nothing would make it again: it belongs neither to a current replica \
+             of a StatefulSet nor to an owner listed in nodeLoss.ownerKinds of ConfigMap {CONFIG_MAP}. Delete it \
+             and create it again yourself"
         )
     })?;
     let gone: Vec<_> = replica.claims.iter().filter_map(|key| Gone::of(cache, cache.claims.get(key)?, now)).collect();

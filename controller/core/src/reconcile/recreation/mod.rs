@@ -28,8 +28,11 @@ const USUAL_WAIT: Duration = Duration::from_secs(60);
 
 /// What will become of the claim of a volume that is gone. It promises no more than [`begin`] keeps.
 pub fn outlook(attrs: &VolumeAttributes) -> String {
-    let when =
-        if attrs.forgotten { "It is given up, so".to_owned() } else { format!("After {}", attrs.policy.grace_text()) };
+    let when = if attrs.forgotten {
+        "The disk was given up, so".to_owned()
+    } else {
+        format!("After {}", attrs.policy.grace_text())
+    };
     format!("{when} the claim is made again, empty, unless an Event RecreateWaiting or RecreateHalted says why not")
 }
 

@@ -137,12 +137,12 @@ impl<'a> Job<'a> {
             let key = part.volume.claim.as_ref()?;
             let cause = match (part.claim, self.cache.users(key).next()) {
                 (Some(claim), _) if !claim.terminating => {
-                    format!("word of the disk at {}; check that node", part.attrs.place)
+                    format!("a report of the disk at {}; check that node", part.attrs.place)
                 }
                 (Some(_), Some(pod)) => format!("pod {} to go; check its node and its finalizers", pod.key),
                 (Some(_), None) => format!("claim {key} to go; check its finalizers"),
                 (None, _) => {
-                    format!("the successor of claim {key} and its pod to be Ready; check them and their owner")
+                    format!("the new claim {key} and its pod to be Ready; check them and their owner")
                 }
             };
             Some(Event::warning(part.volume, Reason::RecreateWaiting, format!("The recreation waits for {cause}")))

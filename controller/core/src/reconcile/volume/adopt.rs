@@ -139,6 +139,10 @@ async fn annotate(
     annotations.extend(adoption.binding.clone().map(|mark| (keys::BOUND, Some(mark))));
     let (name, version) = (volume.name.clone(), volume.version.clone());
     ports.write(Write::AnnotateVolume { volume: name, version, annotations, retain: false }).await?;
-    ports.notify(Event::normal(volume, Reason::Adopted, format!("Adopted where it is, in {}", attrs.place)));
+    ports.notify(Event::normal(
+        volume,
+        Reason::Adopted,
+        format!("Holdfast has adopted the volume where it is, in {}", attrs.place),
+    ));
     Ok(Next::Never)
 }

@@ -189,7 +189,7 @@ fn tend(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes, waited: Durati
         }
         if !attrs.is_in_flux() && (attrs.forgotten || (!attrs.node_uid.is_empty() && attrs.node_uid != node.uid)) {
             let message = format!(
-                "Node {} is back with disk {}. The data is as it was, and nothing needs doing",
+                "Node {} is back with disk {}. The data is as it was, and no action is needed",
                 node.name, attrs.disk
             );
             event = Some(Event::normal(subject.clone(), Reason::NodeReturned, message));

@@ -26,13 +26,15 @@ pub fn explain(condition: &Condition, volume: &Volume, attrs: &VolumeAttributes)
         Condition::MachineReplaced => (
             Reason::MachineReplaced,
             format!(
-                "Node {node} is another machine now, and {path} does not show disk {disk}. Attach the old disk. {outlook}"
+                "Node {node} is another machine now, and {path} does not have disk {disk}. Attach the old disk. \
+                 {outlook}"
             ),
         ),
         Condition::DiskMissing => (
             Reason::DiskMissing,
             format!(
-                "Disk {disk} is not mounted: {path} on node {node} does not show it. Mount it again. {forget}. {outlook}"
+                "Disk {disk} is not mounted: {path} on node {node} does not have it. Mount it again. {forget}. \
+                 {outlook}"
             ),
         ),
         Condition::DiskFaulty(why) => {

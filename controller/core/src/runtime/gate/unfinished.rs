@@ -56,7 +56,7 @@ pub async fn authorize_rollback(
     // The claim first: once it is gone or bound, a PV that is written later can never bind.
     let (claim, volume) = (ports.live_claim(&pending.claim).await?, ports.live_volume(name).await?);
     match judge(disk, name, pending, claim.as_ref(), volume.as_ref()) {
-        Verdict::HandedOut => Err(Denial::Kept("it was handed out".to_owned())),
+        Verdict::HandedOut => Err(Denial::Kept("a PV was made for it".to_owned())),
         // The cache may never see a claim that is short-lived, and then nothing would wake the caller.
         Verdict::StillWanted => Err(ApiError::Stale.into()),
         Verdict::Abandoned => {

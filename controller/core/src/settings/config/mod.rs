@@ -90,7 +90,8 @@ impl Config {
         };
         let name = &written.name;
         if !is_label_name(&name.value) {
-            let problem = format!("{} is no name: use up to 63 letters, digits, '-', '_' and '.'", quoted(&name.value));
+            let problem =
+                format!("{} is not a valid name: use up to 63 letters, digits, '-', '_' and '.'", quoted(&name.value));
             return Err(at("name", name.referenced, problem));
         }
         for (key, value) in &written.node_selector {
