@@ -20,7 +20,7 @@ use crate::{
 pub struct Options {
     /// The order of the rows. The largest comes first.
     #[arg(long, default_value = "claim")]
-    sort_by: CreateRequest,
+    sort_by: SortOrder,
     /// List only the volumes on this node.
     #[arg(long)]
     node: Option<NodeName>,
@@ -29,7 +29,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum CreateRequest {
+enum SortOrder {
     Claim,
     Node,
     Requested,
@@ -85,15 +85,15 @@ pub async fn run(client: &Client, namespace: Option<&ObjectName>, options: &Opti
     options.output.print(&plural, &rows, &columns[usize::from(namespace.is_some())..])
 }
 
-fn rows(cache: &Cache, order: CreateRequest) -> Vec<Row> {
+fn rows(cache: &Cache, order: SortOrder) -> Vec<Row> {
     let mut rows: Vec<_> = cache.volumes.values().filter_map(|volume| row(cache, volume)).collect();
     rows.sort_by(|a, b| (&a.namespace, &a.claim).cmp(&(&b.namespace, &b.claim)));
     match order {
-        CreateRequest::Claim => {}
-        CreateRequest::Node => rows.sort_by(|a, b| a.node.cmp(&b.node)),
-        CreateRequest::Requested => rows.sort_by_key(|row| Reverse(row.requested_bytes)),
-        CreateRequest::Used => rows.sort_by_key(|row| Reverse(row.used_bytes)),
-        CreateRequest::Percent => rows.sort_by_key(|row| Reverse((row.used_percent, row.used_bytes))),
+        SortOrder::Claim => {}
+        SortOrder::Node => rows.sort_by(|a, b| a.node.cmp(&b.node)),
+        SortOrder::Requested => rows.sort_by_key(|row| Reverse(row.requested_bytes)),
+        SortOrder::Used => rows.sort_by_key(|row| Reverse(row.used_bytes)),
+        SortOrder::Percent => rows.sort_by_key(|row| Reverse((row.used_percent, row.used_bytes))),
     }
     rows
 }
@@ -150,7 +150,7 @@ mod tests {
 
     use super::*;
 
-    fn summary(cache: &Cache, order: CreateRequest) -> Vec<String> {
+    fn summary(cache: &Cache, order: SortOrder) -> Vec<String> {
         let line = |row: &Row| format!("{} {} {}", or_none(row.claim.as_ref()), or_none(row.used_percent), row.health);
         rows(cache, order).iter().map(line).collect()
     }
@@ -163,10 +163,10 @@ mod tests {
         bind(&mut cache, "new", "1Gi");
         survey(&mut cache, |it| it.usage = usage(&[("large", 5 << 30), ("small", 2 << 30)]));
         assert_eq!(
-            summary(&cache, CreateRequest::Used),
+            summary(&cache, SortOrder::Used),
             ["large 50 Healthy", "small 200 VolumeOverRequest", "new - Healthy"]
         );
-        assert_eq!(summary(&cache, CreateRequest::Percent)[0], "small 200 VolumeOverRequest");
+        assert_eq!(summary(&cache, SortOrder::Percent)[0], "small 200 VolumeOverRequest");
     }
 
     #[test]
@@ -174,6 +174,6 @@ mod tests {
         let mut cache = cache();
         bind(&mut cache, "db", "1Gi");
         survey(&mut cache, |it| (it.usage, it.current) = (usage(&[("db", 1 << 29)]), false));
-        assert_eq!(summary(&cache, CreateRequest::Claim), ["db 50 NoAgent"]);
+        assert_eq!(summary(&cache, SortOrder::Claim), ["db 50 NoAgent"]);
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 use holdfast_types::rpc::pool_rules::Reserve;
 
 use super::{YAML_TOKENS, is_one_line, pairs};
-use crate::settings::{Absent, Config, Parameters, PathPattern, PatternInput, Policy, Setting, quantity, render};
+use crate::settings::{Absent, Config, Parameters, PathPattern, PatternInput, Policy, PolicyKey, quantity, render};
 
 const CONFIG: &str = "\
 pools:
@@ -119,7 +119,7 @@ fn fuzz_durations() {
     let tokens = ["h", "m", "s", "ms", "µs", "ns", "d", "PT", " ago", "hours"];
     holdfast_fuzz::text(2000, &["1h30m", "90s", "1.5h", "0s"], &tokens, |text| {
         let mut policy = Policy::default();
-        let is_accepted = policy.set(Setting::NodeLossGrace, text).is_ok();
+        let is_accepted = policy.set(PolicyKey::NodeLossGrace, text).is_ok();
         assert!(std::time::Instant::now().checked_add(policy.node_loss_grace).is_some());
         assert_reads_back(&policy);
         is_accepted

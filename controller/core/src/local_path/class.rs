@@ -7,7 +7,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use super::{config_json::base_path, setup::Setup};
 use crate::{
     model::Class,
-    settings::{LocalPath, LocalPathParameters, ParameterError, Parameters, PathPattern, Pool, Setting, VolumeType},
+    settings::{LocalPath, LocalPathParameters, ParameterError, Parameters, PathPattern, PolicyKey, Pool, VolumeType},
 };
 
 /// To chown, this means "leave it as it is". A shared file system may allow no other.
@@ -43,7 +43,7 @@ fn own_terms(class: &StorageClass, is_shared: bool) -> Result<BTreeMap<String, S
     })?;
     let mut written =
         BTreeMap::from([("volumeType".into(), volume_type.to_string()), ("protectNode".into(), "never".into())]);
-    let policies = Setting::ALL.into_iter().filter(|_| !is_shared).map(Setting::parameter);
+    let policies = PolicyKey::ALL.into_iter().filter(|_| !is_shared).map(PolicyKey::parameter);
     for name in policies.chain(["nodeAffinityKey"]) {
         written.extend(parameter(class, name).filter(|text| !text.is_empty()).map(|text| (name.into(), text.into())));
     }

@@ -1,20 +1,20 @@
 //! The reconcilers. Each reads the cache, asks a pure function for the next step, and acts through `Ports`.
 //!
-//! | Task | Job |
+//! | Module | Job |
 //! |---|---|
 //! | `claim` | Has a volume made and writes its PV, or says why not |
-//! | `volume` | Reports on the volume's node and disk; has released data condemned, then removes the PV |
-//! | `disk` | Settles pending volumes, keeps records true, lists orphans, and sees to it that condemned data is erased |
-//! | `trash` | Purges the entries whose time has run out |
-//! | `doubt` | Notes on a PV that its claim seems to ask for the data to be kept |
-//! | `node` | Keeps autoscalers from removing a node that holds data |
-//! | `recovery` | Lets replicas whose volumes are lost start again elsewhere |
-//! | `capacity` | Tells the scheduler how much room each node has |
+//! | `volume` | Reports on the volume's node and disk; has released data set aside, then removes the PV |
+//! | `disk` | Settles pending volumes, keeps records true, lists orphans, and has data erased that was set aside |
+//! | `trash_expiry` | Purges the entries whose time has run out |
+//! | `misspelt_keep` | Notes on a PV that its claim seems to ask for the data to be kept |
+//! | `node_protection` | Keeps autoscalers from removing a node that holds data |
+//! | `recreation` | Lets replicas whose volumes are lost start again elsewhere |
+//! | `storage_capacity` | Tells the scheduler how much room each node has |
 //! | `expansion` | Grows a volume whose claim asks for more |
 //! | `survey` | Publishes a pool path's figures |
 //! | `volume_move` | Moves a volume to another node |
-//! | `request` | Restores or purges what an operator has named |
-//! | `pod` | Has volumes follow a pod that cannot reach them, and sees a user's script to its end |
+//! | `disk_request` | Restores or purges what an operator has named |
+//! | `pod` | Has volumes follow a pod that cannot reach them, and waits for a user's script to end |
 //!
 //! Whichever of them wants data to go asks `runtime::gate`.
 

@@ -5,7 +5,7 @@ use std::fmt;
 use holdfast_types::text::quoted;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::Setting;
+use super::PolicyKey;
 use crate::keys::{self, KEEP_DELETED_FOR, PROVISIONER};
 
 pub const VOLUME: &str = "PersistentVolume";
@@ -144,7 +144,7 @@ impl fmt::Display for UnknownKey<'_> {
         if let Some((carrier, field, _)) = places().find(|it| it.0 == kind).or(places().next()) {
             write!(f, "the {field} {meant} on a {carrier}")?;
         }
-        if let Some(setting) = Setting::ALL.into_iter().find(|it| it.annotation() == meant && kind != VOLUME) {
+        if let Some(setting) = PolicyKey::ALL.into_iter().find(|it| it.annotation() == meant && kind != VOLUME) {
             write!(f, ", or the class parameter {}", setting.parameter())?;
         }
         f.write_str(". Correct it, or remove it")?;

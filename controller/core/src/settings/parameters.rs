@@ -6,7 +6,7 @@ use holdfast_types::{rpc, text::quoted};
 use strum::{Display, EnumString, VariantNames};
 
 use super::{
-    Setting,
+    PolicyKey,
     choice::choice,
     pattern::PathPattern,
     policy::Policy,
@@ -129,7 +129,7 @@ impl Parameters {
                 "group" => parameters.group = id(value).map_err(invalid)?,
                 "mode" => parameters.mode = mode(value).map_err(invalid)?,
                 "limit" => parameters.limit = choice(value).map_err(invalid)?,
-                _ => match Setting::ALL.into_iter().find(|setting| setting.parameter() == name) {
+                _ => match PolicyKey::ALL.into_iter().find(|setting| setting.parameter() == name) {
                     Some(setting) => parameters.policy.set(setting, value).map_err(invalid)?,
                     None => {
                         return Err(ParameterError::Unknown { name: name.clone(), nearest: nearest(name, &names()) });
@@ -143,7 +143,7 @@ impl Parameters {
 
 pub fn names() -> Vec<&'static str> {
     let own = ["pool", "volumeType", "nodeAffinityKey", "pathPattern", "owner", "group", "mode", "limit"];
-    own.into_iter().chain(Setting::ALL.map(Setting::parameter)).collect()
+    own.into_iter().chain(PolicyKey::ALL.map(PolicyKey::parameter)).collect()
 }
 
 fn id(text: &str) -> Result<u32, String> {

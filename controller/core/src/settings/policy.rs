@@ -7,7 +7,7 @@ use holdfast_types::{rpc, text::quoted};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::SignedDuration};
 use strum::{Display, EnumString, VariantNames};
 
-use super::{Setting, choice::choice, known_keys, quantity};
+use super::{PolicyKey, choice::choice, known_keys, quantity};
 use crate::keys;
 
 /// Who erases a deleted volume.
@@ -75,16 +75,16 @@ impl Default for Policy {
 
 impl Policy {
     /// The error says what would do.
-    pub fn set(&mut self, setting: Setting, text: &str) -> Result<(), String> {
+    pub fn set(&mut self, setting: PolicyKey, text: &str) -> Result<(), String> {
         match setting {
-            Setting::Cleanup => self.cleanup = choice(text)?,
-            Setting::KeepDeletedFor => self.keep_deleted_for = duration(text)?,
-            Setting::OnNodeLoss => self.on_node_loss = choice(text)?,
-            Setting::NodeLossGrace => self.node_loss_grace = duration(text)?,
-            Setting::ProtectNode => self.protect_node = Some(choice(text)?),
-            Setting::FollowPod => self.follow_pod = text.parse().or(Err("true or false"))?,
-            Setting::FollowAfter => self.follow_after = duration(text)?,
-            Setting::FollowMaxSize => self.follow_max_size = quantity::bytes(text).or(Err("a size, such as 20Gi"))?,
+            PolicyKey::Cleanup => self.cleanup = choice(text)?,
+            PolicyKey::KeepDeletedFor => self.keep_deleted_for = duration(text)?,
+            PolicyKey::OnNodeLoss => self.on_node_loss = choice(text)?,
+            PolicyKey::NodeLossGrace => self.node_loss_grace = duration(text)?,
+            PolicyKey::ProtectNode => self.protect_node = Some(choice(text)?),
+            PolicyKey::FollowPod => self.follow_pod = text.parse().or(Err("true or false"))?,
+            PolicyKey::FollowAfter => self.follow_after = duration(text)?,
+            PolicyKey::FollowMaxSize => self.follow_max_size = quantity::bytes(text).or(Err("a size, such as 20Gi"))?,
         }
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Policy {
     /// Also returns what is wrong with the annotations, if anything. A slip gives the value that risks least.
     pub fn from_annotations<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> (Self, Option<String>) {
         let (mut policy, mut slip) = (Self::default(), None);
-        for (setting, text) in Setting::ALL.into_iter().filter_map(|it| Some((it, annotation(it.annotation())?))) {
+        for (setting, text) in PolicyKey::ALL.into_iter().filter_map(|it| Some((it, annotation(it.annotation())?))) {
             if let Err(expected) = policy.set(setting, text) {
                 slip = Some(format!(
                     "The annotation {} is {}, and must be {expected}",
@@ -118,28 +118,28 @@ impl Policy {
                     quoted(text)
                 ));
                 match setting {
-                    Setting::KeepDeletedFor => policy.keep_deleted_for = ENDLESS,
-                    Setting::NodeLossGrace => policy.node_loss_grace = ENDLESS,
-                    Setting::ProtectNode => policy.protect_node = Some(ProtectNode::Always),
-                    Setting::FollowAfter | Setting::FollowMaxSize => policy.follow_pod = false,
-                    Setting::Cleanup | Setting::OnNodeLoss | Setting::FollowPod => {}
+                    PolicyKey::KeepDeletedFor => policy.keep_deleted_for = ENDLESS,
+                    PolicyKey::NodeLossGrace => policy.node_loss_grace = ENDLESS,
+                    PolicyKey::ProtectNode => policy.protect_node = Some(ProtectNode::Always),
+                    PolicyKey::FollowAfter | PolicyKey::FollowMaxSize => policy.follow_pod = false,
+                    PolicyKey::Cleanup | PolicyKey::OnNodeLoss | PolicyKey::FollowPod => {}
                 }
             }
         }
         (policy, slip)
     }
 
-    pub fn annotations(&self) -> [(&'static str, String); Setting::ALL.len()] {
-        Setting::ALL.map(|setting| {
+    pub fn annotations(&self) -> [(&'static str, String); PolicyKey::ALL.len()] {
+        PolicyKey::ALL.map(|setting| {
             let text = match setting {
-                Setting::Cleanup => self.cleanup.to_string(),
-                Setting::KeepDeletedFor => duration_text(self.keep_deleted_for),
-                Setting::OnNodeLoss => self.on_node_loss.to_string(),
-                Setting::NodeLossGrace => self.grace_text(),
-                Setting::ProtectNode => self.protect_node().to_string(),
-                Setting::FollowPod => self.follow_pod.to_string(),
-                Setting::FollowAfter => duration_text(self.follow_after),
-                Setting::FollowMaxSize => quantity::text(self.follow_max_size),
+                PolicyKey::Cleanup => self.cleanup.to_string(),
+                PolicyKey::KeepDeletedFor => duration_text(self.keep_deleted_for),
+                PolicyKey::OnNodeLoss => self.on_node_loss.to_string(),
+                PolicyKey::NodeLossGrace => self.grace_text(),
+                PolicyKey::ProtectNode => self.protect_node().to_string(),
+                PolicyKey::FollowPod => self.follow_pod.to_string(),
+                PolicyKey::FollowAfter => duration_text(self.follow_after),
+                PolicyKey::FollowMaxSize => quantity::text(self.follow_max_size),
             };
             (setting.annotation(), text)
         })

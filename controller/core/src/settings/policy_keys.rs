@@ -3,7 +3,7 @@
 use crate::keys;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Setting {
+pub enum PolicyKey {
     Cleanup,
     KeepDeletedFor,
     OnNodeLoss,
@@ -14,7 +14,7 @@ pub enum Setting {
     FollowMaxSize,
 }
 
-impl Setting {
+impl PolicyKey {
     pub const ALL: [Self; 8] = [
         Self::Cleanup,
         Self::KeepDeletedFor,

@@ -83,8 +83,8 @@ pub async fn run(client: &Client, consent: Consent) -> Result<(), PluginError> {
 
 /// A controller in another namespace would be neither seen nor stopped.
 async fn check_namespace(client: &Client) -> Result<(), PluginError> {
-    let with_attrs: Vec<_> = load::all::<Leader>(client).await?.iter().filter_map(ResourceExt::namespace).collect();
-    match with_attrs.first().filter(|_| !with_attrs.iter().any(|it| it == client.default_namespace())) {
+    let namespaces: Vec<_> = load::all::<Leader>(client).await?.iter().filter_map(ResourceExt::namespace).collect();
+    match namespaces.first().filter(|_| !namespaces.iter().any(|it| it == client.default_namespace())) {
         Some(it) => {
             Err(PluginError::Refused(format!("Holdfast runs in namespace {it}; pass --holdfast-namespace {it}")))
         }

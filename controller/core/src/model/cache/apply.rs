@@ -51,12 +51,11 @@ impl Cache {
                     both(&old, self.disks.get(&place)).for_each(|it| wake::disk_status(self, it, &mut tasks));
                     // A PV that serves an old copy is told when a later one shows.
                     let orphans = both(&old, self.disks.get(&place)).flat_map(|it| &it.orphans);
-                    let with_attrs =
-                        orphans.filter_map(|it| Some((&it.name, &self.volumes.get(&it.name)?.attrs()?.place)));
+                    let places = orphans.filter_map(|it| Some((&it.name, &self.volumes.get(&it.name)?.attrs()?.place)));
                     let is_old = |(name, at): &(&VolumeName, &Place)| {
                         self.reports.get(*at).is_some_and(|it| it.old_copies.contains(*name))
                     };
-                    tasks.extend(with_attrs.filter(is_old).map(|(_, at)| Task::Disk(at.clone())));
+                    tasks.extend(places.filter(is_old).map(|(_, at)| Task::Disk(at.clone())));
                     let node = place.node.clone();
                     tasks.extend([Task::Capacity(Some(node.clone())), Task::Node(node), Task::Disk(place)]);
                 }

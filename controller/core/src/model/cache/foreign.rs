@@ -48,7 +48,7 @@ impl Cache {
         let found = bases.filter_map(|base| Some((base.clone(), base.directory_of(&foreign.path)?))).max();
         found.ok_or_else(|| {
             let key = if foreign.has_affinity { "path in nodePathMap" } else { "sharedFileSystemPath" };
-            format!("its path {} is not under any {key}", quoted(&foreign.path))
+            format!("its path {} lies beneath no {key}", quoted(&foreign.path))
         })
     }
 }

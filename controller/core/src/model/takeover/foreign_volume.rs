@@ -4,7 +4,7 @@ use holdfast_types::NodeName;
 use k8s_openapi::{api::core::v1::PersistentVolumeSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
 use super::names::SELECTED_NODE;
-use crate::{keys, model::annotation, settings::Setting};
+use crate::{keys, model::annotation, settings::PolicyKey};
 
 /// What a PV on a node's path says of itself, when it is none of Holdfast's.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct ForeignVolume {
 
 impl ForeignVolume {
     pub fn of(meta: &ObjectMeta, spec: &PersistentVolumeSpec, path: &str) -> Self {
-        let policies = Setting::ALL.into_iter().map(Setting::annotation);
+        let policies = PolicyKey::ALL.into_iter().map(PolicyKey::annotation);
         Self {
             provisioner: annotation(meta, keys::PROVISIONED_BY).unwrap_or_default().to_owned(),
             path: format!("/{}", crate::settings::clean(path)),

@@ -39,9 +39,9 @@ pub async fn advance(
     ports: &impl Ports,
     claim: &Claim,
     key: &ObjectKey,
-    order: &CreateRequest,
+    create: &CreateRequest,
 ) -> Result<Option<rpc::Created>, Error> {
-    state.copy_progress.check_rested(&copy_progress::key(&claim.clone_id(), &order.node.name))?;
+    state.copy_progress.check_rested(&copy_progress::key(&claim.clone_id(), &create.node.name))?;
     let original = ports.live_claim(key).await?.ok_or(ApiError::Stale)?;
     let name = original.volume.as_ref().and_then(|name| name.parse().ok()).ok_or(ApiError::Stale)?;
     let volume = ports.live_volume(&name).await?;
@@ -49,10 +49,11 @@ pub async fn advance(
     if !original.is_held {
         ports.write(Write::HoldClaim { claim: key.clone(), version: original.version, present: true }).await?;
     }
-    let message = format!("Copying claim {} from node {} to node {}", key.name, source.node, order.node.name);
+    let message = format!("Copying claim {} from node {} to node {}", key.name, source.node, create.node.name);
     ports.notify(Event::normal(claim, Reason::Cloning, message));
 
-    let copy = VolumeCopy { id: claim.clone_id(), volume: name, source, to: order.node.name.clone(), read: Read::Live };
+    let copy =
+        VolumeCopy { id: claim.clone_id(), volume: name, source, to: create.node.name.clone(), read: Read::Live };
     let transfer = Transfer::new(state, ports, &copy);
     let until = Instant::now() + ROUNDS_FOR;
     while Instant::now() < until {
@@ -60,12 +61,12 @@ pub async fn advance(
             Ok(departure) => departure,
             Err(error) => return Err(stop(&transfer, &error, as_transient(&error)).await),
         };
-        match transfer.round(departure, order.call.clone()).await {
+        match transfer.round(departure, create.call.clone()).await {
             Ok(Round::Partial { is_stalled: false, .. }) => {}
             Ok(Round::Partial { .. }) => ports.notify(Event::warning(claim, Reason::Cloning, STALLED.to_owned())),
             Ok(Round::Whole(created)) => {
                 let disk = Some(rpc::DiskRef { pool_path: created.pool_path, id: created.disk_id });
-                let created = transfer.admit(disk, &order.terms.name).await.map_err(|it| for_claim(&copy, &it))?;
+                let created = transfer.admit(disk, &create.terms.name).await.map_err(|it| for_claim(&copy, &it))?;
                 let _ends_by_itself = transfer.abort(Side::Source).await;
                 return Ok(Some(created));
             }

@@ -27,16 +27,9 @@ pub struct CreateRequest {
 }
 
 impl CreateRequest {
-    pub fn new(
-        cache: &Cache,
-        servable: ValidClaim<'_>,
-        node: &Node,
-        pool: &Pool,
-        pin: Option<Pin>,
-        now: Instant,
-    ) -> Self {
-        let limit = servable.limit().into();
-        let ValidClaim { claim, request, class, parameters, name, directory, bytes, volume_type, access } = servable;
+    pub fn new(cache: &Cache, valid: ValidClaim<'_>, node: &Node, pool: &Pool, pin: Option<Pin>, now: Instant) -> Self {
+        let limit = valid.limit().into();
+        let ValidClaim { claim, request, class, parameters, name, directory, bytes, volume_type, access } = valid;
         let has_script = |stage| parameters.local_path.is_some() && cache.scripts().is_some_and(|it| it.has(stage));
         let local_path =
             parameters.local_path.as_ref().map(|LocalPathParameters { provisioner, is_shared, .. }| {
@@ -132,7 +125,7 @@ impl CreateRequest {
         (demands.len() > 1).then_some((classes.get(largest)?.clone(), demands.get(largest)?.bytes))
     }
 
-    /// Gives nothing for an answer that strays from the order.
+    /// Returns `None` if the reply does not match the request.
     pub fn fulfilled(&self, created: rpc::Created) -> Option<NewVolume> {
         let offered = self.call.candidates.iter().find(|candidate| candidate.pool_path == created.pool_path)?;
         let (limit, wanted) = (Backend::named(created.limit()), Backend::serving(self.call.volume.as_ref()?.limit()));

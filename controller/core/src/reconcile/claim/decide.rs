@@ -91,7 +91,7 @@ pub fn decide(cache: &Cache, claim: &Claim, companions: &[Claim], waited: Durati
             None if waited < QUIET_WAIT => Step::Wait { event: None, recheck: QUIET_WAIT - waited },
             None => validate(cache, claim, request, name)
                 .map_err(|refusal| refusal.to_string())
-                .and_then(|servable| prospects(cache, &servable, ENOUGH_PROSPECTS, now))
+                .and_then(|valid| prospects(cache, &valid, ENOUGH_PROSPECTS, now))
                 .map_or_else(|why| refuse(claim, why, RECHECK_UNWATCHED), Step::AwaitScheduler),
         };
     }
@@ -105,16 +105,16 @@ pub fn decide(cache: &Cache, claim: &Claim, companions: &[Claim], waited: Durati
         );
         return Step::Wait { event: Some(Event::normal(claim, Reason::LeftToPopulator, message)), recheck: REMINDER };
     }
-    let servable = match validate(cache, claim, request, name) {
-        Ok(servable) => servable,
+    let valid = match validate(cache, claim, request, name) {
+        Ok(valid) => valid,
         // The original wakes no clone.
         Err(refusal @ Refusal::Clone(..)) => {
             return refuse(claim, refusal.to_string(), QUIET_WAIT.max(waited / 4).min(RECHECK_UNWATCHED));
         }
         Err(refusal) => return refuse(claim, refusal.to_string(), REMINDER),
     };
-    if servable.parameters.is_shared() {
-        return on_shared_path(cache, servable, waited, now);
+    if valid.parameters.is_shared() {
+        return on_shared_path(cache, valid, waited, now);
     }
     let Some(selected) = &request.selected_node else {
         return refuse(claim, Refusal::Immediate(request.class.clone()).to_string(), REMINDER);
@@ -128,7 +128,7 @@ pub fn decide(cache: &Cache, claim: &Claim, companions: &[Claim], waited: Durati
         }
         (Ok(name), Some(_)) => match cache.nodes.get(&name) {
             None => Step::ConfirmNodeGone(name),
-            Some(node) => on_node(cache, servable, companions, node, waited, now)
+            Some(node) => on_node(cache, valid, companions, node, waited, now)
                 .unwrap_or_else(|ineligible| reject_node(cache, claim, selected, &ineligible)),
         },
     }
@@ -174,13 +174,13 @@ fn tie_to_node(cache: &Cache, claim: &Claim, node: &str) -> Option<String> {
 
 fn on_node(
     cache: &Cache,
-    servable: ValidClaim<'_>,
+    valid: ValidClaim<'_>,
     companions: &[Claim],
     node: &Node,
     waited: Duration,
     now: Instant,
 ) -> Result<Step, Ineligible> {
-    let ValidClaim { claim, request, class, parameters, .. } = servable;
+    let ValidClaim { claim, request, class, parameters, .. } = valid;
     if !node.takes_new_volumes() {
         return Err(Ineligible::Closed);
     }
@@ -189,11 +189,11 @@ fn on_node(
         let absent_for = cache.detached_at.get(&node.name).map_or(waited, |since| waited.min(now - *since));
         return await_agent(claim, node, absent_for);
     }
-    if let Some(refusal) = collision(cache, &servable, node, pool, Some(&pin)) {
+    if let Some(refusal) = collision(cache, &valid, node, pool, Some(&pin)) {
         return Ok(refuse(claim, refusal.to_string(), RECHECK_UNWATCHED));
     }
-    let mut order = CreateRequest::new(cache, servable, node, pool, Some(pin), now);
-    order.call.neighbours = cache.paths_on(&node.name);
+    let mut create = CreateRequest::new(cache, valid, node, pool, Some(pin), now);
+    create.call.neighbours = cache.paths_on(&node.name);
     for other in
         companions.iter().filter(|_| request.source.is_none()).filter_map(|other| bound_for(cache, other, node))
     {
@@ -201,34 +201,34 @@ fn on_node(
         let (pin, pool) =
             pin_and_pool(cache, &other.request.class, other.class, other.parameters, node).map_err(in_company)?;
         if collision(cache, &other, node, pool, Some(&pin)).is_none() {
-            order.call.companions.push(CreateRequest::new(cache, other, node, pool, Some(pin), now).call);
+            create.call.companions.push(CreateRequest::new(cache, other, node, pool, Some(pin), now).call);
         }
     }
-    Ok(Step::Provision(Box::new(order)))
+    Ok(Step::Provision(Box::new(create)))
 }
 
 /// Any agent that sees the path will do. Until one is known to, they are tried in turn.
-fn on_shared_path(cache: &Cache, servable: ValidClaim<'_>, waited: Duration, now: Instant) -> Step {
-    let pool = cache.takeover.iter().flat_map(|it| &it.pools).find(|pool| pool.name == servable.parameters.pool);
+fn on_shared_path(cache: &Cache, valid: ValidClaim<'_>, waited: Duration, now: Instant) -> Step {
+    let pool = cache.takeover.iter().flat_map(|it| &it.pools).find(|pool| pool.name == valid.parameters.pool);
     let mut nodes_for_shared_path =
         pool.and_then(|pool| pool.paths.first()).map(|path| cache.nodes_for_shared_path(path)).unwrap_or_default();
     // A node that lacks the mount would make the volume on its own disk, so the likeliest to have it come first.
-    let is_selected = |node: &Node| servable.request.selected_node.as_deref() == Some(node.name.as_str());
-    nodes_for_shared_path.sort_by_key(|node| (!is_selected(node), !servable.class.allows(&node.labels)));
+    let is_selected = |node: &Node| valid.request.selected_node.as_deref() == Some(node.name.as_str());
+    nodes_for_shared_path.sort_by_key(|node| (!is_selected(node), !valid.class.allows(&node.labels)));
     let turn = usize::try_from(waited.as_secs() / RECHECK_UNWATCHED.as_secs()).unwrap_or_default();
     // A script's pod stays on its node, however long it takes.
-    let scripted = cache.scripts_for(&servable.name).find_map(|pod| cache.nodes.get(&pod.script()?.0.node));
+    let scripted = cache.scripts_for(&valid.name).find_map(|pod| cache.nodes.get(&pod.script()?.0.node));
     let Some((node, pool)) = scripted
         .or_else(|| nodes_for_shared_path.get(turn.checked_rem(nodes_for_shared_path.len())?).copied())
         .zip(pool)
     else {
         let message = "Waiting for any agent to connect. If this lasts, run `kubectl holdfast doctor`".to_owned();
-        let event = (waited >= QUIET_WAIT).then(|| Event::warning(servable.claim, Reason::WaitingForAgent, message));
+        let event = (waited >= QUIET_WAIT).then(|| Event::warning(valid.claim, Reason::WaitingForAgent, message));
         return Step::Wait { event, recheck: QUIET_WAIT };
     };
-    match collision(cache, &servable, node, pool, None) {
-        Some(refusal) => refuse(servable.claim, refusal.to_string(), RECHECK_UNWATCHED),
-        None => Step::Provision(Box::new(CreateRequest::new(cache, servable, node, pool, None, now))),
+    match collision(cache, &valid, node, pool, None) {
+        Some(refusal) => refuse(valid.claim, refusal.to_string(), RECHECK_UNWATCHED),
+        None => Step::Provision(Box::new(CreateRequest::new(cache, valid, node, pool, None, now))),
     }
 }
 
@@ -236,18 +236,17 @@ fn on_shared_path(cache: &Cache, servable: ValidClaim<'_>, waited: Duration, now
 fn bound_for<'a>(cache: &'a Cache, claim: &'a Claim, node: &Node) -> Option<ValidClaim<'a>> {
     let (request, name) = (claim.request.as_deref()?, claim.own_volume()?);
     let is_waiting = !claim.terminating && request.source.is_none() && !cache.volumes.contains_key(&name);
-    let servable = validate(cache, claim, request, name).ok().filter(|_| is_waiting)?;
+    let valid = validate(cache, claim, request, name).ok().filter(|_| is_waiting)?;
     // The scheduler marks a pod's claims one after another.
     let selected = request.selected_node.as_ref();
-    selected.map_or(servable.class.waits_for_consumer, |it| it == node.name.as_str()).then_some(servable)
+    selected.map_or(valid.class.waits_for_consumer, |it| it == node.name.as_str()).then_some(valid)
 }
 
-fn collision(cache: &Cache, servable: &ValidClaim<'_>, node: &Node, pool: &Pool, pin: Option<&Pin>) -> Option<Refusal> {
+fn collision(cache: &Cache, valid: &ValidClaim<'_>, node: &Node, pool: &Pool, pin: Option<&Pin>) -> Option<Refusal> {
     let rival =
-        |path: &PoolPath| cache.rival(&Place { node: node.name.clone(), path: path.clone() }, pin, &servable.directory);
-    let rival =
-        pool.paths.iter().filter(|_| servable.parameters.path_pattern != PathPattern::Default).find_map(rival)?;
-    Some(Refusal::Collision { directory: servable.directory.clone(), other: rival.name.clone() })
+        |path: &PoolPath| cache.rival(&Place { node: node.name.clone(), path: path.clone() }, pin, &valid.directory);
+    let rival = pool.paths.iter().filter(|_| valid.parameters.path_pattern != PathPattern::Default).find_map(rival)?;
+    Some(Refusal::Collision { directory: valid.directory.clone(), other: rival.name.clone() })
 }
 
 fn await_agent(claim: &Claim, node: &Node, waited: Duration) -> Result<Step, Ineligible> {

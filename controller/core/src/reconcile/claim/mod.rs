@@ -68,22 +68,24 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
                 Some(_) => return Err(ApiError::Stale.into()),
                 None => reject_node(&state.cache(), &claim, node.as_str(), &Ineligible::Gone),
             },
-            Step::Provision(order) => match provision(state, ports, &claim, &order).await.inspect_err(count_failure) {
-                Ok(next) => return Ok(next),
-                Err(Error::Call(CallError::Failed {
-                    kind: kind @ (FailureKind::DiskUnfit | FailureKind::NoRoom),
-                    message,
-                })) => {
-                    correct_capacity(state, &order, kind);
-                    reject_node(&state.cache(), &claim, order.node.name.as_str(), &Ineligible::Disk(message))
+            Step::Provision(create) => {
+                match provision(state, ports, &claim, &create).await.inspect_err(count_failure) {
+                    Ok(next) => return Ok(next),
+                    Err(Error::Call(CallError::Failed {
+                        kind: kind @ (FailureKind::DiskUnfit | FailureKind::NoRoom),
+                        message,
+                    })) => {
+                        correct_capacity(state, &create, kind);
+                        reject_node(&state.cache(), &claim, create.node.name.as_str(), &Ineligible::Disk(message))
+                    }
+                    Err(error @ (Error::Call(CallError::Detached) | Error::Api(ApiError::Stale))) => return Err(error),
+                    Err(error) => {
+                        let message = format!("Cannot make the volume on node {}: {error}", create.node.name);
+                        ports.notify(Event::warning(&claim, Reason::ProvisioningFailed, message));
+                        return Err(error);
+                    }
                 }
-                Err(error @ (Error::Call(CallError::Detached) | Error::Api(ApiError::Stale))) => return Err(error),
-                Err(error) => {
-                    let message = format!("Cannot make the volume on node {}: {error}", order.node.name);
-                    ports.notify(Event::warning(&claim, Reason::ProvisioningFailed, message));
-                    return Err(error);
-                }
-            },
+            }
         };
     }
 }
@@ -99,12 +101,12 @@ pub fn event(cache: &Cache, claim: &Claim, waited: Duration) -> Option<Event> {
 }
 
 /// The scheduler has chosen a node that cannot serve, and must not again.
-fn correct_capacity(state: &State, order: &CreateRequest, kind: FailureKind) {
-    let (node, now) = (&order.node.name, Instant::now());
-    let refused = order.crowding(&state.cache(), now).filter(|_| kind == FailureKind::NoRoom);
+fn correct_capacity(state: &State, create: &CreateRequest, kind: FailureKind) {
+    let (node, now) = (&create.node.name, Instant::now());
+    let refused = create.crowding(&state.cache(), now).filter(|_| kind == FailureKind::NoRoom);
     let crowding = refused.map(|(class, refused)| (class, Crowding { refused, until: now + CROWDED_FOR }));
     state.observe(Change::Crowding(node.clone(), now, crowding));
-    let places = order
+    let places = create
         .call
         .candidates
         .iter()
@@ -116,33 +118,33 @@ fn operation(claim: &Claim) -> Operation {
     if claim.original().is_some() { Operation::Clone } else { Operation::Provision }
 }
 
-async fn provision(state: &State, ports: &impl Ports, claim: &Claim, order: &CreateRequest) -> Result<Next, Error> {
+async fn provision(state: &State, ports: &impl Ports, claim: &Claim, create: &CreateRequest) -> Result<Next, Error> {
     state.counters.attempt(operation(claim), &claim.version.uid);
     let created = match claim.original() {
-        Some(original) => clone::advance(state, ports, claim, &original, order).await?,
-        None => match ports.call(&order.node.name, Request::Create(order.call.clone())).await? {
+        Some(original) => clone::advance(state, ports, claim, &original, create).await?,
+        None => match ports.call(&create.node.name, Request::Create(create.call.clone())).await? {
             Outcome::Created(created) => Some(created),
             _ => return Err(CallError::Nonsense.into()),
         },
     };
     let Some(created) = created else { return Ok(Next::After(Duration::ZERO)) };
     if !created.shortfall.is_empty() {
-        let message = format!("The volume is made, but on node {}, {}", order.node.name, created.shortfall);
+        let message = format!("The volume is made, but on node {}, {}", create.node.name, created.shortfall);
         ports.notify(Event::warning(claim, Reason::MayNotFit, message));
     }
-    let volume = order.fulfilled(created).ok_or(CallError::Nonsense)?;
-    if let Some(setup) = order.setup(&volume.attrs)
+    let volume = create.fulfilled(created).ok_or(CallError::Nonsense)?;
+    if let Some(setup) = create.setup(&volume.attrs)
         && !script::has_run(state, ports, &setup).await?
     {
         return Ok(Next::Never);
     }
     let path = volume.attrs.path();
-    let message = format!("Made volume {} at {path} on node {}", volume.terms.name, order.node.name);
+    let message = format!("Made volume {} at {path} on node {}", volume.terms.name, create.node.name);
     match ports.write(Write::CreateVolume(Box::new(volume))).await {
         Ok(()) => {
             state.counters.success(operation(claim), &claim.version.uid);
             ports.notify(Event::normal(claim, Reason::ProvisioningSucceeded, message));
-            order
+            create
                 .caveat()
                 .into_iter()
                 .for_each(|caveat| ports.notify(Event::warning(claim, Reason::NodeMayVanish, caveat)));

@@ -14,20 +14,15 @@ use crate::{
 const MAX_NAMED_NODES: usize = 3;
 
 /// The nodes that have room for the claim, up to `enough` of them, or why there are none.
-pub fn prospects(
-    cache: &Cache,
-    servable: &ValidClaim<'_>,
-    enough: usize,
-    now: Instant,
-) -> Result<Vec<NodeName>, String> {
-    let ValidClaim { claim, request, class, parameters, bytes, .. } = servable;
+pub fn prospects(cache: &Cache, valid: &ValidClaim<'_>, enough: usize, now: Instant) -> Result<Vec<NodeName>, String> {
+    let ValidClaim { claim, request, class, parameters, bytes, .. } = valid;
     let others = cache.users(&claim.key).filter(|pod| pod.is_live()).flat_map(|pod| &pod.claims);
     let volumes = others.filter_map(|key| cache.volume_of(cache.claims.get(key)?)?.attrs());
     let tied: BTreeSet<_> = volumes.map(|attrs| &attrs.place.node).collect();
 
     let check = |node: &Node| {
         let (_, pool) = pin_and_pool(cache, &request.class, class, parameters, node)?;
-        offer(cache, &request.class, servable.limit(), node, pool, now)?;
+        offer(cache, &request.class, valid.limit(), node, pool, now)?;
         // The scheduler goes by the class's limit, also for a block volume.
         match offer(cache, &request.class, parameters.limit.into(), node, pool, now)? {
             Some(offer) if offer.largest >= *bytes => Ok(()),

@@ -57,8 +57,8 @@ pub async fn add_unrecorded(
         let cache = state.cache();
         let is_unknown = |name: &&VolumeName| !report.holds(name) && cache.move_under_way(name).is_none();
         let volumes = expected.iter().filter(is_unknown).filter_map(|name| cache.volumes.get(name));
-        let with_attrs = volumes.filter(|it| !it.is_due()).filter_map(|it| Some((it.name.clone(), it.attrs()?)));
-        let here = with_attrs.filter(|(_, attrs)| attrs.place == *place && report.disk.as_ref() == Some(&attrs.disk));
+        let placed = volumes.filter(|it| !it.is_due()).filter_map(|it| Some((it.name.clone(), it.attrs()?)));
+        let here = placed.filter(|(_, attrs)| attrs.place == *place && report.disk.as_ref() == Some(&attrs.disk));
         here.map(|(name, attrs)| (name, attrs.directory.clone())).collect()
     };
     if unrecorded.is_empty() {
