@@ -38,6 +38,9 @@ pub fn apply_again(sim: &Sim, cluster: &mut Cluster, (volumes_after, claims_afte
     let api = &mut cluster.api;
     let (volumes, claims) =
         (Vec::from_iter(api.objects.values().cloned()), Vec::from_iter(api.claims.values().cloned()));
+    // A PV that is on its way for a lost claim looks like that of a deleted one. No pod has written to its volume.
+    let unserved = claims.iter().filter(|it| it.volume.is_none()).filter_map(Claim::own_volume);
+    api.given_up.extend(unserved.filter(|it| !api.volumes.contains_key(it) && !cluster.ledger.writes.contains_key(it)));
     api.lose_state();
     cluster.ledger.is_out_of_date = true;
     sim.later(volumes_after, move |cluster| {

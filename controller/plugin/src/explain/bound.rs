@@ -1,7 +1,7 @@
 //! Why the pod of a claim that names a volume does not run.
 
 use holdfast_core::{
-    model::{Claim, Condition, Move, Origin, Phase, Pod, Volume, VolumeAttributes},
+    model::{Claim, Condition, Move, MovePhase, Origin, Phase, Pod, Volume, VolumeAttributes},
     reconcile::{
         obstacle_to_moving,
         preview::{health, pod_event},
@@ -46,7 +46,8 @@ fn moving(Move { name, status, .. }: &Move) -> Finding {
     let to = status.to.as_ref().map(|node| format!(" to node {node}")).unwrap_or_default();
     let copied = status.total_bytes.map(|total| format!(", with {} of {} copied", size(status.bytes), size(total)));
     let cause = format!("VolumeMove {name}{to} is {:?}{}. {}", status.phase, copied.unwrap_or_default(), status.reason);
-    let cancel = (!status.phase.is_committed()).then(|| format!("kubectl delete volumemove {name}   # to cancel it"));
+    let can_be_cancelled = !status.phase.is_committed() && status.phase != MovePhase::Unreadable;
+    let cancel = can_be_cancelled.then(|| format!("kubectl delete volumemove {name}   # to cancel it"));
     Finding::new(cause.trim_end()).run([format!("kubectl get volumemove {name} --watch")]).run(cancel)
 }
 

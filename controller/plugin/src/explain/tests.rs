@@ -138,10 +138,20 @@ fn the_kubelet_is_blamed_only_for_a_path_that_the_agent_sees() {
 fn a_move_explains_even_a_missing_pv() {
     let mut facts = facts(pending(json!({}), json!({"spec": {"volumeName": "pvc-db"}})));
     assert_says(&facts, &["does not exist", "holdfast repair"]);
-    let object = json!({"metadata": {"name": "m"}, "spec": {"claim": key("db")}, "status": {"phase": "Switching"}});
-    let it = serde_json::from_value::<MoveObject>(object).unwrap().digest().unwrap();
-    facts.cache.apply(Change::Move(it.name.clone(), Some(Box::new(it))));
-    assert_eq!(text(&facts), "VolumeMove m is Switching.\nkubectl get volumemove m --watch\n");
+    let mut with_status = |status| {
+        let object = json!({"metadata": {"name": "m"}, "spec": {"claim": key("db")}, "status": status});
+        let it = serde_json::from_value::<MoveObject>(object).unwrap().digest().unwrap();
+        facts.cache.apply(Change::Move(it.name.clone(), Some(Box::new(it))));
+        text(&facts)
+    };
+    let end = |node| json!({"node": node, "poolPath": "/data", "diskId": "0".repeat(32), "mountPoint": "/", "directory": "db"});
+    let switch = json!({"old": {"uid": "1", "resourceVersion": "1"}, "successor": "{}"});
+    let whole = json!({
+        "phase": "Switching", "volume": "pvc-db", "source": end("a"), "to": "b", "target": end("b"), "switch": switch,
+    });
+    assert_eq!(with_status(whole), "VolumeMove m to node b is Switching.\nkubectl get volumemove m --watch\n");
+    let damaged = with_status(json!({"phase": "Switching"}));
+    assert!(damaged.contains("is Unreadable") && !damaged.contains("to cancel it"), "{damaged}");
 }
 
 #[test]

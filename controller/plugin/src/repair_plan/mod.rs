@@ -155,7 +155,7 @@ fn only<'a>(seen: &[Sighting<'a>]) -> Result<Sighting<'a>, String> {
 
 fn shown_twice<'a>(places: impl Iterator<Item = &'a Place>) -> String {
     let places: Vec<String> = places.map(Place::to_string).collect();
-    format!("its data is at {}; find the copy that is current, and name its node with --node", places.join(" and at "))
+    format!("it shows at {}; find the copy that is current, and name its node with --node", places.join(" and at "))
 }
 
 fn repin(

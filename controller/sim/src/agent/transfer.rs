@@ -214,8 +214,7 @@ impl Cluster {
         let (name, arriving) = copy.ok_or_else(|| failure(Transient, "the link is cut"))?;
         refuse_if(done && is_mounted, InUse, "it is mounted")?;
         arriving.copy = done.then(|| Directory { volume: name.clone(), writes: data.writes });
-        // A listener keeps its turn until the controller has heard that the copy is whole.
-        self.transfers(&to).inbound.advance(ticket, done && is_local);
+        self.transfers(&to).inbound.advance(ticket, done);
         Ok(rpc::Progress { bytes: if done { data.writes.into() } else { 0 }, done })
     }
 

@@ -150,9 +150,10 @@ async fn a_node_is_busy_at_its_limit_of_transfers(a: &mut Node, b: &mut Node) {
     let (first, arrival) = begin(a, b, pv(), MOVE).await;
     assert_eq!(a.depart("next", "move-2").await, Err(Busy));
     assert_eq!(a.files(), ["next/0"]);
-    a.send(MOVE, &arrival).await.unwrap();
+    a.max_transfers = 2;
     let second = a.depart("next", "move-2").await.unwrap();
     assert_eq!(b.arrive(volume("next", "next"), "move-2", &second).await, Err(Busy));
+    a.send(MOVE, &arrival).await.unwrap();
     assert!(b.arrive(pv(), MOVE, &first).await.unwrap().whole);
     b.arrive(volume("next", "next"), "move-2", &second).await.unwrap();
 }

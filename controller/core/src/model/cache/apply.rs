@@ -32,7 +32,8 @@ impl Cache {
             Change::Move(name, new) => self.apply_move(&name, new, &mut tasks),
             Change::Request(name, new) => {
                 if let Some(old) = replace(&mut self.requests, &name, new) {
-                    tasks.extend(old.map(|it| Task::Disk(it.spec.place())).into_iter().chain([Task::Request(name)]));
+                    old.iter().for_each(|it| wake::disk_request(self, it, &mut tasks));
+                    tasks.insert(Task::Request(name));
                 }
             }
             Change::Takeover(new) => self.apply_takeover(new, &mut tasks),

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use holdfast_types::{NodeName, ObjectName, VolumeName};
 
 use crate::model::{
-    Cache, Claim, DiskStatus, Move, ObjectKey, Origin, Pin, PlaceholderOwner, Pod, Request, Task, Volume,
-    VolumeAttributes,
+    Action, Cache, Claim, DiskRequest, DiskStatus, Move, ObjectKey, Origin, Pin, PlaceholderOwner, Pod, Request, Task,
+    Volume, VolumeAttributes,
 };
 
 type Tasks = BTreeSet<Task>;
@@ -27,7 +27,10 @@ pub fn claim(cache: &Cache, claim: &Claim, tasks: &mut Tasks) {
 
 pub fn volume(cache: &Cache, volume: &Volume, tasks: &mut Tasks) {
     if let Origin::Foreign(foreign) = &volume.origin {
-        tasks.extend(foreign.as_ref().and(cache.takeover.as_ref()).map(|_| Task::Volume(volume.name.clone())));
+        if foreign.is_some() && cache.takeover.is_some() {
+            tasks.insert(Task::Volume(volume.name.clone()));
+            copies(cache, &volume.name, tasks);
+        }
         return;
     }
     scripts(cache, &volume.name, tasks);
@@ -119,9 +122,23 @@ pub fn volume_move(cache: &Cache, it: &Move, tasks: &mut Tasks) {
     tasks.extend(ends().map(|end| Task::Disk(end.place())).chain(it.status.to.clone().map(Task::Node)));
     if let Some(volume) = &it.status.volume {
         tasks.extend(cache.pending_at(volume).cloned().map(Task::Disk).chain([Task::Volume(volume.clone())]));
+        copies(cache, volume, tasks);
         cache.volumes.get(volume).into_iter().for_each(|volume| expansion(cache, volume, tasks));
     }
     recovery(cache, &it.spec.claim.namespace, tasks);
+}
+
+pub fn disk_request(cache: &Cache, it: &DiskRequest, tasks: &mut Tasks) {
+    tasks.insert(Task::Disk(it.spec.place()));
+    if let Action::Restore { name, .. } = &it.spec.action {
+        copies(cache, name, tasks);
+    }
+}
+
+/// The disks with a record of the volume. None lists it as an orphan while it is moved, restored or adopted.
+fn copies(cache: &Cache, volume: &VolumeName, tasks: &mut Tasks) {
+    let reports = cache.reports.iter().filter(|(_, report)| report.volumes.contains(volume));
+    tasks.extend(reports.map(|(place, _)| Task::Disk(place.clone())));
 }
 
 pub fn all_moves(cache: &Cache, tasks: &mut Tasks) {
