@@ -109,14 +109,17 @@ impl Api {
         self.changes.push(Change::Request(name.clone(), Some(Box::new(request.clone()))));
     }
 
-    /// What the plugin does with an answer: it writes the PV or, if it was refused, the admin deletes the claim.
+    /// What the plugin does with an answer: it writes the PV or, if it was refused, the admin deletes claim and pod.
     pub fn finish_restoring(&mut self, request: &ObjectName) {
         let DiskRequest { spec, answer: Some(answer), .. } = self.requests[request].clone() else { return };
         let Action::Restore { name, claim: key } = &spec.action else { return };
         let Some(claim) = self.claims.get(key).filter(|it| it.volume.as_deref() == Some(name.as_str())) else { return };
         if !answer.done || self.volumes.contains_key(name) {
-            let is_refused = !answer.done;
-            return self.edit_claim(key, |it| it.terminating |= is_refused);
+            if !answer.done {
+                self.delete_pod(key, false);
+                self.edit_claim(key, |it| it.terminating = true);
+            }
+            return;
         }
         let mut object = provisioned_by(keys::MANAGER, host_path(name.as_str(), &spec.node, name.as_str()));
         let annotations = json!({

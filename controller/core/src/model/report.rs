@@ -19,6 +19,8 @@ pub struct Report {
     pub unwritable: Option<String>,
     /// Those that were handed out.
     pub volumes: BTreeSet<VolumeName>,
+    /// Some PV has no record here, and its directory could not be examined.
+    pub is_partial: bool,
     pub missing: BTreeSet<VolumeName>,
     pub pending: BTreeMap<VolumeName, Pending>,
     pub transits: BTreeMap<VolumeName, Transit>,
@@ -156,6 +158,7 @@ impl From<rpc::DiskReport> for Report {
             disk: report.disk_id.parse().ok(),
             mount_point: printable(&report.mount_point, 1024),
             fault: None,
+            is_partial: false,
             unwritable: text(&report.unwritable),
             volumes: names(&report.volumes),
             missing: names(&report.missing),

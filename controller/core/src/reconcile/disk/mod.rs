@@ -7,7 +7,7 @@ mod reattach;
 mod records;
 mod status;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use holdfast_types::{
     VolumeName,
@@ -23,6 +23,8 @@ use crate::{
 };
 
 pub use self::records::drop_superseded;
+
+const EXAMINE_AGAIN: Duration = Duration::from_secs(30);
 
 pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Result<Next, Error> {
     // Read before the report, so that a helper that counts as finished had finished when the report was made.
@@ -49,7 +51,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     let Some(report) = report? else { return erased.and(listed).map(|()| Next::Never) };
 
     let troubles = troubles(&state.cache(), place, &report);
-    let remind = (!troubles.is_empty()).then_some(REMINDER);
+    let remind = report.is_partial.then_some(EXAMINE_AGAIN).or((!troubles.is_empty()).then_some(REMINDER));
     troubles.into_iter().for_each(|event| ports.notify(event));
     let swept = abandoned_copies::sweep(state, ports, place, &report).await;
     let settled = pending::perform(state, ports, place, &report).await;

@@ -64,8 +64,9 @@ pub async fn add_unrecorded(
     if unrecorded.is_empty() {
         return;
     }
-    let Ok(findings) = gate::examine(ports, place, unrecorded.iter().map(|it| &it.1), Vec::new(), false).await else {
-        return;
+    let findings = match gate::examine(ports, place, unrecorded.iter().map(|it| &it.1), Vec::new(), false).await {
+        Ok(findings) => findings,
+        Err(error) => return report.is_partial = !matches!(error, CallError::Outdated),
     };
     let cache = state.cache();
     for ((name, _), finding) in unrecorded.into_iter().zip(findings) {
