@@ -191,7 +191,10 @@ pub fn check_write(cluster: &mut Cluster, write: &Write) {
         Write::RemovePod { pod, .. } => check_pod_removal(cluster, &cluster.api.pods[pod]),
         _ => Ok(()),
     };
-    cluster.report(outcome);
+    // One that was decided before a restore of etcd rests on reads of the state that was lost.
+    if cluster.ledger.rolled_back_at.is_none_or(|at| at.elapsed() > LIVE_READ) {
+        cluster.report(outcome);
+    }
 }
 
 fn check_claim_removal(cluster: &mut Cluster, key: &ObjectKey) -> Result<(), String> {
