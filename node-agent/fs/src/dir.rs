@@ -45,6 +45,9 @@ pub(crate) trait SpareSource: Debug + Send + Sync {
     /// Frees a little, and says whether there was anything left to free.
     fn give_up(&self) -> bool;
 
+    /// Makes that durable. Some file systems hand out no freed block before.
+    fn sync_freed(&self);
+
     /// Writes `bytes` durably over the blocks of a preallocated file, and says where that is.
     fn fill_blank(&self, bytes: &[u8]) -> Option<(Dir, String)>;
 
@@ -251,12 +254,19 @@ impl Dir {
 
     /// Repeats a step that finds the disk full, each time after some of the spare has been given up.
     pub(crate) fn retry_if_full<T>(&self, step: impl Fn() -> Result<T, FsError>) -> Result<T, FsError> {
-        loop {
-            match step() {
-                Err(error) if error.is_full() && self.spare().is_some_and(|spare| spare.give_up()) => {}
-                other => return other,
+        let is_full = |outcome: &Result<T, FsError>| outcome.as_ref().is_err_and(FsError::is_full);
+        let mut outcome = step();
+        while is_full(&outcome)
+            && let Some(spare) = self.spare().filter(|spare| spare.give_up())
+        {
+            // XFS frees blocks at once, and a pod that goes on writing would take them during a sync.
+            outcome = step();
+            if is_full(&outcome) {
+                spare.sync_freed();
+                outcome = step();
             }
         }
+        outcome
     }
 
     /// Makes the entries durable.

@@ -107,11 +107,17 @@ impl SpareSource for SpareSpace {
         let shorten = || {
             let bulk = dir.open_file(BULK).ok()??;
             let length = bulk.metadata().ok().map(|it| it.len()).filter(|length| *length > 0)?;
-            bulk.set_len(length.saturating_sub(piece(&space))).and_then(|()| bulk.sync_all()).ok()
+            bulk.set_len(length.saturating_sub(piece(&space))).ok()
         };
         let lacks_inode = space.inodes.is_some_and(|inodes| inodes.free == 0);
         let remove = || dir.remove_file(blank_names(&dir).first().filter(|_| lacks_inode)?).ok();
         if space.free >= piece(&space) { remove().or_else(shorten) } else { shorten().or_else(remove) }.is_some()
+    }
+
+    fn sync_freed(&self) {
+        if let Some(bulk) = self.dir().and_then(|dir| dir.open_file(BULK).ok()?) {
+            let _the_next_attempt_will_tell = bulk.sync_all();
+        }
     }
 
     fn fill_blank(&self, bytes: &[u8]) -> Option<(Dir, String)> {
@@ -141,5 +147,59 @@ impl Dir {
     /// Lets the steps in this directory, and in those opened through it, draw on `spare` for as long as that lives.
     pub fn with_spare_space(self, spare: &Arc<SpareSpace>) -> Self {
         Self { spare: Some(Arc::<SpareSpace>::downgrade(spare)), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+
+    /// Notes what is asked of it, and has two pieces to give.
+    #[derive(Debug, Default)]
+    struct Recorder(Mutex<Vec<&'static str>>);
+
+    impl Recorder {
+        /// Gives how often that has happened by now.
+        fn note(&self, call: &'static str) -> usize {
+            let mut calls = self.0.lock().unwrap();
+            calls.push(call);
+            calls.iter().filter(|it| **it == call).count()
+        }
+    }
+
+    impl SpareSource for Recorder {
+        fn give_up(&self) -> bool {
+            self.note("free") <= 2
+        }
+
+        fn sync_freed(&self) {
+            self.note("sync");
+        }
+
+        fn fill_blank(&self, _: &[u8]) -> Option<(Dir, String)> {
+            None
+        }
+
+        fn link_blocker(&self, _: &Dir, _: &str) -> nix::Result<()> {
+            Err(Errno::ENOENT)
+        }
+    }
+
+    #[test]
+    fn a_step_is_repeated_before_the_freed_blocks_are_synced_and_again_after() {
+        for (failures, succeeds, calls) in [
+            (1, true, "step free step"),
+            (2, true, "step free step sync step"),
+            (9, false, "step free step sync step free step sync step free"),
+        ] {
+            let (folder, recorder) = (tempfile::tempdir().unwrap(), Arc::new(Recorder::default()));
+            let dir = Dir { spare: Some(Arc::<Recorder>::downgrade(&recorder)), ..Dir::at(folder.path()).unwrap() };
+            let step =
+                || if recorder.note("step") > failures { Ok(()) } else { Err(dir.failed("make", "x")(Errno::ENOSPC)) };
+            assert_eq!(dir.retry_if_full(step).is_ok(), succeeds);
+            assert_eq!(recorder.0.lock().unwrap().join(" "), calls);
+        }
     }
 }
