@@ -1,5 +1,6 @@
 //! Runs `kubectl-holdfast`, as `deploy/build-image` leaves it.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -16,12 +17,17 @@ pub struct Run {
     pub succeeded: bool,
 }
 
+/// The folder that holds it. `integration/test --quick` names another.
+pub fn folder() -> PathBuf {
+    std::env::var_os("HOLDFAST_DIST").map_or_else(|| deploy_path("../target/dist"), PathBuf::from)
+}
+
 /// Runs the plugin under `wrapper`, which is a command such as `strace`, or is empty.
 pub fn run_under(wrapper: &[&str], args: &[&str]) -> Result<Run> {
     let output = Command::new(std::env::var_os("HOLDFAST_LAB").context("HOLDFAST_LAB is not set")?)
         .arg("run")
         .args(wrapper)
-        .arg(deploy_path("../target/dist/kubectl-holdfast"))
+        .arg(folder().join("kubectl-holdfast"))
         .args(args)
         .stdin(Stdio::null())
         .output()?;

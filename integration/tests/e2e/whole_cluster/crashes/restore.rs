@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use holdfast_integration::lab::lab;
-use holdfast_integration::plugin::wait_listed;
+use holdfast_integration::plugin::{self, wait_listed};
 use holdfast_integration::product::{deploy_path, wait_for_controllers};
 use holdfast_integration::{NODES, Test, Volume};
 
@@ -17,7 +17,7 @@ fn follow_guide(folder: &Path, heading: &str, nth: usize) -> Result<String> {
     let section = guide.split("\n## ").find(|it| it.starts_with(heading)).context("no such heading")?;
     let block =
         section.split("```sh\n").skip(1).nth(nth).and_then(|it| it.split("```").next()).context("no such block")?;
-    let plugin = deploy_path("../target/dist").canonicalize()?;
+    let plugin = plugin::folder().canonicalize()?;
     let script = format!("PATH=$0:$PATH; cd \"$1\"\n{block}");
     lab(&["run", "bash", "-ec", &script, &plugin.to_string_lossy(), &folder.to_string_lossy()])
 }
