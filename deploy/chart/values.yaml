@@ -14,6 +14,7 @@ image:
 imagePullSecrets: []
 
 # Where volumes go. This becomes ConfigMap holdfast-config, which is applied without a restart.
+# For a disk of its own, add mountPoint, such as /mnt/nvme0: no volume is made unless the paths lie on that very mount.
 pools:
   - name: default
     paths: [/var/lib/holdfast]
@@ -55,7 +56,7 @@ localPath:
   allowUnsafeHelperPodTemplate: false
   # If set, the chart makes the ConfigMap, with these keys: config.json, and perhaps setup, teardown, helperPod.yaml.
   data: {}
-  # StorageClasses for the chart to make, as in `classes`, and with provisioner, volumeBindingMode and annotations.
+  # StorageClasses for the chart to make, as in `classes`, and with provisioner and volumeBindingMode.
   classes: []
 
 rbac:
@@ -65,8 +66,8 @@ rbac:
   # Lets it evict pods in every namespace. It evicts only those that moves.evictableHolders selects.
   evict: true
 
-# StorageClasses. Each needs only a name; mountOptions are passed on too. Unless one has allowedTopologies, it gets
-# those of its pool's nodeSelector.
+# StorageClasses. Each needs only a name; mountOptions, labels and annotations are passed on too. Unless one has
+# allowedTopologies, it gets those of its pool's nodeSelector.
 classes:
   - name: holdfast
     # Make it the cluster's default class.
@@ -98,7 +99,7 @@ agent:
     - operator: Exists
 
 # For agents and helper pods, which must make folders on the node and erase files that are labelled for any pod.
-# It has no effect without SELinux. On Bottlerocket the type is super_t.
+# It has no effect without SELinux.
 seLinuxOptions:
   type: spc_t
 

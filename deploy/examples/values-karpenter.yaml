@@ -11,7 +11,8 @@ pools:
     nodeSelector: {disk: instance-store}
     # Have the node's start-up script format the instance store and mount it at /mnt/instance-store.
     paths: [/mnt/instance-store/holdfast]
-    requireMount: true
+    # On Bottlerocket, /mnt is itself a mount of the system's data disk, which requireMount would accept.
+    mountPoint: /mnt/instance-store
     # A stopped instance comes back with a blank disk.
     ephemeral: true
 

@@ -5,12 +5,13 @@ pools:
   # A user volume named "data" on every node.
   - name: default
     paths: [/var/mnt/data/holdfast]
-    requireMount: true
+    # /var is itself a mount, which requireMount would accept.
+    mountPoint: /var/mnt/data
   # One named "nvme", on the nodes that have this label in machine.nodeLabels.
   - name: fast
     nodeSelector: {disk: nvme}
     paths: [/var/mnt/nvme/holdfast]
-    requireMount: true
+    mountPoint: /var/mnt/nvme
 
 classes:
   - name: holdfast

@@ -74,9 +74,9 @@ tests:
   - name: HoldfastDiskNearlyFull
     interval: 1m
     input_series:
-      - {series: 'holdfast_disk_free_bytes{node="a", pool_path="/mnt/a"}', values: '4x90'}
+      - {series: 'holdfast_disk_free_bytes{node="a", pool_path="/mnt/a"}', values: '17x90'}
       - {series: 'holdfast_disk_size_bytes{node="a", pool_path="/mnt/a"}', values: '100x90'}
-      - {series: 'holdfast_disk_free_bytes{node="b", pool_path="/mnt/a"}', values: '11x90'}
+      - {series: 'holdfast_disk_free_bytes{node="b", pool_path="/mnt/a"}', values: '20x90'}
       - {series: 'holdfast_disk_size_bytes{node="b", pool_path="/mnt/a"}', values: '100x90'}
       - {series: 'holdfast_disk_free_bytes{node="c", pool_path="/mnt/a"}', values: '0x90'}
       - {series: 'holdfast_disk_size_bytes{node="c", pool_path="/mnt/a"}', values: '0x90'}
@@ -87,10 +87,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a, pool_path: /mnt/a}
             exp_annotations:
-              summary: /mnt/a on a has 4% free.
+              summary: /mnt/a on a has 17% free.
               description: >-
-                When it is full, writes fail in its volumes. Run `kubectl holdfast volumes -A` and `kubectl holdfast
-                trash` to see what takes the room.
+                Below 15%, a kubelet that shares the file system evicts pods. When it is full, writes fail in its volumes.
+                Run `kubectl holdfast volumes -A` and `kubectl holdfast trash` to see what takes the room.
 
   - name: HoldfastVolumeUnhealthy
     interval: 1m

@@ -38,14 +38,14 @@ groups:
             The disk is not mounted, or cannot be read or written. It takes no new volumes. Run `kubectl holdfast
             disks`.
       - alert: HoldfastDiskNearlyFull
-        expr: min by (node, pool_path) (holdfast_disk_free_bytes / holdfast_disk_size_bytes) < 0.1
+        expr: min by (node, pool_path) (holdfast_disk_free_bytes / holdfast_disk_size_bytes) < 0.18
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pool_path }} on {{ $labels.node }} has {{ $value | humanizePercentage }} free."
           description: >-
-            When it is full, writes fail in its volumes. Run `kubectl holdfast volumes -A` and `kubectl holdfast trash`
-            to see what takes the room.
+            Below 15%, a kubelet that shares the file system evicts pods. When it is full, writes fail in its volumes.
+            Run `kubectl holdfast volumes -A` and `kubectl holdfast trash` to see what takes the room.
       - alert: HoldfastVolumeUnhealthy
         expr: min by (namespace, persistentvolumeclaim, node) (holdfast_volume_healthy) < 1
         for: 10m

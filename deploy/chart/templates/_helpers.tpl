@@ -69,6 +69,28 @@ env:
 {{- ternary list (uniq $terms) $anywhere | toYaml }}
 {{- end }}
 
+{{/* The metadata of an entry of classes or of localPath.classes. Takes the entry and a component. */}}
+{{- define "holdfast.classMetadata" -}}
+{{- $class := index . 0 -}}
+{{- $own := include "holdfast.labels" (index . 1) -}}
+metadata:
+  name: {{ required "each class needs a name" $class.name | quote }}
+  labels:
+    {{- $own | nindent 4 }}
+    {{- range $name, $value := $class.labels }}
+    {{- if not (hasKey (fromYaml $own) $name) }}
+    {{ $name | quote }}: {{ $value | default "" | quote }}
+    {{- end }}
+    {{- end }}
+  {{- $default := ternary (dict) (dict "storageclass.kubernetes.io/is-default-class" "true") (empty $class.default) }}
+  {{- with merge $default ($class.annotations | default dict) }}
+  annotations:
+    {{- range $name, $value := . }}
+    {{ $name | quote }}: {{ $value | default "" | quote }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
 {{/* What the entries of classes and of localPath.classes share. Takes one of them. */}}
 {{- define "holdfast.classSettings" }}
 reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}

@@ -2,14 +2,7 @@
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
-metadata:
-  name: {{ required "each entry of classes needs a name" .name | quote }}
-  labels:
-    {{- include "holdfast.labels" "class" | nindent 4 }}
-  {{- if .default }}
-  annotations:
-    storageclass.kubernetes.io/is-default-class: "true"
-  {{- end }}
+{{ include "holdfast.classMetadata" (list . "class") }}
 provisioner: holdfast.storage
 volumeBindingMode: WaitForFirstConsumer
 {{- include "holdfast.classSettings" . }}

@@ -47,17 +47,7 @@ automountServiceAccountToken: false
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
-metadata:
-  name: {{ required "each entry of localPath.classes needs a name" .name | quote }}
-  labels:
-    {{- include "holdfast.labels" "local-path" | nindent 4 }}
-  {{- $default := ternary (dict "storageclass.kubernetes.io/is-default-class" "true") (dict) (not (empty .default)) }}
-  {{- with merge $default (.annotations | default dict) }}
-  annotations:
-    {{- range $name, $value := . }}
-    {{ $name | quote }}: {{ $value | quote }}
-    {{- end }}
-  {{- end }}
+{{ include "holdfast.classMetadata" (list . "local-path") }}
 provisioner: {{ .provisioner | default (first $.Values.localPath.provisioners) | quote }}
 volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" }}
 {{- include "holdfast.classSettings" . }}
