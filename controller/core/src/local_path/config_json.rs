@@ -153,7 +153,7 @@ impl Layout {
             nodes,
             paths: paths.iter().filter(|path| only.is_none_or(|only| only == *path)).cloned().collect(),
             rules: Pool::LOCAL_PATH_RULES,
-            new_node_room: 0,
+            new_node_room: None,
         };
         let named = self.by_node.iter().filter(|(node, _)| *node != EVERY_OTHER_NODE);
         let named = named.map(|(node, paths)| pool(Nodes::Named(node.clone()), paths));

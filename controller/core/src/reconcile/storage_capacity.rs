@@ -117,7 +117,7 @@ fn for_new_nodes(cache: &Cache) -> Plan {
     let wanted = cache.scheduled_classes().filter_map(|(name, _, parameters)| {
         let pools = cache.config.iter().flat_map(|config| &config.pools);
         let entries = pools.filter(|pool| pool.name == parameters.pool && !pool.paths.is_empty());
-        let room = entries.map(|pool| pool.new_node_room).max()?;
+        let room = entries.map(|pool| pool.new_node_room.unwrap_or(1 << 40)).max()?;
         let capacity = Capacity { class: name.clone(), pin: pin.clone(), total: room, largest: room };
         Some((CapacityKey::new(None, name, &pin), capacity))
     });

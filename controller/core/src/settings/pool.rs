@@ -17,8 +17,8 @@ pub struct Pool {
     pub nodes: Nodes,
     pub paths: Vec<PoolPath>,
     pub rules: PoolRules,
-    /// What an autoscaler is told that a new node would offer.
-    pub new_node_room: u64,
+    /// What an autoscaler is told that a new node would offer, if the config says.
+    pub new_node_room: Option<u64>,
 }
 
 /// The nodes that an entry is for.

@@ -79,7 +79,7 @@ fn of_pool(cache: &Cache, names: &[Option<&String>], is_local_path: bool, bytes:
                 left_out.extend(only.map(|(key, value)| requirement(key, "NotIn", vec![value.clone()])));
             }
             Nodes::Labelled(labels) => {
-                let is_closed = !pool.rules.guest && pool.new_node_room < bytes;
+                let is_closed = !pool.rules.guest && pool.new_node_room.unwrap_or(1 << 40) < bytes;
                 let rest = Term { is_closed, ..Term::new(left_out.iter().cloned()) };
                 terms.extend(Term::labelled(labels).and(&rest));
             }

@@ -21,7 +21,6 @@ use super::{
     yaml,
 };
 
-const DEFAULT_NEW_NODE_ROOM: u64 = 1 << 40;
 const MAX_ENTRIES: usize = 2000;
 /// Each is compared with all the others.
 const MAX_PATHS: usize = 8000;
@@ -107,11 +106,11 @@ impl Config {
         if let Some(factor) = written.overcommit.as_ref().filter(|it| !(it.value.is_finite() && it.value > 0.0)) {
             return Err(at("overcommit", factor.referenced, "must be a number above 0, such as 1.5".to_owned()));
         }
-        let new_node_room = written.new_node_room.as_ref().map_or(Ok(DEFAULT_NEW_NODE_ROOM), |text| {
+        let new_node_room = written.new_node_room.as_ref().map(|text| {
             quantity::bytes(&text.value).map_err(|error| at("newNodeRoom", text.referenced, error.to_string()))
-        })?;
+        });
         let mut pool = Pool {
-            new_node_room: new_node_room.min(i64::MAX as u64),
+            new_node_room: new_node_room.transpose()?.map(|bytes| bytes.min(i64::MAX as u64)),
             name: name.value.clone(),
             nodes: Nodes::Labelled(
                 written.node_selector.iter().map(|(key, it)| (key.clone(), it.value.clone())).collect(),
