@@ -174,6 +174,7 @@ impl<'a, P: Ports> Transfer<'a, P> {
             ticket: self.copy.id.to_string(),
             seal: self.copy.read == Read::Sealed,
             max_transfers: self.limits.max_per_node.get(),
+            revocable: false,
         }
     }
 

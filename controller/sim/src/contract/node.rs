@@ -259,7 +259,14 @@ impl Node {
     /// The ticket of a move starts with "move", and seals the volume.
     pub fn departure(&self, name: &str, ticket: &str) -> rpc::Depart {
         let (seal, max_transfers) = (ticket.starts_with("move"), self.max_transfers);
-        rpc::Depart { disk: self.disk(), volume: name.into(), ticket: ticket.into(), seal, max_transfers }
+        rpc::Depart {
+            disk: self.disk(),
+            volume: name.into(),
+            ticket: ticket.into(),
+            seal,
+            max_transfers,
+            revocable: false,
+        }
     }
 
     pub async fn depart(&mut self, name: &str, ticket: &str) -> Reply<rpc::Departure> {
