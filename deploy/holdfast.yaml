@@ -24,6 +24,10 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/warn: privileged
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 ---
 # Source: holdfast/templates/namespace.yaml
 # GKE admits critical pods outside kube-system only where a quota covers them.
@@ -120,6 +124,10 @@ metadata:
   labels:
     app.kubernetes.io/name: holdfast
     app.kubernetes.io/component: api
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: holdfast.storage
   scope: Namespaced
@@ -151,6 +159,10 @@ metadata:
   labels:
     app.kubernetes.io/name: holdfast
     app.kubernetes.io/component: api
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: holdfast.storage
   scope: Cluster
@@ -217,6 +229,10 @@ metadata:
   labels:
     app.kubernetes.io/name: holdfast
     app.kubernetes.io/component: api
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: holdfast.storage
   scope: Cluster
@@ -248,6 +264,10 @@ metadata:
   labels:
     app.kubernetes.io/name: holdfast
     app.kubernetes.io/component: api
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: holdfast.storage
   scope: Cluster
@@ -317,6 +337,10 @@ metadata:
   labels:
     app.kubernetes.io/name: holdfast
     app.kubernetes.io/component: api
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: holdfast.storage
   scope: Cluster
@@ -460,13 +484,6 @@ rules:
     resources: [configmaps]
     resourceNames: [holdfast-config-applied]
     verbs: [get, create, patch]
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [holdfast-last-good]
-    verbs: [get, update, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -493,6 +510,15 @@ rules:
     resources: [leaders]
     resourceNames: [holdfast-controller]
     verbs: [list, watch]
+  # With these, a stopping agent tells a removal from a restart.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: ["holdfast-system"]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [holdfast-agent]
+    verbs: [get]
 ---
 # Source: holdfast/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -543,6 +569,12 @@ spec:
       labels:
         app.kubernetes.io/name: holdfast
         app.kubernetes.io/component: agent
+        sidecar.istio.io/inject: "false"
+        istio.io/dataplane-mode: none
+        kuma.io/sidecar-injection: disabled
+      annotations:
+        linkerd.io/inject: disabled
+        consul.hashicorp.com/connect-inject: "false"
     spec:
       serviceAccountName: holdfast-agent
       # An agent ends at once unless a disk hangs, and the controller then removes its pod.
@@ -619,6 +651,12 @@ spec:
       labels:
         app.kubernetes.io/name: holdfast
         app.kubernetes.io/component: controller
+        sidecar.istio.io/inject: "false"
+        istio.io/dataplane-mode: none
+        kuma.io/sidecar-injection: disabled
+      annotations:
+        linkerd.io/inject: disabled
+        consul.hashicorp.com/connect-inject: "false"
     spec:
       serviceAccountName: holdfast-controller
       priorityClassName: system-cluster-critical

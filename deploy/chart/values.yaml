@@ -1,7 +1,8 @@
 namespace:
   # Holdfast is installed here, whatever the release's namespace.
   name: holdfast-system
-  # Turn this off if the namespace exists already, and give it the Pod Security level "privileged".
+  # Turn this off if something else makes it, such as --create-namespace, and give it the Pod Security level
+  # "privileged". A namespace that the chart has made stays when the release goes, as the CRDs do.
   create: true
 
 image:
@@ -15,6 +16,7 @@ imagePullSecrets: []
 
 # Where volumes go. This becomes ConfigMap holdfast-config, which is applied without a restart.
 # For a disk of its own, add mountPoint, such as /mnt/nvme0: no volume is made unless the paths lie on that very mount.
+# On the kubelet's file system, add reserve: 20%, since the kubelet evicts pods below 15% free.
 pools:
   - name: default
     paths: [/var/lib/holdfast]
@@ -102,6 +104,10 @@ agent:
 # It has no effect without SELinux.
 seLinuxOptions:
   type: spc_t
+
+openshift:
+  # Lets agents and helper pods use the SecurityContextConstraint privileged, and the controller nonroot-v2.
+  enabled: false
 
 log:
   # text or json

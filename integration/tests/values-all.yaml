@@ -5,5 +5,6 @@ monitoring:
   podMonitor: {enabled: true}
   rules: {enabled: true}
   dashboard: {enabled: true}
+openshift: {enabled: true}
 networkPolicy: {enabled: true}
 podDisruptionBudget: {enabled: true}

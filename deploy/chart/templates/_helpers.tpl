@@ -13,6 +13,26 @@ metadata:
     {{- include "holdfast.labels" (index . 2) | nindent 4 }}
 {{- end }}
 
+{{/* The annotations with which Helm, Argo CD and Flux leave an object in place when it is no longer wanted. */}}
+{{- define "holdfast.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+kustomize.toolkit.fluxcd.io/prune: disabled
+{{- end }}
+
+{{/* The metadata of a component's pods. They dial each other by IP address with their own TLS, outside any mesh. */}}
+{{- define "holdfast.podMetadata" -}}
+metadata:
+  labels:
+    {{- include "holdfast.labels" . | nindent 4 }}
+    sidecar.istio.io/inject: "false"
+    istio.io/dataplane-mode: none
+    kuma.io/sidecar-injection: disabled
+  annotations:
+    linkerd.io/inject: disabled
+    consul.hashicorp.com/connect-inject: "false"
+{{- end }}
+
 {{/* What the pods of both components share. Takes the root context and the component's values. */}}
 {{- define "holdfast.pod" -}}
 enableServiceLinks: false
@@ -55,6 +75,7 @@ env:
 {{- define "holdfast.topologies" -}}
 {{- $pool := ((index . 1).parameters | default dict).pool | default "default" | toString }}
 {{- $terms := list }}
+{{- $byKey := dict }}
 {{- $anywhere := false }}
 {{- range (index . 0).Values.pools }}
 {{- if and (eq (toString .name) $pool) .paths }}
@@ -63,7 +84,20 @@ env:
 {{- $needs = append $needs (dict "key" $key "values" (list (ternary (toJson $value) (toString $value) (kindIs "float64" $value)))) }}
 {{- end }}
 {{- $anywhere = or $anywhere (empty $needs) }}
+{{- /* Entries that select by the same one label share a term, since older Karpenter reads only the first. */}}
+{{- $shared := false }}
+{{- if eq (len $needs) 1 }}
+{{- $need := first $needs }}
+{{- $shared = get $byKey $need.key }}
+{{- if $shared }}
+{{- $_ := set $shared "values" (concat $shared.values $need.values | uniq) }}
+{{- else }}
+{{- $_ := set $byKey $need.key $need }}
+{{- end }}
+{{- end }}
+{{- if not $shared }}
 {{- $terms = append $terms (dict "matchLabelExpressions" $needs) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- ternary list (uniq $terms) $anywhere | toYaml }}

@@ -9,9 +9,7 @@ spec:
   updateStrategy:
     rollingUpdate: {maxUnavailable: 25%}
   template:
-    metadata:
-      labels:
-        {{- include "holdfast.labels" "agent" | nindent 8 }}
+    {{- include "holdfast.podMetadata" "agent" | nindent 4 }}
     spec:
       serviceAccountName: holdfast-agent
       # An agent ends at once unless a disk hangs, and the controller then removes its pod.

@@ -7,9 +7,7 @@ spec:
     matchLabels:
       {{- include "holdfast.labels" "controller" | nindent 6 }}
   template:
-    metadata:
-      labels:
-        {{- include "holdfast.labels" "controller" | nindent 8 }}
+    {{- include "holdfast.podMetadata" "controller" | nindent 4 }}
     spec:
       serviceAccountName: holdfast-controller
       priorityClassName: system-cluster-critical

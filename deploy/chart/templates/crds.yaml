@@ -6,6 +6,8 @@ metadata:
   name: leaders.holdfast.storage
   labels:
     {{- include "holdfast.labels" "api" | nindent 4 }}
+  annotations:
+    {{- include "holdfast.keep" . | nindent 4 }}
 spec:
   group: holdfast.storage
   scope: Namespaced
@@ -35,6 +37,8 @@ metadata:
   name: disks.holdfast.storage
   labels:
     {{- include "holdfast.labels" "api" | nindent 4 }}
+  annotations:
+    {{- include "holdfast.keep" . | nindent 4 }}
 spec:
   group: holdfast.storage
   scope: Cluster
@@ -99,6 +103,8 @@ metadata:
   name: surveys.holdfast.storage
   labels:
     {{- include "holdfast.labels" "api" | nindent 4 }}
+  annotations:
+    {{- include "holdfast.keep" . | nindent 4 }}
 spec:
   group: holdfast.storage
   scope: Cluster
@@ -129,6 +135,8 @@ metadata:
   name: volumemoves.holdfast.storage
   labels:
     {{- include "holdfast.labels" "api" | nindent 4 }}
+  annotations:
+    {{- include "holdfast.keep" . | nindent 4 }}
 spec:
   group: holdfast.storage
   scope: Cluster
@@ -196,6 +204,8 @@ metadata:
   name: diskrequests.holdfast.storage
   labels:
     {{- include "holdfast.labels" "api" | nindent 4 }}
+  annotations:
+    {{- include "holdfast.keep" . | nindent 4 }}
 spec:
   group: holdfast.storage
   scope: Cluster

@@ -9,6 +9,12 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/warn: privileged
+  annotations:
+    {{- include "holdfast.keep" . | nindent 4 }}
+    {{- if (.Values.openshift).enabled }}
+    # The cluster's default node selector would keep agents and helpers off some nodes.
+    openshift.io/node-selector: ""
+    {{- end }}
 ---
 {{- end }}
 # GKE admits critical pods outside kube-system only where a quota covers them.

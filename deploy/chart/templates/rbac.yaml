@@ -88,13 +88,6 @@ rules:
     resources: [configmaps]
     resourceNames: [holdfast-config-applied]
     verbs: [get, create, patch]
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [holdfast-last-good]
-    verbs: [get, update, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -115,6 +108,15 @@ rules:
     resources: [leaders]
     resourceNames: [holdfast-controller]
     verbs: [list, watch]
+  # With these, a stopping agent tells a removal from a restart.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ .Values.namespace.name | quote }}]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [holdfast-agent]
+    verbs: [get]
 {{- range list "controller" "agent" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
