@@ -111,28 +111,7 @@ impl Test {
     ) -> Result<(Claim, OldVolume)> {
         let volume = self.unique_name();
         let claim = self.claim(name, class).spec(json!({"volumeName": volume})).create()?;
-        let need = |key: &str, value: &str| json!([{"key": key, "operator": "In", "values": [value]}]);
-        let term = match release {
-            Release::V29 => json!({"matchFields": need("metadata.name", node.0)}),
-            _ => {
-                json!({"matchExpressions": need(HOSTNAME, node.object()?.labels().get(HOSTNAME).context("no label")?)})
-            }
-        };
-        let mut pv = json!({
-            "metadata": {"name": volume, "annotations": {"pv.kubernetes.io/provisioned-by": PROVISIONER}},
-            "spec": {
-                "accessModes": ["ReadWriteOnce"],
-                "capacity": {"storage": "1Mi"},
-                "claimRef": {"namespace": self.namespace(), "name": name, "uid": claim.uid()},
-                "hostPath": {"path": path, "type": "DirectoryOrCreate"},
-                "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
-                "persistentVolumeReclaimPolicy": "Delete",
-                "storageClassName": class.name,
-            },
-        });
-        if release != Release::V24 {
-            pv["metadata"]["annotations"]["local.path.provisioner/selected-node"] = json!(node.0);
-        }
+        let mut pv = self.old_pv(&volume, (name, &claim.uid()), class, (release, node, path))?;
         merge(&mut pv, changes);
         let pv = Objects::all().create(pv)?;
         // A claim that names its PV is otherwise bound at Kubernetes's next round.
@@ -142,6 +121,47 @@ impl Test {
                 == "Bound")
         })?;
         Ok((claim, OldVolume(pv)))
+    }
+
+    /// Writes a PV as the provisioner itself has, for a claim that has been deleted since. It makes no directory.
+    pub fn released_volume(&self, volume: &str, class: &Class, node: Node, path: &str) -> Result<OldVolume> {
+        let pv = self.old_pv(volume, ("deleted", volume), class, (Release::V37, node, path))?;
+        let create = r#"printf %s "$0" | kubectl create --field-manager=local-path-provisioner -o json -f -"#;
+        Ok(OldVolume(serde_json::from_str(&lab(&["run", "sh", "-c", create, &pv.to_string()])?)?))
+    }
+
+    fn old_pv(
+        &self,
+        volume: &str,
+        (name, uid): (&str, &str),
+        class: &Class,
+        (release, node, path): (Release, Node, &str),
+    ) -> Result<Value> {
+        let need = |key: &str, value: &str| json!([{"key": key, "operator": "In", "values": [value]}]);
+        let term = match release {
+            Release::V29 => json!({"matchFields": need("metadata.name", node.0)}),
+            _ => {
+                json!({"matchExpressions": need(HOSTNAME, node.object()?.labels().get(HOSTNAME).context("no label")?)})
+            }
+        };
+        let mut pv = json!({
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": {"name": volume, "annotations": {"pv.kubernetes.io/provisioned-by": PROVISIONER}},
+            "spec": {
+                "accessModes": ["ReadWriteOnce"],
+                "capacity": {"storage": "1Mi"},
+                "claimRef": {"namespace": self.namespace(), "name": name, "uid": uid},
+                "hostPath": {"path": path, "type": "DirectoryOrCreate"},
+                "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+                "persistentVolumeReclaimPolicy": "Delete",
+                "storageClassName": class.name,
+            },
+        });
+        if release != Release::V24 {
+            pv["metadata"]["annotations"]["local.path.provisioner/selected-node"] = json!(node.0);
+        }
+        Ok(pv)
     }
 }
 
@@ -154,6 +174,11 @@ impl OldVolume {
         let has_format = |pv: &PersistentVolume| pv.annotations().contains_key("holdfast.storage/format");
         Objects::all().wait(&self.0.name_any(), "adopted", has_format)?;
         Volume::named(&self.0.name_any())
+    }
+
+    /// Waits until the PV is gone.
+    pub fn wait_gone(&self) -> Result<()> {
+        Objects::<PersistentVolume>::all().wait_gone(&self.0.name_any())
     }
 
     /// Waits until Holdfast says why it does not adopt it, and then removes the PV.

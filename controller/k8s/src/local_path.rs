@@ -1,11 +1,13 @@
 //! Applies the other provisioner's ConfigMap and classes as they change.
 
+mod last_good;
+
 use std::{collections::BTreeMap, convert::Infallible, pin::pin};
 
 use futures::StreamExt;
 use holdfast_core::{
     local_path::{self, Setup},
-    model::Change,
+    model::{Change, takeover::CONFIG_KEY},
     runtime::{Event, InvolvedObject, REMINDER, REPORTER, Reason, Reporter, State},
     settings::LocalPath,
 };
@@ -13,6 +15,7 @@ use k8s_openapi::api::{core::v1::ConfigMap, storage::v1::StorageClass};
 use kube::{Api, Client, ResourceExt, runtime::watcher};
 use tokio::sync::watch;
 
+use self::last_good::LastGood;
 use crate::{Events, stream::states, watch_events};
 
 pub async fn follow(
@@ -41,16 +44,19 @@ async fn translate(client: &Client, state: &State, events: &Events, settings: &L
     let mut maps = states(Api::namespaced(client.clone(), settings.namespace.as_str()), settings.config_map.as_str());
     let mut changes =
         pin!(crate::stream::events(Api::<StorageClass>::all(client.clone()), watcher::Config::default()).fuse());
-    let (mut classes, mut is_listed, mut last_good) = (BTreeMap::new(), false, None);
+    let (mut classes, mut is_listed, mut setup) = (BTreeMap::new(), false, None);
+    let mut last_good = LastGood::new(client, settings);
     let mut map: Option<ConfigMap> = maps.select_next_some().await;
     let reporter = Reporter::Watch(format!("{}/{}", settings.namespace, settings.config_map));
     loop {
-        last_good = REPORTER.sync_scope(reporter.clone(), || read(settings, map.as_ref()?, events)).or(last_good);
+        if let Some(map) = &map {
+            setup = REPORTER.scope(reporter.clone(), read(settings, map, &mut last_good, events)).await;
+        }
         events.close(&reporter);
         if is_listed {
             state.observe(Change::Takeover(Some(Box::new(local_path::translate(
                 settings,
-                last_good.as_ref(),
+                setup.as_ref(),
                 classes.values(),
             )))));
         }
@@ -67,13 +73,21 @@ async fn translate(client: &Client, state: &State, events: &Events, settings: &L
     }
 }
 
-fn read(settings: &LocalPath, map: &ConfigMap, events: &Events) -> Option<Setup> {
+async fn read(settings: &LocalPath, map: &ConfigMap, last_good: &mut LastGood, events: &Events) -> Option<Setup> {
     watch_events::on_keys(map).into_iter().for_each(|event| events.notify(event));
-    let setup = Setup::parse(settings, &map.data.clone().unwrap_or_default()).inspect_err(|problem| {
-        let message = format!("This ConfigMap is refused, and the last good one, if any, stays in effect: {problem}");
-        events.notify(Event::warning(InvolvedObject::of(map), Reason::ConfigRejected, message));
-    });
-    let setup = setup.ok()?;
+    let reject = |message| events.notify(Event::warning(InvolvedObject::of(map), Reason::ConfigRejected, message));
+    let data = map.data.clone().unwrap_or_default();
+    let setup = match Setup::parse(settings, &data) {
+        Ok(setup) => setup,
+        Err(problem) => {
+            reject(format!("Its {CONFIG_KEY} is refused, and the last good one, if any, stays in effect: {problem}"));
+            return Setup::fall_back(settings, &data, last_good.get().await?, problem);
+        }
+    };
+    last_good.set(data.get(CONFIG_KEY)?).await;
+    if let flaws @ [_, ..] = &setup.flaws()[..] {
+        reject(format!("This ConfigMap is in effect, except for these parts: {}", flaws.join(". ")));
+    }
     if !setup.ignored().is_empty() {
         let message = format!("These keys of config.json have no effect: {}", setup.ignored().join(", "));
         events.notify(Event::warning(InvolvedObject::of(map), Reason::ConfigKeyIgnored, message));

@@ -13,7 +13,7 @@ use holdfast_core::{
 };
 use holdfast_proto::{
     Backend, NodeName, VolumeName,
-    fitness::{Misfit, Room, check_file_system, check_identity},
+    fitness::{Misfit, Room, check_file_system, check_identity, check_mount},
 };
 use tokio::time::Instant;
 
@@ -118,14 +118,18 @@ fn bytes_of<'a>(trash: impl Iterator<Item = &'a TrashEntry>) -> u64 {
 }
 
 fn disk_state(cache: &Cache, place: &Place, report: &Report) -> DiskState {
-    let rules = cache.pool_at(place).map_or(Pool::DEFAULT_RULES, |pool| pool.rules);
+    let pool = cache.pool_at(place);
+    let rules = pool.map_or(Pool::DEFAULT_RULES, |pool| pool.rules);
     let known = known_disks(cache, place, &rules, Instant::now());
     let fitness = check_identity(&place.path, &known, report.disk.as_ref(), &report.mount_point)
         .and_then(|()| check_file_system(&place.path, &rules, &report.mount_point, &report.volatile_type));
     match fitness {
         _ if report.fault.is_some() => DiskState::Faulty,
         Err(Misfit::DiskMissing { .. } | Misfit::NotMounted { .. } | Misfit::OnRoot(_)) => DiskState::Missing,
-        Ok(()) if report.unwritable.is_none() && report.misplaced.is_none() => DiskState::Ready,
+        _ if pool.is_some_and(|it| check_mount(&place.path, &it.mount_point, &report.mount_point).is_err()) => {
+            DiskState::Missing
+        }
+        Ok(()) if report.unwritable.is_none() && report.obstacle(&rules).is_none() => DiskState::Ready,
         _ => DiskState::Unwritable,
     }
 }

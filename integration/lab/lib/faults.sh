@@ -25,6 +25,19 @@ cmd_max_pods() {
   until_ok 90 node_condition "$1" Ready True
 }
 
+# As for a kubelet in a container. The private mount keeps what the kubelet puts over it from the rest of the node.
+cmd_hide_from_kubelet() {
+  [[ $# == 2 && ($2 == /* || $2 == off) ]] || die "usage: lab hide-from-kubelet NAME PATH|off"
+  # shellcheck disable=SC2016
+  cmd_exec "$1" sh -ec '
+    list=/etc/kubernetes/hidden
+    if [ -e $list ]; then umount --lazy "$(cat $list)" || true; rm $list; fi
+    [ "$0" != off ] || exit 0
+    mkdir -p "$0"; mount --bind "$0" "$0"; mount --make-private "$0"; echo "$0" >$list' "$2"
+  replace_kubelet "$1"
+  until_ok 90 node_condition "$1" Ready True
+}
+
 # The node and its pods keep running, and their packets are lost.
 cmd_partition() {
   local dir net bridge

@@ -78,10 +78,14 @@ start_services() { # NAME
 
 # Restarts the kubelet when it ends, as systemd would.
 supervise_kubelet() {
-  local flags
+  local flags wrapper
   while :; do
     read -ra flags </etc/kubernetes/flags
-    kubelet --config=/etc/kubernetes/kubelet.yaml --kubeconfig=/etc/kubernetes/kubelet.conf "${flags[@]}" &
+    wrapper=()
+    # shellcheck disable=SC2016
+    [ ! -e /etc/kubernetes/hidden ] || wrapper=(unshare --mount --propagation unchanged
+      sh -ec 'mount -t tmpfs tmpfs "$0"; exec "$@"' "$(</etc/kubernetes/hidden)")
+    "${wrapper[@]}" kubelet --config=/etc/kubernetes/kubelet.yaml --kubeconfig=/etc/kubernetes/kubelet.conf "${flags[@]}" &
     echo $! >/run/kubelet.pid
     wait $! || true
     sleep 1

@@ -32,6 +32,26 @@ fn a_disk_mounted_on_or_above_a_pool_path_after_the_agent_started_is_used() -> R
 }
 
 #[test]
+fn mount_point_tells_the_disk_from_the_mount_that_it_lies_in() -> Result<()> {
+    Test::shared(|t| {
+        let var = t.disk(SHARED_NODE, &t.unique_path())?;
+        let mount_point = format!("{}/data", var.path);
+        let pool = t.pool().at(&format!("{mount_point}/pool")).with(json!({"mountPoint": mount_point})).create()?;
+        let claim = t.claim("data", &t.class().pool(&pool).create()?).on(SHARED_NODE).create()?;
+        claim.wait_handed_back(&[&format!("lies on the file system at \"{}\"", var.path), "mountPoint"])?;
+        assert_eq!(SHARED_NODE.existing(&mount_point)?, NONE);
+
+        let disk = t.disk(SHARED_NODE, &mount_point)?;
+        assert!(disk.holds(&claim.insist_on(SHARED_NODE)?.path)?);
+
+        let memory = t.mount(SHARED_NODE, "-t tmpfs tmpfs", &t.unique_path())?;
+        t.pool().at(&memory.path).with(json!({"requireMount": true, "ephemeral": true})).create()?;
+        let events = holdfast_integration::Events::of(&SHARED_NODE.object()?);
+        events.warning("PoolPathAtRisk", &[&memory.path, "mountPoint"]).map(drop)
+    })
+}
+
+#[test]
 fn cleanup_succeeds_with_zero_bytes_free() -> Result<()> {
     // Ever smaller writes take the blocks that the file system held back for larger ones.
     const FILL: &str = "cd /data; for size in 64k 4k 1k 1k; do

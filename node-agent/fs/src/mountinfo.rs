@@ -49,13 +49,17 @@ fn is_beneath(rest: &str) -> bool {
     rest.is_empty() || rest.starts_with('/')
 }
 
+/// A path as mount tables spell it.
+pub(crate) fn escaped(path: &str) -> String {
+    ['\\', ' ', '\t', '\n'].into_iter().fold(path.to_owned(), |it, c| it.replace(c, &format!("\\{:03o}", c as u8)))
+}
+
 /// A directory's file system, and its path within that, as mount tables spell them.
 fn locate(dir: &Dir) -> io::Result<(String, String)> {
     let read = |path: String| std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     let facts = read(format!("/proc/self/fdinfo/{}", dir.as_fd().as_raw_fd()))?;
     let mount = facts.lines().find_map(|line| line.strip_prefix("mnt_id:")).unwrap_or_default().trim();
-    let path = std::fs::read_link(proc_fd_path(dir))?.to_string_lossy().into_owned();
-    let path = ['\\', ' ', '\t', '\n'].into_iter().fold(path, |it, c| it.replace(c, &format!("\\{:03o}", c as u8)));
+    let path = escaped(&std::fs::read_link(proc_fd_path(dir))?.to_string_lossy());
     let located = read("/proc/self/mountinfo".to_owned())?.split('\n').find_map(|line| {
         let [id, _, device, root, mount_point] = *line.split(' ').collect::<Vec<_>>().first_chunk()?;
         let below = path.strip_prefix(mount_point.trim_end_matches('/')).filter(|_| id == mount)?;

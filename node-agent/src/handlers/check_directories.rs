@@ -19,7 +19,9 @@ pub async fn check_directories(node: &NodeState, call: rpc::Examine) -> Result<r
         let pvs_leading_to = pvs_leading_to(node, pool, &call.directories, &call.others)?;
         let find = |(directory, named_by): (&String, Option<String>)| {
             let mut finding = rpc::Finding { named_by: named_by.unwrap_or_default(), ..Default::default() };
-            if let Ok(Some(dir)) = pool.duplicate()?.descend(directory) {
+            let found = pool.duplicate()?.descend(directory);
+            finding.is_absent = matches!(found, Ok(None));
+            if let Ok(Some(dir)) = found {
                 let user = call.with_mounts.then(|| find_mounter(&node.host.root, &dir, None)).transpose()?;
                 (finding.exists, finding.mounted_by) = (true, user.flatten());
                 DirSummary { has_files: finding.has_files, was_copied: finding.was_copied } = summarize(&dir)?;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use holdfast_fs::{Dir, FsError, ResolvedPath, sample};
-use holdfast_proto::{RelativePath, rpc};
+use holdfast_proto::{RelativePath, STATE_FOLDER, rpc};
 use holdfast_store::Disk;
 use tokio::task::spawn_blocking;
 
@@ -57,8 +57,9 @@ impl Search {
             if self.recorded.contains(&directory) || directory.parse::<RelativePath>().is_err() {
                 continue;
             }
-            // Files, symlinks and mounts are no volumes.
+            // Files, symlinks, mounts and other pool paths are no volumes.
             match dir.open(&name).ok().flatten() {
+                Some(inner) if inner.has(STATE_FOLDER)? => {}
                 Some(inner) if self.parents.contains(&directory) => self.look_into(&inner, &format!("{directory}/"))?,
                 Some(_) => self.found.push(directory),
                 None => {}
@@ -75,7 +76,9 @@ mod tests {
     #[test]
     fn the_dirs_above_known_directories_are_looked_into() {
         let root = tempfile::tempdir().unwrap();
-        for path in [".holdfast/records", "leaked/inner", "shop/db/files", "shop/old", "team/sought"] {
+        for path in
+            [".holdfast/records", "leaked/inner", "shop/db/files", "shop/old", "team/sought", "nested/.holdfast"]
+        {
             std::fs::create_dir_all(root.path().join(path)).unwrap();
         }
         let unmanaged = find(&Dir::at(root.path()).unwrap(), ["shop/db".into()].into(), &["team/sought".into()]);

@@ -43,7 +43,7 @@ fn kind<T: std::fmt::Debug>(outcome: Result<T, Failure>) -> FailureKind {
 fn order(name: &str, directory: &str) -> rpc::Create {
     rpc::Create {
         volume: Some(rpc::Volume { name: name.into(), directory: directory.into(), bytes: 1000, ..Default::default() }),
-        candidates: vec![rpc::Candidate { pool_path: POOL.into(), known_disks: Vec::new() }],
+        candidates: vec![rpc::Candidate { pool_path: POOL.into(), ..Default::default() }],
         // The temporary directory may be on tmpfs.
         rules: Some(rpc::PoolRules { ephemeral: true, ..Default::default() }),
         owner: Uid::effective().as_raw(),

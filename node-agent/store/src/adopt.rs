@@ -72,7 +72,11 @@ impl Disk<'_> {
     /// Writes the pending record of a volume whose directory the agent need not make, and gives nothing for another.
     ///
     /// The controller has checked that no PV which is in use, or due to be erased, names the directory.
-    pub(crate) fn record_in_base_path(&mut self, record: &Record) -> Result<Option<Record>, StoreError> {
+    pub(crate) fn record_in_base_path(
+        &mut self,
+        record: &Record,
+        takes_existing: bool,
+    ) -> Result<Option<Record>, StoreError> {
         let is_there = self.is_taken(&record.directory)?;
         let mut predecessors = Vec::new();
         for (old, state) in self.records.overlapping(record) {
@@ -92,6 +96,9 @@ impl Disk<'_> {
         }
         let record = match record.origin() {
             _ if !predecessors.is_empty() => record.with_origin(DirOrigin::Found),
+            _ if is_there && takes_existing => {
+                self.check_unowned(record).map(|()| record.with_origin(DirOrigin::Found))?
+            }
             DirOrigin::Script => self.check_vacant(record).map(|()| record.clone())?,
             DirOrigin::Agent | DirOrigin::Found | DirOrigin::Left => return Ok(None),
         };

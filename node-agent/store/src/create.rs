@@ -12,6 +12,7 @@ use holdfast_types::{
 
 use crate::{
     accounting::Allocation,
+    adopt::has_directory,
     disk::Disk,
     eligibility,
     error::StoreError,
@@ -26,7 +27,7 @@ use crate::{
 pub enum Offer {
     /// It has this many bytes to offer.
     Room(u64),
-    /// The directory was retained here.
+    /// The directory is here already.
     HoldsItsData,
     /// An earlier call made the volume here.
     HoldsIt,
@@ -56,7 +57,8 @@ pub fn offer(
     if disk.as_mut().map(|disk| disk.records.get(&new.record.name)).transpose()?.flatten().is_some() {
         return Ok(Offer::HoldsIt);
     }
-    if new.rules.guest && new.copy.is_none() && disk.as_ref().is_some_and(|disk| disk.has_retained(&new.record)) {
+    let is_retained = new.rules.guest && disk.as_ref().is_some_and(|disk| disk.has_retained(&new.record));
+    if new.copy.is_none() && (is_retained || (new.takes_existing && has_directory(&resolved, &new.record)?)) {
         return Ok(Offer::HoldsItsData);
     }
     let backend = eligibility::backend(host, &resolved, path, new)?;
@@ -130,7 +132,9 @@ impl Disk<'_> {
         earlier.iter().try_for_each(|(record, _)| record.check_at_rest())?;
         match earlier {
             Some((record, _))
-                if record.origin() == DirOrigin::Script || self.parent_if_in_place(&record)?.is_some() =>
+                if record.origin() == DirOrigin::Script
+                    || (record.origin() == DirOrigin::Found && self.is_taken(&record.directory)?)
+                    || self.parent_if_in_place(&record)?.is_some() =>
             {
                 Ok(Some(record))
             }
@@ -143,7 +147,7 @@ impl Disk<'_> {
     fn make(&mut self, new: &NewVolume, backend: Option<Backend>) -> Result<Record, StoreError> {
         self.check_room(&new.rules, |room| admit(room, self.path, backend, new))?;
         if new.rules.guest
-            && let Some(record) = self.record_in_base_path(&new.record)?
+            && let Some(record) = self.record_in_base_path(&new.record, new.takes_existing)?
         {
             return Ok(record);
         }

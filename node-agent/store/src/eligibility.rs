@@ -3,7 +3,7 @@
 use holdfast_fs::{Dir, ResolvedPath};
 use holdfast_types::{
     Backend, DiskId, PoolPath,
-    eligibility::{check_file_system, check_identity, choose_backend},
+    eligibility::{check_file_system, check_identity, check_mount, choose_backend},
 };
 
 use crate::{
@@ -18,12 +18,15 @@ pub fn check_place(resolved: &ResolvedPath, path: &PoolPath) -> Result<(), Store
     if resolved.dangling {
         return Err(StoreError::DanglingSymlink(path.clone()));
     }
-    real_path(resolved, path)?;
-    resolved.outer_pool.clone().map_or(Ok(()), |outer| Err(StoreError::InsidePool { path: path.clone(), outer }))
+    real_path(resolved, path).map(drop)
 }
 
-/// Checks that the directory which the path leads to can be closed to the node's other users.
+/// Checks that the directory which the path leads to is part of no other pool path, and can be closed to the node's
+/// other users.
 pub fn check_exclusive(resolved: &ResolvedPath, path: &PoolPath) -> Result<(), StoreError> {
+    if let Some(outer) = resolved.outer_pool.clone() {
+        return Err(StoreError::InsidePool { path: path.clone(), outer });
+    }
     real_path(resolved, path)?.check_exclusive().map_err(|flaw| StoreError::BadSymlinkTarget(path.clone(), flaw))
 }
 
@@ -46,6 +49,7 @@ pub fn check(
 ) -> Result<(), StoreError> {
     let path = &candidate.path;
     check_identity(path, &candidate.known_disks, shown, &resolved.mount_point)?;
+    check_mount(path, &candidate.mount_point, &resolved.mount_point)?;
     check_place(resolved, path)?;
     if !new.rules.guest {
         check_exclusive(resolved, path)?;

@@ -3,7 +3,7 @@
 use holdfast_fs::FsError;
 use holdfast_types::{
     InvalidName, InvalidPath, PoolPath, RelativePath, VolumeName,
-    eligibility::Misfit,
+    eligibility::{Misfit, WrongMount},
     rpc::FailureKind,
     text::{printable, quoted},
 };
@@ -43,6 +43,8 @@ pub enum StoreError {
 
     #[error(transparent)]
     Misfit(#[from] Misfit),
+    #[error(transparent)]
+    WrongMount(#[from] WrongMount),
     #[error("the file system of {} cannot preallocate files, which block volumes and volumes with `limit: image` need; use a pool on another file system, such as XFS or ext4", quoted(.0))]
     CannotPreallocate(String),
     #[error(
@@ -60,7 +62,7 @@ pub enum StoreError {
 
     #[error("the directory {} collides with that of volume {other}, because they are the same or one is inside the other; give the StorageClass a pathPattern that is unique to each volume, such as one with .PVName, or remove that volume", quoted(.directory.as_str()))]
     Overlap { directory: RelativePath, other: VolumeName },
-    #[error("{} already exists on the node, and no record gives it to this claim, so Holdfast leaves it alone; move it away, or change the StorageClass's pathPattern", quoted(.0))]
+    #[error("{} already exists on the node, and no record gives it to this claim, so Holdfast leaves it alone; move it away, write a PV for it, or change the StorageClass's pathPattern", quoted(.0))]
     Occupied(String),
     #[error(
         "the directory of volume {0} is missing on the node, and Holdfast does not replace it with an empty one; put the directory back or, if the data is gone, delete the claim"
@@ -180,6 +182,7 @@ impl StoreError {
             Self::Misfit(misfit) if misfit.is_lack_of_room() => FailureKind::NoRoom,
             Self::Unreadable(_)
             | Self::Misfit(_)
+            | Self::WrongMount(_)
             | Self::NotEnforced(_)
             | Self::CannotPreallocate(_)
             | Self::NoInodes(_)

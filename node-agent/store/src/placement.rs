@@ -106,6 +106,16 @@ impl Disk<'_> {
         }
     }
 
+    /// Checks that what is in a volume's place is a directory or a mount, and part of no other pool path.
+    pub(crate) fn check_unowned(&self, record: &Record) -> Result<(), StoreError> {
+        self.check_none_unreadable(record)?;
+        let (mut dirs, leaf) = (self.parents(&record.directory)?, record.directory.split().1);
+        let own = dirs.last().and_then(|parent| parent.open_mount(leaf).transpose().or(parent.open(leaf).transpose()));
+        let occupied = || StoreError::Occupied(self.root.path_of(record.directory.as_str()));
+        dirs.push(own.and_then(Result::ok).ok_or_else(occupied)?);
+        dirs.iter().skip(1).try_for_each(|dir| if dir.has(STATE_FOLDER)? { Err(occupied()) } else { Ok(()) })
+    }
+
     /// The parent of a volume's directory, which is made if need be.
     pub(crate) fn make_parents(&self, record: &Record) -> Result<Dir, StoreError> {
         let (names, mode) = (record.directory.split().0, if record.local_path.is_some() { 0o755 } else { PRIVATE });

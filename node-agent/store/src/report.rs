@@ -66,6 +66,7 @@ pub fn inspect<'a>(
         unwritable: problem(writable.and_then(|()| check_inodes(&resolved.nearest, path))),
         misplaced: problem(check_place(&resolved, path)),
         not_exclusive: problem(check_exclusive(&resolved, path)),
+        hidden_from_kubelet: host.kubelet.hides(&host.root, &[path.as_str(), &resolved.real_path]),
         volatile_type: resolved.nearest.volatile_type()?.unwrap_or_default().to_owned(),
         obstacles: Backend::ALL.into_iter().filter_map(obstacle).collect(),
         ..DiskReport::default()

@@ -18,6 +18,8 @@ pub struct NewVolume {
     pub(crate) rules: rpc::PoolRules,
     pub(crate) access: Ownership,
     pub(crate) parent_mode: Option<u32>,
+    /// A directory that is in its place, and has no record, becomes the volume.
+    pub(crate) takes_existing: bool,
     /// The record gets the limit that is chosen for this wish.
     pub(crate) limit: rpc::Limit,
     /// Set if a transfer will fill it.
@@ -73,6 +75,8 @@ pub struct Candidate {
     /// The path on the node.
     pub path: PoolPath,
     pub(crate) known_disks: Vec<rpc::KnownDisk>,
+    /// The mount that it must lie on, unless this is empty.
+    pub(crate) mount_point: String,
 }
 
 /// The volume that a call asks for, and the pool paths that may take it.
@@ -88,12 +92,14 @@ pub fn parse_create(call: rpc::Create) -> Result<(NewVolume, Vec<Candidate>), St
     let access = Ownership { owner: call.owner, group: call.group, mode: call.mode };
     let record =
         Record::try_from(volume)?.with_origin(if call.by_script { DirOrigin::Script } else { DirOrigin::Agent });
-    Ok((NewVolume { record, rules, access, parent_mode: call.parent_mode, limit, copy: None }, candidates))
+    let (parent_mode, takes_existing) = (call.parent_mode, call.takes_existing && rules.guest);
+    Ok((NewVolume { record, rules, access, parent_mode, takes_existing, limit, copy: None }, candidates))
 }
 
 /// A pool path, with the disks that the controller has seen there.
 pub fn parse_candidate(candidate: rpc::Candidate) -> Result<Candidate, StoreError> {
-    Ok(Candidate { path: candidate.pool_path.parse()?, known_disks: candidate.known_disks })
+    let rpc::Candidate { pool_path, known_disks, mount_point } = candidate;
+    Ok(Candidate { path: pool_path.parse()?, known_disks, mount_point })
 }
 
 /// The pool path that a call names, and the disk that must be there.

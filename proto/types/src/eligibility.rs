@@ -74,6 +74,23 @@ pub fn check_file_system(
     Ok(())
 }
 
+/// A pool path lies on another file system than its pool names.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{path} lies on the file system at {}, and the pool's mountPoint is {}; mount the disk there, or correct mountPoint", quoted(.found), quoted(.wanted))]
+pub struct WrongMount {
+    path: PoolPath,
+    wanted: String,
+    found: String,
+}
+
+/// Checks that the path is on the mount `wanted`, unless that is empty.
+pub fn check_mount(path: &PoolPath, wanted: &str, found: &str) -> Result<(), WrongMount> {
+    if wanted.is_empty() || wanted == found {
+        return Ok(());
+    }
+    Err(WrongMount { path: path.clone(), wanted: wanted.to_owned(), found: found.to_owned() })
+}
+
 /// The first back end for `limit` that has no obstacle. A limit is never dropped.
 pub fn choose_backend(
     path: &PoolPath,

@@ -3,13 +3,21 @@
 use crate::rpc::{self, call::Request};
 
 /// The level of this release's agent.
-pub const LEVEL: u32 = 2;
+pub const LEVEL: u32 = 3;
 
 impl Request {
     /// The lowest level of an agent that may be sent this.
     pub fn level(&self) -> u32 {
         let is_guest = |rules: &Option<rpc::PoolRules>| rules.is_some_and(|rules| rules.guest);
+        let names_mount = |call: &rpc::Create| {
+            [call]
+                .into_iter()
+                .chain(&call.companions)
+                .flat_map(|it| &it.candidates)
+                .any(|it| !it.mount_point.is_empty())
+        };
         u32::from(match self {
+            Self::Create(call) | Self::Arrive(rpc::Arrive { create: Some(call), .. }) if names_mount(call) => return 3,
             Self::DepartInUse(_) | Self::Permit(_) | Self::Examine(_) | Self::Amend(_) | Self::Reattach(_) => return 2,
             Self::Create(call) => [call].into_iter().chain(&call.companions).any(|it| is_guest(&it.rules)),
             Self::Release(call) => call.teardown != 0 || !call.ticket.is_empty() || call.keep.is_some(),

@@ -37,6 +37,9 @@ const SYSTEM_TREES: &[&str] = &[
     "/var/run",
 ];
 
+/// These lie in system trees and hold only users' files, so local-path-provisioner may have had a base path there.
+const USERS_TREES: &[&str] = &["/dev/shm", "/run/desktop/mnt", "/run/media", "/run/shm"];
+
 /// Others need these, and a pool path of Holdfast's own is closed to them. A folder inside one is fine.
 const SHARED_FOLDERS: &[&str] =
     &["/home", "/media", "/mnt", "/opt", "/root", "/srv", "/tmp", "/var/cache", "/var/mnt", "/var/tmp"];
@@ -98,7 +101,7 @@ impl PoolPath {
     /// Checks that the folder can be closed to the node's other users.
     pub fn check_exclusive(&self) -> Result<(), InvalidPath> {
         let is_home = self.0.strip_prefix("/home/").is_some_and(|user| !user.contains('/'));
-        if is_home || SHARED_FOLDERS.contains(&self.as_str()) {
+        if is_home || SHARED_FOLDERS.contains(&self.as_str()) || is_in_users_tree(&self.0) {
             return Err(InvalidPath { text: self.to_string(), flaw: Flaw::System });
         }
         Ok(())
@@ -150,6 +153,10 @@ pub fn is_unmounted(before: &str, now: &str) -> bool {
     before != now && std::path::Path::new(before).starts_with(now)
 }
 
+fn is_in_users_tree(path: &str) -> bool {
+    USERS_TREES.iter().any(|tree| within(path, tree))
+}
+
 fn within(inner: &str, outer: &str) -> bool {
     inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
@@ -164,7 +171,7 @@ fn pool_path(text: &str) -> Result<String, Flaw> {
     }
     let segments: Vec<&str> = text.split('/').filter(|segment| !segment.is_empty()).collect();
     let path = format!("/{}", check_segments(&segments)?);
-    if segments.is_empty() || SYSTEM_TREES.iter().any(|tree| overlap(&path, tree)) {
+    if segments.is_empty() || (SYSTEM_TREES.iter().any(|tree| overlap(&path, tree)) && !is_in_users_tree(&path)) {
         return Err(Flaw::System);
     }
     Ok(path)
@@ -225,6 +232,8 @@ mod tests {
         for (path, is_exclusive) in [("/mnt", false), ("/home/ann", false), ("/mnt/a", true), ("/home/ann/a", true)] {
             assert_eq!(path.parse::<PoolPath>().unwrap().check_exclusive().is_ok(), is_exclusive, "{path}");
         }
+        assert!("/dev/shm/ci".parse::<PoolPath>().unwrap().check_exclusive().is_err());
+        assert_eq!(pool_path("/dev/shmem"), Err(Flaw::System));
         assert_eq!(pool_path("/data/../etc"), Err(Flaw::Dots));
         assert_eq!(pool_path("data"), Err(Flaw::Relative));
         assert_eq!(pool_path("/data/.holdfast/erasing"), Err(Flaw::Reserved));

@@ -37,10 +37,13 @@ fn settings() -> LocalPath {
     serde_saphyr::from_str("{provisioners: [old], namespace: a, configMap: b, serviceAccount: c}").unwrap()
 }
 
-/// Of a ConfigMap with these keys, and an empty `config.json` unless it is one of them.
+/// Of a ConfigMap with these keys, and an empty `config.json` unless it is one of them, if all of it can be used.
 fn setup(keys: &[(&str, &str)]) -> Option<Setup> {
     let data = [("config.json", "{}")].iter().chain(keys).map(|(key, text)| (key.to_string(), text.to_string()));
-    Setup::parse(&settings(), &BTreeMap::from_iter(data)).inspect_err(|problem| assert!(is_one_line(problem))).ok()
+    let setup = Setup::parse(&settings(), &BTreeMap::from_iter(data));
+    let flaws = setup.as_ref().map_or_else(|problem| vec![problem.clone()], Setup::flaws);
+    assert!(flaws.iter().all(|flaw| is_one_line(flaw)));
+    setup.ok().filter(|_| flaws.is_empty())
 }
 
 fn teardown_pod(setup: &Setup) -> Option<Pod> {

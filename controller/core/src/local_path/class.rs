@@ -6,7 +6,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 
 use super::{config_json::base_path, setup::Setup};
 use crate::{
-    model::Class,
+    model::{Class, takeover::TAKES_ANY_DIRECTORY},
     settings::{LocalPath, LocalPathParameters, ParameterError, Parameters, PathPattern, PolicyKey, Pool, VolumeType},
 };
 
@@ -55,12 +55,14 @@ fn own_terms(class: &StorageClass, is_shared: bool) -> Result<BTreeMap<String, S
 
 fn with_local_path_parameters(parameters: Parameters, class: &StorageClass, setup: &Setup) -> Parameters {
     let either = |name| parameter(class, name).or(annotation(class, name));
-    let anywhere = matches!(either("allowUnsafePathPattern"), Some("1" | "t" | "T" | "true" | "True" | "TRUE"));
+    let is_true = |name| matches!(either(name), Some("1" | "t" | "T" | "true" | "True" | "TRUE"));
+    let anywhere = is_true("allowUnsafePathPattern");
     let pattern =
         parameter(class, "pathPattern").map(|text| PathPattern::LocalPathVolume { text: text.to_owned(), anywhere });
     let local_path = LocalPathParameters {
         provisioner: class.provisioner.clone(),
         is_shared: is_shared(setup, class),
+        takes_any_directory: is_true(TAKES_ANY_DIRECTORY),
         parent_mode: setup.stock.parent_mode,
         script_patterns: ["userPattern", "groupPattern", "permPattern"]
             .map(|name| Some((name, either(name)?.to_owned()))),

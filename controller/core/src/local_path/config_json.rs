@@ -1,8 +1,15 @@
 //! `config.json`, read as Go's decoder reads it: keys in any letter case, null as absent, and unknown keys ignored.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
-use holdfast_types::{PoolPath, text::quoted};
+use holdfast_types::{
+    PoolPath,
+    text::{printable, quoted},
+};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
@@ -15,11 +22,13 @@ const LONGEST_TIMEOUT: u64 = 365 * 24 * 60 * 60;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ConfigJson {
     /// By class. The one without a name is for all of them.
-    layouts: BTreeMap<Option<String>, Layout>,
+    layouts: BTreeMap<Option<String>, Result<Layout, String>>,
     pub timeout: Duration,
     pub setup_command: Option<String>,
     pub teardown_command: Option<String>,
     pub ignored: Vec<String>,
+    /// What is wrong with the entries that cannot be used.
+    pub flaws: Vec<String>,
 }
 
 /// Where the volumes of a class go.
@@ -30,6 +39,7 @@ pub struct Layout {
 }
 
 /// The members of a JSON object, in order.
+#[derive(Default)]
 struct Object<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Object<'de> {
@@ -54,12 +64,9 @@ impl<'a> Object<'a> {
     /// Takes a field out. Go would merge its repeats in ways that no one means.
     fn take<T: Deserialize<'a> + Default>(&mut self, name: &str) -> Result<T, String> {
         let found: Vec<_> = self.0.extract_if(.., |(key, _)| key.eq_ignore_ascii_case(name)).collect();
-        let read = |raw: &'a RawValue| serde_json::from_str::<Option<T>>(raw.get());
         match found[..] {
             [] => Ok(T::default()),
-            [(_, raw)] => read(raw).map(Option::unwrap_or_default).map_err(|error| {
-                format!("{name} has {}", error.to_string().split(" at line ").next().unwrap_or_default())
-            }),
+            [(_, raw)] => read(name, raw),
             _ => Err(format!("{name} is given twice; keep one")),
         }
     }
@@ -69,50 +76,55 @@ impl<'a> Object<'a> {
     }
 }
 
+fn read<'a, T: Deserialize<'a> + Default>(name: &str, raw: &'a RawValue) -> Result<T, String> {
+    serde_json::from_str::<Option<T>>(raw.get()).map(Option::unwrap_or_default).map_err(|error| {
+        format!("{name} has {}", printable(error.to_string().split(" at line ").next().unwrap_or_default(), 300))
+    })
+}
+
 impl ConfigJson {
+    /// Fails only if no part of the text can be relied on. An entry that cannot be used is noted in `flaws`.
     pub fn parse(text: &str) -> Result<Self, String> {
         // As in Go, what follows the first value is not read.
         let mut json = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
         let mut top = Object::deserialize(&mut json).map_err(|error| format!("it is not valid JSON: {error}"))?;
         let mut command = |name| top.take::<String>(name).map(|text| Some(text).filter(|text| !text.is_empty()));
         let (setup_command, teardown_command) = (command("setupCommand")?, command("teardownCommand")?);
-        let seconds = u64::try_from(top.take::<i64>("cmdTimeoutSeconds")?).ok().filter(|seconds| *seconds > 0);
-        let timeout = seconds.map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.min(LONGEST_TIMEOUT)));
-        let mut config = Self { timeout, setup_command, teardown_command, ..Self::default() };
+        let mut config = Self { setup_command, teardown_command, ..Self::default() };
+        let seconds = top.take::<i64>("cmdTimeoutSeconds").map_err(|flaw| config.flaws.push(flaw));
+        let seconds = seconds.ok().and_then(|it| u64::try_from(it).ok()).filter(|seconds| *seconds > 0);
+        config.timeout = seconds.map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.min(LONGEST_TIMEOUT)));
 
-        let by_class: BTreeMap<String, Object<'_>> = top.take("storageClassConfigs")?;
+        let by_class: BTreeMap<String, &RawValue> = top.take("storageClassConfigs")?;
         if by_class.is_empty() {
-            return config.add_layout(None, top).map(|()| config);
+            let layout = config.read_layout(top)?;
+            config.layouts.insert(None, Ok(layout));
+            return Ok(config);
         }
         config.ignored.extend(top.0.iter().map(|(key, _)| format!("{} (beside storageClassConfigs)", quoted(key))));
-        for (class, object) in by_class {
-            let place = format!("in storageClassConfigs, {}", quoted(&class));
-            config.add_layout(Some(class), object).map_err(|problem| format!("{place}: {problem}"))?;
+        for (class, raw) in by_class {
+            let earlier = config.flaws.len();
+            let layout = read("it", raw).and_then(|object| config.read_layout(object));
+            config.flaws.extend(layout.as_ref().err().cloned());
+            let place = format!("in storageClassConfigs, {}: ", quoted(&class));
+            config.flaws[earlier..].iter_mut().for_each(|flaw| flaw.insert_str(0, &place));
+            config.layouts.insert(Some(class), layout);
         }
         Ok(config)
     }
 
-    fn add_layout(&mut self, class: Option<String>, mut object: Object<'_>) -> Result<(), String> {
+    fn read_layout(&mut self, mut object: Object<'_>) -> Result<Layout, String> {
         let shared = Some(object.take::<String>("sharedFileSystemPath")?).filter(|path| !path.is_empty());
         let mut layout = Layout { shared: shared.as_deref().map(base_path).transpose()?, ..Layout::default() };
         for mut entry in object.take::<Vec<Object<'_>>>("nodePathMap")? {
-            let (node, mut paths) = (entry.take::<String>("node")?, Vec::new());
-            let written: Vec<String> = entry.take("paths")?;
-            if written.len() > MAX_PATHS_PER_ENTRY {
-                return Err(format!(
-                    "node {} has more than the limit of {MAX_PATHS_PER_ENTRY} paths; list one for each disk",
-                    quoted(&node)
-                ));
-            }
-            for text in written {
-                let path = base_path(&text)?;
-                if paths.contains(&path) {
-                    return Err(format!("node {} has {path} twice; keep one", quoted(&node)));
-                }
-                paths.push(path);
-            }
+            // If that cannot be told, the node's volumes would go to the default paths.
+            let node: String = entry.take("node")?;
+            let paths = self.read_paths(&node, &mut entry);
+            // A node whose own paths are unusable has none, and never gets the default ones.
             if layout.by_node.insert(node.clone(), paths).is_some() {
-                return Err(format!("nodePathMap has node {} twice; keep one", quoted(&node)));
+                self.flaws
+                    .push(format!("nodePathMap has node {} twice, so it takes no volumes; keep one", quoted(&node)));
+                layout.by_node.insert(node, Vec::new());
             }
             self.ignored.extend(entry.leftovers(&["node", "paths"]));
         }
@@ -124,19 +136,43 @@ impl ConfigJson {
             "setupCommand",
             "teardownCommand",
         ]));
-        self.layouts.insert(class, layout);
-        Ok(())
+        Ok(layout)
+    }
+
+    /// Those of a node's paths that can be used.
+    fn read_paths(&mut self, node: &str, entry: &mut Object<'_>) -> Vec<PoolPath> {
+        let mut note = |flaw: String| self.flaws.push(format!("for node {}, {flaw}", quoted(node)));
+        let mut written: Vec<String> = entry.take("paths").map_err(&mut note).unwrap_or_default();
+        if written.len() > MAX_PATHS_PER_ENTRY {
+            note(format!("there are more than the limit of {MAX_PATHS_PER_ENTRY} paths; list one for each disk"));
+            written.clear();
+        }
+        let mut paths = Vec::new();
+        for path in written.iter().filter_map(|text| base_path(text).map_err(&mut note).ok()) {
+            if !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+        paths
+    }
+
+    /// The names in every `nodePathMap`, but for the default.
+    pub fn named_nodes(&self) -> BTreeSet<&str> {
+        let names = self.layouts.values().flatten().flat_map(|layout| layout.by_node.keys());
+        names.map(String::as_str).filter(|name| *name != EVERY_OTHER_NODE).collect()
     }
 
     /// Those that hold every base path, whether or not a class uses it.
     pub fn pools(&self) -> Vec<Pool> {
-        self.layouts.iter().flat_map(|(class, layout)| layout.pools(&pool_name(class.as_deref()), None)).collect()
+        let usable = self.layouts.iter().filter_map(|(class, layout)| Some((class, layout.as_ref().ok()?)));
+        usable.flat_map(|(class, layout)| layout.pools(&pool_name(class.as_deref()), None)).collect()
     }
 
     /// A class's layout, and the name of its pool.
     pub fn layout_of(&self, class: &str) -> Result<(&Layout, String), String> {
         let found = self.layouts.iter().find(|(name, _)| name.as_ref().is_none_or(|name| name == class));
         let (name, layout) = found.ok_or("does not list it in storageClassConfigs; add it")?;
+        let layout = layout.as_ref().map_err(|flaw| format!("has an entry for it that cannot be used: {flaw}"))?;
         match (layout.by_node.is_empty(), &layout.shared) {
             (true, None) => Err("gives it neither nodePathMap nor sharedFileSystemPath; add one".to_owned()),
             (false, Some(_)) => Err("gives it both nodePathMap and sharedFileSystemPath; keep one".to_owned()),
@@ -153,6 +189,7 @@ impl Layout {
             nodes,
             paths: paths.iter().filter(|path| only.is_none_or(|only| only == *path)).cloned().collect(),
             rules: Pool::LOCAL_PATH_RULES,
+            mount_point: String::new(),
             new_node_room: None,
         };
         let named = self.by_node.iter().filter(|(node, _)| *node != EVERY_OTHER_NODE);
@@ -214,17 +251,36 @@ mod tests {
     }
 
     #[test]
+    fn an_unusable_entry_costs_no_other_its_effect_and_never_gets_the_default() {
+        for (from, to, cause, left) in [
+            ("/mnt", "mnt", "relative", vec!["/data/y"]),
+            ("/mnt", "", "relative", vec!["/data/y"]),
+            ("/mnt", "/var/lib/docker/a", "system folder", vec!["/data/y"]),
+            ("\"b\"", "\"a\"", "node \"a\" twice", vec![]),
+            ("5}", "\"5\"}", "cmdTimeoutSeconds has invalid type", vec!["/mnt", "/data/y"]),
+            (r#"["/mnt", "/data/x/../y/"]"#, r#""/mnt""#, "paths has invalid type", vec![]),
+            ("\"/mnt\"", &["\"/a\""; 256].join(","), "limit of 256 paths", vec![]),
+        ] {
+            let text = EXAMPLE.replace(from, to);
+            assert!(ConfigJson::parse(&text).unwrap().flaws[0].contains(cause), "{to}");
+            assert_eq!(paths_on(&text, "a"), left, "{to}");
+            assert_eq!(paths_on(&text, "c"), ["/opt/base"], "{to}");
+        }
+        let text = format!(
+            r#"{{"storageClassConfigs": {{"a": {{"sharedFileSystemPath": "/etc"}}, "b": 1, "c": {EXAMPLE}}}}}"#
+        );
+        let config = ConfigJson::parse(&text).unwrap();
+        assert!(config.layout_of("a").unwrap_err().contains("system folder") && config.layout_of("b").is_err());
+        assert!(config.layout_of("c").is_ok() && config.flaws.len() == 2);
+    }
+
+    #[test]
     fn each_refusal_names_its_cause() {
         for (from, to, cause) in [
-            ("/opt/base", "opt/base", "relative"),
-            ("/opt/base", "", "relative"),
-            ("/opt/base", "/opt/..", "system folder"),
-            ("/mnt", "/data/y", "/data/y twice"),
-            ("\"b\"", "\"a\"", "node \"a\" twice"),
-            ("5}", "\"5\"}", "cmdTimeoutSeconds has invalid type"),
-            ("5}", "5, \"CmdTimeoutSeconds\": 6}", "given twice"),
+            ("\"b\"", "2", "node has invalid type"),
+            ("5}", "5, \"NodePathMap\": []}", "given twice"),
+            ("5}", "5, \"teardownCommand\": []}", "teardownCommand has invalid type"),
             ("[]}", "[],}", "line 4"),
-            ("[]", &format!("{:?}", ["/a"; 257]), "limit of 256 paths"),
             ("[]", &"[".repeat(100_000), "not valid JSON"),
         ] {
             let message = ConfigJson::parse(&EXAMPLE.replace(from, to)).unwrap_err();

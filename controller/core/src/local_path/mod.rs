@@ -24,6 +24,7 @@ pub fn translate<'a>(
         pools: setup.map(|setup| setup.json.pools()).unwrap_or_default(),
         classes: BTreeMap::new(),
         scripts: setup.map(|setup| setup.scripts.clone()),
+        refusal: setup.and_then(|setup| setup.refusal.clone()),
     };
     for class in classes.filter(|class| settings.provisioners.contains(&class.provisioner)) {
         let translated = class::translate(settings, setup, class, &mut takeover.pools);

@@ -16,15 +16,10 @@ use crate::{
 
 const TEMPLATE_KEY: &str = "helperPod.yaml";
 
-pub fn parse(
-    settings: &LocalPath,
-    json: &ConfigJson,
-    data: &BTreeMap<String, String>,
-) -> Result<(Scripts, DefaultScripts), String> {
-    let template = data.get(TEMPLATE_KEY).map(|text| template(text, settings.allow_unsafe_helper_pod_template));
-    let template = template.transpose().map_err(|problem| format!("{TEMPLATE_KEY} {problem}"))?;
+pub fn parse(settings: &LocalPath, json: &ConfigJson, data: &BTreeMap<String, String>) -> (Scripts, DefaultScripts) {
+    let template = data.get(TEMPLATE_KEY).ok_or("is missing; add it".to_owned()).and_then(|text| template(text));
     // The directory would belong to whoever the script runs as.
-    let runs_as_root = template.as_ref().and_then(|pod| pod.spec.as_ref()).is_none_or(runs_as_root);
+    let runs_as_root = template.as_ref().ok().and_then(|pod| pod.spec.as_ref()).is_none_or(runs_as_root);
     let stock = data
         .get("setup")
         .map_or(Some(DefaultScripts::default()), |script| default_scripts::setup(script).filter(|_| runs_as_root));
@@ -34,22 +29,18 @@ pub fn parse(
     let setup = program(&json.setup_command, stock.is_some());
     let teardown =
         program(&json.teardown_command, data.get("teardown").is_none_or(|script| default_scripts::is_teardown(script)));
-    if template.is_none() && (setup.is_some() || teardown.is_some()) {
-        return Err(format!(
-            "it has a script or command of its own, and no key {TEMPLATE_KEY} to run that with; add it"
-        ));
-    }
+    let template = template.and_then(|pod| check_reach(pod, settings.allow_unsafe_helper_pod_template));
     let keys = [("setup", &json.setup_command), ("teardown", &json.teardown_command)];
     let mounted = keys.into_iter().filter(|(key, command)| command.is_none() && data.contains_key(*key));
     let scripts = Scripts {
         settings: settings.clone(),
-        template: template.unwrap_or_default(),
+        template: template.map_err(|problem| format!("{TEMPLATE_KEY} {problem}")),
         setup,
         teardown,
         mounted: mounted.map(|(key, _)| key).collect(),
         timeout: json.timeout,
     };
-    Ok((scripts, stock.unwrap_or_default()))
+    (scripts, stock.unwrap_or_default())
 }
 
 fn runs_as_root(spec: &PodSpec) -> bool {
@@ -59,7 +50,7 @@ fn runs_as_root(spec: &PodSpec) -> bool {
     own.into_iter().chain(pod).flatten().flatten().all(|id| id == 0)
 }
 
-fn template(text: &str, allows_unsafe: bool) -> Result<Pod, String> {
+fn template(text: &str) -> Result<Pod, String> {
     let invalid = |error: String| format!("is not a valid pod: {}", printable(&error, 300));
     yaml::check_length(text).map_err(|error| invalid(error.to_string()))?;
     let mut json: serde_json::Value =
@@ -69,8 +60,12 @@ fn template(text: &str, allows_unsafe: bool) -> Result<Pod, String> {
     if pod.metadata.name.as_ref().is_some_and(|name| name.parse::<holdfast_types::ObjectName>().is_err()) {
         return Err(invalid("its name is not a valid pod name".to_owned()));
     }
-    let spec = pod.spec.as_ref().filter(|spec| !spec.containers.is_empty()).ok_or("has no container; add one")?;
-    match unsafe_field(spec).filter(|_| !allows_unsafe) {
+    pod.spec.as_ref().filter(|spec| !spec.containers.is_empty()).ok_or("has no container; add one")?;
+    Ok(pod)
+}
+
+fn check_reach(pod: Pod, allows_unsafe: bool) -> Result<Pod, String> {
+    match pod.spec.as_ref().and_then(unsafe_field).filter(|_| !allows_unsafe) {
         Some(field) => {
             Err(format!("has {field}; remove that, or set the chart value localPath.allowUnsafeHelperPodTemplate"))
         }
@@ -94,7 +89,6 @@ fn unsafe_field(spec: &PodSpec) -> Option<&'static str> {
         ("a host namespace", [spec.host_network, spec.host_pid, spec.host_ipc].contains(&Some(true))),
         ("nodeName", is_set(&spec.node_name)),
         ("serviceAccountName", is_set(&spec.service_account_name)),
-        ("runAsUser or runAsGroup 0", [outer.run_as_user, outer.run_as_group].contains(&Some(0))),
         ("sysctls", any(&outer.sysctls)),
         ("volumeMounts", any(&container.volume_mounts)),
         ("envFrom", any(&container.env_from)),
@@ -117,6 +111,10 @@ fn unsafe_field(spec: &PodSpec) -> Option<&'static str> {
 mod tests {
     use super::*;
 
+    fn template(text: &str, allows_unsafe: bool) -> Result<Pod, String> {
+        check_reach(super::template(text)?, allows_unsafe)
+    }
+
     #[test]
     fn a_template_that_reaches_further_needs_the_opt_out() {
         for (in_spec, in_container, field) in [
@@ -124,7 +122,6 @@ mod tests {
             ("volumes: [{name: a}]", "", "volumes"),
             ("initContainers: [{name: a}]", "", "initContainers"),
             ("nodeName: a", "", "nodeName"),
-            ("securityContext: {runAsUser: 0}", "", "runAsUser"),
             ("", "securityContext: {privileged: true}", "privileged"),
             ("", "securityContext: {capabilities: {add: [SYS_ADMIN]}}", "capabilities"),
             ("", "env: [{name: a, valueFrom: {}}]", "valueFrom"),
@@ -133,9 +130,7 @@ mod tests {
             let text = format!("spec: {{containers: [{{name: a, {in_container}}}], {in_spec}}}");
             assert!(template(&text, false).unwrap_err().contains(field) && template(&text, true).is_ok(), "{text}");
         }
-        assert!(
-            template("spec: {containers: [{name: a, securityContext: {readOnlyRootFilesystem: true}}]}", false).is_ok()
-        );
+        assert!(template("spec: {securityContext: {runAsUser: 0}, containers: [{name: a}]}", false).is_ok());
         assert!(template("spec: {containers: []}", true).is_err());
     }
 }

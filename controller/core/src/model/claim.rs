@@ -110,7 +110,10 @@ impl Claim {
                 size: size.map(|size| size.0.clone()).unwrap_or_default(),
                 source: source(&spec),
                 block: spec.volume_mode.as_deref().is_some_and(|mode| mode != "Filesystem"),
-                has_selector: spec.selector.is_some(),
+                // Charts leave an empty one, which selects nothing in particular.
+                has_selector: spec.selector.is_some_and(|it| {
+                    it.match_labels.iter().flatten().count() + it.match_expressions.iter().flatten().count() > 0
+                }),
                 attributes_class: spec.volume_attributes_class_name.filter(|name| !name.is_empty()),
                 access_modes: spec.access_modes.unwrap_or_default(),
                 labels: meta.labels.clone().unwrap_or_default(),

@@ -43,7 +43,7 @@ pub fn render(NewVolume { terms, attrs }: NewVolume) -> PersistentVolume {
     let identity = [(keys::PROVISIONED_BY, attrs.provisioner().to_owned()), (keys::POOL, terms.parameters.pool)];
     let for_going_back = attrs.local_path.as_ref().map(|_| (SELECTED_NODE, attrs.place.node.to_string()));
     let annotations = identity.into_iter().chain(attrs.annotations()).chain(for_going_back);
-    let (local, host_path) = source(terms.parameters.volume_type, attrs.path());
+    let (local, host_path) = source(terms.parameters.volume_type, attrs.path(), attrs.hidden_from_kubelet);
     let is_block = attrs.limit == Some(Backend::Block);
     PersistentVolume {
         metadata: ObjectMeta {
@@ -91,6 +91,8 @@ pub struct PvChange {
     /// It loses what Holdfast has noted on it, and is adopted afresh on this node.
     pub readopt_on: Option<NodeName>,
     pub to_local: bool,
+    /// As in [`VolumeAttributes`].
+    pub hidden_from_kubelet: bool,
 }
 
 /// All that others have put on the PV is kept. It never has the kubelet make an empty directory.
@@ -112,8 +114,8 @@ pub fn successor(old: PersistentVolume, change: &PvChange) -> PersistentVolume {
     }
     let volume_type = if spec.local.is_some() || change.to_local { VolumeType::Local } else { VolumeType::HostPath };
     let old_path = spec.local.map(|it| it.path).or(spec.host_path.map(|it| it.path));
-    (spec.local, spec.host_path) =
-        source(volume_type, change.attrs.as_ref().map(VolumeAttributes::path).or(old_path).unwrap_or_default());
+    let path = change.attrs.as_ref().map(VolumeAttributes::path).or(old_path).unwrap_or_default();
+    (spec.local, spec.host_path) = source(volume_type, path, change.hidden_from_kubelet);
     spec.node_affinity = change.pin.clone().map(affinity).or(spec.node_affinity);
     let metadata = ObjectMeta {
         name,
@@ -126,9 +128,15 @@ pub fn successor(old: PersistentVolume, change: &PvChange) -> PersistentVolume {
     PersistentVolume { metadata, spec: Some(spec), status: None }
 }
 
-fn source(volume_type: VolumeType, path: String) -> (Option<LocalVolumeSource>, Option<HostPathVolumeSource>) {
+fn source(
+    volume_type: VolumeType,
+    path: String,
+    is_hidden: bool,
+) -> (Option<LocalVolumeSource>, Option<HostPathVolumeSource>) {
     match volume_type {
         VolumeType::Local => (Some(LocalVolumeSource { path, fs_type: None }), None),
+        // The kubelet checks any type in its own mounts. With none, the container runtime alone follows the path.
+        VolumeType::HostPath if is_hidden => (None, Some(HostPathVolumeSource { path, type_: None })),
         // With DirectoryOrCreate, a pod would get an empty stand-in when the disk is missing.
         VolumeType::HostPath => (None, Some(HostPathVolumeSource { path, type_: Some("Directory".to_owned()) })),
     }

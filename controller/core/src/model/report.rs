@@ -35,6 +35,8 @@ pub struct Report {
     pub misplaced: Option<String>,
     pub obstacles: BTreeMap<Backend, String>,
     pub not_exclusive: Option<String>,
+    /// The kubelet runs in a container, where the path leads elsewhere.
+    pub hidden_from_kubelet: bool,
     pub usage: BTreeMap<VolumeName, Usage>,
     /// Those that use more than was requested.
     pub excess: BTreeSet<VolumeName>,
@@ -89,9 +91,20 @@ impl Report {
         self.disk.as_ref() == Some(disk) && self.volumes.contains(volume) && !self.missing.contains(volume)
     }
 
+    /// Why the path leads where no pool with these rules may.
+    pub fn obstacle(&self, rules: &rpc::PoolRules) -> Option<&String> {
+        self.misplaced.as_ref().or(self.not_exclusive.as_ref().filter(|_| !rules.guest))
+    }
+
+    /// Whether the kubelet probably keeps its own files and the images on the same file system.
+    pub fn is_on_system_disk(&self) -> bool {
+        ["/", "/var", "/var/lib"].contains(&self.mount_point.as_str())
+    }
+
     /// What the Events of a volume depend on.
     pub fn outline(&self) -> impl PartialEq {
-        (&self.disk, &self.mount_point, &self.fault, &self.missing, &self.volume_faults, &self.excess, &self.old_copies)
+        let of_path = (&self.disk, &self.mount_point, &self.fault, self.hidden_from_kubelet);
+        (of_path, &self.missing, &self.volume_faults, &self.excess, &self.old_copies)
     }
 
     /// The disk that was seen, for a call that must reach no other.
@@ -143,6 +156,7 @@ impl From<rpc::DiskReport> for Report {
             misplaced: text(&report.misplaced),
             obstacles: report.obstacles.iter().filter_map(obstacle).collect(),
             not_exclusive: text(&report.not_exclusive),
+            hidden_from_kubelet: report.hidden_from_kubelet,
             usage: report.usage.iter().filter_map(usage).collect(),
             excess: report
                 .usage

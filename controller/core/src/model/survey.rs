@@ -20,6 +20,11 @@ pub struct Survey {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_id: Option<DiskId>,
     pub mount_point: String,
+    /// The file system's type, if it does not outlive a reboot.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub volatile_type: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hidden_from_kubelet: bool,
     /// Why the path cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
@@ -75,6 +80,8 @@ impl Survey {
         self.current.then(|| Report {
             disk: self.disk_id.clone(),
             mount_point: self.mount_point.clone(),
+            volatile_type: self.volatile_type.clone(),
+            hidden_from_kubelet: self.hidden_from_kubelet,
             fault: self.fault.clone(),
             volumes: self.usage.keys().cloned().collect(),
             missing: self.missing.clone(),

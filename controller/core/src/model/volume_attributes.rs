@@ -27,6 +27,8 @@ pub struct VolumeAttributes {
     pub forgotten: bool,
     /// An operator has chosen this copy, whose record still says that it is an old one.
     pub takes_old_copy: bool,
+    /// Only for writing a PV: its kubelet cannot see the directory, and so must not look for it.
+    pub hidden_from_kubelet: bool,
     pub replacement: Option<Box<Recreation>>,
     pub local_path: Option<Box<LocalPathVolume>>,
     /// The pool that it was made in, if its PV says.
@@ -69,6 +71,7 @@ impl VolumeAttributes {
             used: false,
             forgotten: false,
             takes_old_copy: false,
+            hidden_from_kubelet: false,
             replacement: None,
             local_path: None,
             pool: None,
@@ -197,6 +200,7 @@ pub(super) fn read(meta: &ObjectMeta, path: Option<&str>, has_affinity: bool) ->
         used: annotation(meta, keys::USED) == Some("true"),
         takes_old_copy: annotation(meta, keys::TAKES_OLD_COPY) == Some("true"),
         forgotten: annotation(meta, keys::FORGOTTEN) == Some("true"),
+        hidden_from_kubelet: false,
         replacement: replacement.map_err(|_| format!("its annotation {} is damaged; remove it", keys::REPLACEMENT))?,
     }))
 }

@@ -31,6 +31,7 @@ mod placement;
 mod pod;
 pub mod preview;
 mod recreation;
+mod shared_path;
 mod storage_capacity;
 mod survey;
 mod transfer;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use holdfast_types::{
     Backend, NodeName, ObjectName,
-    eligibility::{Room, check_file_system, check_identity, choose_backend},
+    eligibility::{Room, check_file_system, check_identity, check_mount, choose_backend},
     rpc::{Limit, Space},
     text::size,
 };
@@ -35,7 +35,7 @@ pub enum Ineligible {
     )]
     NoPool(String),
     #[error(
-        "has no base path for this class; give it one in nodePathMap, or keep it out with the class's allowedTopologies"
+        "has no base path for this class; give it one in nodePathMap, or see the ConfigMap's Events if it has one there"
     )]
     NoBasePath,
     #[error("is not Ready, and its agent is not attached")]
@@ -138,10 +138,10 @@ fn space_at(
     now: Instant,
 ) -> Result<Option<(Space, Option<Backend>)>, String> {
     let (Some(report), path) = (cache.reports.get(place), &place.path) else { return Ok(None) };
-    let misplaced = report.misplaced.as_ref().or(report.not_exclusive.as_ref().filter(|_| !pool.rules.guest));
-    if let Some(why) = report.fault.as_ref().or(report.unwritable.as_ref()).or(misplaced) {
+    if let Some(why) = report.fault.as_ref().or(report.unwritable.as_ref()).or(report.obstacle(&pool.rules)) {
         return Err(why.clone());
     }
+    check_mount(path, &pool.mount_point, &report.mount_point).map_err(|wrong| wrong.to_string())?;
     let known = node_loss::known_disks(cache, place, &pool.rules, now);
     let backend = check_identity(path, &known, report.disk.as_ref(), &report.mount_point)
         .and_then(|()| check_file_system(path, &pool.rules, &report.mount_point, &report.volatile_type))

@@ -6,7 +6,7 @@ use holdfast_types::rpc;
 use tokio::time::Instant;
 
 use crate::{
-    model::{Cache, Condition, Place, Volume, VolumeAttributes},
+    model::{Cache, Condition, Place, Report, Volume, VolumeAttributes},
     runtime::{ApiError, Error, Ports},
 };
 
@@ -31,9 +31,22 @@ pub fn time_until_written_off(
     attrs: &VolumeAttributes,
     now: Instant,
 ) -> Option<Duration> {
+    if is_wiped(cache, attrs) {
+        return Some(Duration::ZERO);
+    }
     let is_ephemeral = cache.pool_at(&attrs.place).is_some_and(|pool| pool.rules.ephemeral);
     let may_return = Condition::of(cache, volume, attrs) == Condition::DiskMissing && !is_ephemeral && !attrs.forgotten;
     time_left(cache, volume, attrs, now).filter(|_| !may_return)
+}
+
+/// Whether a base path is on a tmpfs or the like, which is mounted where it was and has lost its contents.
+pub fn is_wiped(cache: &Cache, attrs: &VolumeAttributes) -> bool {
+    let is_wiped = |report: &Report| {
+        !report.volatile_type.is_empty()
+            && report.mount_point == attrs.mount_point
+            && report.disk.as_ref() != Some(&attrs.disk)
+    };
+    attrs.local_path.is_some() && cache.reports.get(&attrs.place).is_some_and(is_wiped)
 }
 
 /// The disks that an agent must expect at a place, and whether another may take the place of each.
@@ -41,8 +54,12 @@ pub fn known_disks(cache: &Cache, place: &Place, rules: &rpc::PoolRules, now: In
     let mut disks = BTreeMap::new();
     for (volume, attrs) in cache.volumes_at(place).chain(cache.shared_at(&place.path)) {
         let (_, replaceable) = disks.entry(&attrs.disk).or_insert((&attrs.mount_point, true));
+        // A path that is said to be shared may be a plain folder on each node.
+        let is_elsewhere = attrs.place.node != place.node;
         *replaceable = *replaceable
-            && (rules.ephemeral || time_until_written_off(cache, volume, attrs, now) == Some(Duration::ZERO));
+            && (rules.ephemeral
+                || is_elsewhere
+                || time_until_written_off(cache, volume, attrs, now) == Some(Duration::ZERO));
     }
     // No PV needs this one, but the file system that it was mounted on must still not stand in for it.
     if let Some(last_seen) = cache.disks.get(place).filter(|_| disks.is_empty()) {
@@ -54,7 +71,12 @@ pub fn known_disks(cache: &Cache, place: &Place, rules: &rpc::PoolRules, now: In
 }
 
 pub fn candidate(cache: &Cache, place: &Place, rules: &rpc::PoolRules, now: Instant) -> rpc::Candidate {
-    rpc::Candidate { pool_path: place.path.to_string(), known_disks: known_disks(cache, place, rules, now) }
+    let mount_point = cache.pool_at(place).map(|pool| pool.mount_point.clone()).unwrap_or_default();
+    rpc::Candidate {
+        pool_path: place.path.to_string(),
+        known_disks: known_disks(cache, place, rules, now),
+        mount_point,
+    }
 }
 
 /// Asks the API server and the agent, past every cache, whether the volume's node or disk is still gone.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use holdfast_types::{
+    RelativePath,
     eligibility::Room,
     rpc::{self, call::Request, reply::Outcome},
 };
@@ -36,11 +37,14 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited:
     };
     let mut is_costly = false;
     if let (Some(survey), Some((call, again))) = (&mut new, search) {
-        let sought = call.sought.clone();
+        // Read before the search too, since a PV may be adopted meanwhile.
+        let (sought, mut taken) = (call.sought.clone(), spoken_for(&state.cache(), place));
         let Outcome::Strays(found) = ports.call(&place.node, Request::FindStrays(call)).await? else {
             return Err(CallError::Nonsense.into());
         };
         survey.strays = found.strays.into_iter().take(MAX_STRAYS).filter_map(Stray::checked).collect();
+        taken.extend(spoken_for(&state.cache(), place));
+        survey.strays.retain(|stray| !taken.iter().any(|it| it.overlaps(&stray.directory)));
         drop_false_strays(state, ports, place, &sought, survey).await?;
         (next, is_costly) = (next.or_sooner(Some(again)), true);
     }
@@ -80,6 +84,8 @@ fn of_report(cache: &Cache, place: &Place, report: &Report) -> Survey {
         current: true,
         disk_id: report.disk.clone(),
         mount_point: report.mount_point.clone(),
+        volatile_type: report.volatile_type.clone(),
+        hidden_from_kubelet: report.hidden_from_kubelet,
         fault: report.fault.clone(),
         refusal,
         size: figure(space.total),
@@ -96,9 +102,17 @@ fn of_report(cache: &Cache, place: &Place, report: &Report) -> Survey {
 fn search(cache: &Cache, place: &Place) -> Option<(rpc::FindStrays, Duration)> {
     let is_base = cache.takeover.iter().flat_map(|it| &it.pools).any(|pool| pool.paths.contains(&place.path));
     let paths = is_base.then(|| cache.unpinned_volumes().chain(cache.foreign_volumes()))?.filter_map(Volume::path);
-    let sought = paths.filter_map(|path| place.path.directory_of(&path)).map(|it| it.to_string()).take(MAX_LISTED);
+    let sought = cache.nested_in(place).into_iter().chain(paths.filter_map(|path| place.path.directory_of(&path)));
+    let sought = sought.map(|it| it.to_string()).take(MAX_LISTED);
     let again = if cache.unpinned_volumes().next().is_some() { SEARCH_EVERY_WHILE_UNPINNED } else { SEARCH_EVERY };
     Some((rpc::FindStrays { pool_path: place.path.to_string(), sought: sought.collect() }, again))
+}
+
+/// The directories that are no strays, whatever they hold: other pool paths, and those of pinned PVs that have no
+/// record yet. Nothing shows whether such a PV's node has this very folder, as nodes do under k3d or on NFS.
+fn spoken_for(cache: &Cache, place: &Place) -> Vec<RelativePath> {
+    let paths = cache.foreign_volumes().filter(|it| it.pin.is_some()).filter_map(Volume::path);
+    paths.filter_map(|path| place.path.directory_of(&path)).chain(cache.nested_in(place)).collect()
 }
 
 /// Leaves out the directories that a PV reaches under another name, and the folders that a pathPattern has left empty.

@@ -68,6 +68,7 @@ pub enum Reason {
     DiskNearlyFull,
     OrphansFound,
     PoolPathUnusable,
+    PoolPathAtRisk,
     AgentStuck,
     RecordUnreadable,
     ConfigApplied,

@@ -81,6 +81,8 @@ pub struct LocalPathParameters {
     pub provisioner: String,
     /// Its path is on a file system that all nodes share.
     pub is_shared: bool,
+    /// A claim gets a directory that has no record, even if its pattern could lead to another namespace's.
+    pub takes_any_directory: bool,
     pub parent_mode: Option<u32>,
     /// Templates for the setup script's environment, each with its parameter's name.
     pub script_patterns: [Option<(&'static str, String)>; 3],

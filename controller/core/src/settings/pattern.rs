@@ -1,5 +1,7 @@
 //! `pathPattern`: a Go template that names a volume's directory.
 
+use std::collections::BTreeMap;
+
 use holdfast_types::RelativePath;
 
 use super::template::{Absent, PatternError, PatternInput, compile, render};
@@ -42,6 +44,18 @@ impl PathPattern {
             }
         }
     }
+
+    /// Whether no claim of another namespace can be made to get the same directory.
+    pub fn keeps_to_namespace(&self, input: &PatternInput<'_>) -> bool {
+        let Self::LocalPathVolume { anywhere, .. } = self else { return false };
+        // Neither a namespace nor a claim has a slash or an underscore in its name, so these cannot blur the two.
+        let names_it = |namespace| {
+            let none = &BTreeMap::new();
+            let bare = self.render(&PatternInput { namespace, labels: none, annotations: none, ..*input }).ok();
+            bare.filter(|it| it.as_str().split(['/', '_']).any(|part| part == namespace))
+        };
+        !anywhere || (names_it(input.namespace) == self.render(input).ok() && names_it("Any").is_some())
+    }
 }
 
 /// Resolves `.`, `..` and extra slashes by the text alone. A `..` that leads out of the path stays.
@@ -57,8 +71,6 @@ pub fn clean(path: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use super::*;
     use crate::settings::template_budget::Excess;
 
@@ -126,6 +138,24 @@ mod tests {
                 (local_path(false, annotation).as_deref(), local_path(true, annotation).as_deref()),
                 (confined, anywhere)
             );
+        }
+    }
+
+    #[test]
+    fn only_a_pattern_that_no_other_namespace_can_steer_keeps_to_its_own() {
+        let annotations = &BTreeMap::from([("dir".to_owned(), "shop/db".to_owned())]);
+        let labels = &BTreeMap::new();
+        let input = PatternInput { pv_name: "pvc-1", namespace: "shop", name: "shop", uid: "1", labels, annotations };
+        for (text, anywhere, expected) in [
+            ("{{ .PVC.Namespace }}/{{ .PVC.Name }}/{{ .PVC.Annotations.dir }}", false, true),
+            ("{{ .PVC.Namespace }}/{{ .PVC.Name }}", true, true),
+            ("k8s/{{ .PVC.Namespace }}_{{ .PVC.Name }}", true, true),
+            ("{{ .PVC.Namespace }}-{{ .PVC.Name }}", true, false),
+            ("{{ .PVC.Name }}", true, false),
+            ("{{ .PVC.Namespace }}/{{ .PVC.Annotations.dir }}", true, false),
+        ] {
+            let pattern = PathPattern::LocalPathVolume { text: text.to_owned(), anywhere };
+            assert_eq!(pattern.keeps_to_namespace(&input), expected, "{text}");
         }
     }
 

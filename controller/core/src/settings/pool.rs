@@ -17,6 +17,8 @@ pub struct Pool {
     pub nodes: Nodes,
     pub paths: Vec<PoolPath>,
     pub rules: PoolRules,
+    /// The mount that its paths must lie on, unless this is empty.
+    pub mount_point: String,
     /// What an autoscaler is told that a new node would offer, if the config says.
     pub new_node_room: Option<u64>,
 }

@@ -1,11 +1,12 @@
 //! The lines of the report.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod settings;
+
+use std::collections::BTreeMap;
 
 use holdfast_core::{
     local_path::{self, Setup},
     model::{Cache, Change, Phase, ProvisionerStatus, Stage, Volume},
-    settings::{Parameters, PathPattern, PatternError, PatternInput},
 };
 use holdfast_proto::text::size;
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -31,12 +32,14 @@ fn theirs(cache: &Cache) -> impl Iterator<Item = &Volume> {
 fn location(cache: &Cache, volume: &Volume) -> Result<String, String> {
     match (volume.foreign(), volume.attrs()) {
         (Some(foreign), _) => {
-            cache.base_of_foreign(foreign)?;
+            let (base, _) = cache.base_of_foreign(foreign)?;
+            let is_listed = cache.pools().any(|pool| pool.paths.contains(&base));
             let node = foreign.has_affinity.then(|| cache.node_of_foreign(volume, foreign)).transpose()?;
             Ok(format!(
-                "{} on {}",
+                "{} on {}{}",
                 foreign.path,
-                node.map_or("every node".to_owned(), |it| format!("node {}", it.name))
+                node.map_or("every node".to_owned(), |it| format!("node {}", it.name)),
+                if is_listed { "" } else { ", whose base path has left config.json" }
             ))
         }
         (None, attrs) => {
@@ -78,34 +81,24 @@ pub fn adoptable(cache: &Cache) -> Vec<String> {
 
 pub fn risks(cache: &Cache, found: &Found, setup: &Result<Setup, String>) -> Vec<String> {
     let mut lines = found.caveats.clone();
-    match setup {
-        Ok(setup) => lines.extend(setup.ignored().iter().map(|key| format!("In config.json, {key} has no effect"))),
-        Err(problem) => lines.push(format!("The ConfigMap would be refused: {problem}")),
-    }
-    for (name, class) in cache.classes.iter().filter(|(_, class)| !class.is_own()) {
-        let problem = class.parameters.as_ref().map_err(ToString::to_string).and_then(try_pattern).err();
-        lines.extend(problem.map(|problem| format!("StorageClass {name}: {problem}")));
-        let key = class.parameters.as_ref().ok().filter(|it| !it.is_shared()).map(|it| &it.node_affinity_key);
-        let flaw =
-            key.and_then(|key| cache.nodes.values().find_map(|node| Some((node, cache.pin_to(node, key).err()?))));
-        lines.extend(flaw.map(|(node, flaw)| format!("StorageClass {name}: node {} {flaw}", node.name)));
-    }
-    let bases: BTreeSet<_> = cache.takeover.iter().flat_map(|it| &it.pools).flat_map(|pool| &pool.paths).collect();
-    for (outer, inner) in bases.iter().flat_map(|outer| bases.iter().map(move |inner| (outer, inner))) {
-        let is_nested = outer.directory_of(&inner.to_string()).is_some();
-        lines.extend(is_nested.then(|| {
-            format!("Base path {inner} lies in {outer}. On a node that has both, Holdfast refuses the inner one")
-        }));
-    }
+    lines.extend(settings::risks(cache, setup));
     if setup.as_ref().is_ok_and(|it| it.scripts.has(Stage::Setup) || it.scripts.has(Stage::Teardown)) {
         lines.push("Your scripts will run under a new service account; if their image is private, put imagePullSecrets into helperPod.yaml".to_owned());
     }
     let mut by_location: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for volume in theirs(cache) {
         let mut risk = |what: String| lines.push(format!("{}: {what}", title(volume)));
-        match location(cache, volume) {
-            Ok(location) => by_location.entry(location).or_default().push(volume.name.as_str()),
-            Err(why) => risk(format!("not adopted, because {why}")),
+        let lost_node = volume.foreign().and_then(|it| cache.lost_node_of_foreign(volume, it));
+        match (location(cache, volume), lost_node) {
+            (Ok(location), _) => by_location.entry(location).or_default().push(volume.name.as_str()),
+            (Err(_), Some(node)) if volume.is_due() => {
+                risk(format!("it is Released and node {node} is gone, so the PV will be removed and nothing erased"));
+                continue;
+            }
+            (Err(why), _) => {
+                risk(format!("not adopted, because {why}"));
+                continue;
+            }
         }
         if volume.field_node.is_some() {
             risk("matchFields lets its pods start on any node, with an empty directory; run `kubectl holdfast repair` after the switch".into());
@@ -121,6 +114,13 @@ pub fn risks(cache: &Cache, found: &Found, setup: &Result<Setup, String>) -> Vec
             risk("its node's name and label differ, so the old provisioner would leave its data behind; Holdfast does not".into());
         }
     }
+    let unchecked = theirs(cache).filter(|it| it.makes_stand_in && it.phase == Phase::Bound).count();
+    lines.extend((unchecked > 0).then(|| {
+        format!(
+            "PVs whose pods would start with an empty directory if the disk were missing, as they do today: {unchecked}. \
+             `kubectl holdfast repair` converts them after the switch"
+        )
+    }));
     let shared = by_location.into_iter().filter(|(_, names)| names.len() > 1);
     lines.extend(
         shared.map(|(location, names)| {
@@ -128,23 +128,6 @@ pub fn risks(cache: &Cache, found: &Found, setup: &Result<Setup, String>) -> Vec
         }),
     );
     lines
-}
-
-/// Renders a class's pattern for a claim that has no labels. One that needs some cannot be judged.
-fn try_pattern(parameters: &Parameters) -> Result<(), String> {
-    let none = &BTreeMap::new();
-    let input = PatternInput {
-        pv_name: "pvc-1",
-        namespace: "namespace",
-        name: "claim",
-        uid: "1",
-        labels: none,
-        annotations: none,
-    };
-    match (parameters.path_pattern.render(&input), &parameters.path_pattern) {
-        (Err(PatternError::Unsafe(_)), PathPattern::LocalPathVolume { anywhere: true, .. }) | (Ok(_), _) => Ok(()),
-        (Err(error), _) => Err(format!("its pathPattern {error}")),
-    }
 }
 
 pub fn leaks(cache: &Cache) -> Vec<String> {

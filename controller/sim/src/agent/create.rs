@@ -86,7 +86,8 @@ impl Cluster {
             disk.records.remove(&name);
         }
         disk.check_room(wanted)?;
-        let is_found = is_local_path && disk.inherit(&volume)?;
+        let is_found = is_local_path
+            && (disk.inherit(&volume)? || (call.takes_existing && disk.directories.contains_key(&volume.directory)));
         if !is_found {
             disk.check_vacant(&volume)?;
             disk.directories.insert(volume.directory.clone(), Directory { volume: name.clone(), writes: 0 });

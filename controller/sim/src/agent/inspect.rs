@@ -70,6 +70,7 @@ impl Cluster {
             let data = self.shown_on(node).directories.get(directory);
             rpc::Finding {
                 exists: data.is_some(),
+                is_absent: data.is_none(),
                 has_files: data.is_some_and(|it| it.writes > 0),
                 was_copied: false,
                 named_by: self.namer(node, directory, &call.others).unwrap_or_default(),

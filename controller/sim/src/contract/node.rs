@@ -61,7 +61,7 @@ pub fn local_path_volume(name: &str, directory: &str) -> rpc::Volume {
 }
 
 pub fn candidate() -> rpc::Candidate {
-    rpc::Candidate { pool_path: POOL_PATH.into(), known_disks: Vec::new() }
+    rpc::Candidate { pool_path: POOL_PATH.into(), ..Default::default() }
 }
 
 /// The terms of a call while another PV names this directory.

@@ -2,4 +2,6 @@
 //! `whole_cluster`.
 
 mod adoption;
+mod base_paths;
 mod classes;
+mod patterns;

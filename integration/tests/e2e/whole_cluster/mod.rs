@@ -5,6 +5,7 @@ mod config;
 mod controllers;
 mod crashes;
 mod local_path;
+mod local_path_config;
 mod maintenance;
 mod odd_cluster;
 mod recreate_bounds;

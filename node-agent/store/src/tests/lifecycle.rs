@@ -23,7 +23,8 @@ struct Node {
 
 impl Node {
     fn new() -> Self {
-        let candidate = Candidate { path: "/data/pool".parse().unwrap(), known_disks: Vec::new() };
+        let candidate =
+            Candidate { path: "/data/pool".parse().unwrap(), known_disks: Vec::new(), mount_point: String::new() };
         let host = tempfile::tempdir().unwrap();
         Self {
             agent: Host::new(host.path().to_owned(), false),
@@ -54,6 +55,7 @@ impl Node {
             access: Ownership { owner: Uid::effective().as_raw(), group: Gid::effective().as_raw(), mode: 0o2777 },
             limit: rpc::Limit::None,
             parent_mode: None,
+            takes_existing: false,
             copy: None,
         };
         create(&self.agent, &mut self.cache, &self.candidate, &new).map(|made| made.created)

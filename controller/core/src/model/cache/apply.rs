@@ -222,6 +222,10 @@ impl Cache {
             self.absent_since.remove(name);
             // One of the two may have gained an orphan, and the other lost one.
             tasks.extend(old_attrs.into_iter().chain(new_attrs).map(|attrs| Task::Disk(attrs.place.clone())));
+            // Other nodes may have the same folder for their base path.
+            if old_attrs.into_iter().chain(new_attrs).any(|attrs| attrs.local_path.is_some()) {
+                wake::copies(self, name, tasks);
+            }
         }
         if self.takeover.is_some() && old.and_then(Volume::foreign).is_some() && new.and_then(Volume::foreign).is_none()
         {

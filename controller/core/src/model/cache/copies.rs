@@ -43,7 +43,9 @@ impl Cache {
             // To follow its path would tie this disk to one that hangs.
             self.reports.get(&attrs.place).is_none_or(|report| report.fault.is_none())
         } else {
-            attrs.is_shared() || volume.field_node.is_some() || (attrs.disk == *disk && !self.shows(attrs))
+            // Several nodes may have one folder for their base path.
+            let is_on_this_disk = attrs.disk == *disk && (attrs.local_path.is_some() || !self.shows(attrs));
+            attrs.is_shared() || volume.field_node.is_some() || is_on_this_disk
         }
     }
 

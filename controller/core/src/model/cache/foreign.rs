@@ -40,15 +40,33 @@ impl Cache {
         }
     }
 
-    /// The innermost base path that the PV's path lies strictly beneath, and the rest of the way.
+    /// The Node that the PV names, if no node of the cluster can be meant.
+    pub fn lost_node_of_foreign(&self, volume: &Volume, foreign: &ForeignVolume) -> Option<NodeName> {
+        let pinned =
+            volume.pin.as_ref().map(|pin| pin.value.as_str()).or(volume.field_node.as_ref().map(NodeName::as_str));
+        let names: Vec<NodeName> =
+            foreign.selected_node.as_deref().into_iter().chain([pinned?]).filter_map(|it| it.parse().ok()).collect();
+        let is_selected = volume.pin.as_ref().is_some_and(|pin| self.nodes_with(pin).next().is_some());
+        let is_lost = !is_selected && names.iter().all(|name| !self.nodes.contains_key(name));
+        names.into_iter().next().filter(|_| is_lost)
+    }
+
+    /// The innermost base path that the PV's path lies strictly beneath, and the rest of the way. It may have left the
+    /// config, since local-path-provisioner erases a PV's path wherever that is.
     pub fn base_of_foreign(&self, foreign: &ForeignVolume) -> Result<(PoolPath, RelativePath), String> {
         let pools =
             self.takeover.iter().flat_map(|it| &it.pools).filter(|pool| pool.is_shared() != foreign.has_affinity);
         let bases = pools.flat_map(|pool: &Pool| &pool.paths);
         let found = bases.filter_map(|base| Some((base.clone(), base.directory_of(&foreign.path)?))).max();
-        found.ok_or_else(|| {
+        let former = || {
+            let base: PoolPath = foreign.former_base()?.parse().ok()?;
+            // Records there would put a pool of Holdfast's own out of use.
+            let mut own = self.config.iter().flat_map(|config| &config.pools).flat_map(|pool| &pool.paths);
+            Some((base.clone(), base.directory_of(&foreign.path)?)).filter(|_| !own.any(|path| path.overlaps(&base)))
+        };
+        found.or_else(former).ok_or_else(|| {
             let key = if foreign.has_affinity { "path in nodePathMap" } else { "sharedFileSystemPath" };
-            format!("its path {} lies beneath no {key}", quoted(&foreign.path))
+            format!("its path {} lies beneath no {key}; add its base path there", quoted(&foreign.path))
         })
     }
 }

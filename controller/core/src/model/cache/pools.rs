@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use holdfast_types::NodeName;
+use holdfast_types::{NodeName, RelativePath};
 
 use super::{Cache, on_node};
 use crate::{
@@ -34,6 +34,19 @@ impl Cache {
     /// The pool that has this path on this node.
     pub fn pool_at(&self, place: &Place) -> Option<&Pool> {
         self.pools_on(self.nodes.get(&place.node)?).find(|pool| pool.paths.contains(&place.path))
+    }
+
+    /// Whether the node's kubelet is known to find something else at the place than its container runtime does.
+    pub fn is_hidden_from_kubelet(&self, place: &Place) -> bool {
+        self.reports.get(place).is_some_and(|report| report.hidden_from_kubelet)
+    }
+
+    /// The other pool paths that lie in a place, as its directories.
+    pub fn nested_in(&self, place: &Place) -> Vec<RelativePath> {
+        let configured = self.nodes.get(&place.node).into_iter().flat_map(|node| self.pools_on(node));
+        let known = on_node(&self.disks, &place.node).map(|(other, _)| &other.path);
+        let paths = configured.flat_map(|pool| &pool.paths).chain(known);
+        paths.filter_map(|path| place.path.directory_of(path.as_str())).collect()
     }
 
     /// Whether the config, a PV or a Disk object names the place.

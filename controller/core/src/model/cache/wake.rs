@@ -136,7 +136,7 @@ pub fn disk_request(cache: &Cache, it: &DiskRequest, tasks: &mut Tasks) {
 }
 
 /// The disks with a record of the volume. None lists it as an orphan while it is moved, restored or adopted.
-fn copies(cache: &Cache, volume: &VolumeName, tasks: &mut Tasks) {
+pub fn copies(cache: &Cache, volume: &VolumeName, tasks: &mut Tasks) {
     let reports = cache.reports.iter().filter(|(_, report)| report.volumes.contains(volume));
     tasks.extend(reports.map(|(place, _)| Task::Disk(place.clone())));
 }

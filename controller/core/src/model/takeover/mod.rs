@@ -22,4 +22,6 @@ pub struct Takeover {
     pub classes: BTreeMap<String, Class>,
     /// Absent while the ConfigMap is missing, or has never been valid.
     pub scripts: Option<Scripts>,
+    /// Why the paths are those of an earlier `config.json`, if they are.
+    pub refusal: Option<String>,
 }

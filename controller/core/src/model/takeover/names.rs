@@ -9,3 +9,5 @@ pub const CONFIG_KEY: &str = "config.json";
 pub const SELECTED_NODE: &str = "local.path.provisioner/selected-node";
 /// On a claim. It overrides the class's type.
 pub const VOLUME_TYPE: &str = "volumeType";
+/// On a class, and Holdfast's own addition. Whoever writes a claim of it is trusted with every directory that has no PV.
+pub const TAKES_ANY_DIRECTORY: &str = "allowExistingDirectories";

@@ -18,7 +18,8 @@ const MAX_NAME_BYTES: usize = 128;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scripts {
     pub settings: LocalPath,
-    pub template: Pod,
+    /// Or why no pod can be made. That matters only to a stage that needs one.
+    pub template: Result<Pod, String>,
     pub setup: Option<Program>,
     pub teardown: Option<Program>,
     /// The ConfigMap's keys that a pod is given.
@@ -57,6 +58,14 @@ impl Scripts {
         self.program(stage).is_some()
     }
 
+    /// Why the stage needs a pod and cannot have one. It completes "because".
+    pub fn obstacle(&self, stage: Stage) -> Option<String> {
+        let (flaw, LocalPath { namespace, config_map, .. }) = (self.template.as_ref().err()?, &self.settings);
+        let script = stage.words().0;
+        self.has(stage)
+            .then(|| format!("the {script} script of ConfigMap {namespace}/{config_map} needs a pod, and {flaw}"))
+    }
+
     fn program(&self, stage: Stage) -> Option<&Program> {
         match stage {
             Stage::Setup => self.setup.as_ref(),
@@ -65,7 +74,7 @@ impl Scripts {
     }
 
     pub fn pod_key(&self, run: &ScriptRun) -> Option<ObjectKey> {
-        let stem = self.template.metadata.name.as_deref().unwrap_or("helper-pod");
+        let stem = self.template.as_ref().ok()?.metadata.name.as_deref().unwrap_or("helper-pod");
         let name = format!(
             "{}-{}-{}",
             stem[..stem.floor_char_boundary(MAX_NAME_BYTES - 48)].trim_end_matches('.'),
@@ -77,7 +86,8 @@ impl Scripts {
     }
 
     pub fn pod(&self, Invocation { run, bytes, access }: &Invocation) -> Option<Pod> {
-        let (mut pod, key, (parent, leaf)) = (self.template.clone(), self.pod_key(run)?, run.path.rsplit_once('/')?);
+        let (mut pod, key, (parent, leaf)) =
+            (self.template.clone().ok()?, self.pod_key(run)?, run.path.rsplit_once('/')?);
         (pod.metadata.namespace, pod.metadata.name) = (Some(key.namespace.to_string()), Some(key.name.to_string()));
         pod.metadata.annotations.get_or_insert_default().insert(keys::SCRIPT.into(), serde_json::to_string(run).ok()?);
 

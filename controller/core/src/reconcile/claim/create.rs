@@ -13,11 +13,11 @@ use crate::{
         node_capacity::{Demand, shortage},
         node_loss,
     },
-    settings::{LocalPathParameters, OnNodeLoss, Parameters, Pool},
+    settings::{LocalPathParameters, Parameters, Pool},
 };
 
 /// A volume to have made.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CreateRequest {
     pub node: Node,
     pub call: rpc::Create,
@@ -29,7 +29,18 @@ pub struct CreateRequest {
 impl CreateRequest {
     pub fn new(cache: &Cache, valid: ValidClaim<'_>, node: &Node, pool: &Pool, pin: Option<Pin>, now: Instant) -> Self {
         let limit = valid.limit().into();
-        let ValidClaim { claim, request, class, parameters, name, directory, bytes, volume_type, access } = valid;
+        let ValidClaim {
+            claim,
+            request,
+            class,
+            parameters,
+            name,
+            directory,
+            bytes,
+            volume_type,
+            takes_existing,
+            access,
+        } = valid;
         let has_script = |stage| parameters.local_path.is_some() && cache.scripts().is_some_and(|it| it.has(stage));
         let local_path =
             parameters.local_path.as_ref().map(|LocalPathParameters { provisioner, is_shared, .. }| {
@@ -70,6 +81,7 @@ impl CreateRequest {
                 mode: parameters.mode,
                 parent_mode: parameters.local_path.as_ref().and_then(|local_path| local_path.parent_mode),
                 by_script: has_script(Stage::Setup),
+                takes_existing,
                 ..rpc::Create::default()
             },
             terms: PvFields {
@@ -89,15 +101,19 @@ impl CreateRequest {
         }
     }
 
-    /// A warning, if data that is meant to be kept lands on a node that no annotation can keep.
-    pub fn caveat(&self) -> Option<String> {
-        let is_kept = self.terms.parameters.policy.on_node_loss == OnNodeLoss::Keep && self.local_path.is_none();
-        let why = self.node.why_short_lived().filter(|_| is_kept)?;
-        Some(format!(
-            "Node {} {why}. The data would be lost and the pod left waiting; keep the pod off such nodes, or use a \
-             class with onNodeLoss recreate",
-            self.node.name
-        ))
+    /// The same for another node that shows the same shared path.
+    pub fn through(&self, cache: &Cache, node: &Node) -> Self {
+        let paths = self.places().map(|place| Place { node: node.name.clone(), ..place });
+        let candidates =
+            paths.map(|place| node_loss::candidate(cache, &place, &Pool::LOCAL_PATH_RULES, Instant::now()));
+        let call = rpc::Create { candidates: candidates.collect(), ..self.call.clone() };
+        Self { node: node.clone(), call, ..self.clone() }
+    }
+
+    /// Where the volume may go.
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        let paths = self.call.candidates.iter().filter_map(|it| it.pool_path.parse().ok());
+        paths.map(|path| Place { node: self.node.name.clone(), path })
     }
 
     /// The run of the user's setup script that the volume needs, if any.

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     create::CreateRequest,
+    redirect::misdirected,
     refusal::Refusal,
     unscheduled::prospects,
     validate::{ValidClaim, validate},
@@ -45,6 +46,11 @@ pub enum Step {
     },
     /// These nodes have room, and the scheduler must know it.
     AwaitScheduler(Vec<NodeName>),
+    /// Waits while the task of this pod finds another node for all of its claims.
+    Redirect {
+        pod: ObjectKey,
+        event: Option<Event>,
+    },
     /// A new Node may not have reached the cache yet.
     ConfirmNodeGone(NodeName),
     Provision(Box<CreateRequest>),
@@ -137,6 +143,10 @@ pub fn decide(cache: &Cache, claim: &Claim, companions: &[Claim], waited: Durati
 /// Hands the claim back to the scheduler, unless that could not lead to another node.
 pub fn reject_node(cache: &Cache, claim: &Claim, node: &str, ineligible: &Ineligible) -> Step {
     let cause = format!("Node {} {ineligible}", quoted(node));
+    if let Some(pod) = redirected_pod(cache, claim) {
+        let message = format!("{cause}. Holdfast looks for another node for pod {}", pod.name);
+        return Step::Redirect { pod, event: Some(Event::warning(claim, Reason::ProvisioningFailed, message)) };
+    }
     match tie_to_node(cache, claim, node) {
         Some(tie) => refuse(claim, format!("{cause}. The claim waits for this node, because {tie}"), RECHECK_UNWATCHED),
         None => {
@@ -144,6 +154,10 @@ pub fn reject_node(cache: &Cache, claim: &Claim, node: &str, ineligible: &Inelig
             Step::Select { node: None, event: Some(Event::warning(claim, Reason::ProvisioningFailed, message)) }
         }
     }
+}
+
+fn redirected_pod(cache: &Cache, claim: &Claim) -> Option<ObjectKey> {
+    cache.users(&claim.key).find(|pod| misdirected(cache, pod).is_some()).map(|pod| pod.key.clone())
 }
 
 fn refuse(claim: &Claim, message: String, recheck: Duration) -> Step {
@@ -185,6 +199,11 @@ fn on_node(
         return Err(Ineligible::Closed);
     }
     let (pin, pool) = pin_and_pool(cache, &request.class, class, parameters, node)?;
+    // A volume here would pin the pod to a node that cannot serve its other claim.
+    let pod = cache.users(&claim.key).find(|pod| misdirected(cache, pod).is_some_and(|(it, _)| it.key != claim.key));
+    if let Some(pod) = pod {
+        return Ok(Step::Redirect { pod: pod.key.clone(), event: None });
+    }
     if !cache.agents.contains(&node.name) {
         let absent_for = cache.detached_at.get(&node.name).map_or(waited, |since| waited.min(now - *since));
         return await_agent(claim, node, absent_for);
@@ -207,14 +226,23 @@ fn on_node(
     Ok(Step::Provision(Box::new(create)))
 }
 
-/// Any agent that sees the path will do. Until one is known to, they are tried in turn.
+/// The path may be a plain folder on each node, so the selected node is asked. Without one, any agent that sees the
+/// path will do, and they are tried in turn until one is known to.
 fn on_shared_path(cache: &Cache, valid: ValidClaim<'_>, waited: Duration, now: Instant) -> Step {
     let pool = cache.takeover.iter().flat_map(|it| &it.pools).find(|pool| pool.name == valid.parameters.pool);
-    let mut nodes_for_shared_path =
-        pool.and_then(|pool| pool.paths.first()).map(|path| cache.nodes_for_shared_path(path)).unwrap_or_default();
+    let selected = valid.request.selected_node.as_ref().and_then(|name| cache.nodes.get(&name.parse().ok()?));
+    let mut nodes_for_shared_path = match selected {
+        Some(node) if cache.agents.contains(&node.name) => vec![node],
+        Some(node)
+            if waited < AGENT_IS_LATE
+                && let Ok(step) = await_agent(valid.claim, node, waited) =>
+        {
+            return step;
+        }
+        _ => pool.and_then(|pool| pool.paths.first()).map(|path| cache.nodes_for_shared_path(path)).unwrap_or_default(),
+    };
     // A node that lacks the mount would make the volume on its own disk, so the likeliest to have it come first.
-    let is_selected = |node: &Node| valid.request.selected_node.as_deref() == Some(node.name.as_str());
-    nodes_for_shared_path.sort_by_key(|node| (!is_selected(node), !valid.class.allows(&node.labels)));
+    nodes_for_shared_path.sort_by_key(|node| !valid.class.allows(&node.labels));
     let turn = usize::try_from(waited.as_secs() / RECHECK_UNWATCHED.as_secs()).unwrap_or_default();
     // A script's pod stays on its node, however long it takes.
     let scripted = cache.scripts_for(&valid.name).find_map(|pod| cache.nodes.get(&pod.script()?.0.node));

@@ -1,9 +1,12 @@
 //! Provisions a claim.
 
+mod caveats;
 mod clone;
 mod clone_source;
 mod create;
 mod decide;
+mod earlier_data;
+mod redirect;
 mod refusal;
 mod unscheduled;
 mod validate;
@@ -15,15 +18,19 @@ use holdfast_types::rpc::{FailureKind, call::Request, reply::Outcome};
 use tokio::time::Instant;
 
 use self::{
+    caveats::caveats,
     create::CreateRequest,
     decide::{RECHECK_UNWATCHED, Step, companions, decide, reject_node},
+    earlier_data::Verdict,
 };
+use super::shared_path;
 use crate::{
     model::{Cache, Change, Claim, Crowding, ObjectKey, Place, Task},
     runtime::{ApiError, CallError, Error, Event, Next, Ports, Reason, State, Write, metric_labels::Operation, script},
 };
 
 pub use super::node_capacity::Ineligible;
+pub use redirect::misdirected;
 pub use refusal::Refusal;
 pub use unscheduled::prospects;
 pub use validate::validate;
@@ -64,6 +71,10 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
                 state.wake(nodes.into_iter().map(|node| Task::Capacity(Some(node))));
                 return Ok(Next::After(RECHECK_UNWATCHED));
             }
+            Step::Redirect { pod, event } => {
+                state.wake([Task::Pod(pod)]);
+                Step::Wait { event, recheck: RECHECK_UNWATCHED }
+            }
             Step::ConfirmNodeGone(node) => match ports.live_node(&node).await? {
                 Some(_) => return Err(ApiError::Stale.into()),
                 None => reject_node(&state.cache(), &claim, node.as_str(), &Ineligible::Gone),
@@ -97,7 +108,11 @@ pub fn event(cache: &Cache, claim: &Claim, waited: Duration) -> Option<Event> {
         Step::ConfirmNodeGone(node) => reject_node(cache, claim, node.as_str(), &Ineligible::Gone),
         step => step,
     };
-    if let Step::Wait { event, .. } | Step::Select { event, .. } = step { event } else { None }
+    if let Step::Wait { event, .. } | Step::Select { event, .. } | Step::Redirect { event, .. } = step {
+        event
+    } else {
+        None
+    }
 }
 
 /// The scheduler has chosen a node that cannot serve, and must not again.
@@ -106,12 +121,7 @@ fn correct_capacity(state: &State, create: &CreateRequest, kind: FailureKind) {
     let refused = create.crowding(&state.cache(), now).filter(|_| kind == FailureKind::NoRoom);
     let crowding = refused.map(|(class, refused)| (class, Crowding { refused, until: now + CROWDED_FOR }));
     state.observe(Change::Crowding(node.clone(), now, crowding));
-    let places = create
-        .call
-        .candidates
-        .iter()
-        .filter_map(|it| Some(Place { node: node.clone(), path: it.pool_path.parse().ok()? }));
-    state.wake(places.map(Task::Disk).chain([Task::Capacity(Some(node.clone()))]));
+    state.wake(create.places().map(Task::Disk).chain([Task::Capacity(Some(node.clone()))]));
 }
 
 fn operation(claim: &Claim) -> Operation {
@@ -119,6 +129,23 @@ fn operation(claim: &Claim) -> Operation {
 }
 
 async fn provision(state: &State, ports: &impl Ports, claim: &Claim, create: &CreateRequest) -> Result<Next, Error> {
+    let earlier = if claim.original().is_none() { earlier_data::look(state, ports, claim, create).await } else { None };
+    let warning = match earlier {
+        Some(Verdict::Follow(node, event)) => {
+            let (key, version) = (claim.key.clone(), claim.version.clone());
+            ports.write(Write::SelectNode { claim: key, version, node: Some(node) }).await?;
+            ports.notify(event);
+            return Ok(Next::Never);
+        }
+        Some(Verdict::Warn(event)) => Some(event),
+        None => None,
+    };
+    let steward = match create.places().next().filter(|_| create.terms.parameters.is_shared()) {
+        Some(place) => shared_path::steward(state, ports, &place).await,
+        None => None,
+    };
+    let delegated = steward.map(|node| create.through(&state.cache(), &node));
+    let create = delegated.as_ref().unwrap_or(create);
     state.counters.attempt(operation(claim), &claim.version.uid);
     let created = match claim.original() {
         Some(original) => clone::advance(state, ports, claim, &original, create).await?,
@@ -132,7 +159,10 @@ async fn provision(state: &State, ports: &impl Ports, claim: &Claim, create: &Cr
         let message = format!("The volume is made, but on node {}, {}", create.node.name, created.shortfall);
         ports.notify(Event::warning(claim, Reason::MayNotFit, message));
     }
-    let volume = create.fulfilled(created).ok_or(CallError::Nonsense)?;
+    let mut volume = create.fulfilled(created).ok_or(CallError::Nonsense)?;
+    if volume.attrs.local_path.is_some() {
+        volume.attrs.hidden_from_kubelet = is_hidden(state, ports, &volume.attrs.place).await?;
+    }
     if let Some(setup) = create.setup(&volume.attrs)
         && !script::has_run(state, ports, &setup).await?
     {
@@ -140,17 +170,25 @@ async fn provision(state: &State, ports: &impl Ports, claim: &Claim, create: &Cr
     }
     let path = volume.attrs.path();
     let message = format!("Made volume {} at {path} on node {}", volume.terms.name, create.node.name);
+    let caveats = caveats(&state.cache(), create, &volume.attrs);
     match ports.write(Write::CreateVolume(Box::new(volume))).await {
         Ok(()) => {
             state.counters.success(operation(claim), &claim.version.uid);
             ports.notify(Event::normal(claim, Reason::ProvisioningSucceeded, message));
-            create
-                .caveat()
-                .into_iter()
-                .for_each(|caveat| ports.notify(Event::warning(claim, Reason::NodeMayVanish, caveat)));
+            let caveats = caveats.into_iter().map(|(reason, message)| Event::warning(claim, reason, message));
+            caveats.chain(warning).for_each(|event| ports.notify(event));
         }
         Err(ApiError::Exists) => {}
         Err(error) => return Err(error.into()),
     }
     Ok(Next::Never)
+}
+
+/// A PV's type cannot be corrected later, so a path that has not been reported yet is looked at now.
+async fn is_hidden(state: &State, ports: &impl Ports, place: &Place) -> Result<bool, CallError> {
+    let reported = state.cache().reports.get(place).filter(|it| it.fault.is_none()).map(|it| it.hidden_from_kubelet);
+    match reported {
+        Some(is_hidden) => Ok(is_hidden),
+        None => Ok(ports.look(place).await?.hidden_from_kubelet),
+    }
 }

@@ -5,7 +5,7 @@ use holdfast_types::{RelativePath, VolumeName, rpc::Limit};
 use super::refusal::Refusal;
 use crate::{
     keys,
-    model::{Cache, Claim, Class, Request, Source, takeover::VOLUME_TYPE},
+    model::{Cache, Claim, Class, Request, Source, Stage, takeover::VOLUME_TYPE},
     settings::{Absent, ParameterError, Parameters, PatternInput, VolumeType, quantity, render},
 };
 
@@ -19,6 +19,8 @@ pub struct ValidClaim<'a> {
     pub directory: RelativePath,
     pub bytes: u64,
     pub volume_type: VolumeType,
+    /// The directory becomes the volume if it is there already, and has no record.
+    pub takes_existing: bool,
     /// What a setup script is told of user, group and permissions.
     pub access: [String; 3],
 }
@@ -80,6 +82,13 @@ pub fn validate<'a>(
         annotations: &request.annotations,
     };
     let directory = parameters.path_pattern.render(&input).map_err(|error| Refusal::Pattern(class_name(), error))?;
+    let takes_existing = parameters
+        .local_path
+        .as_ref()
+        .is_some_and(|local_path| local_path.takes_any_directory || parameters.path_pattern.keeps_to_namespace(&input));
+    if let Some(why) = cache.scripts().filter(|_| !class.is_own()).and_then(|scripts| scripts.obstacle(Stage::Setup)) {
+        return Err(Refusal::Unconfigured(class_name(), why));
+    }
     let mut access = <[String; 3]>::default();
     for (value, pattern) in
         access.iter_mut().zip(parameters.local_path.iter().flat_map(|local_path| &local_path.script_patterns))
@@ -94,5 +103,5 @@ pub fn validate<'a>(
         super::clone_source::validate(cache, claim, request, parameters, bytes)
             .map_err(|why| Refusal::Clone(original.clone(), why))?;
     }
-    Ok(ValidClaim { claim, request, class, parameters, name, directory, bytes, volume_type, access })
+    Ok(ValidClaim { claim, request, class, parameters, name, directory, bytes, volume_type, takes_existing, access })
 }

@@ -6,19 +6,19 @@ mod pending;
 mod reattach;
 mod records;
 mod status;
+mod troubles;
 
 use std::{collections::BTreeSet, time::Duration};
 
 use holdfast_types::{
     VolumeName,
     rpc::{self, call::Request},
-    text::size,
     util::lock,
 };
 use tokio::time::Instant;
 
 use crate::{
-    model::{Cache, Change, DiskObject, Place, Report, Task},
+    model::{Cache, Change, Place, Report, Task},
     runtime::{ApiError, CallError, Error, Event, Next, Ports, REMINDER, Reason, State, Write},
 };
 
@@ -50,7 +50,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     let listed = status::take(state, ports, place, seen).await;
     let Some(report) = report? else { return erased.and(listed).map(|()| Next::Never) };
 
-    let troubles = troubles(&state.cache(), place, &report);
+    let troubles = troubles::troubles(&state.cache(), place, &report);
     let remind = report.is_partial.then_some(EXAMINE_AGAIN).or((!troubles.is_empty()).then_some(REMINDER));
     troubles.into_iter().for_each(|event| ports.notify(event));
     let swept = abandoned_copies::sweep(state, ports, place, &report).await;
@@ -137,28 +137,4 @@ fn finished_releases(
         were_condemned.contains(*name) || !report.volumes.contains(*name) || report.missing.contains(*name)
     };
     names.filter(is_released).cloned().map(Task::Volume).collect()
-}
-
-fn troubles(cache: &Cache, place: &Place, report: &Report) -> Vec<Event> {
-    let Some(node) = cache.nodes.get(&place.node) else { return Vec::new() };
-    let unusable = report.unwritable.iter().map(|why| (Reason::PoolPathUnusable, why));
-    let unreadable = report.unreadable_records.iter().map(|why| (Reason::RecordUnreadable, why));
-    let event = |(reason, why)| Event::warning(node, reason, format!("Pool path {}: {why}", place.path));
-    let full = report.space.filter(|space| report.disk.is_some() && space.free < space.total / 20).map(|space| {
-        format!(
-            "less than 5% of its {} is free, and its volumes' writes may soon fail; free some space",
-            size(space.total)
-        )
-    });
-    let hidden = (!report.volumes.is_empty() && status::stands_in(cache, place, report)).then(|| {
-        let (count, object) = (report.volumes.len(), DiskObject::name_of(place));
-        format!("its disk is not mounted, and {count} orphans lie beneath it. To list them instead, delete the Disk object {object}")
-    });
-    let hidden = hidden.iter().map(|why| (Reason::OrphansFound, why));
-    unusable
-        .chain(unreadable)
-        .chain(hidden)
-        .chain(full.iter().map(|why| (Reason::DiskNearlyFull, why)))
-        .map(event)
-        .collect()
 }

@@ -99,10 +99,15 @@ fn decide(cache: &Cache, place: &Place, report: Option<&Report>) -> Step {
         let is_here = |attrs: &VolumeAttributes| {
             [Some(disk), report.replaces.as_ref()].into_iter().flatten().any(|it| attrs.is_at(place, it))
         };
+        // Several nodes may have one folder for their base path.
+        let is_a_neighbours = |attrs: &VolumeAttributes| {
+            let is_there = cache.shows(attrs) || cache.disks.get(&attrs.place).is_none_or(|it| it.present);
+            attrs.local_path.is_some() && attrs.disk == *disk && cache.nodes.contains_key(&attrs.place.node) && is_there
+        };
         !is_being_adopted
             && cache.move_under_way(name).is_none()
             && !cache.is_being_restored(name)
-            && volume.and_then(Volume::attrs).is_none_or(|attrs| !is_here(attrs))
+            && volume.and_then(Volume::attrs).is_none_or(|attrs| !is_here(attrs) && !is_a_neighbours(attrs))
     };
     let names: Vec<VolumeName> = report.volumes.iter().filter(is_orphan).take(MAX_LISTED_ORPHANS).cloned().collect();
     let mut trash: Vec<_> = report.trash.values().collect();

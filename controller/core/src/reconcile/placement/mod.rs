@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use self::request::{pool_of_local_path_volume, ties, unbound};
 use super::{
     claim::Ineligible,
-    node_capacity::{Demand, offer, shortage},
+    node_capacity::{Demand, offer, pin_and_pool, shortage},
 };
 use crate::{
     model::{
@@ -141,14 +141,11 @@ fn check(cache: &Cache, wanted: &PlacementRequest<'_>, node: &Node, now: Instant
         demands.push(Demand { pool, limit, bytes });
     }
     for (request, class, parameters) in unbound(cache, wanted) {
-        if !class.allows(&node.labels) {
-            return Err(Ineligible::Topology(request.class.clone()));
-        }
-        let pool = cache.pool(&parameters.pool, node).filter(|it| !it.paths.is_empty());
-        let pool = pool.ok_or_else(|| Ineligible::NoPool(parameters.pool.clone()))?;
+        let (_, pool) = pin_and_pool(cache, &request.class, class, parameters, node)?;
         let limit = if request.block { Limit::Block } else { parameters.limit.into() };
         offer(cache, &request.class, limit, node, pool, now)?.ok_or(Ineligible::Silent)?;
-        demands.push(Demand { pool, limit, bytes: quantity::bytes(&request.size).unwrap_or_default() });
+        let bytes = quantity::bytes(&request.size).ok().filter(|_| class.is_own()).unwrap_or_default();
+        demands.push(Demand { pool, limit, bytes });
     }
     shortage(cache, &node.name, &demands, now).map_or(Ok(()), |it| Err(Ineligible::Full(it.room)))
 }
@@ -189,6 +186,13 @@ pub fn destination<'a>(
         cache.pool(&name, node).filter(|it| !it.paths.is_empty() && it.rules.guest == attrs.local_path.is_some());
     let pool =
         pool.ok_or_else(|| if attrs.local_path.is_some() { Ineligible::NoBasePath } else { Ineligible::NoPool(name) })?;
+    if pool
+        .paths
+        .iter()
+        .any(|path| cache.is_hidden_from_kubelet(&Place { node: node.name.clone(), path: path.clone() }))
+    {
+        return Err(Ineligible::Disk("its kubelet cannot see the pool path; bind that into its container".to_owned()));
+    }
     let pin = cache.pin_to(node, volume.pin.as_ref().map_or(crate::keys::HOSTNAME, |pin| &pin.key))?;
     let rival = |path| cache.rival(&Place { node: node.name.clone(), path }, Some(&pin), &attrs.directory);
     match pool.paths.iter().cloned().filter_map(rival).find(|other| other.name != volume.name) {

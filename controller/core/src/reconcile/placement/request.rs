@@ -32,13 +32,13 @@ pub fn ties<'a>(cache: &'a Cache, wanted: &PlacementRequest<'_>) -> Vec<&'a Pin>
         .collect()
 }
 
-/// The pods' claims of Holdfast's classes that have no volume yet, and so will be made on the same node.
+/// The pods' claims of the classes that Holdfast serves which have no volume yet, and so will be made on the same node.
 pub fn unbound<'a>(cache: &'a Cache, wanted: &PlacementRequest<'_>) -> Vec<(&'a Request, &'a Class, &'a Parameters)> {
     let keys: BTreeSet<_> = wanted.pods().flat_map(|(pod, _)| &pod.claims).collect();
     let with_class = |key| {
         let request = cache.claims.get(key).filter(|claim| claim.volume.is_none())?.request.as_deref()?;
-        let class = cache.classes.get(&request.class).filter(|class| class.is_own())?;
-        Some((request, class, class.parameters.as_ref().ok()?))
+        let class = cache.classes.get(&request.class)?;
+        Some((request, class, class.parameters.as_ref().ok().filter(|it| !it.is_shared())?))
     };
     keys.into_iter().filter_map(with_class).collect()
 }

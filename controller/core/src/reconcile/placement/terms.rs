@@ -52,7 +52,7 @@ pub fn of(cache: &Cache, wanted: &PlacementRequest<'_>) -> Vec<Term> {
         factors.push(of_pool(
             cache,
             &[Some(&parameters.pool)],
-            false,
+            !class.is_own(),
             quantity::bytes(&request.size).unwrap_or_default(),
         ));
         factors.extend(of_class(class));

@@ -3,6 +3,7 @@
 mod agent;
 mod follow;
 mod plan;
+mod redirect;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -82,6 +83,7 @@ fn decide(cache: &Cache, pod: &Pod, waited: Duration) -> Plan {
     match (pod.script().filter(|_| cache.is_for_scripts(&pod.key)), pod.needs()) {
         _ if pod.terminating => Plan::default(),
         (Some((run, state)), _) => script::decide(cache, pod, run, state, waited),
+        _ if let Some(plan) = redirect::decide(cache, pod, waited) => plan,
         (_, Some(needs)) => follow::decide(cache, pod, needs, waited, Instant::now()),
         _ => left_behind(cache, pod).unwrap_or_default(),
     }

@@ -1,5 +1,7 @@
 //! Takes another provisioner's PV into Holdfast's care: first a record beside the data, then the annotations.
 
+use std::{collections::BTreeSet, time::Duration};
+
 use holdfast_types::{
     PoolPath, RelativePath,
     rpc::{self, call::Request, reply::Outcome},
@@ -7,20 +9,22 @@ use holdfast_types::{
 };
 use tokio::time::Instant;
 
+use super::dataless;
 use crate::{
     keys,
     model::{
         Annotations, Cache, LocalPathVolume, Node, Place, Stage, Volume, VolumeAttributes, takeover::ForeignVolume,
     },
-    reconcile::node_loss,
-    runtime::{CallError, Error, Event, Next, Ports, Reason, Write},
+    reconcile::{node_loss, shared_path},
+    runtime::{CallError, Error, Event, Next, Ports, Reason, State, Write},
     settings::{Parameters, Policy, Pool, VolumeType},
 };
 
 #[derive(Debug, PartialEq)]
 pub struct Adoption {
     /// On a shared path, each that may see it.
-    calls: Vec<(Node, rpc::Adopt)>,
+    nodes: Vec<Node>,
+    record: rpc::Volume,
     base: PoolPath,
     directory: RelativePath,
     policy: Policy,
@@ -30,17 +34,22 @@ pub struct Adoption {
 
 /// On a shared path, this many nodes are asked at a time.
 pub const MAX_STEWARDS: usize = 8;
+const AGENT_IS_LATE: Duration = Duration::from_secs(60);
 
 /// The error completes "because".
-pub fn plan(cache: &Cache, volume: &Volume, foreign: &ForeignVolume, now: Instant) -> Result<Adoption, String> {
+pub fn plan(cache: &Cache, volume: &Volume, foreign: &ForeignVolume) -> Result<Adoption, String> {
     let scripts = cache.scripts().ok_or("the ConfigMap with its base paths is missing, or has never been valid")?;
     let (base, directory) = cache.base_of_foreign(foreign)?;
     let mut nodes = if foreign.has_affinity {
         vec![cache.node_of_foreign(volume, foreign)?]
     } else {
-        cache.nodes_for_shared_path(&base)
+        // The path may be a plain folder on each node, and then the data is where the PV was made.
+        let selected = foreign.selected_node.as_ref().and_then(|name| cache.nodes.get(&name.parse().ok()?));
+        let others = cache.agents.iter().filter_map(|name| cache.nodes.get(name));
+        selected.into_iter().chain(cache.nodes_for_shared_path(&base)).chain(others).collect()
     };
-    nodes.truncate(MAX_STEWARDS);
+    let mut seen = BTreeSet::new();
+    nodes.retain(|node| seen.len() < MAX_STEWARDS && seen.insert(&node.name));
     if !nodes.iter().any(|node| cache.agents.contains(&node.name)) {
         return Err(format!(
             "{} has no agent",
@@ -65,18 +74,14 @@ pub fn plan(cache: &Cache, volume: &Volume, foreign: &ForeignVolume, now: Instan
         provisioner: foreign.provisioner.clone(),
         ..volume.record()
     };
-    let call = |node: &Node| {
-        let place = Place { node: node.name.clone(), path: base.clone() };
-        let candidate = node_loss::candidate(cache, &place, &Pool::LOCAL_PATH_RULES, now);
-        (node.clone(), rpc::Adopt { volume: Some(record.clone()), candidate: Some(candidate) })
-    };
     let local_path = LocalPathVolume {
         provisioner: foreign.provisioner.clone(),
         is_shared: !foreign.has_affinity,
         is_scripted: scripts.has(Stage::Teardown),
     };
     Ok(Adoption {
-        calls: nodes.into_iter().map(call).collect(),
+        nodes: nodes.into_iter().cloned().collect(),
+        record,
         base,
         directory,
         policy,
@@ -85,16 +90,38 @@ pub fn plan(cache: &Cache, volume: &Volume, foreign: &ForeignVolume, now: Instan
     })
 }
 
-pub async fn perform(ports: &impl Ports, volume: &Volume, adoption: Adoption) -> Result<Next, Error> {
-    let mut failure = None;
-    for (node, call) in &adoption.calls {
-        match ports.call(&node.name, Request::Adopt(call.clone())).await {
+pub async fn perform(
+    state: &State,
+    ports: &impl Ports,
+    volume: &Volume,
+    mut adoption: Adoption,
+    waited: Duration,
+) -> Result<Next, Error> {
+    let base = adoption.base.clone();
+    let at = |node: &Node| Place { node: node.name.clone(), path: base.clone() };
+    if let Some(first) = adoption.nodes.first_mut().filter(|_| adoption.local_path.is_shared)
+        && let Some(steward) = shared_path::steward(state, ports, &at(first)).await
+    {
+        *first = steward;
+    }
+    let mut failures = Vec::new();
+    for node in &adoption.nodes {
+        let candidate = node_loss::candidate(&state.cache(), &at(node), &Pool::LOCAL_PATH_RULES, Instant::now());
+        let call = rpc::Adopt { volume: Some(adoption.record.clone()), candidate: Some(candidate) };
+        match ports.call(&node.name, Request::Adopt(call)).await {
             Ok(Outcome::Created(created)) => return annotate(ports, volume, &adoption, node, &created).await,
-            other => failure = failure.or(Some((node, other.err().unwrap_or(CallError::Nonsense)))),
+            // What this node has may be a stand-in. The one that made the volume may only be restarting.
+            Err(CallError::Detached) if failures.is_empty() && waited < AGENT_IS_LATE => {
+                return Err(CallError::Detached.into());
+            }
+            other => failures.push((at(node), other.err().unwrap_or(CallError::Nonsense))),
         }
     }
-    let Some((node, error)) = failure else { return Ok(Next::Never) };
-    ports.notify(refusal(volume, &format!("on node {}, {error}", node.name)));
+    if dataless::has_no_data(state, ports, volume, (&adoption.directory, &failures), waited).await {
+        return dataless::remove(ports, volume, "its directory does not exist").await;
+    }
+    let Some((place, error)) = failures.into_iter().next() else { return Ok(Next::Never) };
+    ports.notify(refusal(volume, &format!("on node {}, {error}", place.node)));
     Err(error.into())
 }
 

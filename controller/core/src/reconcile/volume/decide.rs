@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use holdfast_types::NodeName;
 use tokio::time::Instant;
 
 use super::{
     adopt::{self, Adoption, MAX_STEWARDS},
+    dataless,
     health::{explain, explain_size, explain_unpinned, other_copy},
     restore::{self, PutBack},
 };
@@ -13,10 +15,11 @@ use crate::{
     keys,
     model::{
         Annotations, Cache, Claim, Condition, Origin, Phase, Place, ProvisionerStatus, Stage, Volume, VolumeAttributes,
+        takeover::ForeignVolume,
     },
     reconcile::node_loss,
     runtime::{Event, InvolvedObject, Next, QUIET_WAIT, REMINDER, Reason, Write, gate},
-    settings::ProtectNode,
+    settings::{Policy, ProtectNode},
 };
 
 /// No PV wakes another.
@@ -39,6 +42,8 @@ pub enum Step {
     PutBack(PutBack),
     Nudge(Box<Write>),
     Adopt(Box<Adoption>),
+    /// Removes a PV that was never adopted, and whose Node is gone.
+    WriteOff(NodeName),
     /// Finds another agent to look after a volume on a shared file system.
     Repin(VolumeAttributes, Vec<Place>),
     /// Removes the PV of data that is lost.
@@ -52,22 +57,16 @@ pub fn decide(cache: &Cache, volume: &Volume, claim: Option<&Claim>, waited: Dur
         Origin::Foreign(Some(foreign))
             if cache.provisioner_status(&foreign.provisioner) == ProvisionerStatus::Served =>
         {
-            adopt::plan(cache, volume, foreign, now).map(Box::new).map_or_else(
-                |why| {
-                    wait(
-                        [adopt::refusal(volume, &why)].into_iter().chain(unpinned(cache, volume)).collect(),
-                        waited,
-                        None,
-                    )
-                },
-                Step::Adopt,
-            )
+            take_over(cache, volume, foreign, waited)
         }
         Origin::Foreign(_) => wait(Vec::new(), waited, None),
         Origin::Ours(attrs) if cache.provisioner_status(attrs.provisioner()) != ProvisionerStatus::Served => {
             stand_aside(cache, volume, attrs, waited)
         }
-        Origin::Ours(attrs) if let Some(places) = other_nodes(cache, attrs).filter(|_| !attrs.forgotten) => {
+        Origin::Ours(attrs)
+            if let Some(places) =
+                other_nodes(cache, attrs).filter(|_| !attrs.forgotten && !node_loss::is_wiped(cache, attrs)) =>
+        {
             match waited {
                 // The agent may only be restarting.
                 _ if waited < QUIET_WAIT => Step::Wait { events: Vec::new(), next: Next::After(QUIET_WAIT - waited) },
@@ -90,6 +89,19 @@ pub fn decide(cache: &Cache, volume: &Volume, claim: Option<&Claim>, waited: Dur
         Origin::Ours(attrs) if volume.is_due() => reclaim(cache, volume, attrs, claim, waited, now),
         Origin::Ours(attrs) => {
             finalizer_change(volume, claim).map_or_else(|| tend(cache, volume, attrs, waited), Step::SetFinalizer)
+        }
+    }
+}
+
+fn take_over(cache: &Cache, volume: &Volume, foreign: &ForeignVolume, waited: Duration) -> Step {
+    let lost = cache.lost_node_of_foreign(volume, foreign).filter(|_| dataless::is_unwanted(cache, volume, waited));
+    let grace_left = Policy::default().node_loss_grace.saturating_sub(waited);
+    match (adopt::plan(cache, volume, foreign), lost) {
+        (Ok(adoption), _) => Step::Adopt(Box::new(adoption)),
+        (Err(_), Some(node)) if grace_left.is_zero() => Step::WriteOff(node),
+        (Err(why), _) => {
+            let events = [adopt::refusal(volume, &why)].into_iter().chain(unpinned(cache, volume)).collect();
+            wait(events, waited, Some(grace_left).filter(|left| volume.phase == Phase::Released && !left.is_zero()))
         }
     }
 }
@@ -218,7 +230,15 @@ fn tend(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes, waited: Durati
     }
     let condition = Condition::of(cache, volume, attrs);
     let with_hint = |(reason, message)| (reason, format!("{message}{}", other_copy(cache, &condition, volume)));
-    let trouble = explain(&condition, volume, attrs).map(with_hint).or_else(|| explain_size(cache, volume, attrs));
+    let wiped = node_loss::is_wiped(cache, attrs).then(|| {
+        let message = format!(
+            "A restart has emptied {}, which is not on a disk, and the data is gone. Delete the claim to get a new volume",
+            attrs.place
+        );
+        (Reason::DiskMissing, message)
+    });
+    let trouble = wiped.or_else(|| explain(&condition, volume, attrs).map(with_hint));
+    let trouble = trouble.or_else(|| explain_size(cache, volume, attrs));
     let trouble = trouble.filter(|_| claim.is_some()).map(|(reason, message)| Event::warning(subject, reason, message));
     let slip = attrs.slip.clone().map(|slip| Event::warning(volume, Reason::InvalidAnnotation, slip));
     wait(trouble.into_iter().chain(slip).chain(unpinned(cache, volume)).collect(), waited, None)
@@ -237,10 +257,13 @@ fn reclaim(
     let time_left = node_loss::time_until_written_off(cache, volume, attrs, now);
     let is_awaited = claim.is_some_and(|it| it.volume.as_ref().is_none_or(|name| name == volume.name.as_str()));
     if time_left == Some(Duration::ZERO) && !is_awaited && cache.move_under_way(&volume.name).is_none() {
-        let message = format!(
-            "The disk at {place} is lost, so the PV is removed and nothing is erased. If the disk returns, its data is \
-             listed as an orphan"
-        );
+        let message = match node_loss::is_wiped(cache, attrs) {
+            true => format!("A restart has emptied {place}, so the PV is removed with nothing to erase"),
+            false => format!(
+                "The disk at {place} is lost, so the PV is removed and nothing is erased. If the disk returns, its \
+                 data is listed as an orphan"
+            ),
+        };
         return Step::Abandon(attrs.clone(), Event::warning(volume, Reason::VolumeAbandoned, message));
     }
     let is_elsewhere = condition.is_absence() || matches!(condition, Condition::DiskMoved(_));
@@ -277,6 +300,9 @@ fn release(
         return hold(format!("Nothing is erased, because {why}"));
     }
     let by_script = match (&attrs.local_path, cache.scripts()) {
+        (Some(_), Some(scripts)) if let Some(why) = scripts.obstacle(Stage::Teardown) => {
+            return hold(format!("Nothing is erased, because {why}"));
+        }
         (Some(_), Some(scripts)) => scripts.has(Stage::Teardown),
         (Some(local_path), None) if local_path.is_scripted => {
             return hold("Its teardown script is in a ConfigMap that is missing or invalid; put that back".to_owned());

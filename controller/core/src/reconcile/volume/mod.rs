@@ -1,6 +1,7 @@
 //! Looks after a PV. It is reclaimed in this order: the data, the object, the finalizer.
 
 mod adopt;
+mod dataless;
 mod decide;
 pub mod health;
 mod reclaim;
@@ -62,10 +63,14 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, wai
         Step::PutBack(plan) => return restore::perform(ports, &volume, plan).await,
         Step::Adopt(adoption) => {
             state.counters.attempt(Operation::Adopt, &version.uid);
-            let outcome = adopt::perform(ports, &volume, *adoption).await;
+            let outcome = adopt::perform(state, ports, &volume, *adoption, waited).await;
             return outcome
                 .inspect(|_| state.counters.success(Operation::Adopt, &version.uid))
                 .inspect_err(|error| state.counters.error(Operation::Adopt, error));
+        }
+        Step::WriteOff(node) if ports.live_node(&node).await?.is_some() => return Err(ApiError::Stale.into()),
+        Step::WriteOff(node) => {
+            return dataless::remove(ports, &volume, &format!("its node {node} has left the cluster")).await;
         }
         Step::Repin(attrs, places) => {
             let node = find_node_for_shared_path(ports, &volume, &attrs, places).await?.node.to_string();

@@ -123,7 +123,18 @@ fn objection(
     if let Some(claim) = cached.chain(owner.as_ref().and_then(|key| cache.claims.get(key))).chain(unseen).find(waits) {
         return Some(format!("claim {} has no other copy; restore it, or delete the claim first", claim.key));
     }
-    cache.rival(it.place, None, it.directory()?).map(|other| format!("PV {} names its files", other.name))
+    let directory = it.directory()?;
+    if let Some(inner) = cache.nested_in(it.place).iter().find(|inner| *inner == directory || directory.contains(inner))
+    {
+        return Some(format!("it holds the pool path {}", it.place.path.join(inner)));
+    }
+    // The node of a PV that has no record yet may have this very folder.
+    let leads_here = |other: &&Volume| {
+        let theirs = other.path().and_then(|path| it.place.path.directory_of(&path));
+        matches!(it.kind, Kind::Stray(..)) && theirs.is_some_and(|theirs| theirs.overlaps(directory))
+    };
+    let other = cache.rival(it.place, None, directory).or_else(|| cache.foreign_volumes().find(leads_here));
+    other.map(|other| format!("PV {} names its files", other.name))
 }
 
 fn may_name(volume: &VolumeName) -> String {

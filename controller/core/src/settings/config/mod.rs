@@ -61,6 +61,7 @@ struct WrittenPool {
     paths: Vec<Spanned<String>>,
     #[serde(default)]
     require_mount: bool,
+    mount_point: Option<Spanned<String>>,
     #[serde(default)]
     ephemeral: bool,
     reserve: Option<Spanned<String>>,
@@ -109,7 +110,12 @@ impl Config {
         let new_node_room = written.new_node_room.as_ref().map(|text| {
             quantity::bytes(&text.value).map_err(|error| at("newNodeRoom", text.referenced, error.to_string()))
         });
+        let mount_point = written
+            .mount_point
+            .as_ref()
+            .map(|text| mount_point(&text.value).map_err(|problem| at("mountPoint", text.referenced, problem)));
         let mut pool = Pool {
+            mount_point: mount_point.transpose()?.unwrap_or_default(),
             new_node_room: new_node_room.transpose()?.map(|bytes| bytes.min(i64::MAX as u64)),
             name: name.value.clone(),
             nodes: Nodes::Labelled(
@@ -189,6 +195,14 @@ fn read(text: &str) -> Result<WrittenConfig, ConfigError> {
         let problem = yaml::explain(&error);
         ConfigError { line: error.location().map_or(1, |place| place.line()), key: key.to_owned(), problem }
     })
+}
+
+fn mount_point(text: &str) -> Result<String, String> {
+    let is_plain = text.starts_with('/') && text.trim() == text && !text.contains(char::is_control);
+    if !is_plain || text.split('/').any(|name| name == "..") {
+        return Err(format!("{} is not a plain absolute path; write it as findmnt shows it", quoted(text)));
+    }
+    Ok(format!("/{}", super::clean(text)))
 }
 
 fn reserve(text: &str) -> Result<Reserve, String> {

@@ -36,10 +36,10 @@ fn the_first_entry_that_matches_a_node_counts() {
 
 #[test]
 fn the_way_it_was_saved_makes_no_difference() {
-    let expected = Config::parse("pools: [{name: a, paths: [/data], reserve: 0}]").unwrap();
+    let expected = Config::parse("pools: [{name: a, paths: [/data], reserve: 0, mountPoint: /data}]").unwrap();
     for text in [
-        "\u{feff}# pools\r\n---\r\npools:\r\n- name: a\r\n  paths:\r\n  - /data//\r\n  reserve: '0'\r\n",
-        "\u{feff}{\n\t\"pools\": [{\"name\": \"a\", \"paths\": [\"\\/data\"], \"reserve\": 0, \"overcommit\": null}]\n}",
+        "\u{feff}# pools\r\n---\r\npools:\r\n- name: a\r\n  paths:\r\n  - /data//\r\n  reserve: '0'\r\n  mountPoint: /data/\r\n",
+        "\u{feff}{\n\t\"pools\": [{\"name\": \"a\", \"paths\": [\"\\/data\"], \"reserve\": 0, \"mountPoint\": \"//data\", \"overcommit\": null}]\n}",
     ] {
         assert_eq!(Config::parse(text).as_ref(), Ok(&expected), "{text}");
     }
@@ -61,6 +61,8 @@ fn each_refusal_names_line_and_key() {
         ("5%", "100%", "line 6, pools[0].reserve", "100%"),
         ("1Gi", "1GB", "line 10, pools[1].reserve", "1GB"),
         ("overcommit: 1.5", "newNodeRoom: 2TB", "line 7, pools[0].newNodeRoom", "2TB"),
+        ("overcommit: 1.5", "mountPoint: mnt/a", "line 7, pools[0].mountPoint", "absolute"),
+        ("overcommit: 1.5", "mountPoint: ''", "line 7, pools[0].mountPoint", "absolute"),
         ("1.5", "0", "line 7, pools[0].overcommit", "above 0"),
         ("1.5", "1,5", "line 7, pools[0].overcommit", ""),
         ("disk: nvme", "disk: a b", "line 3, pools[0].nodeSelector", "a b"),
