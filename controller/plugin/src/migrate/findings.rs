@@ -32,7 +32,7 @@ fn theirs(cache: &Cache) -> impl Iterator<Item = &Volume> {
 fn location(cache: &Cache, volume: &Volume) -> Result<String, String> {
     match (volume.foreign(), volume.attrs()) {
         (Some(foreign), _) => {
-            let (base, _) = cache.base_of_foreign(foreign)?;
+            let (base, _) = cache.base_of_foreign(volume, foreign)?;
             let is_listed = cache.pools().any(|pool| pool.paths.contains(&base));
             let node = foreign.has_affinity.then(|| cache.node_of_foreign(volume, foreign)).transpose()?;
             Ok(format!(

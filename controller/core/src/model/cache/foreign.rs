@@ -4,8 +4,8 @@ use holdfast_types::{NodeName, PoolPath, RelativePath, text::quoted};
 
 use super::Cache;
 use crate::{
-    model::{Node, Volume, takeover::ForeignVolume},
-    settings::Pool,
+    model::{Node, Phase, Volume, takeover::ForeignVolume},
+    settings::{ParameterError, Pool},
 };
 
 impl Cache {
@@ -53,12 +53,19 @@ impl Cache {
 
     /// The innermost base path that the PV's path lies strictly beneath, and the rest of the way. It may have left the
     /// config, since local-path-provisioner erases a PV's path wherever that is.
-    pub fn base_of_foreign(&self, foreign: &ForeignVolume) -> Result<(PoolPath, RelativePath), String> {
+    pub fn base_of_foreign(
+        &self,
+        volume: &Volume,
+        foreign: &ForeignVolume,
+    ) -> Result<(PoolPath, RelativePath), String> {
         let pools =
             self.takeover.iter().flat_map(|it| &it.pools).filter(|pool| pool.is_shared() != foreign.has_affinity);
         let bases = pools.flat_map(|pool: &Pool| &pool.paths);
         let found = bases.filter_map(|base| Some((base.clone(), base.directory_of(&foreign.path)?))).max();
         let former = || {
+            // While it is in use, a PV of a class that the config does not know may be another install's.
+            let class = self.classes.get(&volume.class).filter(|_| volume.phase != Phase::Released);
+            class.is_none_or(|it| !matches!(it.parameters, Err(ParameterError::Unconfigured(_)))).then_some(())?;
             let base: PoolPath = foreign.former_base()?.parse().ok()?;
             // Records there would put a pool of Holdfast's own out of use.
             let mut own = self.config.iter().flat_map(|config| &config.pools).flat_map(|pool| &pool.paths);

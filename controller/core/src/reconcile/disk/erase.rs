@@ -160,7 +160,9 @@ impl Planner<'_> {
             (pods + SPARE_POD_SLOTS > node.max_pods)
                 .then(|| format!("the node runs {pods} of at most {} pods", node.max_pods))
         };
-        node.pressure.map(|pressure| format!("the node has {pressure}")).or_else(crowded)
+        let hidden =
+            self.cache.is_hidden_from_kubelet(self.place).then(|| "its kubelet cannot see the path".to_owned());
+        node.pressure.map(|pressure| format!("the node has {pressure}")).or_else(crowded).or(hidden)
     }
 
     fn fall_back(&mut self, volumes: &BTreeSet<VolumeName>, why: &str) {

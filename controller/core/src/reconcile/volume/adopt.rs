@@ -39,7 +39,7 @@ const AGENT_IS_LATE: Duration = Duration::from_secs(60);
 /// The error completes "because".
 pub fn plan(cache: &Cache, volume: &Volume, foreign: &ForeignVolume) -> Result<Adoption, String> {
     let scripts = cache.scripts().ok_or("the ConfigMap with its base paths is missing, or has never been valid")?;
-    let (base, directory) = cache.base_of_foreign(foreign)?;
+    let (base, directory) = cache.base_of_foreign(volume, foreign)?;
     let mut nodes = if foreign.has_affinity {
         vec![cache.node_of_foreign(volume, foreign)?]
     } else {
