@@ -12,6 +12,8 @@ use holdfast_types::util::lock;
 
 /// Where the kubelet is part of another program, as in k3s, no search ever finds it.
 const SEARCH_EVERY: Duration = Duration::from_secs(60);
+/// A burst of claims has a path inspected many times a second, and a busy node's tables are long.
+const READ_EVERY: Duration = Duration::from_secs(1);
 
 /// The kubelet's mounts, as they were last seen. A path does not come into its sight while it restarts.
 #[derive(Debug, Default)]
@@ -19,9 +21,9 @@ pub struct KubeletView(Mutex<LastSeen>);
 
 #[derive(Debug, Default)]
 struct LastSeen {
-    /// Its folder in `/proc`.
+    at: Option<Instant>,
+    /// Its folder in `/proc`, once one has been found.
     process: Option<PathBuf>,
-    searched_in_vain: Option<Instant>,
     /// Its mount table and the node's, unless the two are one.
     tables: Option<[String; 2]>,
 }
@@ -39,15 +41,18 @@ impl KubeletView {
 impl LastSeen {
     fn refresh(&mut self, proc: &Path) {
         let is_kubelet = |it: &PathBuf| std::fs::read(it.join("comm")).is_ok_and(|name| name == b"kubelet\n");
-        let was_found = self.process.is_some();
-        self.process.take_if(|it| !is_kubelet(it));
-        if self.process.is_none() && self.searched_in_vain.is_none_or(|at| at.elapsed() > SEARCH_EVERY) {
+        let pause = if self.process.is_some() { READ_EVERY } else { SEARCH_EVERY };
+        if self.at.is_some_and(|at| at.elapsed() < pause) {
+            return;
+        }
+        self.at = Some(Instant::now());
+        let search = || {
             let processes = std::fs::read_dir(proc).into_iter().flatten().flatten().map(|entry| entry.path());
             // A pod can run a kubelet too, as kind does in CI, or just take the name.
-            self.process = processes.filter(is_kubelet).find(|it| !is_in_pod(it));
-            self.searched_in_vain = (self.process.is_none() && !was_found).then(Instant::now);
-        }
-        let Some(process) = &self.process else { return };
+            processes.filter(is_kubelet).find(|it| !is_in_pod(it))
+        };
+        let Some(process) = self.process.clone().filter(is_kubelet).or_else(search) else { return };
+        let process = self.process.insert(process);
         let tables = [process.join("mountinfo"), proc.join("1/mountinfo")];
         // Mount IDs are unique on a node, so one line tells two namespaces apart.
         match tables.each_ref().map(|it| BufReader::new(File::open(it).ok()?).split(b'\n').next()?.ok()) {
@@ -121,7 +126,11 @@ mod tests {
         let hidden = || paths.map(|path| view.hides(host.path(), &[path]));
         assert_eq!(hidden(), [false, false, true, true, true]);
         run(host.path(), 7, "other", NODE);
+        lock(&view.0).at = None;
         assert_eq!(hidden(), [false, false, true, true, true]);
+        run(host.path(), 8, "kubelet", NODE);
+        lock(&view.0).at = None;
+        assert_eq!(hidden(), [false; 5]);
     }
 
     #[test]

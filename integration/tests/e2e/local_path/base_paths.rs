@@ -64,6 +64,10 @@ fn after_a_tmpfs_is_emptied_deletions_finish_and_new_claims_bind() -> Result<()>
         let class = t.guest_class(everywhere(&base), json!({}))?;
         let [(kept, _), (deleted, volume)] =
             [t.claim("kept", &class).provision(SHARED_NODE)?, t.claim("deleted", &class).provision(SHARED_NODE)?];
+        SHARED_NODE.write(&format!("{base}/old/file"), "scratch")?;
+        let (older, old) =
+            t.old_volume("old", &class, (Release::V37, SHARED_NODE, &format!("{base}/old")), json!({}))?;
+        let first_disk = old.adopted()?.annotation("disk-id")?.to_owned();
         wait_verdict(&format!("{base} on node {SHARED_NODE} is on tmpfs"))?;
         memory.unmount()?;
         memory.mount()?;
@@ -72,9 +76,14 @@ fn after_a_tmpfs_is_emptied_deletions_finish_and_new_claims_bind() -> Result<()>
         volume.wait_gone()?;
         kept.events().warning("DiskMissing", &["restart has emptied", "Delete the claim"])?;
         let new = t.claim("new", &class).create()?;
-        t.pod("writer").on(SHARED_NODE).mount(&new).run("echo hello >/new/file")?;
+        t.pod("writer")
+            .on(SHARED_NODE)
+            .mount(&new)
+            .mount(&older)
+            .run("echo hello >/new/file; echo again >/old/file")?;
         assert!(memory.holds(&new.volume()?.path)? && kept.stands()?);
-        Ok(())
+        wait_until("the old PV is adopted again", || Ok(old.adopted()?.annotation("disk-id")? != first_disk))?;
+        older.delete_and_wait_erased()
     })
 }
 

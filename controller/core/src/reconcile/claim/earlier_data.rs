@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::{create::CreateRequest, redirect};
 use crate::{
-    model::{Cache, Claim, ObjectKey, Phase, Place},
+    model::{Cache, Claim, ObjectKey, Place, Volume},
     runtime::{Event, Ports, Reason, State, gate},
 };
 
@@ -81,13 +81,19 @@ fn elsewhere(cache: &Cache, claim: &Claim, create: &CreateRequest, directory: &R
         let mut strays = cache.surveys.get(place).into_iter().flat_map(|survey| &survey.strays);
         (!is_known, !strays.any(|stray| stray.directory.overlaps(directory)))
     });
-    open.into_iter().filter(|(place, _)| cache.rival(place, None, directory).is_none()).take(MAX_ASKED).collect()
+    let is_free = |place: &Place| cache.rival(place, None, directory).is_none_or(|it| is_retained(cache, it));
+    open.into_iter().filter(|(place, _)| is_free(place)).take(MAX_ASKED).collect()
 }
 
 /// The claim whose retained volume, or whose orphan, has the directory.
 fn last_owner(cache: &Cache, place: &Place, directory: &RelativePath) -> Option<ObjectKey> {
-    let mut volumes = cache.volumes_at(place).filter(|(volume, _)| volume.phase == Phase::Released);
+    let mut volumes = cache.volumes_at(place).filter(|(volume, _)| is_retained(cache, volume));
     let retained =
         volumes.find(|(_, attrs)| attrs.directory == *directory).and_then(|(volume, _)| volume.claim.clone());
     retained.or_else(|| Some(cache.disks.get(place)?.orphans.iter().find(|it| it.directory == *directory)?.claim()))
+}
+
+/// A claim may be made again before Kubernetes has marked its earlier PV as Released.
+fn is_retained(cache: &Cache, volume: &Volume) -> bool {
+    !volume.deletes && volume.claim_uid.is_some() && cache.claim_of(volume).is_none()
 }

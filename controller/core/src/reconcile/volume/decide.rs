@@ -86,6 +86,10 @@ pub fn decide(cache: &Cache, volume: &Volume, claim: Option<&Claim>, waited: Dur
         Origin::Ours(attrs) if let Some(disk) = successor_disk(cache, attrs) => {
             Step::Annotate([(keys::DISK_ID, Some(disk))].into(), None)
         }
+        // Its pod goes on in a directory that the kubelet makes, so the PV is adopted afresh.
+        Origin::Ours(attrs) if volume.makes_stand_in && !volume.terminating && node_loss::is_wiped(cache, attrs) => {
+            Step::Annotate([(keys::FORMAT, None)].into(), None)
+        }
         Origin::Ours(attrs) if volume.is_due() => reclaim(cache, volume, attrs, claim, waited, now),
         Origin::Ours(attrs) => {
             finalizer_change(volume, claim).map_or_else(|| tend(cache, volume, attrs, waited), Step::SetFinalizer)
