@@ -119,7 +119,7 @@ impl Pod {
             let run = serde_json::from_str(annotation(&meta, keys::SCRIPT)?).ok()?;
             Some(Role::Script(run, helper_state(&status, &spec.containers.first()?.name)))
         };
-        let provisioner = || Some(Role::Provisioner(Install::within(&spec)?.provisioner().to_owned()));
+        let provisioner = || Install::served_by(&spec).map(Role::Provisioner);
         let placeholder = || {
             let text = annotation(&meta, keys::PLACEHOLDER).filter(|_| key.namespace.as_str() == own_namespace)?;
             serde_json::from_str(text).ok().map(Role::Placeholder)

@@ -2,6 +2,7 @@
 
 mod foreign_volume;
 mod install;
+mod launch;
 mod names;
 mod scripts;
 
