@@ -1,5 +1,6 @@
 //! Data that has no PV: `orphans` and `trash` list it, `restore` gives it to a claim, and `purge` erases it.
 
+mod leaked;
 pub mod list;
 pub mod purge;
 mod request;

@@ -17,7 +17,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Kind, Leftover, request};
+use super::{Kind, Leftover, leaked, request};
 use crate::{
     PluginError,
     api::attempt,
@@ -33,13 +33,23 @@ const BINDING: Duration = Duration::from_secs(60);
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// The claim that had the data, or a name that `trash` or `orphans` prints.
-    name: String,
+    pub(super) name: String,
     /// Give the data to this claim, in the namespace of --namespace or the context, and not to the one that had it.
     #[arg(long, value_name = "CLAIM")]
-    to: Option<ObjectName>,
+    pub(super) to: Option<ObjectName>,
     /// The node that has the data. Give it when two nodes list the same name.
     #[arg(long)]
-    node: Option<NodeName>,
+    pub(super) node: Option<NodeName>,
+    /// For a directory with no record: the new claim's class. Give it when several have the base path.
+    #[arg(long)]
+    pub(super) class: Option<ObjectName>,
+    /// For a directory with no record: the new claim's size. By default, what it holds, rounded up to whole Gi.
+    #[arg(long, value_parser = size)]
+    pub(super) size: Option<String>,
+}
+
+fn size(text: &str) -> Result<String, quantity::InvalidQuantity> {
+    quantity::bytes(text).map(quantity::text)
 }
 
 pub async fn run(
@@ -49,10 +59,17 @@ pub async fn run(
     consent: Consent,
 ) -> Result<(), PluginError> {
     let cache = load::read(client).await?;
+    if let Some(volume) = leaked::begun(&cache, namespace, &options) {
+        return leaked::resume(client, volume, consent).await;
+    }
     let leftover = find(&cache, namespace, &options)?;
     let refuse = |why: String| PluginError::Refused(format!("{} cannot be restored, because {why}", leftover.name()));
-    let record =
-        leftover.record().ok_or_else(|| refuse("it has no record; write a PV for it, to have it adopted".into()))?;
+    let Some(record) = leftover.record() else {
+        return leaked::run(client, &cache, &leftover, (namespace, &options), consent).await;
+    };
+    if options.class.is_some() || options.size.is_some() {
+        return Err(refuse("its record sets the class and size; leave out --class and --size".into()));
+    }
     let key = options.to.map_or_else(|| record.claim(), |name| ObjectKey { namespace: namespace.clone(), name });
     let name: VolumeName = leftover.name().parse().map_err(|error| refuse(format!("{error}")))?;
     let spec = request::spec(&leftover, Action::Restore { name: name.clone(), claim: key.clone() })?;
@@ -93,7 +110,15 @@ pub async fn run(
     restored
         .await
         .inspect_err(|_| say(format!("Claim {key} waits for its PV. Run this again, or delete the claim.")))?;
-    tokio::time::timeout(BINDING, wait_bound(&claims, &key)).await.map_err(|_| {
+    wait_until_bound(&claims, &key, name.as_str()).await
+}
+
+pub(super) async fn wait_until_bound(
+    claims: &Api<PersistentVolumeClaim>,
+    key: &ObjectKey,
+    name: &str,
+) -> Result<(), PluginError> {
+    tokio::time::timeout(BINDING, wait_bound(claims, key)).await.map_err(|_| {
         PluginError::Refused(format!(
             "PV {name} has the data, and claim {key} is not Bound yet; see the claim's Events"
         ))
@@ -155,6 +180,10 @@ fn find<'a>(cache: &'a Cache, namespace: &ObjectName, options: &Options) -> Resu
                  to restore one anyway, give its name as above"
             )));
         }
+    }
+    // A name only suggests a claim, so whatever has a record comes first.
+    if found.is_empty() {
+        found = leaked::matching(cache, namespace, options);
     }
     Leftover::only(found, name)
 }
