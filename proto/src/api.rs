@@ -27,12 +27,14 @@ pub fn client(config: kube::Config) -> kube::Result<kube::Client> {
     Ok(ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(readable)).build())
 }
 
-fn readable<B>(response: Response<B>) -> Response<Readable<B>> {
+/// The layer that [`client`] adds, for a client that is put together elsewhere.
+pub fn readable<B>(response: Response<B>) -> Response<Readable<B>> {
     let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
     response.map(|body| Readable { body, filter: is_json.then(Filter::default) })
 }
 
-struct Readable<B> {
+/// A body that is cut down as it is read.
+pub struct Readable<B> {
     body: B,
     filter: Option<Filter>,
 }

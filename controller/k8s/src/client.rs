@@ -1,6 +1,6 @@
 //! Sends one request, with a deadline.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use holdfast_core::{keys::MANAGER, runtime::ApiError};
 use holdfast_proto::text::{printable, with_causes};
@@ -9,13 +9,20 @@ use kube::api::{Patch, PatchParams};
 use crate::{crd, watchable::Watchable};
 
 const API_DEADLINE: Duration = Duration::from_secs(15);
+static CHOSEN_DEADLINE: OnceLock<Duration> = OnceLock::new();
 
 /// The objects in one answer to a list. Few, since each page is in memory whole.
 pub const PAGE: u32 = 250;
 
+/// Replaces the deadline of every request of this process. Only the first call counts.
+pub fn set_deadline(deadline: Duration) {
+    CHOSEN_DEADLINE.get_or_init(|| deadline);
+}
+
 /// Gives a request its deadline, since the client has none.
 pub async fn request<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    tokio::time::timeout(API_DEADLINE, request).await.or(Err(ApiError::Timeout))?.map_err(|error| match error {
+    let deadline = CHOSEN_DEADLINE.get().copied().unwrap_or(API_DEADLINE);
+    tokio::time::timeout(deadline, request).await.or(Err(ApiError::Timeout))?.map_err(|error| match error {
         kube::Error::Api(status) if status.is_already_exists() => ApiError::Exists,
         kube::Error::Api(status) if status.is_conflict() => ApiError::Stale,
         kube::Error::Api(status) if status.code >= 500 => ApiError::Unavailable(printable(&status.message, 600)),

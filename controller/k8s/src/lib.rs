@@ -18,7 +18,7 @@ mod watch_events;
 mod watchable;
 
 pub use api::{Agents, Cluster, only, rehearse_replacement};
-pub use client::{apply, request};
+pub use client::{apply, request, set_deadline};
 pub use events::Events;
 pub use helper_pod::HelperTemplate;
 pub use watchable::Watchable;

@@ -13,7 +13,11 @@ pub async fn attempt<T>(
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, PluginError> {
     holdfast_k8s::request(request).await.map_err(|error| {
-        let advice = if error == ApiError::Stale { "; run the command again" } else { "" };
+        let advice = match error {
+            ApiError::Stale => "; run the command again",
+            ApiError::Timeout => "; on a slow link, raise --request-timeout",
+            _ => "",
+        };
         PluginError::Api(purpose.to_string(), format!("{error}{advice}"))
     })
 }

@@ -1,10 +1,9 @@
 //! The command line, with its help.
 
-use std::path::PathBuf;
-
 use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 
 use crate::{
+    connect,
     console::Consent,
     disks, doctor, output,
     trash::{purge, restore},
@@ -21,27 +20,23 @@ For `kubectl holdfast <TAB>`, in any shell in which kubectl completes:
 
 /// Lists, explains, moves and repairs Holdfast's volumes. It talks only to the Kubernetes API, with your own rights.
 #[derive(Debug, clap::Parser)]
-#[command(name = "kubectl-holdfast", bin_name = "kubectl holdfast", version)]
+#[command(name = "kubectl-holdfast", bin_name = "kubectl holdfast", version, args_override_self = true)]
 pub struct Plugin {
     #[command(subcommand)]
     pub(crate) command: Command,
-    /// The kubeconfig file to use.
-    #[arg(long, global = true)]
-    pub(crate) kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use.
-    #[arg(long, global = true)]
-    pub(crate) context: Option<String>,
     /// The namespace of the claims. By default, that of the context.
     #[arg(long, short, global = true)]
     pub(crate) namespace: Option<ObjectName>,
     /// List the claims of every namespace.
     #[arg(long, short = 'A', global = true)]
     pub(crate) all_namespaces: bool,
-    /// The namespace that Holdfast is installed in.
-    #[arg(long, global = true, default_value = "holdfast-system")]
-    pub(crate) holdfast_namespace: ObjectName,
+    /// The namespace that Holdfast is installed in. By default, the one that its ClusterRoleBinding names.
+    #[arg(long, global = true, env = "HOLDFAST_NAMESPACE")]
+    pub(crate) holdfast_namespace: Option<ObjectName>,
     #[command(flatten)]
     pub(crate) consent: Consent,
+    #[command(flatten)]
+    pub(crate) connection: Box<connect::Flags>,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -61,7 +56,7 @@ pub enum Command {
     Trash(output::Output),
     /// List the data on the disks that has no PV and is not in the trash.
     Orphans(output::Output),
-    /// Bind a deleted volume, or an orphan, to a claim again.
+    /// Bind a deleted volume, an orphan or a leaked directory to a claim again.
     Restore(restore::Options),
     /// Erase deleted volumes or orphans for good.
     Purge(purge::Options),
@@ -81,7 +76,7 @@ pub enum Command {
     },
     /// Pin PVs to where their data is now, and make PVs again from the records on the disks.
     Repair {
-        /// Repair only these PVs.
+        /// Repair only these PVs. An adopted hostPath PV that is named also gets the type Directory.
         volumes: Vec<VolumeName>,
         /// Use only data that is on this node. Give it when two nodes have a copy of the same volume.
         #[arg(long)]
@@ -89,6 +84,9 @@ pub enum Command {
         /// Also turn hostPath PVs into local ones, which have fsGroup and Velero backups. No data is copied.
         #[arg(long)]
         to_local: bool,
+        /// Give every adopted hostPath PV the type Directory, so that no pod starts on an empty stand-in.
+        #[arg(long)]
+        require_directory: bool,
     },
     /// Check a switch from local-path-provisioner, and print the values and commands for it. It changes nothing.
     Migrate {

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::Path};
 
-use clap::{Arg, Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory, ValueHint};
 
 use crate::{Plugin, PluginError, output::write_out};
 
@@ -45,7 +45,7 @@ fn answer(words: &[String]) -> Vec<String> {
     }
     let values = |arg: &Arg| arg.get_possible_values().into_iter().map(|it| it.get_name().to_owned());
     let mut lines: Vec<String> = match awaited {
-        Some(option) if option.get_id() == "kubeconfig" => return vec![WITH_FILES.to_owned()],
+        Some(option) if option.get_value_hint() == ValueHint::FilePath => return vec![WITH_FILES.to_owned()],
         Some(option) => values(option).collect(),
         None if prefix.starts_with('-') => {
             command.get_arguments().filter_map(|arg| Some(format!("--{}", arg.get_long()?))).collect()

@@ -4,7 +4,7 @@
 #[derive(Debug, thiserror::Error)]
 pub enum PluginError {
     /// The kubeconfig is unusable.
-    #[error("cannot use the kubeconfig; check --kubeconfig, --context and KUBECONFIG")]
+    #[error("cannot use the kubeconfig; check KUBECONFIG, --context and the other connection flags")]
     Kubeconfig(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// A request failed.
     #[error("cannot {0}: {1}")]

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use holdfast_core::{keys, model::Pod};
-use holdfast_proto::Leader;
+use holdfast_proto::{Leader, text::printable};
 use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1 as core},
     jiff::Timestamp,
 };
 use kube::{Api, Client};
 
-use crate::{PluginError, api::attempt, console::warn, load};
+use crate::{PluginError, api::attempt, console::warn, load, owner::Owner};
 
 pub const CONTROLLER: &str = "holdfast-controller";
 pub const AGENT: &str = "holdfast-agent";
@@ -56,6 +56,48 @@ pub fn look_at(namespace: &str, component: &str, node: Option<&holdfast_proto::N
     format!("kubectl -n {namespace} get pods -l {}={component}{only_there}", keys::APP_COMPONENT)
 }
 
-pub fn edit_config(namespace: &str) -> String {
-    format!("kubectl -n {namespace} edit configmap {}", keys::CONFIG_MAP)
+pub async fn config_map(client: &Client) -> Result<Option<core::ConfigMap>, PluginError> {
+    let api = Api::default_namespaced(client.clone());
+    attempt(format!("read ConfigMap {}", keys::CONFIG_MAP), api.get_opt(keys::CONFIG_MAP)).await
+}
+
+/// How to change the config so that it lasts, as a line for a shell. Helm 4 refuses to upgrade over an edit by hand.
+pub fn edit_config(namespace: &str, map: Option<&core::ConfigMap>) -> String {
+    match map.map(|it| Owner::of(&it.metadata)) {
+        Some(Owner::Helm(release)) => {
+            format!("helm upgrade {release} CHART --reset-then-reuse-values -f CHANGED-VALUES.yaml")
+        }
+        Some(Owner::Keeper(keeper)) => format!("# Change the values in the source of {keeper}, not the ConfigMap"),
+        _ => format!("kubectl -n {namespace} edit configmap {}", keys::CONFIG_MAP),
+    }
+}
+
+/// Why a pod's container does not run, in the words of the kubelet or the scheduler.
+pub fn why_waiting(pod: &core::Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let waiting = containers.filter_map(|it| Some((it.state.as_ref()?.waiting.as_ref()?, it))).map(|(waiting, it)| {
+        // After a failed start, the container waits only for its next try.
+        let failure = it.last_state.as_ref().and_then(|it| it.terminated.as_ref()?.message.as_ref());
+        [waiting.reason.as_ref(), failure.or(waiting.message.as_ref())]
+    });
+    let unscheduled =
+        status.conditions.iter().flatten().filter(|it| it.type_ == "PodScheduled" && it.status == "False");
+    let words = waiting.chain(unscheduled.map(|it| [it.reason.as_ref(), it.message.as_ref()])).next()?;
+    Some(printable(&Vec::from_iter(words.into_iter().flatten().map(String::as_str)).join(": "), 600))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_helm_user_is_told_to_change_values() {
+        let annotations = json!({"meta.helm.sh/release-name": "storage", "meta.helm.sh/release-namespace": "infra"});
+        let map = from_value(json!({"metadata": {"annotations": annotations}})).unwrap();
+        assert!(edit_config("own", Some(&map)).starts_with("helm upgrade --namespace infra storage "));
+        assert!(edit_config("own", Some(&core::ConfigMap::default())).starts_with("kubectl -n own edit"));
+    }
 }

@@ -3,6 +3,7 @@
 mod api;
 mod cli;
 mod completion;
+mod connect;
 mod console;
 mod disks;
 mod doctor;
@@ -15,6 +16,7 @@ mod install;
 mod load;
 mod migrate;
 mod output;
+mod owner;
 mod repair;
 mod repair_plan;
 mod replace;

@@ -1,6 +1,9 @@
 //! `repair`: shows its plan, and carries it out.
 
-use holdfast_core::model::{Cache, NewVolume, Volume, pv};
+use holdfast_core::{
+    model::{Cache, NewVolume, Volume, pv},
+    reconcile::preview::health,
+};
 use holdfast_proto::VolumeName;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{
@@ -70,6 +73,13 @@ pub async fn run(client: &Client, scope: &Scope, consent: Consent) -> Result<(),
     }
     if scope.volumes.is_empty() {
         left += mention_the_unseen(&cache, scope);
+        let count = cache.volumes.values().filter(|volume| health::may_start_empty(&cache, volume)).count();
+        if count > 0 && !scope.require_directory && !scope.to_local {
+            say(format!(
+                "Adopted PVs whose pod could start on an empty directory: {count}. To convert them, add \
+                 --require-directory."
+            ));
+        }
     }
     if left == 0 { Ok(()) } else { Err(PluginError::Left(left)) }
 }

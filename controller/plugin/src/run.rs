@@ -1,13 +1,11 @@
 //! Connects to the cluster, and hands each command to its module.
 
 use holdfast_core::model::ObjectKey;
-use holdfast_proto::ObjectName;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::{
     Plugin, PluginError,
     cli::Command,
-    completion, disks, doctor, explain, forget, migrate, repair, repair_plan,
+    completion, connect, disks, doctor, explain, forget, migrate, repair, repair_plan,
     trash::{
         list::{self, List},
         purge, restore,
@@ -25,7 +23,8 @@ impl Plugin {
             }
             _ => {}
         }
-        let (client, namespace) = self.connect().await.map_err(PluginError::Kubeconfig)?;
+        let (client, namespace) =
+            connect::open(&self.connection, self.holdfast_namespace.as_ref(), self.namespace.as_ref()).await?;
         let claim = |name| ObjectKey { namespace: namespace.clone(), name };
         let listed = (!self.all_namespaces).then_some(&namespace);
         match self.command {
@@ -43,23 +42,12 @@ impl Plugin {
             Command::Restore(options) => restore::run(&client, &namespace, options, self.consent).await,
             Command::Purge(options) => purge::run(&client, options, self.consent).await,
             Command::Drain { node, options } => volume_move::drain(&client, &node, &options, self.consent).await,
-            Command::Repair { volumes, node, to_local } => {
-                repair::run(&client, &repair_plan::Scope { volumes, node, to_local }, self.consent).await
+            Command::Repair { volumes, node, to_local, require_directory } => {
+                let scope = repair_plan::Scope { volumes, node, to_local, require_directory };
+                repair::run(&client, &scope, self.consent).await
             }
             Command::Migrate { values } => migrate::run(&client, self.namespace.as_ref(), values).await,
             Command::Forget { node, path } => forget::run(&client, &node, path.as_ref(), self.consent).await,
         }
-    }
-
-    /// The client's default namespace is Holdfast's. The one beside it is the user's.
-    async fn connect(&self) -> Result<(kube::Client, ObjectName), Box<dyn std::error::Error + Send + Sync>> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let mut config = match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await?,
-            (None, None) => kube::Config::infer().await?,
-        };
-        let own = std::mem::replace(&mut config.default_namespace, self.holdfast_namespace.to_string());
-        Ok((holdfast_proto::api::client(config)?, self.namespace.clone().map_or_else(|| own.parse(), Ok)?))
     }
 }

@@ -79,6 +79,7 @@ pub enum Reason {
     Adopted,
     NotAdopted,
     NotPinned,
+    MayStartEmpty,
     MayNotFit,
     DirectoryKept,
     Cloning,

@@ -1,15 +1,15 @@
 //! The checks that only read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_core::{
     keys::{CONFIG_MAP, PROVISIONER},
-    model::Cache,
-    reconcile::preview::Refusal,
+    model::{Cache, Pod},
+    reconcile::preview::{Refusal, health},
 };
 use holdfast_k8s::{config_map, crd};
 use holdfast_proto::{NodeName, text::quoted};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1 as core;
 use kube::{Api, Client};
 
 use super::{options::Options, verdicts::Verdicts};
@@ -17,7 +17,7 @@ use crate::{
     PluginError,
     api::attempt,
     disks::{self, State},
-    install,
+    install, load,
 };
 
 pub async fn kinds(client: &Client, verdicts: &Verdicts) -> Result<(), PluginError> {
@@ -42,14 +42,13 @@ pub async fn leader(client: &Client, verdicts: &Verdicts) -> Result<bool, Plugin
 }
 
 pub async fn config(client: &Client, verdicts: &Verdicts) -> Result<(), PluginError> {
-    let api: Api<ConfigMap> = Api::default_namespaced(client.clone());
-    let map = attempt(format!("read ConfigMap {CONFIG_MAP}"), api.get_opt(CONFIG_MAP)).await?;
+    let map = install::config_map(client).await?;
     match map.as_ref().map(config_map::parse) {
         Some(Ok(_)) => verdicts.pass("The config is valid"),
         Some(Err(problem)) => {
             verdicts.fail(format!(
-                "The config is refused: {problem}. Run `{}`",
-                install::edit_config(client.default_namespace())
+                "The config is refused: {problem}. To correct it: `{}`",
+                install::edit_config(client.default_namespace(), map.as_ref())
             ));
         }
         None => verdicts.fail(format!("ConfigMap {CONFIG_MAP} is missing; install Holdfast again")),
@@ -64,7 +63,11 @@ pub async fn agents(
     options: &Options,
     verdicts: &Verdicts,
 ) -> Result<BTreeSet<NodeName>, PluginError> {
-    let (pods, mut attached) = (install::pods(client, "agent").await?, BTreeSet::new());
+    let pods = load::list(Api::<core::Pod>::default_namespaced(client.clone()), &install::selector("agent")).await?;
+    let waiting: BTreeMap<_, _> =
+        pods.iter().filter_map(|pod| pod.spec.as_ref()?.node_name.clone().zip(install::why_waiting(pod))).collect();
+    let pods: Vec<_> = pods.into_iter().filter_map(|pod| Pod::digest(pod, client.default_namespace())).collect();
+    let mut attached = BTreeSet::new();
     let on = |ready_only: bool| -> BTreeSet<_> {
         pods.iter()
             .filter(|pod| !ready_only || pod.ready && pod.is_live())
@@ -84,12 +87,23 @@ pub async fn agents(
                 ));
             } else if !node.ready {
                 verdicts.fail(format!("Node {name} is not Ready; run `kubectl describe node {name}`"));
+            } else if let Some(why) = waiting.get(name.as_str()) {
+                let fix = match why.contains("not a shared") {
+                    true => "On that node, run `mount --make-rshared /`, now and at each boot".to_owned(),
+                    false => format!("Run `{look}`"),
+                };
+                verdicts
+                    .fail(format!("The agent on node {name} is not attached, and its container waits: {why}. {fix}"));
             } else {
                 verdicts.fail(format!("The agent on node {name} is not attached; run `{look}`"));
             }
         }
         if attached.is_empty() {
-            verdicts.fail(format!("No agent is attached; check DaemonSet {}", install::AGENT));
+            verdicts.fail(format!(
+                "No agent is attached; run `kubectl -n {} describe daemonset {}`",
+                client.default_namespace(),
+                install::AGENT
+            ));
         }
         format!("Agents attached: {}", attached.len())
     });
@@ -141,4 +155,16 @@ pub fn classes(cache: &Cache, options: &Options, verdicts: &Verdicts) -> String 
         verdicts.warn(format!("No StorageClass is usable; create one with the provisioner {PROVISIONER}"));
     }
     format!("Usable StorageClasses: {usable}")
+}
+
+/// Only the first few of these get an Event.
+pub fn stand_ins(cache: &Cache, options: &Options, verdicts: &Verdicts) {
+    let exposed = cache.volumes.values().filter(|volume| health::may_start_empty(cache, volume));
+    let count = exposed.filter_map(|it| it.attrs()).filter(|attrs| options.has_node(&attrs.place.node)).count();
+    if count > 0 {
+        verdicts.warn(format!(
+            "Adopted PVs whose pod would start on an empty directory if the disk were missing: {count}; run `kubectl \
+             holdfast repair --require-directory`"
+        ));
+    }
 }

@@ -27,6 +27,7 @@ pub async fn run(client: &Client, options: &Options, consent: Consent) -> Result
     // Only a leader keeps the figures of the disks current.
     if has_leader {
         verdicts.section(|| checks::disks(&cache, options, &attached, &verdicts));
+        checks::stand_ins(&cache, options, &verdicts);
     }
     verdicts.section(|| checks::classes(&cache, options, &verdicts));
     if has_leader && !consent.is_dry_run() {

@@ -118,7 +118,7 @@ fn hidden_path(facts: &Facts, pod: &Pod, attrs: &VolumeAttributes) -> Option<Fin
              put the pool where the kubelet sees it (Talos: under /var/mnt), and create the claim again",
             pod.key.name, attrs.place.node, attrs.place.path
         ))
-        .run([install::edit_config(&facts.own_namespace)])
+        .run([facts.edit_config.clone()])
     })
 }
 

@@ -20,6 +20,8 @@ use crate::{PluginError, install, load};
 pub struct Facts {
     pub cache: Cache,
     pub own_namespace: String,
+    /// The command that changes the config.
+    pub edit_config: String,
     pub has_leader: bool,
     /// Of every StorageClass, by its name.
     pub provisioners: BTreeMap<String, String>,
@@ -31,9 +33,10 @@ pub struct Facts {
 
 impl Facts {
     pub async fn read(client: &Client, namespace: &ObjectName) -> Result<Self, PluginError> {
-        let (mut cache, leader, classes, claims, events) = tokio::try_join!(
+        let (mut cache, leader, config, classes, claims, events) = tokio::try_join!(
             load::read_anyway(client),
             install::leader(client),
+            install::config_map(client),
             load::all::<StorageClass>(client),
             load::list(Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace.as_str()), ""),
             load::list(Api::<Event>::namespaced(client.clone(), namespace.as_str()), ""),
@@ -45,6 +48,7 @@ impl Facts {
         Ok(Self {
             cache,
             own_namespace: client.default_namespace().to_owned(),
+            edit_config: install::edit_config(client.default_namespace(), config.as_ref()),
             has_leader: leader.is_some(),
             provisioners: classes.into_iter().map(|class| (class.name_any(), class.provisioner)).collect(),
             classless: classless.filter_map(|claim| ObjectKey::of(&claim.metadata)).collect(),

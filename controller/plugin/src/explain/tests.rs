@@ -12,6 +12,7 @@ fn facts(mut cache: Cache) -> Facts {
     Facts {
         cache,
         own_namespace: "holdfast-system".to_owned(),
+        edit_config: crate::install::edit_config("holdfast-system", None),
         has_leader: true,
         provisioners: [("ebs".to_owned(), "ebs.csi.aws.com".to_owned())].into(),
         classless: Default::default(),

@@ -146,7 +146,7 @@ fn unknown_pool(facts: &Facts, request: &Request, parameters: &Parameters) -> Op
             )
         }
     };
-    Some(Finding::new(cause).run([install::edit_config(&facts.own_namespace)]))
+    Some(Finding::new(cause).run([facts.edit_config.clone()]))
 }
 
 /// How far a claim that can be served has come.

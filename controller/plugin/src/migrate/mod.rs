@@ -1,28 +1,36 @@
 //! `migrate`: what a switch from local-path-provisioner would meet. It only reads, and needs no Holdfast installed.
 
+mod commands;
 mod discover;
 mod findings;
+mod reading;
+mod removal;
+mod sources;
 mod values;
+mod workload;
 
 use holdfast_core::{local_path::Setup, settings::Config};
 use holdfast_proto::{ObjectName, text::printable};
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::{Client, ResourceExt};
+use kube::Client;
 
-use self::discover::Found;
-use crate::{PluginError, console::say, load};
+use self::{commands::Target, workload::Workload};
+use crate::{PluginError, console::say, install, load};
 
 pub async fn run(client: &Client, namespace: Option<&ObjectName>, only_values: bool) -> Result<(), PluginError> {
     let installed = match load::config(client).await {
         Err(PluginError::NoConfig(_)) => None,
         other => Some(other?),
     };
-    let found =
-        discover::find(client, installed.as_ref().and_then(|config| config.local_path.as_ref()), namespace).await?;
+    let (workloads, own_config) = tokio::try_join!(Workload::all(client), install::config_map(client))?;
+    let target = Target { namespace: client.default_namespace(), config: own_config.as_ref() };
+    let configured = installed.as_ref().and_then(|config| config.local_path.as_ref());
+    let mut found = discover::find(client, &workloads, configured, namespace).await?;
     let mut classes = load::all::<StorageClass>(client).await?;
     classes.retain(|class| found.settings.provisioners.contains(&class.provisioner));
+    found.caveats.extend(classes.iter().filter_map(|class| removal::class_caveat(class, &found.removal)));
     let setup = Setup::parse(&found.settings, &found.data);
-    let values = values::render(&found, setup.as_ref().ok(), &classes);
+    let values = values::render(target.values(&workloads), &found, setup.as_ref().ok(), &classes);
     if only_values {
         found.caveats.iter().for_each(|caveat| eprintln!("{}", printable(caveat, 1000)));
         values.lines().for_each(say);
@@ -40,7 +48,7 @@ pub async fn run(client: &Client, namespace: Option<&ObjectName>, only_values: b
         "Values, which `kubectl holdfast migrate --values` prints alone",
         values.lines().map(str::to_owned).collect(),
     );
-    section("Commands", commands(&found, &classes, namespace, installed.is_some()));
+    section("Commands", target.commands(&found, &classes, namespace));
     Ok(())
 }
 
@@ -51,32 +59,4 @@ fn section(title: &str, lines: Vec<String>) {
     }
     lines.iter().for_each(|line| say(format!("  {line}")));
     say("");
-}
-
-fn commands(
-    found: &Found,
-    classes: &[StorageClass],
-    namespace: Option<&ObjectName>,
-    is_installed: bool,
-) -> Vec<String> {
-    let reuse = if is_installed { " --reset-then-reuse-values --take-ownership" } else { "" };
-    let named = namespace.map(|name| format!(" --namespace {name}")).unwrap_or_default();
-    let mut lines = vec![
-        format!("kubectl holdfast migrate{named} --values >local-path.yaml"),
-        "# With no Holdfast yet, add your image to each helm command. Holdfast waits while the old one runs."
-            .to_owned(),
-        format!(
-            "helm upgrade --install holdfast deploy/chart{reuse} -f local-path.yaml --set-json 'localPath.classes=[]'"
-        ),
-        "# Remove the old install. That deletes its ConfigMap and classes, and no PV, claim or data.".to_owned(),
-    ];
-    lines.extend(found.removal.iter().cloned());
-    // Helm takes over no object that exists, and an uninstall leaves the classes that were made by hand.
-    let names = Vec::from_iter(classes.iter().map(ResourceExt::name_any)).join(" ");
-    lines.extend((!names.is_empty()).then(|| format!("kubectl delete storageclass --ignore-not-found {names}")));
-    lines.extend([
-        "# Holdfast's chart now owns the classes too. New claims wait until this is done.".to_owned(),
-        "helm upgrade holdfast deploy/chart --reset-then-reuse-values -f local-path.yaml".to_owned(),
-    ]);
-    lines
 }

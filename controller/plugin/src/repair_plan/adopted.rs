@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 
 use holdfast_core::{
     keys::HOSTNAME,
-    model::{Cache, ProvisionerStatus, Volume, VolumeAttributes, pv::PvChange},
+    model::{Cache, Condition, ProvisionerStatus, Volume, VolumeAttributes, pv::PvChange},
+    reconcile::preview::health,
 };
 use holdfast_proto::{NodeName, text::size};
 use k8s_openapi::jiff::Timestamp;
 
-use super::fix::Fix;
+use super::{Scope, fix::Fix};
+
+const HIDDEN: &str = "its kubelet runs in a container that lacks the base path, and would start no pod if it had to \
+    find the directory; mount that path into the kubelet first";
 
 pub fn is_unpinned(cache: &Cache, volume: &Volume) -> bool {
     let provisioner =
@@ -47,7 +51,10 @@ pub fn pin(cache: &Cache, volume: &Volume, chosen: Option<&NodeName>) -> Result<
     };
     let what = format!("pin to {}={}, on node {name}, in place of matchFields{others}", pin.key, pin.value);
     let readopt_on = volume.attrs().is_none_or(|attrs| attrs.place.node != *name).then(|| name.clone());
-    Ok(Some(Fix::Replace(volume.clone(), PvChange { pin: Some(pin), readopt_on, ..PvChange::default() }, what)))
+    let mut bases = cache.places_on(name).into_iter().filter(|place| place.path.directory_of(&path).is_some());
+    let hidden_from_kubelet = bases.any(|place| cache.is_hidden_from_kubelet(&place));
+    let change = PvChange { pin: Some(pin), readopt_on, hidden_from_kubelet, ..PvChange::default() };
+    Ok(Some(Fix::Replace(volume.clone(), change, what)))
 }
 
 /// The nodes on which the PV's path holds anything, or is in use, and what is known of each.
@@ -87,10 +94,13 @@ fn unsurveyed<'a>(cache: &'a Cache, path: &str) -> Option<&'a NodeName> {
 }
 
 /// Adds the change from `hostPath` to `local` to whatever else a volume needs.
-pub fn make_local(volume: &Volume, fix: Option<Fix>) -> Option<Fix> {
+pub fn make_local(cache: &Cache, volume: &Volume, fix: Option<Fix>) -> Option<Fix> {
     let can_change = volume.is_host_path && !volume.terminating && volume.attrs().is_some_and(|it| !it.is_in_flux());
     let what = "change from hostPath to local, with the data in place";
+    let is_hidden = volume.attrs().is_some_and(|attrs| health::is_hidden(cache, attrs));
     match fix {
+        None if can_change && is_hidden => Some(Fix::Leave(HIDDEN.to_owned())),
+        Some(Fix::Replace(_, PvChange { hidden_from_kubelet: true, .. }, _)) => fix,
         Some(Fix::Replace(volume, change, first)) if can_change => {
             Some(Fix::Replace(volume, PvChange { to_local: true, ..change }, format!("{first}; {what}")))
         }
@@ -99,4 +109,20 @@ pub fn make_local(volume: &Volume, fix: Option<Fix>) -> Option<Fix> {
         }
         other => other,
     }
+}
+
+/// Has the kubelet insist on the directory. The PV stays a hostPath, so `fsGroup` still leaves the files alone.
+pub fn require_directory(cache: &Cache, volume: &Volume, scope: &Scope) -> Option<Fix> {
+    let attrs = volume.attrs().filter(|_| health::is_lax(volume))?;
+    if health::is_hidden(cache, attrs) {
+        return (!scope.volumes.is_empty()).then(|| Fix::Leave(HIDDEN.to_owned()));
+    }
+    let condition = Condition::of(cache, volume, attrs);
+    Some(if condition == Condition::Healthy {
+        let what = "give the hostPath the type Directory, so that no pod starts on an empty stand-in";
+        Fix::Replace(volume.clone(), PvChange::default(), what.to_owned())
+    } else {
+        let why = health::explain(&condition, volume, attrs).map_or("Its agent has not reported".into(), |it| it.1);
+        Fix::Leave(format!("its type is changed only while its directory is seen. {why}"))
+    })
 }

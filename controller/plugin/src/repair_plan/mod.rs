@@ -23,6 +23,7 @@ pub struct Scope {
     pub volumes: Vec<VolumeName>,
     pub node: Option<NodeName>,
     pub to_local: bool,
+    pub require_directory: bool,
 }
 
 impl Scope {
@@ -77,7 +78,7 @@ pub fn plan(cache: &Cache, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
         };
         let fix = fix.unwrap_or_else(|why| Some(Fix::Leave(why)));
         let fix = if scope.to_local && volume.attrs().is_some_and(|it| is_on_node(&it.place)) {
-            adopted::make_local(volume, fix)
+            adopted::make_local(cache, volume, fix)
         } else {
             fix
         };
@@ -87,6 +88,9 @@ pub fn plan(cache: &Cache, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
             }
             None => fix,
         };
+        let is_asked = (scope.require_directory || !scope.volumes.is_empty())
+            && volume.attrs().is_some_and(|it| is_on_node(&it.place));
+        let fix = fix.or_else(|| is_asked.then(|| adopted::require_directory(cache, volume, scope))?);
         fixes.extend(fix.map(|fix| (volume.name.clone(), fix)));
     }
     for (name, seen) in sightings {
@@ -215,7 +219,8 @@ fn repin(
     }
     let pin = pin?;
     let what = format!("re-pin from {} to {}={}, at {}", old_pin.value, pin.key, pin.value, attrs.place);
-    let change = PvChange { attrs: Some(attrs), pin: Some(pin), ..PvChange::default() };
+    let hidden_from_kubelet = cache.is_hidden_from_kubelet(&attrs.place);
+    let change = PvChange { attrs: Some(attrs), pin: Some(pin), hidden_from_kubelet, ..PvChange::default() };
     Ok(Some(Fix::Replace(volume.clone(), change, what)))
 }
 
@@ -283,6 +288,7 @@ fn attrs_at(
     // It is taken to hold data, since no pod may have come since the PV was made.
     let attrs = VolumeAttributes {
         used: true,
+        hidden_from_kubelet: cache.is_hidden_from_kubelet(place),
         takes_old_copy: record.old_copy,
         limit: record.limit,
         local_path: local_path.map(Box::new),

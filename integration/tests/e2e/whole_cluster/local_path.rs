@@ -15,9 +15,16 @@ const OLD: &str = "local-path-provisioner";
 
 /// Its pod counts as running from the moment that it exists, so it needs no image.
 fn start_old_provisioner(namespace: &str) -> Result<()> {
-    let container =
-        json!({"name": "main", "image": "absent", "command": [OLD, "start", "--config", "/etc/config/config.json"]});
-    let template = json!({"metadata": {"labels": {"app": OLD}}, "spec": {"containers": [container], "nodeSelector": {"no": "node"}}});
+    let container = json!({
+        "name": "main",
+        "image": "absent",
+        "command": [OLD, "start", "--config", "/etc/config/config.json"],
+        "env": [{"name": "POD_NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}],
+        "volumeMounts": [{"name": "config", "mountPath": "/etc/config/"}],
+    });
+    let volume = json!({"name": "config", "configMap": {"name": CONFIG_MAP}});
+    let pod = json!({"containers": [container], "volumes": [volume], "nodeSelector": {"no": "node"}});
+    let template = json!({"metadata": {"labels": {"app": OLD}}, "spec": pod});
     let spec = json!({"selector": {"matchLabels": {"app": OLD}}, "template": template});
     Objects::<Deployment>::within(namespace).create(json!({"metadata": {"name": OLD}, "spec": spec}))?;
     wait_until("its pod exists", || Ok(!Objects::<Pod>::within(namespace).list("", "")?.is_empty()))

@@ -3,10 +3,13 @@
 use holdfast_types::text::{quoted, size};
 
 use crate::{
-    model::{Cache, Condition, Volume, VolumeAttributes},
-    runtime::Reason,
+    model::{Cache, Condition, Phase, Volume, VolumeAttributes},
+    runtime::{Event, InvolvedObject, Reason},
     settings::OnNodeLoss,
 };
+
+/// A cluster may have thousands of adopted PVs, and each Warning is repeated for as long as it holds.
+const MAX_WARNED_OF_STAND_IN: usize = 25;
 
 pub fn explain(condition: &Condition, volume: &Volume, attrs: &VolumeAttributes) -> Option<(Reason, String)> {
     let (node, path, disk) = (&attrs.place.node, &attrs.place.path, &attrs.disk);
@@ -134,4 +137,70 @@ pub fn explain_unpinned(volume: &Volume) -> Option<String> {
         "PV {name} names node {node} in matchFields, which pins nothing: a pod can start on any node, with an empty \
          directory. Run `kubectl holdfast repair {name}`, which leaves running pods alone"
     ))
+}
+
+/// Whether it is an adopted PV in use, whose type lets a pod start though the directory is absent.
+pub fn is_lax(volume: &Volume) -> bool {
+    let is_settled = volume.phase == Phase::Bound && !volume.terminating && volume.field_node.is_none();
+    volume.makes_stand_in && is_settled && volume.attrs().is_some_and(|it| it.local_path.is_some() && !it.is_in_flux())
+}
+
+/// Whether a kubelet that may have to mount the volume is known not to see it.
+pub fn is_hidden(cache: &Cache, attrs: &VolumeAttributes) -> bool {
+    let mut elsewhere = cache.reports.keys().filter(|place| place.path == attrs.place.path);
+    cache.is_hidden_from_kubelet(&attrs.place)
+        || (attrs.is_shared() && elsewhere.any(|place| cache.is_hidden_from_kubelet(place)))
+}
+
+/// Whether it [is lax](is_lax), and `repair` can end that now.
+pub fn may_start_empty(cache: &Cache, volume: &Volume) -> bool {
+    let attrs = volume.attrs().filter(|_| is_lax(volume));
+    attrs.is_some_and(|attrs| !is_hidden(cache, attrs) && Condition::of(cache, volume, attrs) == Condition::Healthy)
+}
+
+/// For the PV and its claim, if it is among the first by name that [may start empty](may_start_empty).
+pub fn stand_in_warnings(cache: &Cache, volume: &Volume) -> Vec<Event> {
+    let mut earlier = cache.volumes.range(..volume.name.clone()).rev().filter(|(_, it)| may_start_empty(cache, it));
+    if !may_start_empty(cache, volume) || earlier.nth(MAX_WARNED_OF_STAND_IN - 1).is_some() {
+        return Vec::new();
+    }
+    let message = format!(
+        "If the disk were missing, a pod would start on an empty directory, since the hostPath of PV {0} does not have \
+         the type Directory. Run `kubectl holdfast repair {0}`, which leaves running pods alone. Not every such PV gets \
+         this Event; `kubectl holdfast repair --require-directory` converts them all",
+        volume.name
+    );
+    let subjects = cache.claim_of(volume).map(InvolvedObject::from).into_iter().chain([InvolvedObject::from(volume)]);
+    subjects.map(|subject| Event::warning(subject, Reason::MayStartEmpty, message.clone())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{keys, testing::cluster as testing};
+
+    #[test]
+    fn only_a_few_pvs_that_can_be_converted_are_warned_of() {
+        let mut cache = testing::cache();
+        for name in (0..100).map(|number| number.to_string()) {
+            let host_path = json!({"path": format!("/data/{name}"), "type": "DirectoryOrCreate"});
+            let metadata = json!({"annotations": {keys::PROVISIONED_BY: "rancher.io/local-path"}});
+            testing::volume(
+                &mut cache,
+                &name,
+                json!({"metadata": metadata, "spec": {"local": null, "hostPath": host_path}}),
+            );
+        }
+        let warned = |cache: &Cache| {
+            let volumes = cache.volumes.values().filter(|it| !stand_in_warnings(cache, it).is_empty());
+            volumes.map(|it| it.name.to_string()).collect::<Vec<_>>()
+        };
+        assert_eq!((warned(&cache).len(), &*warned(&cache)[0]), (MAX_WARNED_OF_STAND_IN, "pvc-0"));
+        testing::survey(&mut cache, |survey| survey.missing = ["pvc-0".parse().unwrap()].into());
+        assert_eq!((warned(&cache).len(), &*warned(&cache)[0]), (MAX_WARNED_OF_STAND_IN, "pvc-1"));
+        testing::survey(&mut cache, |survey| survey.hidden_from_kubelet = true);
+        assert!(warned(&cache).is_empty());
+    }
 }
