@@ -3,7 +3,8 @@
 use anyhow::Result;
 use holdfast_integration::lab::kubectl;
 use holdfast_integration::local_path::{Release, everywhere};
-use holdfast_integration::{HOSTNAME, SHARED_NODE, Test, Volume, plugin, wait_for, wait_until};
+use holdfast_integration::{HOSTNAME, Objects, SHARED_NODE, Test, Volume, plugin, wait_for, wait_until};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
 
 use crate::NONE;
@@ -134,5 +135,72 @@ fn repair_pins_a_match_fields_pv_to_the_copy_that_is_chosen_and_makes_it_local()
         claim.delete_and_wait_erased()?;
         assert_eq!(volume.read("file")?, "older");
         volume.wait_orphan_on(SHARED_NODE).map(drop)
+    })
+}
+
+#[test]
+fn repair_converts_a_directory_or_create_pv_under_its_pod_unless_its_directory_is_absent() -> Result<()> {
+    Test::shared(|t| {
+        let base = t.unique_path();
+        let (class, path) = (t.guest_class(everywhere(&base), json!({}))?, format!("{base}/data"));
+        SHARED_NODE.write(&format!("{path}/file"), "precious")?;
+        let (claim, old) = t.old_volume("data", &class, (Release::V37, SHARED_NODE, &path), json!({}))?;
+        let name = old.adopted()?.name;
+        let running = t.pod("running").mount(&claim).run_and_stay("true")?;
+
+        let repair = |more| plugin::run_under(&[], &["repair", &name, more]);
+        SHARED_NODE.sh(&format!("mv {path} {base}/away"))?;
+        wait_until("repair sees that it is absent", || Ok(repair("--dry-run")?.text.contains("is missing")))?;
+        assert!(!repair("--yes")?.succeeded);
+        SHARED_NODE.sh(&format!("mv {base}/away {path}"))?;
+        wait_until("it is converted", || Ok(repair("--yes")?.succeeded))?;
+        assert_eq!(json!(Volume::named(&name)?.spec.host_path), json!({"path": path, "type": "Directory"}));
+        assert!(repair("--yes")?.text.contains("Nothing to change"));
+        assert_eq!(running.exec("cat /data/file")?, "precious");
+
+        let with_group = json!({"securityContext": {"fsGroup": 4321}});
+        assert_eq!(t.pod("reader").mount(&claim).spec(with_group).run("stat -c %g /data/file")?.output, "0");
+        SHARED_NODE.sh(&format!("mv {path} {base}/away"))?;
+        let late = t.pod("late").mount(&claim).start("true")?;
+        late.events().warning("FailedMount", &["type check failed"])?;
+        assert_eq!(SHARED_NODE.existing(&path)?, NONE);
+        SHARED_NODE.sh(&format!("mv {base}/away {path}"))?;
+        late.delete()?;
+        running.delete()?;
+        claim.delete_and_wait_erased()
+    })
+}
+
+#[test]
+fn restore_gives_a_leaked_directory_to_a_claim() -> Result<()> {
+    Test::shared(|t| {
+        let (base, folder, namespace) = (t.unique_path(), t.unique_name(), t.namespace());
+        let leaked = format!("pvc-1234_{namespace}_data");
+        SHARED_NODE.write(&format!("{base}/{leaked}/file"), "forgotten")?;
+        SHARED_NODE.write(&format!("{base}/{folder}/db/file"), "nested")?;
+        let class = t.guest_class(everywhere(&base), json!({}))?;
+        wait_until("both are listed", || Ok(plugin::run(&["orphans", "-A"])?.contains(&folder)))?;
+        let restore = |args: &[&str]| plugin::run_under(&[], &[&["restore", "-n", namespace, "--yes"], args].concat());
+
+        let run = restore(&["data"])?;
+        assert!(run.succeeded, "{}", run.text);
+        let claim = t.claim_named("data")?;
+        let volume = claim.volume()?;
+        assert_eq!((volume.reclaim_policy()?, &volume.path), ("Retain".to_owned(), &format!("{base}/{leaked}")));
+        assert_eq!(t.pod("reader").mount(&claim).run("cat /data/file")?.output, "forgotten");
+        assert!(!restore(&[&leaked, "--to", "second"])?.succeeded);
+
+        assert!(restore(&[&folder])?.text.contains("--to"));
+        let inner = format!("{folder}/db");
+        assert!(restore(&[&inner, "--to", "data"])?.text.contains("another volume"));
+        let waiting = t.claim("waiting", &class).size("5Mi").create()?;
+        let run = restore(&[&inner, "--to", "waiting"])?;
+        assert!(run.succeeded, "{}", run.text);
+        assert_eq!(waiting.volume()?.read("file")?, "nested");
+
+        // From here on it is a volume like any other.
+        Objects::<PersistentVolume>::all()
+            .patch(&volume.name, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}))?;
+        claim.delete_and_wait_erased()
     })
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use holdfast_integration::product::{self, NAMESPACE};
-use holdfast_integration::{Objects, Pool, SHARED_NODE, Test, node_of, plugin, wait_until};
+use holdfast_integration::{Objects, Pool, SHARED_NODE, Test, Verdict, node_of, plugin, wait_until};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
@@ -48,5 +48,34 @@ fn the_doctor_waits_for_an_agent_that_is_starting() -> Result<()> {
         let text = plugin::run(&["doctor", "--node", node.0, "--pool", "default", "--dry-run"])?;
         assert!(text.contains("ok    Agents attached: 1"), "{text}");
         Ok(())
+    })
+}
+
+#[test]
+fn the_doctor_quotes_why_an_agent_does_not_start() -> Result<()> {
+    Test::with_own_node(|t, node| {
+        let terms =
+            "object.spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
+        let is_its_agent = format!(
+            "has(object.metadata.ownerReferences) && object.metadata.ownerReferences[0].kind == 'DaemonSet' \
+             && {terms}.exists(term, term.matchFields.exists(field, '{node}' in field.values))"
+        );
+        let set = |field, value| json!({"op": "add", "path": format!("/spec/containers/0/{field}"), "value": value});
+        let spoil = Verdict::Change(json!([set("image", "localhost/absent"), set("imagePullPolicy", "Never")]));
+        let replace_agent = move || {
+            let pods = product::pods().list("app.kubernetes.io/component=agent", &format!("spec.nodeName={node}"))?;
+            pods.iter().try_for_each(|pod| product::pods().delete(&pod.name_any()))
+        };
+        let spoiling = t.intercept_pods(&is_its_agent, spoil)?;
+        t.restore_later(move || {
+            spoiling.undo()?;
+            replace_agent()?;
+            product::wait_for_agent(node).map(drop)
+        });
+        replace_agent()?;
+        wait_until("the doctor quotes the kubelet", || {
+            let run = plugin::run_under(&[], &["doctor", "--node", node.0, "--timeout", "1", "--dry-run"])?;
+            Ok(!run.succeeded && run.text.contains("ErrImageNeverPull") && run.text.contains("localhost/absent"))
+        })
     })
 }

@@ -1,8 +1,11 @@
 //! The plugin's commands that show, explain and check.
 
+mod connection;
 mod doctor;
 mod explain;
 mod lists;
+mod migrate;
+mod servers;
 
 use anyhow::{Context, Result};
 use holdfast_integration::{plugin, wait_for};
