@@ -66,10 +66,10 @@ impl LastSeen {
     }
 }
 
-/// The kubelet mounts each pod's `/etc/hosts` from that pod's folder.
+/// A kubelet must see the node's processes, and a pod has a PID namespace of its own.
 fn is_in_pod(process: &Path) -> bool {
-    let table = std::fs::read(process.join("mountinfo")).unwrap_or_default();
-    mounts(&String::from_utf8_lossy(&table)).any(|it| it.root.ends_with("/etc-hosts") && it.point == "/etc/hosts")
+    let status = std::fs::read_to_string(process.join("status")).unwrap_or_default();
+    status.lines().find_map(|line| line.strip_prefix("NSpid:")).is_none_or(|ids| ids.split_whitespace().count() != 1)
 }
 
 struct Mount<'a> {
@@ -114,6 +114,7 @@ mod tests {
         let folder = host.join(format!("proc/{process}"));
         std::fs::create_dir_all(&folder).unwrap();
         std::fs::write(folder.join("comm"), format!("{name}\n")).unwrap();
+        std::fs::write(folder.join("status"), format!("NSpid:\t{process}\n")).unwrap();
         std::fs::write(folder.join("mountinfo"), table).unwrap();
     }
 
@@ -135,11 +136,11 @@ mod tests {
 
     #[test]
     fn nothing_is_hidden_from_a_kubelet_on_the_node_or_by_one_in_a_pod() {
-        let in_pod = format!("{CONTAINER}16 11 8:2 /lib/kubelet/pods/1/etc-hosts /etc/hosts rw\n");
-        for (name, table) in [("kubelet", NODE), ("k3s-server", NODE), ("kubelet", &in_pod)] {
+        for (name, table, ids) in [("kubelet", NODE, "7"), ("k3s-server", NODE, "7"), ("kubelet", CONTAINER, "7\t1")] {
             let host = tempfile::tempdir().unwrap();
             run(host.path(), 1, "init", NODE);
             run(host.path(), 7, name, table);
+            std::fs::write(host.path().join("proc/7/status"), format!("NSpid:\t{ids}\n")).unwrap();
             assert!(!KubeletView::default().hides(host.path(), &["/opt/pool"]), "{table}");
         }
     }

@@ -1,7 +1,5 @@
 //! `pathPattern`: a Go template that names a volume's directory.
 
-use std::collections::BTreeMap;
-
 use holdfast_types::RelativePath;
 
 use super::template::{Absent, PatternError, PatternInput, compile, render};
@@ -47,14 +45,14 @@ impl PathPattern {
 
     /// Whether no claim of another namespace can be made to get the same directory.
     pub fn keeps_to_namespace(&self, input: &PatternInput<'_>) -> bool {
-        let Self::LocalPathVolume { anywhere, .. } = self else { return false };
+        let Self::LocalPathVolume { anywhere, text } = self else { return false };
         // Neither a namespace nor a claim has a slash or an underscore in its name, so these cannot blur the two.
-        let names_it = |namespace| {
-            let none = &BTreeMap::new();
-            let bare = self.render(&PatternInput { namespace, labels: none, annotations: none, ..*input }).ok();
-            bare.filter(|it| it.as_str().split(['/', '_']).any(|part| part == namespace))
+        let names = |namespace| {
+            let directory = self.render(&PatternInput { namespace, ..*input });
+            directory.is_ok_and(|it| it.as_str().split(['/', '_']).any(|part| part == namespace))
         };
-        !anywhere || (names_it(input.namespace) == self.render(input).ok() && names_it("Any").is_some())
+        !anywhere
+            || (!text.contains("Labels") && !text.contains("Annotations") && names(input.namespace) && names("Any"))
     }
 }
 
@@ -71,6 +69,8 @@ pub fn clean(path: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
     use crate::settings::template_budget::Excess;
 
@@ -152,6 +152,7 @@ mod tests {
             ("k8s/{{ .PVC.Namespace }}_{{ .PVC.Name }}", true, true),
             ("{{ .PVC.Namespace }}-{{ .PVC.Name }}", true, false),
             ("{{ .PVC.Name }}", true, false),
+            (r#"{{ .PVC.Namespace }}/{{ index .PVC.Labels "absent" }}"#, true, false),
             ("{{ .PVC.Namespace }}/{{ .PVC.Annotations.dir }}", true, false),
         ] {
             let pattern = PathPattern::LocalPathVolume { text: text.to_owned(), anywhere };

@@ -36,6 +36,7 @@ fn a_shared_path_may_lie_in_a_base_path_and_be_a_plain_folder_on_each_node() -> 
         let outer = t.guest_class(everywhere(&base), json!({}))?;
         let inner = t.guest_class(json!({"sharedFileSystemPath": format!("{base}/all/shared")}), json!({}))?;
         wait_verdict(&format!("StorageClass {}: if its sharedFileSystemPath is a plain folder", inner.name))?;
+        SHARED_NODE.write(&format!("{base}/all/leaked/file"), "forgotten")?;
         let mut pods = Vec::new();
         for (name, node) in [("a", SHARED_NODE), ("b", other)] {
             t.claim(&format!("outer-{name}"), &outer).spec(json!({"selector": {}})).provision(node)?;
@@ -47,8 +48,9 @@ fn a_shared_path_may_lie_in_a_base_path_and_be_a_plain_folder_on_each_node() -> 
             pod.finish()?;
             assert_eq!((volume.node, volume.affinity(), volume.read("file")?), (node, Value::Null, node.to_string()));
         }
-        SHARED_NODE.write(&format!("{base}/all/leaked/file"), "forgotten")?;
-        t.claim("later", &outer).provision(SHARED_NODE)?;
+        let steerable = json!({"parameters": {"pathPattern": "{{ .PVC.Name }}", "allowUnsafePathPattern": "true"}});
+        let above = t.claim("all", &t.guest_class(everywhere(&base), steerable)?).on(SHARED_NODE).create()?;
+        above.wait_refused(&["nests with the pool path"])?;
         let listed = || plugin::run(&["orphans", "-A", "-o", "wide"]);
         wait_until("the leak is listed", || Ok(listed()?.contains("all/leaked")))?;
         assert_eq!(listed()?.lines().filter(|row| row.contains(&base)).count(), 1);
@@ -135,6 +137,10 @@ fn where_nodes_have_one_folder_none_lists_or_purges_the_volumes_of_another() -> 
             let rows: Vec<_> = text.lines().filter(|row| row.contains(&disk.path)).collect();
             Ok(rows.len() == 2 && rows.iter().all(|row| row.contains("leaked")))
         })?;
+        let fixed = json!({"parameters": {"pathPattern": "common", "allowUnsafePathPattern": "true"}});
+        let fixed = t.guest_class(everywhere(&disk.path), fixed)?;
+        let (_, common) = t.claim("first", &fixed).provision(SHARED_NODE)?;
+        t.claim("second", &fixed).on(other).create()?.wait_refused(&["collides", &common.name])?;
         assert!(volume.refusal_of("stray", json!({"purgeStray": "foreign"}))?.contains("names its files"));
         assert_eq!(
             Events::of(&other.object()?).messages("OrphansFound")?.iter().find(|it| it.contains(&disk.path)),

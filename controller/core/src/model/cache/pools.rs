@@ -49,6 +49,12 @@ impl Cache {
         paths.filter_map(|path| place.path.directory_of(path.as_str())).collect()
     }
 
+    /// Another pool path that is this directory of a place, or lies in it.
+    pub fn pool_path_in(&self, place: &Place, directory: &RelativePath) -> Option<String> {
+        let inner = self.nested_in(place).into_iter().find(|inner| inner == directory || directory.contains(inner))?;
+        Some(place.path.join(&inner))
+    }
+
     /// Whether the config, a PV or a Disk object names the place.
     pub fn cares_about(&self, place: &Place) -> bool {
         self.disks.contains_key(place) || self.pool_at(place).is_some() || self.volumes_at(place).next().is_some()

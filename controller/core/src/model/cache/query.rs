@@ -118,7 +118,11 @@ impl Cache {
                 && place.path.collides(directory, &attrs.place.path, &attrs.directory)
         };
         let same_pin = pin.into_iter().flat_map(|pin| self.with_attrs(self.volumes_by_pin.get(pin)));
-        let mut own = self.volumes_on(&place.node).chain(same_pin).chain(self.shared_at(&place.path));
+        // Several nodes may have one folder for their base path.
+        let disks = self.reports.get(place).into_iter().flat_map(|report| &report.disk);
+        let same_disk = self.with_attrs(disks.flat_map(|disk| self.volumes_by_disk.get(disk)));
+        let same_disk = same_disk.filter(|(_, attrs)| attrs.local_path.is_some());
+        let mut own = self.volumes_on(&place.node).chain(same_pin).chain(self.shared_at(&place.path)).chain(same_disk);
         own.find(is_in_the_way)
             .map(|(volume, _)| volume)
             .or_else(|| self.foreign_user(place, &place.path.join(directory)))

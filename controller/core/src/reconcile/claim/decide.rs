@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use holdfast_types::{NodeName, PoolPath, text::quoted};
+use holdfast_types::{NodeName, text::quoted};
 use tokio::time::Instant;
 
 use super::{
@@ -233,11 +233,10 @@ fn on_shared_path(cache: &Cache, valid: ValidClaim<'_>, waited: Duration, now: I
     let selected = valid.request.selected_node.as_ref().and_then(|name| cache.nodes.get(&name.parse().ok()?));
     let mut nodes_for_shared_path = match selected {
         Some(node) if cache.agents.contains(&node.name) => vec![node],
-        Some(node)
-            if waited < AGENT_IS_LATE
-                && let Ok(step) = await_agent(valid.claim, node, waited) =>
-        {
-            return step;
+        // A node that is not meant to have an agent can still use a path that is really shared.
+        Some(node) if waited < AGENT_IS_LATE || cache.pods_on(&node.name).any(|pod| pod.agent().is_some()) => {
+            let waiting = await_agent(valid.claim, node, waited);
+            return waiting.unwrap_or_else(|why| reject_node(cache, valid.claim, node.name.as_str(), &why));
         }
         _ => pool.and_then(|pool| pool.paths.first()).map(|path| cache.nodes_for_shared_path(path)).unwrap_or_default(),
     };
@@ -271,10 +270,17 @@ fn bound_for<'a>(cache: &'a Cache, claim: &'a Claim, node: &Node) -> Option<Vali
 }
 
 fn collision(cache: &Cache, valid: &ValidClaim<'_>, node: &Node, pool: &Pool, pin: Option<&Pin>) -> Option<Refusal> {
-    let rival =
-        |path: &PoolPath| cache.rival(&Place { node: node.name.clone(), path: path.clone() }, pin, &valid.directory);
-    let rival = pool.paths.iter().filter(|_| valid.parameters.path_pattern != PathPattern::Default).find_map(rival)?;
-    Some(Refusal::Collision { directory: valid.directory.clone(), other: rival.name.clone() })
+    let directory = &valid.directory;
+    pool.paths.iter().filter(|_| valid.parameters.path_pattern != PathPattern::Default).find_map(|path| {
+        let place = Place { node: node.name.clone(), path: path.clone() };
+        if let Some(inner) = cache.nested_in(&place).iter().find(|inner| inner.overlaps(directory)) {
+            return Some(Refusal::InPoolPath { directory: directory.clone(), path: path.join(inner) });
+        }
+        Some(Refusal::Collision {
+            directory: directory.clone(),
+            other: cache.rival(&place, pin, directory)?.name.clone(),
+        })
+    })
 }
 
 fn await_agent(claim: &Claim, node: &Node, waited: Duration) -> Result<Step, Ineligible> {

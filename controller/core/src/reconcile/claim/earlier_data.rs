@@ -24,6 +24,22 @@ pub enum Verdict {
     Warn(Event),
 }
 
+/// What a place has under the directory's name.
+#[derive(PartialEq)]
+enum Sight {
+    Data,
+    /// A PV or an orphan says that it has data, and the agent does not show that, as when the disk is not mounted.
+    Remembered,
+    Nothing,
+    NoAnswer,
+}
+
+impl Sight {
+    fn may_have_data(&self) -> bool {
+        matches!(self, Self::Data | Self::Remembered)
+    }
+}
+
 pub async fn look(state: &State, ports: &impl Ports, claim: &Claim, create: &CreateRequest) -> Option<Verdict> {
     let parameters = &create.terms.parameters;
     let directory: RelativePath = create.call.volume.as_ref()?.directory.parse().ok()?;
@@ -31,27 +47,27 @@ pub async fn look(state: &State, ports: &impl Ports, claim: &Claim, create: &Cre
         return None;
     }
     let others = elsewhere(&state.cache(), claim, create, &directory);
-    let has_data = async |(place, is_known): &(Place, bool)| match timeout(
-        PATIENCE,
-        gate::examine(ports, place, [&directory], Vec::new(), false),
-    )
-    .await
-    {
-        Ok(Ok(findings)) => findings.iter().any(|it| it.has_files),
-        _ => *is_known,
+    let sight = async |(place, is_known): &(Place, bool)| sight(state, ports, place, &directory, *is_known).await;
+    let own: Vec<_> = {
+        let cache = state.cache();
+        create.places().map(|place| (place.clone(), last_owner(&cache, &place, &directory).is_some())).collect()
     };
-    let own: Vec<_> = create.places().map(|place| (place, false)).collect();
-    if others.is_empty() || join_all(own.iter().map(has_data)).await.contains(&true) {
+    if others.is_empty() {
         return None;
     }
-    let answers = join_all(others.iter().map(has_data)).await;
+    let here = join_all(own.iter().map(sight)).await;
+    if here.iter().any(Sight::may_have_data) {
+        return None;
+    }
+    let there = join_all(others.iter().map(sight)).await;
+    let is_certain = here.iter().all(|it| *it == Sight::Nothing) && !there.contains(&Sight::Remembered);
     let found: Vec<&Place> =
-        others.iter().zip(answers).filter(|(_, has_data)| *has_data).map(|(it, _)| &it.0).collect();
+        others.iter().zip(&there).filter(|(_, it)| it.may_have_data()).map(|(it, _)| &it.0).collect();
     let paths = found.iter().map(|it| format!("{} on node {}", it.path.join(&directory), it.node));
     let data = format!("The claim's directory has data from before in {}", Vec::from_iter(paths).join(" and "));
     match found[..] {
         [] => None,
-        [only] if redirect::can_go_to(&state.cache(), claim, &only.node) => {
+        [only] if is_certain && redirect::can_go_to(&state.cache(), claim, &only.node) => {
             let event = Event::normal(claim, Reason::DataElsewhere, format!("{data}, so the pod is sent there"));
             Some(Verdict::Follow(only.node.clone(), event))
         }
@@ -63,6 +79,18 @@ pub async fn look(state: &State, ports: &impl Ports, claim: &Claim, create: &Cre
             );
             Some(Verdict::Warn(Event::warning(claim, Reason::DataElsewhere, message)))
         }
+    }
+}
+
+async fn sight(state: &State, ports: &impl Ports, place: &Place, directory: &RelativePath, is_known: bool) -> Sight {
+    let is_faulty = state.cache().reports.get(place).is_some_and(|report| report.fault.is_some());
+    let asking = timeout(PATIENCE, gate::examine(ports, place, [directory], Vec::new(), false));
+    let finding = if is_faulty { None } else { asking.await.ok().and_then(|it| it.ok()?.pop()) };
+    match finding {
+        Some(it) if it.has_files => Sight::Data,
+        Some(it) if it.exists || !is_known => Sight::Nothing,
+        _ if is_known => Sight::Remembered,
+        _ => Sight::NoAnswer,
     }
 }
 

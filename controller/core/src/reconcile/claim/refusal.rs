@@ -30,6 +30,8 @@ pub enum Refusal {
     Pattern(String, PatternError),
     #[error("The directory {} collides or nests with that of volume {other}; give the class a pathPattern that is unique to each volume, such as one with .PVName, or remove that volume", quoted(.directory.as_str()))]
     Collision { directory: RelativePath, other: VolumeName },
+    #[error("The directory {} collides or nests with the pool path {path}; change the class's pathPattern, or move that path", quoted(.directory.as_str()))]
+    InPoolPath { directory: RelativePath, path: String },
     #[error(
         "StorageClass {0} has mountOptions, which hostPath volumes cannot take; drop them, or use volumeType local"
     )]

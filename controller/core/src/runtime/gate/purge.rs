@@ -124,9 +124,8 @@ fn objection(
         return Some(format!("claim {} has no other copy; restore it, or delete the claim first", claim.key));
     }
     let directory = it.directory()?;
-    if let Some(inner) = cache.nested_in(it.place).iter().find(|inner| *inner == directory || directory.contains(inner))
-    {
-        return Some(format!("it holds the pool path {}", it.place.path.join(inner)));
+    if let Some(inner) = cache.pool_path_in(it.place, directory) {
+        return Some(format!("it holds the pool path {inner}"));
     }
     // The node of a PV that has no record yet may have this very folder.
     let leads_here = |other: &&Volume| {

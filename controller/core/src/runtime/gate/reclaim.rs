@@ -46,6 +46,9 @@ pub fn objection<'a>(
     if let Some(it) = cache.move_under_way(&volume.name) {
         return Some(format!("VolumeMove {} has not ended", it.name));
     }
+    if let Some(inner) = cache.pool_path_in(&attrs.place, &attrs.directory).filter(|_| attrs.local_path.is_some()) {
+        return Some(format!("its directory holds the pool path {inner}; move that, or set this PV to Retain"));
+    }
     let other = cache.foreign_user(&attrs.place, &attrs.path()).or_else(|| cache.unrecorded_twin(volume, attrs))?;
     Some(format!("{}, or set this one to Retain", named_by(&other.name)))
 }

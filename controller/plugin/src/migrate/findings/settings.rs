@@ -12,6 +12,9 @@ use holdfast_proto::text::quoted;
 
 const VOLUME: &str = "pvc-00000000";
 
+const IF_HIDDEN: &str = "New hostPath volumes work as today: not with subPath, and with an empty directory if the disk is \
+                         missing. To mend both, bind the path into the kubelet's container";
+
 pub fn risks(cache: &Cache, setup: &Result<Setup, String>) -> Vec<String> {
     let mut lines = match setup {
         Ok(setup) => of_config_map(cache, setup),
@@ -41,11 +44,15 @@ fn of_class(cache: &Cache, class: &Class) -> Vec<String> {
         Err(error) => return vec![error.to_string()],
     };
     let of_nodes = if parameters.is_shared() {
-        Some(
-            "if its sharedFileSystemPath is a plain folder on each node, a new volume is made on its first pod's node. \
-             A pod on another node then does not start, where it had an empty directory; keep such pods together"
-                .to_owned(),
-        )
+        let (made_on, fix) = match class.waits_for_consumer {
+            true => ("its first pod's node", "keep a claim's pods together"),
+            false => ("any node", "give the class volumeBindingMode WaitForFirstConsumer"),
+        };
+        Some(format!(
+            "if its sharedFileSystemPath is a plain folder on each node, a new volume is made on {made_on}. A pod on \
+             another node then does not start, where it had an empty directory; {fix}. If the folder is a mount on one \
+             node, it must be one on all"
+        ))
     } else {
         let key = &parameters.node_affinity_key;
         cache.nodes.values().find_map(|node| Some(format!("node {} {}", node.name, cache.pin_to(node, key).err()?)))
@@ -96,21 +103,16 @@ fn of_paths(cache: &Cache) -> Vec<String> {
                 survey.volatile_type
             )
         }));
-        lines.extend(survey.hidden_from_kubelet.then(|| {
-            format!(
-                "The kubelet cannot see {place}. New volumes work, except with subPath, whose data went into the \
-                 kubelet's container; bind the path into that container"
-            )
-        }));
+        lines.extend(survey.hidden_from_kubelet.then(|| format!("The kubelet cannot see {place}. {IF_HIDDEN}")));
         lines.extend(survey.refusal.as_ref().map(|why| format!("{place} would take no new volume: {why}")));
     }
     if surveys.is_empty() {
-        lines.push(
-            "If a base path is a tmpfs, the pod of a new volume waits after a restart until you delete its claim. If the \
-             kubelet runs in a container that lacks the path, new volumes work except with subPath. Run this again \
-             after the first helm command, to see whether either is so"
+        lines.extend([
+            "Run this again after the first helm command, to see whether either of the next two applies".to_owned(),
+            "A base path may be a tmpfs. After a restart, the pod of a new volume waits until you delete its claim"
                 .to_owned(),
-        );
+            format!("The kubelet may run in a container that lacks a base path. {IF_HIDDEN}"),
+        ]);
     }
     lines
 }
