@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{
     Affinity, Container, NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm, PodSpec, ResourceRequirements,
     Toleration,
 };
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube_core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +33,7 @@ impl SchedulingConstraints {
     pub fn of(spec: &PodSpec, labels: Option<&BTreeMap<String, String>>) -> Self {
         let resources = |container: &Container| container.resources.clone().unwrap_or_default();
         let init = |container: &Container| (resources(container), container.restart_policy.is_some());
-        Self {
+        let of_containers = Self {
             node_selector: spec.node_selector.clone().unwrap_or_default(),
             affinity: spec.affinity.clone().unwrap_or_default(),
             tolerations: spec.tolerations.clone().unwrap_or_default(),
@@ -41,7 +42,30 @@ impl SchedulingConstraints {
             init_containers: spec.init_containers.iter().flatten().map(init).collect(),
             labels: labels.cloned().unwrap_or_default(),
             untestable: untestable(spec),
+        };
+        of_containers.with_needs_of_pod(spec)
+    }
+
+    /// Restates the pod's own requests and its overhead as containers, which the scheduler adds up to the same. A
+    /// placeholder may have no overhead of its own, and its requests must add to those of other pods.
+    fn with_needs_of_pod(mut self, spec: &PodSpec) -> Self {
+        let asking = |requests: Option<&BTreeMap<String, Quantity>>| {
+            let requests = requests.filter(|it| !it.is_empty()).cloned();
+            requests.is_some().then(|| ResourceRequirements { requests, ..Default::default() })
+        };
+        if let Some(whole) = asking(spec.resources.as_ref().and_then(|it| it.requests.as_ref())) {
+            let all = self.containers.iter_mut().chain(self.init_containers.iter_mut().map(|(it, _)| it));
+            for (name, request) in all.flat_map(|it| it.requests.iter_mut().flatten()) {
+                // Not removed, since a container with huge pages must name CPU or memory.
+                if whole.requests.as_ref().is_some_and(|it| it.contains_key(name)) {
+                    *request = Quantity("0".to_owned());
+                }
+            }
+            self.containers.insert(0, whole);
         }
+        // The first sidecar counts beside every other container.
+        self.init_containers.splice(..0, asking(spec.overhead.as_ref()).map(|it| (it, true)));
+        self
     }
 
     /// A taint of the node that the pod does not tolerate.

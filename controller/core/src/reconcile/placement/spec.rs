@@ -58,7 +58,8 @@ pub fn render(
 
 /// Adds the needs of a pod that will be on the same node, wherever it is now.
 fn bring_along(needs: &mut SchedulingConstraints, theirs: &SchedulingConstraints) {
-    needs.containers.extend_from_slice(&theirs.containers);
+    let sidecars = theirs.init_containers.iter().filter(|(_, is_sidecar)| *is_sidecar).map(|(it, _)| it);
+    needs.containers.extend(theirs.containers.iter().chain(sidecars).cloned());
     if let Some(it) = &mut needs.affinity.pod_affinity {
         let required = it.required_during_scheduling_ignored_during_execution.iter_mut();
         required.for_each(|terms| terms.retain(|term| !theirs.is_meant_by(term)));
@@ -138,5 +139,31 @@ mod tests {
             spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][0]["namespaces"],
             json!(["shop"])
         );
+    }
+
+    #[test]
+    fn it_asks_for_the_pods_own_requests_and_its_overhead() {
+        let asking = |requests| json!({"name": "c", "resources": {"requests": requests}});
+        let pod = json!({
+            "metadata": {"namespace": "shop", "name": "p"},
+            "spec": {
+                "resources": {"requests": {"cpu": "8"}}, "overhead": {"memory": "120Mi"},
+                "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}],
+                "initContainers": [asking(json!({"cpu": "2"}))],
+                "containers": [asking(json!({"cpu": "1", "memory": "1Gi"}))],
+            },
+        });
+        let pod = Pod::digest(serde_json::from_value(pod).unwrap(), "own").unwrap();
+        let needs = pod.needs_anywhere().unwrap();
+        let requests = |list: &[Container]| {
+            json!(Vec::from_iter(list.iter().map(|it| (&it.resources.as_ref().unwrap().requests, &it.restart_policy))))
+        };
+        let spec = render(Some((&pod, &needs)), &[], Vec::new());
+        assert_eq!(requests(&spec.containers), json!([[{"cpu": "8"}, null], [{"cpu": "0", "memory": "1Gi"}, null]]));
+        let init = requests(&spec.init_containers.unwrap());
+        assert_eq!(init, json!([[{"memory": "120Mi"}, "Always"], [{"cpu": "0"}, null]]));
+
+        let spec = render(None, &[(&pod, needs)], Vec::new());
+        assert_eq!(requests(&spec.containers)[2], json!([{"memory": "120Mi"}, null]));
     }
 }
