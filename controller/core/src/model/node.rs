@@ -7,7 +7,8 @@ use k8s_openapi::api::core::v1 as core;
 
 use crate::{keys, settings::quantity};
 
-/// Labels, with the value if one is needed, of nodes that go away whatever their annotations say.
+/// Labels, with the value if one is needed, of nodes that go away whatever their annotations say. The first
+/// that matches counts.
 const SHORT_LIVED: &[(&str, Option<&str>, &str)] = &[
     ("karpenter.sh/capacity-type", Some("spot"), SPOT),
     ("eks.amazonaws.com/capacityType", Some("SPOT"), SPOT),
@@ -16,7 +17,16 @@ const SHORT_LIVED: &[(&str, Option<&str>, &str)] = &[
     ("kubernetes.azure.com/scalesetpriority", Some("spot"), SPOT),
     ("node.kubernetes.io/lifecycle", Some("spot"), SPOT),
     ("karpenter.sh/nodepool", None, "is managed by Karpenter, which replaces it when it expires"),
+    ("cloud.google.com/gke-nodepool", None, MANAGED),
+    ("eks.amazonaws.com/nodegroup", None, MANAGED),
+    ("kubernetes.azure.com/agentpool", None, MANAGED),
+    ("doks.digitalocean.com/node-pool-id", None, MANAGED),
+    ("lke.linode.com/pool-id", None, MANAGED),
+    ("k8s.scaleway.com/pool-name", None, MANAGED),
+    ("vke.vultr.com/node-pool", None, MANAGED),
+    ("ibm-cloud.kubernetes.io/worker-pool-id", None, MANAGED),
 ];
+const MANAGED: &str = "is in a managed node pool, which replaces it and its disks for an upgrade or a repair";
 const SPOT: &str = "is a spot instance, which the cloud can take away at any time";
 
 /// It has no resource version, so that a heartbeat changes nothing here.

@@ -3,6 +3,7 @@
 mod checks;
 mod options;
 mod probe;
+mod short_lived;
 mod starting;
 mod trial;
 mod verdicts;
@@ -30,6 +31,8 @@ pub async fn run(client: &Client, options: &Options, consent: Consent) -> Result
         checks::stand_ins(&cache, options, &verdicts);
     }
     verdicts.section(|| checks::classes(&cache, options, &verdicts));
+    let nodes = cache.nodes.values().filter(|node| options.has_node(&node.name));
+    short_lived::warnings(&cache, nodes).iter().for_each(|it| verdicts.warn(it));
     if has_leader && !consent.is_dry_run() {
         trial::run(client, &cache, options, &attached, &verdicts).await?;
     }

@@ -62,12 +62,14 @@ fn a_recreatable_volume_protects_its_node_only_while_in_use_and_the_pv_can_opt_o
 }
 
 #[test]
-fn data_that_is_to_be_kept_gets_a_warning_on_a_spot_or_karpenter_node() -> Result<()> {
+fn data_that_is_to_be_kept_gets_a_warning_on_a_managed_spot_or_karpenter_node() -> Result<()> {
     Test::with_own_node(|t, node| {
         let (keep, recreate) = (Class::shipped(), t.class().parameter("onNodeLoss", "recreate").create()?);
-        for (key, value, word) in
-            [("karpenter.sh/nodepool", "general", "Karpenter"), ("karpenter.sh/capacity-type", "spot", "spot")]
-        {
+        for (key, value, word) in [
+            ("eks.amazonaws.com/nodegroup", "workers", "managed node pool"),
+            ("karpenter.sh/nodepool", "general", "Karpenter"),
+            ("karpenter.sh/capacity-type", "spot", "spot"),
+        ] {
             t.label(node, key, Some(value))?;
             let (scratch, _) = t.claim(&format!("scratch-{value}"), &recreate).provision(node)?;
             let (precious, _) = t.claim(&format!("precious-{value}"), &keep).provision(node)?;
