@@ -51,7 +51,8 @@ fn pods_land_where_their_claims_fit_and_one_that_fits_nowhere_says_so() -> Resul
 
         big.delete()?;
         assert_eq!(pod.finish()?.node, SHARED_NODE.0);
-        class.wait_offer(None, Some("1Ti"))
+        // A new node is expected to be like the larger one, with no volumes.
+        class.wait_offer(None, Some("64Mi"))
     })
 }
 

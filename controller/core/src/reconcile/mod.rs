@@ -24,6 +24,7 @@ mod disk_request;
 mod dispatch;
 mod expansion;
 mod misspelt_keep;
+mod new_node_room;
 mod node_capacity;
 mod node_loss;
 mod node_protection;

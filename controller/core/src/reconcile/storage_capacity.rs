@@ -8,12 +8,13 @@ use tokio::time::Instant;
 
 use super::{
     claim::Ineligible,
+    new_node_room,
     node_capacity::{NodeCapacity, offer, pin_and_pool},
     node_loss,
 };
 use crate::{
     keys,
-    model::{Cache, Capacity, CapacityKey, Change, LabelFlaw, Node, Pin},
+    model::{Cache, Capacity, CapacityKey, Change, LabelFlaw, Node, Pin, Task},
     runtime::{Error, Next, Ports, State, Write},
     settings::quantity,
 };
@@ -44,7 +45,9 @@ pub async fn reconcile(
     let now = Instant::now();
     node.into_iter().for_each(|node| state.observe(Change::Crowding(node.clone(), now, None)));
     let (writes, recheck) = decide(&state.cache(), node, waited, now);
-    if !writes.is_empty() {
+    // Whatever changes a node's figures may change those for new nodes, which take a look at every disk.
+    state.wake(node.map(|_| Task::Capacity(None)));
+    if !writes.is_empty() || node.is_none() {
         join_all(writes.into_iter().map(|write| ports.write(write))).await.into_iter().collect::<Result<(), _>>()?;
         tokio::time::sleep(PAUSE).await;
     }
@@ -56,7 +59,7 @@ fn decide(cache: &Cache, node: Option<&NodeName>, waited: Duration, now: Instant
         _ if !cache.publishes_capacity => Plan::default(),
         // A new leader may not have read it yet.
         _ if cache.config.is_none() => return (Vec::new(), None),
-        None => for_new_nodes(cache),
+        None => for_new_nodes(cache, waited, now),
         Some(Some(node)) => for_node(cache, node, waited, now),
         Some(None) => Plan::default(),
     };
@@ -112,14 +115,20 @@ fn for_node(cache: &Cache, node: &Node, waited: Duration, now: Instant) -> Plan 
 }
 
 /// Cluster Autoscaler adds a node only if its template, which matches no real node's object, has room.
-fn for_new_nodes(cache: &Cache) -> Plan {
+fn for_new_nodes(cache: &Cache, waited: Duration, now: Instant) -> Plan {
+    let patience = |node: &Node| match cache.detached_at.get(&node.name) {
+        Some(since) => AGENT_IS_AWAY.saturating_sub(now - *since),
+        // Its reports are about to come.
+        None if cache.agents.contains(&node.name) => AGENT_IS_AWAY,
+        None => AGENT_IS_AWAY.saturating_sub(waited),
+    };
     let pin = Pin { key: keys::TEMPLATE_NODE.to_owned(), value: "true".to_owned() };
     let wanted = cache.scheduled_classes().filter_map(|(name, _, parameters)| {
-        let pools = cache.config.iter().flat_map(|config| &config.pools);
-        let entries = pools.filter(|pool| pool.name == parameters.pool && !pool.paths.is_empty());
-        let room = entries.map(|pool| pool.new_node_room.unwrap_or(1 << 40)).max()?;
+        let is_patient = |node: &Node| !patience(node).is_zero();
+        let room = new_node_room::of_pool(cache, &parameters.pool, parameters.limit.into(), is_patient)?;
         let capacity = Capacity { class: name.clone(), pin: pin.clone(), total: room, largest: room };
         Some((CapacityKey::new(None, name, &pin), capacity))
     });
-    Plan { wanted: wanted.collect(), recheck: None }
+    let away = cache.nodes.values().filter(|node| !cache.agents.contains(&node.name));
+    Plan { wanted: wanted.collect(), recheck: away.map(patience).filter(|wait| !wait.is_zero()).min() }
 }

@@ -44,6 +44,10 @@ fn a_block_volume_has_the_requested_size_grows_in_use_and_can_be_rebuilt() -> Re
         let claim = block_claim(t, "disk", &class, node)?;
         let pod = t.pod("user").device(&claim).run_and_stay("echo precious | dd of=/dev/disk conv=fsync")?;
         assert_eq!(pod.exec("blockdev --getsize64 /dev/disk")?, (32 << 20).to_string());
+        let path = claim.volume()?.path;
+        let punch = format!("fallocate --punch-hole --offset 8M --length 8M {path} 2>/dev/null || true");
+        let holes = format!("{punch}; echo $(($(stat -c '%s > %b * %B' $(dirname {path})/../*.img)))");
+        assert_eq!(node.sh(&holes)?, "0", "zeroing gives no space back to the disk");
 
         claim.request("48Mi")?;
         claim.wait_size("48Mi")?;

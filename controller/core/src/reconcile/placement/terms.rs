@@ -11,6 +11,7 @@ use super::request::{PlacementRequest, ties};
 use crate::{
     keys::HOSTNAME,
     model::{Cache, Class, Node, holds},
+    reconcile::new_node_room,
     settings::{Nodes, Pool, quantity},
 };
 
@@ -79,7 +80,7 @@ fn of_pool(cache: &Cache, names: &[Option<&String>], is_local_path: bool, bytes:
                 left_out.extend(only.map(|(key, value)| requirement(key, "NotIn", vec![value.clone()])));
             }
             Nodes::Labelled(labels) => {
-                let is_closed = !pool.rules.guest && pool.new_node_room.unwrap_or(1 << 40) < bytes;
+                let is_closed = !pool.rules.guest && new_node_room::of_entry(cache, pool) < bytes;
                 let rest = Term { is_closed, ..Term::new(left_out.iter().cloned()) };
                 terms.extend(Term::labelled(labels).and(&rest));
             }
