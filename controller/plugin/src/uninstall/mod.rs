@@ -29,16 +29,18 @@ const STOPPING: Duration = Duration::from_secs(45);
 
 pub async fn run(client: &Client, consent: Consent) -> Result<(), PluginError> {
     check_namespace(client).await?;
-    let cache = read_unhindered(client).await?;
     let deployments: Api<Deployment> = Api::default_namespaced(client.clone());
     let deployment = attempt("read the controller's Deployment", deployments.get_opt(CONTROLLER)).await?;
+    let is_removed = deployment.is_none();
+    let cache = read_unhindered(client, is_removed).await?;
     let replicas = deployment.and_then(|it| it.spec?.replicas).unwrap_or(0);
     let marks = plan::marks(&cache);
     if replicas > 0 {
         say(format!("Scale Deployment {CONTROLLER} from {replicas} to 0, since it would put everything back"));
     }
     marks.iter().for_each(|mark| say(format!("Remove {mark}")));
-    plan::leftovers(&cache).iter().for_each(|it| say(format!("Warning: {it}")));
+    let interrupted = if is_removed { plan::interrupted(&cache) } else { Vec::new() };
+    plan::leftovers(&cache).iter().chain(&interrupted).for_each(|it| say(format!("Warning: {it}")));
     say("Nothing is erased.");
     if consent.is_dry_run() || (replicas > 0 || !marks.is_empty()) && !consent.ask()? {
         return Ok(());
@@ -56,7 +58,7 @@ pub async fn run(client: &Client, consent: Consent) -> Result<(), PluginError> {
     // The controller may have begun a move while the question was open.
     let settled = async {
         wait_stopped(client).await?;
-        read_unhindered(client).await
+        read_unhindered(client, is_removed).await
     };
     let cache = match settled.await {
         Ok(cache) => cache,
@@ -71,7 +73,12 @@ pub async fn run(client: &Client, consent: Consent) -> Result<(), PluginError> {
              this again"
         )));
     }
-    say("Done. Now remove Holdfast as it was installed: with `helm uninstall`, or `kubectl delete -f holdfast.yaml`.");
+    say(match is_removed {
+        true => "Done.",
+        false => {
+            "Done. Now remove Holdfast as it was installed: with `helm uninstall`, or `kubectl delete -f holdfast.yaml`."
+        }
+    });
     if replicas > 0 {
         let namespace = client.default_namespace();
         say(format!(
@@ -92,9 +99,9 @@ async fn check_namespace(client: &Client) -> Result<(), PluginError> {
     }
 }
 
-async fn read_unhindered(client: &Client) -> Result<Cache, PluginError> {
+async fn read_unhindered(client: &Client, is_removed: bool) -> Result<Cache, PluginError> {
     let (cache, repairs) = tokio::try_join!(load::read_anyway(client), Journal::all(client))?;
-    let mut obstacles = plan::obstacles(&cache);
+    let mut obstacles = plan::obstacles(&cache, is_removed);
     obstacles.extend(repairs.iter().map(|it| {
         format!("The replacement of PV {} was interrupted. Run `kubectl holdfast repair`", it.volume_name())
     }));

@@ -1,7 +1,7 @@
 //! What an uninstall must wait for, takes off, and leaves behind.
 
 use holdfast_core::{
-    model::{Cache, ObjectKey, Origin, Volume},
+    model::{Cache, Move, MovePhase, ObjectKey, Origin, Place, Volume},
     reconcile::preview::protection_changes,
 };
 use holdfast_proto::{Backend, NodeName, ObjectName, VolumeName};
@@ -38,8 +38,8 @@ pub fn marks(cache: &Cache) -> Vec<Mark> {
     volumes.chain(claims).chain(moves).chain(nodes.map(|it| Mark::Node(it.name.clone()))).collect()
 }
 
-/// Each says what to do.
-pub fn obstacles(cache: &Cache) -> Vec<String> {
+/// Each says what to do. With `is_removed`, there is no controller left to wait for.
+pub fn obstacles(cache: &Cache, is_removed: bool) -> Vec<String> {
     let of_volume = |volume: &Volume| {
         let (name, claim) =
             (&volume.name, volume.claim.as_ref().map(|key| format!(" of claim {key}")).unwrap_or_default());
@@ -55,13 +55,48 @@ pub fn obstacles(cache: &Cache) -> Vec<String> {
             _ => None,
         }
     };
-    let moves = cache.unfinished_moves().map(|it| {
-        format!(
-            "VolumeMove {0} is {1:?}. Let the controller finish it, or cancel it with `kubectl delete volumemove {0}`",
-            it.name, it.status.phase
-        )
+    let moves = cache.unfinished_moves().filter_map(|it| match (&it.name, it.status.phase, is_removed) {
+        (name, phase, false) => Some(format!(
+            "VolumeMove {name} is {phase:?}. Let the controller finish it, or cancel it with `kubectl delete volumemove \
+             {name}`"
+        )),
+        (name, phase, true) => needs_controller(it).then(|| {
+            format!(
+                "VolumeMove {name} is {phase:?}, and no pod can use claim {} until it ends. Install Holdfast again, \
+                 which finishes the move, and then run this again",
+                it.spec.claim
+            )
+        }),
     });
-    cache.volumes.values().filter_map(of_volume).chain(moves).chain(transits(cache)).collect()
+    // Nothing has kept the Disk objects current since the removal.
+    let transits = transits(cache).filter(|_| !is_removed);
+    cache.volumes.values().filter_map(of_volume).chain(moves).chain(transits).collect()
+}
+
+/// Whether the volume is out of service for as long as no controller goes on from the journal.
+fn needs_controller(it: &Move) -> bool {
+    match it.status.phase {
+        MovePhase::Waiting => !it.status.state().is_waiting(),
+        phase => matches!(phase, MovePhase::Copied | MovePhase::Switching | MovePhase::Unreadable),
+    }
+}
+
+/// The copies that were under way when Holdfast was removed, as far as the cluster remembers.
+pub fn interrupted(cache: &Cache) -> Vec<String> {
+    let listed = cache.disks.iter().flat_map(|(place, disk)| disk.transits.keys().map(move |name| (place, name)));
+    let warning = |(place, name): (&Place, &VolumeName)| match cache
+        .volumes
+        .get(name)
+        .and_then(Volume::attrs)
+        .is_some_and(|attrs| attrs.place == *place)
+    {
+        true => format!(
+            "PV {name} was being moved. If its pod cannot start, it is still sealed at {place}; install Holdfast \
+                 again to lift the seal"
+        ),
+        false => format!("A copy of volume {name} may stay at {place}, until Holdfast is installed again"),
+    };
+    listed.map(warning).collect()
 }
 
 /// What a move or a clone that is over has left on a disk, which only the controller and that node's agent can end.
@@ -122,7 +157,11 @@ pub fn leftovers(cache: &Cache) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use holdfast_core::{keys, testing::cluster::*};
+    use holdfast_core::{
+        keys,
+        model::{Change, MoveObject},
+        testing::{cluster::*, fixtures},
+    };
     use serde_json::json;
 
     use super::*;
@@ -153,7 +192,7 @@ mod tests {
                 "db",
                 json!({"metadata": {"annotations": annotations}, "spec": {"local": {"path": path}}}),
             );
-            let obstacles = obstacles(&cache);
+            let obstacles = obstacles(&cache, false);
             assert!(obstacles.len() == count && obstacles.iter().all(|it| it.contains("loop file")), "{obstacles:?}");
         }
     }
@@ -165,15 +204,25 @@ mod tests {
             let disk_status = json!({"diskId": holdfast_proto::DiskId::from_bits(1), "mountPoint": "/", "present": present,
                 "orphanCount": 0, "orphans": [], "missing": [], "transits": {"pvc-db": "move-1", "pvc-new": "move-2"}});
             cache.disks.insert(place(), serde_json::from_value(disk_status).unwrap());
-            obstacles(cache)
+            obstacles(cache, false)
         };
         bind(&mut cache, "db", "1Gi");
         let found = see(&mut cache, true);
         assert!(found[0].starts_with("PV pvc-db of claim shop/db is still sealed at /data on node a"), "{found:?}");
         assert!(found[1].starts_with("A copy of volume pvc-new"), "{found:?}");
         assert_eq!(see(&mut cache, false), found[..1]);
+        assert!(obstacles(&cache, true).is_empty() && interrupted(&cache)[0].starts_with("PV pvc-db was being moved"));
         volume(&mut cache, "db", json!({"metadata": {"annotations": {keys::FORGOTTEN: "true"}}}));
         assert_eq!(see(&mut cache, false), [""; 0]);
+    }
+
+    #[test]
+    fn after_a_removal_only_a_move_that_keeps_its_volume_out_of_service_is_in_the_way() {
+        for (fixture, count) in [("move-copying", 0), ("move-switching", 1)] {
+            let (mut cache, it) = (cache(), fixtures::read::<MoveObject>(fixture).digest().unwrap());
+            cache.apply(Change::Move(it.name.clone(), Some(Box::new(it))));
+            assert_eq!((obstacles(&cache, false).len(), obstacles(&cache, true).len()), (1, count), "{fixture}");
+        }
     }
 
     #[test]
