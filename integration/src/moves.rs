@@ -37,6 +37,15 @@ impl Test {
         VolumeMove::start(self.namespace(), &claim.name(), to)
     }
 
+    /// Asks for the move of one of several claims that must end on one node.
+    pub fn start_move_together(&self, claim: &str, all: &[&str], to: Node) -> Result<VolumeMove> {
+        let namespace = self.namespace();
+        VolumeMove::create(
+            namespace,
+            json!({"claim": {"namespace": namespace, "name": claim}, "to": to.0, "together": all}),
+        )
+    }
+
     /// The moves of the test's claims.
     pub fn moves(&self) -> Result<Vec<VolumeMove>> {
         let mut moves = Objects::<VolumeMove>::all().list("", "")?;
@@ -57,11 +66,15 @@ impl Test {
 impl VolumeMove {
     /// As [`Test::start_move`], from any thread.
     pub fn start(namespace: &str, claim: &str, to: Node) -> Result<Self> {
+        Self::create(namespace, json!({"claim": {"namespace": namespace, "name": claim}, "to": to.0}))
+    }
+
+    fn create(namespace: &str, spec: Value) -> Result<Self> {
         Objects::all().create(json!({
             "apiVersion": "holdfast.storage/v1alpha1",
             "kind": "VolumeMove",
             "metadata": {"generateName": format!("{namespace}-")},
-            "spec": {"claim": {"namespace": namespace, "name": claim}, "to": to.0},
+            "spec": spec,
         }))
     }
 

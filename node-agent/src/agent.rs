@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, net::IpAddr, path::Path};
 
+use futures::future::join_all;
 use holdfast_fs::{Dir, FsError};
 use holdfast_proto::{
     PoolPath,
@@ -49,6 +50,28 @@ impl Agent {
     /// Notices what no call causes: a disk that comes, goes or fills, or a directory that someone removes.
     pub async fn keep_up(&self) -> Infallible {
         monitor::run(&self.node).await
+    }
+
+    /// Makes no more seals. If no agent will follow, it also ends the moves that are still being copied, and puts their
+    /// volumes back in service. `is_final` is awaited only if there is such a move.
+    pub async fn stop(&self, is_final: impl Future<Output = bool>) {
+        let (node, seals) = (&self.node, self.node.transfers.revocable.close());
+        if seals.is_empty() || !is_final.await {
+            return;
+        }
+        let revocations = seals.into_iter().map(async |(ticket, (disk, volume))| {
+            // The call that makes the seal may still be under way.
+            let _lock = node.transfers.lock_ticket(&ticket).await;
+            let (name, own) = (volume.clone(), ticket.clone());
+            match node.on_disk(disk, move |_, _, mut disk| disk.revoke(&name, &own)).await {
+                Ok(true) => tracing::info!(%volume, %ticket, "ended a move, because Holdfast is being removed"),
+                Ok(false) => {}
+                Err(error) => {
+                    tracing::error!(%volume, %ticket, "a volume stays sealed until Holdfast is installed again: {error}")
+                }
+            }
+        });
+        join_all(revocations).await;
     }
 }
 

@@ -37,6 +37,8 @@ pub enum Error {
         "the agent does not know its pod's IP address, so it cannot receive a volume from another node; set --pod-ip or HOLDFAST_POD_IP in DaemonSet holdfast-agent"
     )]
     NoPodIp,
+    #[error("the agent is stopping; the move goes on once the node has a new one")]
+    Stopping,
 }
 
 impl Error {
@@ -45,7 +47,7 @@ impl Error {
         match self {
             Self::Store(error) => error.kind(),
             Self::Copy(error) => error.kind(),
-            Self::Stalled(_) | Self::System(_) | Self::PathHangs(_) => FailureKind::Transient,
+            Self::Stalled(_) | Self::System(_) | Self::PathHangs(_) | Self::Stopping => FailureKind::Transient,
             Self::TicketReused(_) | Self::NoPodIp => FailureKind::Invalid,
             Self::InPodGroup(_, _, error) => error.kind(),
             Self::NoPathFits(errors) if any(errors, FailureKind::Transient) => FailureKind::Transient,

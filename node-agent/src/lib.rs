@@ -18,6 +18,7 @@ mod node;
 mod path_lookups;
 pub mod probe;
 mod queue;
+pub mod removal;
 mod report;
 #[cfg(test)]
 mod tests;

@@ -4,12 +4,15 @@ use std::{net::IpAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
 use clap::Parser;
-use holdfast_agent::{Agent, helper, link::Link, probe::probe};
+use holdfast_agent::{Agent, helper, link::Link, probe::probe, removal};
 use holdfast_proto::{
     NodeName,
     process::{LogOptions, Readiness, told_to_stop},
     text::with_causes,
 };
+
+/// Less than the grace period of the agent's pod.
+const TIME_TO_STOP: Duration = Duration::from_secs(8);
 
 /// The node agent of Holdfast, which makes, copies and erases local volumes on one Kubernetes node.
 ///
@@ -103,11 +106,15 @@ async fn serve(options: Serve) -> anyhow::Result<()> {
     let readiness = Readiness::default();
     let link = Link { node: options.node, token_file: options.token_file, agent, readiness: readiness.clone() };
     tokio::select! {
-        result = told_to_stop() => Ok(result?),
-        result = readiness.serve(options.health_port) => result.context("cannot serve /healthz and /readyz on --health-port"),
-        never = link.hold(client) => match never {},
+        result = told_to_stop() => result?,
+        result = readiness.serve(options.health_port) => result.context("cannot serve /healthz and /readyz on --health-port")?,
+        never = link.hold(client.clone()) => match never {},
         never = link.agent.keep_up() => match never {},
     }
+    if tokio::time::timeout(TIME_TO_STOP, link.agent.stop(removal::is_under_way(&client))).await.is_err() {
+        tracing::error!("a disk does not answer, so a volume on it may stay sealed until Holdfast is installed again");
+    }
+    Ok(())
 }
 
 async fn erase(dir: PathBuf, linger: bool) -> anyhow::Result<()> {

@@ -187,7 +187,7 @@ impl Api {
             version,
             created,
             terminating: false,
-            has_finalizer: spec.follows.is_some(),
+            has_finalizer: false,
             stamp: Stamp::Due(String::new()),
             spec,
             status: Default::default(),

@@ -116,7 +116,7 @@ impl History {
 fn plot() -> impl Strategy<Value = Vec<(Duration, Action)>> {
     use Action::{Claim, DeleteClaim, FlakyNetwork, FreezeWatch, NewLeader, OnNode, Retain};
     let seconds = Duration::from_secs;
-    (select(&NODES[..2]), select(&CLAIMS[..]), 0..8, 0..3000_u64).prop_map(move |(node, claim, which, moment)| {
+    (select(&NODES[..2]), select(&CLAIMS[..]), 0..9, 0..3000_u64).prop_map(move |(node, claim, which, moment)| {
         // Something happens at some moment of a move.
         let during_a_move = |then| {
             let (start, end) =
@@ -150,6 +150,16 @@ fn plot() -> impl Strategy<Value = Vec<(Duration, Action)>> {
             4 | 5 => return during_a_move(Action::Return(claim)),
             6 => return during_a_move(NewLeader(seconds(moment % 2 * 10))),
             7 => return during_a_move(if moment % 2 == 0 { Action::CancelMoves } else { DeleteClaim(claim) }),
+            // The agents are removed at some moment of a move, and a pod comes at once.
+            8 => {
+                let removals = NODES.map(|it| OnNode(it, NodeFault::RemoveAgent(seconds(moment % 3 * 20))));
+                let start = [Claim(claim, "agent"), Action::Move(claim, node)].map(|it| (seconds(3), it));
+                let pauses = [Duration::from_millis(moment / 2)].into_iter().chain(std::iter::repeat(Duration::ZERO));
+                return start
+                    .into_iter()
+                    .chain(pauses.zip(removals.into_iter().chain([Action::Return(claim)])))
+                    .collect();
+            }
             // A disk returns just as it is given up.
             _ => vec![
                 (0, OnNode(node, NodeFault::Unmount)),
@@ -232,6 +242,7 @@ impl Action {
             8 => select(vec![Boot, Boot, PowerOff, DeleteNode, Vanish, Replace, Unmount, MountFirstDisk, Relabel, Forget]),
             1 => length().prop_map(NodeFault::Hang),
             1 => length().prop_map(NodeFault::RestartAgent),
+            1 => length().prop_map(NodeFault::RemoveAgent),
             1 => length().prop_map(NodeFault::Fill),
             1 => length().prop_map(NodeFault::TurnReadOnly),
             1 => length().prop_map(NodeFault::Cordon),

@@ -16,10 +16,11 @@ pub enum Milestone {
     Restored,
     Cloned,
     Followed,
+    Revoked,
 }
 
 impl Milestone {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Reclaimed,
         Self::Purged,
         Self::ErasedOldCopy,
@@ -27,6 +28,7 @@ impl Milestone {
         Self::Restored,
         Self::Cloned,
         Self::Followed,
+        Self::Revoked,
     ];
 }
 

@@ -34,6 +34,8 @@ pub enum NodeFault {
     Forget,
     Hang(Duration),
     RestartAgent(Duration),
+    /// It stops as if Holdfast were being removed. The controller goes on, which is the harder case.
+    RemoveAgent(Duration),
     Fill(Duration),
     TurnReadOnly(Duration),
     Cordon(Duration),
@@ -106,6 +108,12 @@ impl NodeFault {
                     Taint { key: Taint::CORDON.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() };
                 cluster.api.edit_node(&node, |it| it.taints = vec![cordon]);
                 sim.later(length, move |cluster| cluster.api.edit_node(&node, |it| it.taints.clear()));
+            }
+            Self::RemoveAgent(length) => {
+                if host.is_on && host.hung_until <= Instant::now() {
+                    cluster.revoke_seals(&node);
+                }
+                Self::RestartAgent(length).inject(sim, cluster, node);
             }
             Self::RestartAgent(length) => {
                 host.restart_agent();

@@ -11,6 +11,7 @@ use crate::{error::Error, node::NodeState, queue::PoolQueue};
 pub async fn abort(node: &NodeState, call: rpc::Abort) -> Result<(), Error> {
     let ticket: VolumeName = call.ticket.parse()?;
     let _lock = node.transfers.lock_ticket(&ticket).await;
+    node.transfers.revocable.forget(&ticket);
     let (sent, received) = tokio::join!(node.transfers.outbound.end(&ticket), node.transfers.inbound.end(&ticket));
     sent.and(received)?;
     if call.disk.is_some() {

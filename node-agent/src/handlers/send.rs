@@ -78,14 +78,17 @@ async fn prepare_source(
         return Err(Error::TicketReused(ticket));
     }
     slot.state.most.store(call.max_transfers, Ordering::Relaxed);
-    let seal = call.seal.then(|| ticket.clone());
+    let (seal, revocable) = (call.seal.then(|| ticket.clone()), call.revocable);
+    if call.seal {
+        node.transfers.revocable.note(&ticket, revocable.then(|| (call.disk.clone(), volume.clone())))?;
+    }
     let record = node.on_disk(call.disk, move |node, queue, mut disk| {
         if queue.is_erasing(&volume) {
             return Err(StoreError::StillErasing(volume));
         }
         if let Some(ticket) = &seal {
             let is_being_cloned = node.transfers.is_cloning(&queue.path, &volume);
-            let is_fresh = disk.seal(&volume, ticket, is_being_cloned)?;
+            let is_fresh = disk.seal(&volume, ticket, revocable, is_being_cloned)?;
             if is_fresh || is_new {
                 node.note_change(&queue.path);
                 let checked = disk.check_unused(&volume, ticket);

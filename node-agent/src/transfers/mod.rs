@@ -3,6 +3,7 @@
 mod inbound;
 mod location;
 mod outbound;
+mod revocable;
 mod slots;
 
 use std::fmt;
@@ -10,13 +11,13 @@ use std::fmt;
 use holdfast_copy::{CopyError, Throttle};
 use holdfast_proto::{PoolPath, VolumeName};
 
-use self::slots::Slots;
 pub use self::{
     inbound::Inbound,
     location::VolumeLocation,
     outbound::{Attempt, Destination, Outbound},
     slots::Slot,
 };
+use self::{revocable::RevocableSeals, slots::Slots};
 use crate::name_locks::{NameGuard, NameLocks};
 
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub struct Transfers {
     pub outbound: Slots<Outbound>,
     pub inbound: Slots<Inbound>,
     pub throttle: Throttle,
+    pub revocable: RevocableSeals,
     ticket_locks: NameLocks,
 }
 

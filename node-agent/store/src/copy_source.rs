@@ -1,7 +1,7 @@
 //! The source of a move or a clone.
 //!
 //! A seal is the ticket in the record, then the directory in `leaving`, then a blocker in its place. It is lifted in
-//! the opposite order.
+//! the opposite order. A revocable one may be lifted with no controller, until a controller has made it firm.
 
 use std::ffi::CString;
 
@@ -20,21 +20,54 @@ use crate::{
 
 impl Disk<'_> {
     /// Takes a volume out of its place. Says whether this call did, so that its users have yet to be looked for.
+    ///
+    /// The seal is revocable only while every call for it has said so.
     pub fn seal(
         &mut self,
         volume: &VolumeName,
         ticket: &VolumeName,
+        revocable: bool,
         is_being_cloned: bool,
     ) -> Result<bool, StoreError> {
-        self.try_seal(volume, ticket, is_being_cloned).map_err(StoreError::of_seal)
+        self.try_seal(volume, ticket, revocable, is_being_cloned).map_err(StoreError::of_seal)
+    }
+
+    fn make_firm(&mut self, volume: &VolumeName, ticket: &VolumeName) -> Result<(), StoreError> {
+        let (record, state) = self.recorded(volume)?;
+        if !record.is_revocable_under(ticket) {
+            return Ok(());
+        }
+        let transit = Some(Box::new(Transit::Sealed { ticket: ticket.clone(), revocable: false }));
+        match self.records.replace(&Record { transit, ..record }, state) {
+            // The volume must still get off such a disk. The agent has the same fact in memory, and needs both.
+            Err(StoreError::Fs(error)) if error.is_unwritable() => {
+                tracing::warn!(%volume, %ticket, "a move goes on without a note of that in its volume's record: {error}");
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Lifts a seal for good, if it is revocable. Says whether it was.
+    pub fn revoke(&mut self, volume: &VolumeName, ticket: &VolumeName) -> Result<bool, StoreError> {
+        if !self.recorded(volume)?.0.is_revocable_under(ticket) {
+            return Ok(false);
+        }
+        // No controller knows of this, so only the note keeps the move from going on with an outdated copy.
+        self.note_ended(ticket)?;
+        self.unseal(volume, ticket).map(|()| true)
     }
 
     fn try_seal(
         &mut self,
         volume: &VolumeName,
         ticket: &VolumeName,
+        revocable: bool,
         is_being_cloned: bool,
     ) -> Result<bool, StoreError> {
+        if !revocable {
+            self.make_firm(volume, ticket)?;
+        }
         let (mut record, state) = self.recorded(volume)?;
         if record.is_sealed_under(ticket) && self.leaving.has(volume.as_str())? {
             self.make_parents(&record)?.block(record.directory.split().1)?;
@@ -62,7 +95,7 @@ impl Disk<'_> {
             if self.leaving.has(volume.as_str())? {
                 return Err(StoreError::Obstructed(self.leaving.made()?.path_of(volume.as_str())));
             }
-            record.transit = Some(Box::new(Transit::Sealed { ticket: ticket.clone() }));
+            record.transit = Some(Box::new(Transit::Sealed { ticket: ticket.clone(), revocable }));
             self.records.replace(&record, state)?;
         }
         parent.rename(record.directory.split().1, self.leaving.made()?, volume.as_str())?;

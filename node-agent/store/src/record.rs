@@ -109,7 +109,11 @@ impl Record {
     }
 
     pub(crate) fn is_sealed_under(&self, own: &VolumeName) -> bool {
-        matches!(self.transit.as_deref(), Some(Transit::Sealed { ticket }) if ticket == own)
+        matches!(self.transit.as_deref(), Some(Transit::Sealed { ticket, .. }) if ticket == own)
+    }
+
+    pub(crate) fn is_revocable_under(&self, own: &VolumeName) -> bool {
+        matches!(self.transit.as_deref(), Some(Transit::Sealed { ticket, revocable: true }) if ticket == own)
     }
 
     pub(crate) fn is_arriving(&self) -> bool {
@@ -266,6 +270,7 @@ mod tests {
     fn format_3_adds_the_transit() {
         for transit in [
             r#"{"role":"sealed","ticket":"move"}"#,
+            r#"{"role":"sealed","ticket":"move","revocable":true}"#,
             r#"{"role":"arriving","ticket":"move","reserved":7,"parentMode":511,"stage":"whole"}"#,
             r#"{"role":"arriving","ticket":"move","reserved":7,"stage":"filling","checkpoint":{"steps":1,"hash":18446744073709551615,"offset":3,"bytes":4}}"#,
         ] {

@@ -8,7 +8,12 @@ use serde::{Deserialize, Serialize};
 #[serde(tag = "role", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Transit {
     /// The source of a move.
-    Sealed { ticket: VolumeName },
+    Sealed {
+        ticket: VolumeName,
+        /// No controller counts on its copy yet. An earlier agent leaves this as it is, so it never suffices alone.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        revocable: bool,
+    },
     /// A copy that is not in service yet.
     Arriving {
         ticket: VolumeName,
@@ -37,7 +42,7 @@ pub enum Stage {
 
 impl Transit {
     pub fn ticket(&self) -> &VolumeName {
-        let (Self::Sealed { ticket } | Self::Arriving { ticket, .. }) = self;
+        let (Self::Sealed { ticket, .. } | Self::Arriving { ticket, .. }) = self;
         ticket
     }
 }

@@ -73,9 +73,14 @@ impl<'a, P: Ports> Transfer<'a, P> {
         Self { copy, state, ports, limits }
     }
 
-    /// Has the source made ready to be read. Each round begins with this.
+    /// Has the source made ready to be read. Each round begins with this. Its agent may still revoke a seal.
     pub async fn depart(&self) -> Result<rpc::Departure, NodeError> {
         self.ask_source(Request::Depart(self.depart_call())).await
+    }
+
+    /// Takes that right from the agent, or fails if it has been used. Only then is a whole copy known to be current.
+    pub async fn make_seal_firm(&self) -> Result<(), NodeError> {
+        self.ask_source(Request::Depart(rpc::Depart { revocable: false, ..self.depart_call() })).await.map(drop)
     }
 
     /// As [`Self::depart`], but the seal stays although the volume is in use, since its users are evicted next.
@@ -174,7 +179,7 @@ impl<'a, P: Ports> Transfer<'a, P> {
             ticket: self.copy.id.to_string(),
             seal: self.copy.read == Read::Sealed,
             max_transfers: self.limits.max_per_node.get(),
-            revocable: false,
+            revocable: self.copy.read == Read::Sealed,
         }
     }
 

@@ -5,10 +5,10 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use holdfast_types::util::lock;
+use holdfast_types::{ObjectName, util::lock};
 
 use crate::{
-    model::{Cache, Change, Place, Task},
+    model::{Cache, Change, Move, Place, Task},
     runtime::{
         counters::Counters,
         memory::{Doubts, ErasureMemory, Listing},
@@ -22,6 +22,8 @@ pub struct State {
     cache: Mutex<Cache>,
     pub(crate) erasers: Mutex<BTreeMap<Place, ErasureMemory>>,
     pub(crate) copy_progress: crate::runtime::copy_progress::CopyProgress,
+    /// The unfinished moves that have no finalizer, as they were last seen.
+    pub(crate) unheld_moves: Mutex<BTreeMap<ObjectName, Move>>,
     pub(crate) listing: Listing,
     pub(crate) queue: Queue,
     pub(crate) doubts: Mutex<Doubts>,

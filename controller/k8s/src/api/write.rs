@@ -75,7 +75,7 @@ impl<A> Cluster<'_, A> {
             Write::StampMove(name, version, stamp) => self.stamp::<MoveObject>(&name, &version, stamp).await,
             Write::StampRequest(name, version, stamp) => self.stamp::<RequestObject>(&name, &version, stamp).await,
             Write::CreateMove(name, spec) => {
-                let fields = json!({"metadata": {"finalizers": [keys::MOVING]}, "spec": spec});
+                let fields = json!({"spec": spec});
                 self.send(async || apply(&self.all::<MoveObject>(), name.as_str(), fields).await).await
             }
             Write::MarkMove { name, version, status } => self.mark::<MoveObject>(&name, &version, status).await,

@@ -24,9 +24,10 @@ const BYTES_FOR_AN_ENTRY: u64 = 2048;
 
 impl Disk {
     /// Says whether this call has taken the volume out of its place.
-    fn seal(&mut self, name: &VolumeName, ticket: &str, is_being_cloned: bool) -> Answer<bool> {
+    fn seal(&mut self, name: &VolumeName, ticket: &str, revocable: bool, is_being_cloned: bool) -> Answer<bool> {
         let record = self.recorded(name)?.clone();
-        if self.sealed.get(name).is_some_and(|(own, _)| own == ticket) {
+        if self.is_sealed_under(name, ticket) {
+            self.recorded(name)?.is_revocable &= revocable;
             return Ok(false);
         }
         refuse_if(record.ended_moves.contains(ticket), Conflict, "the move has ended")?;
@@ -36,7 +37,12 @@ impl Disk {
         let data = self.directories.remove(&record.volume.directory);
         let data = data.ok_or_else(|| failure(Conflict, "its directory is missing"))?;
         self.sealed.insert(name.clone(), (ticket.to_owned(), data));
+        self.recorded(name)?.is_revocable = revocable;
         Ok(true)
+    }
+
+    fn is_sealed_under(&self, name: &VolumeName, ticket: &str) -> bool {
+        self.sealed.get(name).is_some_and(|(own, _)| own == ticket)
     }
 
     fn unseal(&mut self, name: &VolumeName) {
@@ -107,8 +113,11 @@ impl Cluster {
             outbound.begin(ticket, call.max_transfers, end);
         }
         let end = outbound.renew(ticket).ok_or_else(|| failure(Busy, "the node sends as many volumes as it may"))?;
-        end.call.max_transfers = call.max_transfers;
+        (end.call.max_transfers, end.call.revocable) = (call.max_transfers, call.revocable);
         refuse_if(end.call != *call, Invalid, "the ticket is of another volume")?;
+        let revocable = &mut self.transfers(node).revocable;
+        revocable.remove(ticket);
+        revocable.extend((call.seal && call.revocable).then(|| (ticket.clone(), call.clone())));
 
         let (ready, outbound) = (self.ready(node, call, is_new, keeps_seal), &mut self.transfers(node).outbound);
         let (volume, Directory { writes, .. }) = ready.inspect_err(|_| outbound.end(ticket))?;
@@ -126,7 +135,7 @@ impl Cluster {
     ) -> Answer<(rpc::Volume, Directory)> {
         let name = call.volume.parse().unwrap();
         let (is_being_cloned, disk) = (self.transfers(node).is_cloning(&name), self.expect(node, call.disk.clone())?);
-        let is_fresh = call.seal && disk.seal(&name, &call.ticket, is_being_cloned)?;
+        let is_fresh = call.seal && disk.seal(&name, &call.ticket, call.revocable, is_being_cloned)?;
         let (volume, data) = disk.departing(call)?;
         if call.seal && (is_fresh || is_new) && self.is_mounted(node, &volume.directory) {
             // An older seal may have been copied.
@@ -244,6 +253,7 @@ impl Cluster {
             disk.unseal(&name);
         }
         let transfers = self.transfers(node);
+        transfers.revocable.remove(&ticket);
         transfers.outbound.end(&ticket);
         transfers.inbound.end(&ticket);
         if let (Some((name, is_whole)), disk) = (copy, self.disk_of(node)) {
@@ -258,6 +268,19 @@ impl Cluster {
 }
 
 impl Cluster {
+    /// What an agent does last, if it finds that Holdfast is being removed.
+    pub fn revoke_seals(&mut self, node: &NodeName) {
+        for (ticket, call) in std::mem::take(&mut self.transfers(node).revocable) {
+            let name: VolumeName = call.volume.parse().unwrap();
+            let Some(disk) = self.expect(node, call.disk).ok().filter(|disk| !disk.is_read_only) else { continue };
+            if disk.is_sealed_under(&name, &ticket) && disk.records[&name].is_revocable {
+                disk.records.get_mut(&name).unwrap().ended_moves.insert(ticket);
+                disk.unseal(&name);
+                self.ledger.milestones.insert(Milestone::Revoked);
+            }
+        }
+    }
+
     pub(super) fn transfers(&mut self, node: &NodeName) -> &mut Transfers {
         let transfers = &mut self.hosts.get_mut(node).unwrap().transfers;
         transfers.forget_expired();

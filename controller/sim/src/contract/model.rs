@@ -53,6 +53,10 @@ impl Subject for Model {
                 }
                 Deed::StopPod => cluster.api.edit_pod(&pod, |it| it.ready = false),
                 Deed::RestartAgent => cluster.hosts.get_mut(node).unwrap().restart_agent(),
+                Deed::Reinstall => {
+                    cluster.revoke_seals(node);
+                    cluster.hosts.get_mut(node).unwrap().restart_agent();
+                }
             }
         });
     }

@@ -7,9 +7,9 @@ use holdfast_types::rpc::{
 
 use super::{
     compare::cases,
-    node::{GONE, Node, SET_ASIDE, beside, call, keep, local_path_volume, volume},
+    node::{GONE, Node, Reply, SET_ASIDE, beside, call, keep, local_path_volume, volume},
     subject::{
-        Deed::{RestartAgent, StartPod, StopPod},
+        Deed::{Reinstall, RestartAgent, StartPod, StopPod},
         MI, ROOM,
     },
 };
@@ -28,6 +28,8 @@ cases!(
     a_mount_lifts_a_new_seal_unless_pods_are_to_be_evicted,
     a_mount_during_the_copy_stops_it,
     a_restart_forgets_a_transfer_and_keeps_its_seal,
+    a_removal_lifts_a_revocable_seal_and_ends_its_move,
+    a_seal_that_was_ever_firm_outlasts_a_removal,
 );
 
 const MOVE: &str = "move-1";
@@ -220,4 +222,39 @@ async fn a_restart_forgets_a_transfer_and_keeps_its_seal(a: &mut Node, b: &mut N
     b.undergo(RestartAgent).await;
     b.admit("pv", MOVE).await.unwrap();
     assert_eq!(b.files(), ["team/db/0"]);
+}
+
+async fn depart_revocably(a: &mut Node, name: &str, ticket: &str) -> Reply<rpc::Departure> {
+    call!(a, Depart(rpc::Depart { revocable: true, ..a.departure(name, ticket) }) -> Departure)
+}
+
+async fn a_removal_lifts_a_revocable_seal_and_ends_its_move(a: &mut Node, _: &mut Node) {
+    a.provide("pv", "team/db").await;
+    depart_revocably(a, "pv", MOVE).await.unwrap();
+    a.undergo(RestartAgent).await;
+    assert!(a.files().is_empty());
+    a.undergo(Reinstall).await;
+    assert!(a.files().is_empty(), "an earlier release may have gone on meanwhile");
+
+    depart_revocably(a, "pv", MOVE).await.unwrap();
+    a.undergo(Reinstall).await;
+    assert!(a.files() == ["team/db/0"] && a.report.transits.is_empty());
+    assert_eq!(depart_revocably(a, "pv", MOVE).await, Err(Conflict));
+    assert_eq!(a.depart("pv", MOVE).await, Err(Conflict));
+    assert_eq!(a.release(old_copy(a)).await, GONE);
+    assert_eq!(a.files(), ["team/db/0"]);
+}
+
+async fn a_seal_that_was_ever_firm_outlasts_a_removal(a: &mut Node, _: &mut Node) {
+    a.provide("pv", "db").await;
+    a.provide("old", "old").await;
+    depart_revocably(a, "pv", MOVE).await.unwrap();
+    a.depart("pv", MOVE).await.unwrap();
+    a.depart("old", "move-2").await.unwrap();
+    a.undergo(RestartAgent).await;
+    // As from a leader that is behind.
+    depart_revocably(a, "pv", MOVE).await.unwrap();
+    depart_revocably(a, "old", "move-2").await.unwrap();
+    a.undergo(Reinstall).await;
+    assert!(a.files().is_empty() && a.report.transits.len() == 2);
 }

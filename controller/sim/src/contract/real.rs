@@ -23,12 +23,14 @@ use crate::setup::POOL_PATH;
 pub struct Real {
     /// The agent starts at its first call.
     stream: Option<Stream>,
+    /// The last that was started, and whether it is to find that Holdfast is being removed.
+    agent: Option<(Agent, bool)>,
     root: TempDir,
 }
 
 impl Real {
     pub fn new() -> Self {
-        let real = Self { stream: None, root: tempfile::tempdir().unwrap() };
+        let real = Self { stream: None, agent: None, root: tempfile::tempdir().unwrap() };
         fs::create_dir_all(real.path("")).unwrap();
         fs::create_dir_all(real.root.path().join("proc/1")).unwrap();
         real.show_mounts(&[]);
@@ -59,9 +61,13 @@ impl Subject for Real {
     fn answer(&mut self, request: Request) -> Pending<'_, Outcome> {
         Box::pin(async {
             if self.stream.is_none() {
+                if let Some((agent, is_removed)) = self.agent.take() {
+                    agent.stop(std::future::ready(is_removed)).await;
+                }
                 // A loopback address of its own, so that the tests do not run out of an agent's few ports.
                 let address = Ipv4Addr::new(127, fastrand::u8(128..), fastrand::u8(..), fastrand::u8(1..255));
                 let agent = Agent::new(self.root.path(), false).unwrap().with_pod_ip(Some(address.into()));
+                self.agent = Some((agent.clone(), false));
                 self.stream = Some(Stream::open(agent, self.root.path()).await);
             }
             self.stream.as_mut().unwrap().call(request).await
@@ -83,6 +89,7 @@ impl Subject for Real {
             Deed::StartPod(volume, name) => self.show_mounts(&[name, &format!("{STATE_FOLDER}/leaving/{volume}")]),
             Deed::StopPod => self.show_mounts(&[]),
             Deed::RestartAgent => self.stream = None,
+            Deed::Reinstall => (self.stream, self.agent) = (None, self.agent.take().map(|(agent, _)| (agent, true))),
         }
     }
 

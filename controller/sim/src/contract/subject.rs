@@ -25,6 +25,8 @@ pub enum Deed<'a> {
     StartPod(&'a str, &'a str),
     StopPod,
     RestartAgent,
+    /// Holdfast is removed, and installed again.
+    Reinstall,
 }
 
 /// A node's agent and its pool path, real or modelled.

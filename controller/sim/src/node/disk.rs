@@ -44,6 +44,8 @@ pub struct Record {
     /// By UID.
     pub former_claims: BTreeSet<String>,
     pub ended_moves: BTreeSet<String>,
+    /// Of its seal, while it has one.
+    pub is_revocable: bool,
     /// The ticket that has brought it here.
     pub admitted: Option<String>,
     pub restored_from: Option<VolumeName>,

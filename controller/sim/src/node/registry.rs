@@ -16,6 +16,8 @@ const TRIAL: Duration = Duration::from_secs(2);
 pub struct Transfers {
     pub outbound: Registry<Outbound>,
     pub inbound: Registry<Inbound>,
+    /// By ticket, the last departure of each move that has not asked for a firm seal.
+    pub revocable: BTreeMap<String, rpc::Depart>,
 }
 
 #[derive(Clone)]

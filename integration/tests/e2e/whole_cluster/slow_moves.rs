@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use holdfast_integration::{Claim, NODES, Node, Pool, Test, Volume, wait_until};
+use kube::ResourceExt;
 use serde_json::json;
 
 use crate::moves::clones::clone_of;
@@ -42,6 +43,13 @@ fn a_pod_a_deletion_or_an_uncordon_cancels_a_move_and_leaves_the_source_in_servi
         second.wait_progress()?;
         second.cancel()?;
         assert_eq!(writer.finish()?.node, source.0);
+
+        let [one, two] = ["data", "other"].map(|claim| t.start_move_together(claim, &["data", "other"], target));
+        let (one, two) = (one?, two?);
+        [&one, &two].iter().try_for_each(|it| it.wait("Copying", &[]))?;
+        two.cancel()?;
+        one.wait("Cancelled", &["together", "deleted"])?;
+        other.events().normal("MoveCancelled", &[&two.name_any(), "was deleted"])?;
 
         let cordon = t.cordon(source)?;
         let reader = t.pod("reader").mount(&claim).start("cat /data/note")?;

@@ -4,6 +4,7 @@ mod enforcement;
 mod kill_points;
 mod loop_files;
 mod moves;
+mod removal;
 mod sick_disks;
 mod trash;
 
@@ -18,15 +19,20 @@ use serde_json::json;
 const EXT4: &str = "mkfs.ext4 -q -m 0";
 const BTRFS: &str = "mkfs.btrfs -q";
 
+/// Gives the manifest with `limits.enabled` to a kubectl command.
+fn with_manifest(command: &str) -> Result<()> {
+    let script = format!(r#"helm template holdfast "$0" --set limits.enabled=true | kubectl {command} -f -"#);
+    lab(&["run", "sh", "-c", &script, &product::deploy_path("chart").to_string_lossy()]).map(drop)
+}
+
+fn install() -> Result<()> {
+    with_manifest("apply")?;
+    kubectl(&["-n", NAMESPACE, "rollout", "status", "daemonset/holdfast-agent", "--timeout=120s"]).map(drop)
+}
+
 /// Upgrades the install to `limits.enabled`, once.
 fn switch_on() -> Result<()> {
-    static UPGRADE: LazyLock<Result<()>> = LazyLock::new(|| {
-        Test::exclusive(|_| {
-            let script = r#"helm template holdfast "$0" --set limits.enabled=true | kubectl apply -f -"#;
-            lab(&["run", "sh", "-c", script, &product::deploy_path("chart").to_string_lossy()])?;
-            kubectl(&["-n", NAMESPACE, "rollout", "status", "daemonset/holdfast-agent", "--timeout=120s"]).map(drop)
-        })
-    });
+    static UPGRADE: LazyLock<Result<()>> = LazyLock::new(|| Test::exclusive(|_| install()));
     UPGRADE.as_ref().copied().map_err(|error| anyhow!("{error:#}"))
 }
 

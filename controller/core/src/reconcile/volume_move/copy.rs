@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     decide::{copying, scheduled},
-    evict,
+    evict, group,
     step_result::StepResult,
 };
 use crate::{
@@ -103,9 +103,17 @@ async fn round<P: Ports>(
         }
         Ok(Round::Whole(created)) => {
             let target = target(copy, &create, &created).ok_or_else(|| NodeError::nonsense(&copy.to))?;
-            let copied = MoveState::Copied { copy: copy.clone(), target };
+            let whole = having_copied(total.unwrap_or_default());
+            // That may take hours, so the seal stays revocable meanwhile.
+            if let Some(claim) = group::still_copying(&state.cache(), it) {
+                return Ok((whole.with_reason(group::waiting_for(&claim)), PATIENCE));
+            }
+            // Before the journal says Copied, since an earlier release would go on from there without asking.
+            if let Err(error) = transfer.make_seal_firm().await {
+                return after_error(state, it, transfer, error);
+            }
             let reason = format!("The copy on node {} is complete", copy.to);
-            Ok((having_copied(total.unwrap_or_default()).enter(copied, reason), Duration::ZERO))
+            Ok((whole.enter(MoveState::Copied { copy: copy.clone(), target }, reason), Duration::ZERO))
         }
         Err(error) => after_error(state, it, transfer, error),
     }

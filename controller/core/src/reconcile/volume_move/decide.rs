@@ -5,9 +5,10 @@ use std::time::Duration;
 use holdfast_types::{NodeName, VolumeName};
 use tokio::time::Instant;
 
+use super::group::{self, has_dropped_out, is_ready_to_switch};
 use crate::{
     model::{
-        Cache, CopyLocation, Ending, Move, MovePhase, MoveState, MoveStatus, ObjectKey, PlaceholderOwner,
+        Cache, CopyLocation, Ending, Move, MoveState, MoveStatus, ObjectKey, Place, PlaceholderOwner,
         ProvisionerStatus, Read, Stage, Switch, Volume, VolumeAttributes, VolumeCopy,
     },
     reconcile::placement::{self, PlacementRequest, Placing},
@@ -16,6 +17,7 @@ use crate::{
 
 /// Room on a node wakes no move.
 const RECHECK_ROOM: Duration = Duration::from_secs(20);
+const RECHECK_DISCARD: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub enum Step<'a> {
@@ -94,9 +96,7 @@ pub fn decide<'a>(cache: &Cache, it: &'a Move, waited: Duration, now: Instant) -
         MoveState::Copying { copy, total_bytes, .. } => Step::Copy(copy, *total_bytes),
         MoveState::Copied { copy, target } => {
             match it.spec.claims().skip(1).find(|claim| !is_ready_to_switch(cache, claim, &copy.to)) {
-                Some(claim) => note(status.with_reason(format!(
-                    "Waiting for the volume of claim {claim} to be copied too, since both must move together"
-                ))),
+                Some(claim) => note(status.with_reason(group::waiting_for(&claim))),
                 None => Step::Commit(copy, target),
             }
         }
@@ -108,39 +108,18 @@ pub fn decide<'a>(cache: &Cache, it: &'a Move, waited: Duration, now: Instant) -
     }
 }
 
-/// The other moves that were made together with this one.
-fn group<'a>(cache: &'a Cache, it: &'a Move) -> impl Iterator<Item = &'a Move> {
-    let is_member = |other: &&Move| other.spec.together == it.spec.together && other.created.abs_diff(it.created) <= 60;
-    it.spec
-        .claims()
-        .skip(1)
-        .filter_map(move |claim| cache.moves_of(&claim).filter(is_member).max_by_key(|it| it.created))
-}
-
-/// Whether the others of its group cannot count on this move.
-fn has_dropped_out(it: &Move) -> bool {
-    it.status.phase.is_given_up() || it.status.phase == MovePhase::Unreadable
-}
-
-/// Whether the claim's volume, or a whole copy of it, is on that node.
-fn is_ready_to_switch(cache: &Cache, claim: &ObjectKey, to: &NodeName) -> bool {
-    let attrs = cache.claims.get(claim).and_then(|claim| cache.bound_volume(claim)).map(|(_, attrs)| attrs);
-    attrs.is_some_and(|attrs| attrs.place.node == *to)
-        || cache.moves_of(claim).filter_map(|other| other.status.state().target()).any(|target| target.node == *to)
-}
-
 /// Why the move is no longer wanted.
 fn called_off(cache: &Cache, it: &Move, waited: Duration) -> Option<String> {
     if it.terminating {
-        return Some("The VolumeMove was deleted".to_owned());
+        return Some(super::deletion::REASON.to_owned());
     }
     // Once one has gone, the others must follow, or the pod could run nowhere.
-    if group(cache, it).any(|other| other.status.phase.is_committed()) {
+    if group::others(cache, it).any(|other| other.status.phase.is_committed()) {
         return None;
     }
     // An earlier group of the same claims may have ended just before this one was made.
     let is_out = |other: &&Move| has_dropped_out(other) && (waited >= QUIET_WAIT || other.created > it.created);
-    if let Some(other) = group(cache, it).find(is_out) {
+    if let Some(other) = group::others(cache, it).find(is_out) {
         return Some(format!(
             "The volume must move together with that of VolumeMove {0}, which does not go on. Run `kubectl get \
              volumemove {0}` to see why",
@@ -246,6 +225,14 @@ fn begin(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Result<Ste
     if !cache.agents.contains(&to) {
         return wait(format!("Waiting for the agent on node {to} to connect"));
     }
+    // A move that was deleted just now has left that to the task of the disk.
+    let has_earlier_copy = |place: &Place| {
+        place.node == to && cache.reports.get(place).is_some_and(|report| report.transits.contains_key(&volume.name))
+    };
+    if cache.pending_at(&volume.name).any(has_earlier_copy) {
+        let reason = format!("Waiting for node {to} to discard an earlier move's copy of the volume");
+        return Ok(Step::Note(Box::new(it.status.with_reason(reason)), RECHECK_DISCARD));
+    }
     if volume.makes_stand_in {
         return Ok(Step::PlanConversion(volume.name.clone()));
     }
@@ -255,7 +242,8 @@ fn begin(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Result<Ste
 
 /// The first of a group asks the scheduler for all of them.
 fn choose(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Placing {
-    if let Some(to) = group(cache, it).filter(|other| !has_dropped_out(other)).find_map(|other| other.status.to.clone())
+    if let Some(to) =
+        group::others(cache, it).filter(|other| !has_dropped_out(other)).find_map(|other| other.status.to.clone())
     {
         return Placing::Chosen(to);
     }

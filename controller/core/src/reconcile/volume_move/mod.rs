@@ -5,7 +5,7 @@
 //! | Waiting, Rebinding | Waits for the volume to be idle, and for a node | The source, untouched |
 //! | Converting | Replaces a `DirectoryOrCreate` PV, which a seal could not protect | The successor in the journal |
 //! | Sealing, Copying | Seals the source, so that no pod can start with it, and copies it | The source, and a part that no pod sees |
-//! | Copied | Waits for the moves that go with it | The same, whole |
+//! | Copied | Waits for the moves that go with it. The source's agent can revoke the seal no more | The same, whole |
 //! | Admitting, Switching | Puts the copy in place, and then replaces the PV | The successor in the journal |
 //! | Cleaning | Releases the source, once the claim is Bound again | The copy in service |
 //! | Cancelling | Lifts the seal, and erases the copy | The source |
@@ -14,7 +14,9 @@
 
 mod copy;
 mod decide;
+mod deletion;
 mod evict;
+mod group;
 mod preflight;
 mod step_result;
 mod switch;
@@ -52,6 +54,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
             ports.write(write).await?;
         }
     }
+    deletion::notice(state, ports, name, cached.as_deref()).await?;
     let Some(cached) = cached.filter(|it| it.status.phase != MovePhase::Unreadable) else { return Ok(Next::Never) };
     if let (Stamp::Due(stamp), None, false) = (&cached.stamp, &cached.spec.follows, cached.terminating) {
         match ports.write(Write::StampMove(name.clone(), cached.version.clone(), stamp.clone())).await {
@@ -64,10 +67,6 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         return retire(ports, &cached, waited).await;
     }
     let Some(it) = ports.live_move(name).await? else { return Ok(Next::Never) };
-    if !it.has_finalizer && !it.terminating && !it.status.phase.has_ended() {
-        ports.write(Write::HoldMove { name: name.clone(), version: it.version, present: true }).await?;
-        return Ok(Next::After(Duration::ZERO));
-    }
     state.counters.attempt(Operation::Move, &it.version.uid);
     let (status, outcome) = match advance(state, ports, &it, waited).await {
         Ok((status, wait)) => (status, Ok(Next::After(wait))),
@@ -111,6 +110,11 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
         return Ok((it.status.cancel(why), REMINDER));
     }
     let step = decide::decide(&state.cache(), it, waited, Instant::now());
+    let change = deletion::finalizer_change(&state.cache(), it, &step);
+    if let Some(present) = change {
+        ports.write(Write::HoldMove { name: it.name.clone(), version: it.version.clone(), present }).await?;
+        return Ok((it.status.stored().clone(), Duration::ZERO));
+    }
     // Before the source is touched, and again before the point of no return.
     let at_stake = match &step {
         Step::PlanConversion(volume) => Some(volume),
