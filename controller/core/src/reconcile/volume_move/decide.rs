@@ -60,6 +60,10 @@ pub fn obstacle(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Opt
         {
             format!("Holdfast does not serve {} at present", local_path.provisioner)
         }
+        // A move needs a PV whose directory the kubelet looks for.
+        Some(_) if cache.is_hidden_from_kubelet(&attrs.place) => {
+            "the kubelet cannot see its base path; bind that into the kubelet's container".to_owned()
+        }
         _ if volume.pin.is_none() => "its PV is not pinned to a node; run `kubectl holdfast repair`".to_owned(),
         _ if volume.terminating => "its PV is being deleted".to_owned(),
         _ if attrs.is_in_flux() => "its data is lost, and its claim is being recreated".to_owned(),
