@@ -7,7 +7,7 @@ unpack_foreign_xfsprogs() { # ARCHITECTURE FOLDER
   local apt=(apt-get -qq -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o "APT::Sandbox::User=$(id -un)"
     -o "Dir::State=$state" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state" -o Debug::NoLocking=true)
   command -v apt-get >/dev/null || die "apt-get is missing: build for $1 on Debian, or on an $1 machine"
-  mkdir -p "$state"/{lists,archives}/partial
+  mkdir -p "$2" "$state"/{lists,archives}/partial
   touch "$state/status"
   # One broken source should not stop a download that the others can serve.
   "${apt[@]}" update || true
