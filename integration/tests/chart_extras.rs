@@ -80,6 +80,7 @@ fn the_schema_names_a_mistaken_value() -> Result<()> {
     for (values, key) in [
         (json!({"limit": {"enabled": true}}), "limit"),
         (json!({"pools": [{"name": "a", "paths": ["/mnt/a"], "requiremount": true}]}), "requiremount"),
+        (json!({"pools": [{"name": "a", "paths": ["/mnt/a/b"], "mountPoint": "mnt/a"}]}), "mountPoint"),
         (json!({"classes": [{"name": "a", "reclaimPolicy": "Keep"}]}), "reclaimPolicy"),
         (json!({"moves": {"maxPerNode": 0}}), "maxPerNode"),
         (json!({"moves": {"bandwidth": "10MB/s"}}), "bandwidth"),
@@ -87,5 +88,34 @@ fn the_schema_names_a_mistaken_value() -> Result<()> {
         let error = template(&values).unwrap_err().to_string();
         assert!(error.contains("schema") && error.contains(key), "{error}");
     }
+    Ok(())
+}
+
+#[test]
+fn on_openshift_each_account_may_use_the_constraint_that_its_pods_need() -> Result<()> {
+    // A release that is upgraded with --reuse-values has no such value.
+    assert!(!template(&json!({"openshift": null}))?.contains("openshift"));
+
+    let local_path = json!({"enabled": true, "namespace": "old", "data": {"config.json": "{}"}});
+    let rendered = Rendered::with(&json!({"openshift": {"enabled": true}, "localPath": local_path}))?;
+    let mut grants = Vec::new();
+    for role in rendered.all("Role") {
+        let (metadata, rule) = (&role["metadata"], &role["rules"][0]);
+        if rule["resources"] == json!(["securitycontextconstraints"]) && rule["verbs"] == json!(["use"]) {
+            let binding = rendered.all("RoleBinding").into_iter().find(|binding| {
+                binding["roleRef"]["name"] == metadata["name"]
+                    && binding["metadata"]["namespace"] == metadata["namespace"]
+            });
+            let account = &binding.unwrap()["subjects"][0];
+            grants.push(json!([account["namespace"], account["name"], rule["resourceNames"]]));
+        }
+    }
+    let expected = json!([
+        ["holdfast-system", "holdfast-controller", ["nonroot-v2"]],
+        ["holdfast-system", "holdfast-agent", ["privileged"]],
+        ["holdfast-system", "holdfast-helper", ["privileged"]],
+        ["old", "holdfast-helper", ["privileged"]],
+    ]);
+    assert_eq!(json!(grants), expected);
     Ok(())
 }

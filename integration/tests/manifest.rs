@@ -197,3 +197,66 @@ fn the_right_to_evict_is_there_unless_it_is_withdrawn() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn every_tool_spares_the_crds_and_the_namespace_and_nothing_else() -> Result<()> {
+    let spared = json!({
+        "helm.sh/resource-policy": "keep",
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    });
+    let rendered = Rendered::with(&json!({}))?;
+    assert_eq!((rendered.all("CustomResourceDefinition").len(), rendered.all("Namespace").len()), (5, 1));
+    for object in &rendered.0 {
+        let (kind, metadata) = (&object["kind"], &object["metadata"]);
+        let stays = kind == "CustomResourceDefinition" || kind == "Namespace";
+        assert_eq!(metadata["annotations"] == spared, stays, "{kind} {metadata}");
+        // The manual's `kubectl delete` selects by this label.
+        let component = metadata["labels"]["app.kubernetes.io/component"].as_str();
+        assert_eq!(component.is_none_or(|it| it == "api"), stays, "{kind} {metadata}");
+    }
+    Ok(())
+}
+
+#[test]
+fn entries_of_a_pool_that_select_by_the_same_label_share_a_term() -> Result<()> {
+    let entry = |selector| json!({"name": "default", "nodeSelector": selector, "paths": ["/mnt/a"]});
+    let selectors = [json!({"disk": "nvme"}), json!({"rack": 7}), json!({"disk": "ssd"}), json!({"disk": "nvme"})];
+    let rendered = Rendered::with(&json!({"pools": selectors.map(entry)}))?;
+
+    let terms = json!([
+        {"matchLabelExpressions": [{"key": "disk", "values": ["nvme", "ssd"]}]},
+        {"matchLabelExpressions": [{"key": "rack", "values": ["7"]}]},
+    ]);
+    assert_eq!(rendered.get("StorageClass", "holdfast")?["allowedTopologies"], terms);
+    Ok(())
+}
+
+#[test]
+fn classes_carry_labels_and_annotations_as_they_are_written() -> Result<()> {
+    let annotations = json!({"example.com/note": "two\nlines: {{ x }}", "example.com/empty": ""});
+    let labels = json!({"tier": "true", "app.kubernetes.io/name": "local-path-provisioner"});
+    let class = |name| json!([{"name": name, "labels": labels, "annotations": annotations}]);
+    let values = json!({"classes": class("own"), "localPath": {"enabled": true, "classes": class("old")}});
+    let rendered = Rendered::with(&values)?;
+
+    for name in ["own", "old"] {
+        let metadata = &rendered.get("StorageClass", name)?["metadata"];
+        assert_eq!(metadata["annotations"], annotations);
+        assert_eq!(metadata["labels"]["tier"], "true");
+        assert_eq!(metadata["labels"]["app.kubernetes.io/name"], "holdfast");
+    }
+    Ok(())
+}
+
+#[test]
+fn both_pods_stay_out_of_service_meshes() -> Result<()> {
+    let rendered = Rendered::with(&json!({}))?;
+    for workload in [rendered.get("Deployment", "holdfast-controller")?, rendered.get("DaemonSet", "holdfast-agent")?] {
+        let pod = &workload["spec"]["template"]["metadata"];
+        assert_eq!(pod["labels"]["sidecar.istio.io/inject"], "false");
+        assert_eq!(pod["annotations"]["linkerd.io/inject"], "disabled");
+        assert_eq!(workload["spec"]["selector"]["matchLabels"].as_object().unwrap().len(), 2, "it cannot change");
+    }
+    Ok(())
+}

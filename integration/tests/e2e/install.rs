@@ -24,6 +24,7 @@ const NEVER: &[&str] = &[
     "patch daemonsets.apps holdfast-system",
     "create clusterrolebindings.rbac.authorization.k8s.io",
     "create storageclasses.storage.k8s.io",
+    "get namespaces kube-system kube-system",
     "get nodes/proxy",
     "delete nodes",
 ];
@@ -67,6 +68,10 @@ fn each_account_may_do_its_own_work_and_no_more() -> Result<()> {
     Test::shared(|_| {
         assert_eq!(answered(false, Component::Controller, CONTROLLER_ONLY)?, NONE);
         assert_eq!(answered(true, Component::Controller, NEVER)?, NONE);
+
+        let own =
+            ["get namespaces holdfast-system holdfast-system", "get daemonsets.apps holdfast-system holdfast-agent"];
+        assert_eq!(answered(false, Component::Agent, &own)?, NONE);
 
         let redirect_agents = ["update leaders.holdfast.storage holdfast-system holdfast-controller"];
         for component in [Component::Agent, Component::Helper] {
