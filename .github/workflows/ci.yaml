@@ -33,3 +33,14 @@ jobs:
           path: ~/.cache/holdfast/d24b753
           key: old-release-d24b753-${{ runner.arch }}
       - run: integration/upgrade
+
+  install:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+          # The earlier chart is taken from the history.
+          fetch-depth: 0
+      - run: integration/install

@@ -10,6 +10,7 @@ cmd_install() {
   flock "$lock"
   install_host_packages
   install_kubernetes
+  install_helm3
   install_runtime
   install_prometheus
   install_linters
@@ -65,8 +66,17 @@ link_tools() { # FOLDER NAME...
 install_kubernetes() {
   [[ ! -x $TOOLS/bin/kubelet || -e $TOOLS.partial ]] || return 0
   echo "lab: fetching Kubernetes $K8S, etcd and helm into $TOOLS" >&2
-  from_conda "$TOOLS" "kubernetes-server=$K8S" "kubernetes-client=$K8S" etcd kubernetes-helm ||
+  from_conda "$TOOLS" "kubernetes-server=$K8S" "kubernetes-client=$K8S" etcd kubernetes-helm=4 ||
     die "cannot fetch Kubernetes $K8S from conda-forge: check the network, or set LAB_K8S to a version that it has"
+}
+
+install_helm3() {
+  local root=$CACHE/helm3
+  if [[ ! -x $root/bin/helm || -e $root.partial ]]; then
+    echo "lab: fetching Helm 3 into $root" >&2
+    from_conda "$root" kubernetes-helm=3 || die "cannot fetch Helm 3 from conda-forge: check the network"
+  fi
+  [ "$TOOLS/bin/helm3" -ef "$root/bin/helm" ] || ln -sfr "$root/bin/helm" "$TOOLS/bin/helm3"
 }
 
 install_runtime() {
