@@ -147,6 +147,7 @@ fn repair_converts_a_directory_or_create_pv_under_its_pod_unless_its_directory_i
         let (claim, old) = t.old_volume("data", &class, (Release::V37, SHARED_NODE, &path), json!({}))?;
         let name = old.adopted()?.name;
         let running = t.pod("running").mount(&claim).run_and_stay("true")?;
+        claim.events().warning("MayStartEmpty", &[&format!("repair {name}")])?;
 
         let repair = |more| plugin::run_under(&[], &["repair", &name, more]);
         SHARED_NODE.sh(&format!("mv {path} {base}/away"))?;

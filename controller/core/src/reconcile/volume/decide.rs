@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     adopt::{self, Adoption, MAX_STEWARDS},
     dataless,
-    health::{explain, explain_size, explain_unpinned, other_copy},
+    health::{explain, explain_size, explain_unpinned, other_copy, stand_in_warnings},
     restore::{self, PutBack},
 };
 use crate::{
@@ -245,7 +245,8 @@ fn tend(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes, waited: Durati
     let trouble = trouble.or_else(|| explain_size(cache, volume, attrs));
     let trouble = trouble.filter(|_| claim.is_some()).map(|(reason, message)| Event::warning(subject, reason, message));
     let slip = attrs.slip.clone().map(|slip| Event::warning(volume, Reason::InvalidAnnotation, slip));
-    wait(trouble.into_iter().chain(slip).chain(unpinned(cache, volume)).collect(), waited, None)
+    let advice = unpinned(cache, volume).into_iter().chain(stand_in_warnings(cache, volume));
+    wait(trouble.into_iter().chain(slip).chain(advice).collect(), waited, None)
 }
 
 fn reclaim(
