@@ -75,7 +75,11 @@ fn holdfast_takes_over_under_a_writer_outlives_the_old_install_and_hands_back() 
         Objects::all().wait(&made.name, "free of Holdfast's finalizer", is_free)?;
         new.delete()?;
         made.wait_released()?;
-        t.claim("probe", &class).on(SHARED_NODE).create()?.events().normal("OldProvisionerRunning", &[])?;
+        let probe = t.claim("probe", &class).on(SHARED_NODE).create()?;
+        probe.events().normal("OldProvisionerRunning", &[])?;
+        // It would get a volume, which nothing erases once the test has put the config back.
+        probe.delete()?;
+        probe.wait_gone()?;
         assert_eq!(SHARED_NODE.existing(&made.path)?, [&*made.path]);
         Objects::<Deployment>::within(&namespace).delete(OLD)?;
         made.wait_erased()
