@@ -82,9 +82,6 @@ pub fn adoptable(cache: &Cache) -> Vec<String> {
 pub fn risks(cache: &Cache, found: &Found, setup: &Result<Setup, String>) -> Vec<String> {
     let mut lines = found.caveats.clone();
     lines.extend(settings::risks(cache, setup));
-    if setup.as_ref().is_ok_and(|it| it.scripts.has(Stage::Setup) || it.scripts.has(Stage::Teardown)) {
-        lines.push("Your scripts will run under a new service account; if their image is private, put imagePullSecrets into helperPod.yaml".to_owned());
-    }
     let mut by_location: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for volume in theirs(cache) {
         let mut risk = |what: String| lines.push(format!("{}: {what}", title(volume)));
@@ -118,7 +115,7 @@ pub fn risks(cache: &Cache, found: &Found, setup: &Result<Setup, String>) -> Vec
     lines.extend((unchecked > 0).then(|| {
         format!(
             "PVs whose pods would start with an empty directory if the disk were missing, as they do today: {unchecked}. \
-             `kubectl holdfast repair` converts them after the switch"
+             `kubectl holdfast repair --require-directory` converts them after the switch"
         )
     }));
     let shared = by_location.into_iter().filter(|(_, names)| names.len() > 1);
