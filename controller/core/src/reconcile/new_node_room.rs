@@ -73,7 +73,8 @@ fn room_when_new(cache: &Cache, place: &Place, entry: &Pool, limit: Limit) -> Op
         });
         volumes.chain([it.trash_bytes])
     });
-    let free = taken.fold(space.free, u64::saturating_add).min(space.total);
+    // Images and logs that fill an old node are not on a new one, and a figure of nothing would never get one added.
+    let free = taken.fold(space.free, u64::saturating_add).clamp(space.total / 2, space.total);
     Some(Room::new(&entry.rules, Space { free, held: 0, promised: 0, ..space }).largest(backend).min(i64::MAX as u64))
 }
 
@@ -149,6 +150,8 @@ mod tests {
         assert_eq!(publish(&mut cache, true), Some(70), "a new leader has heard of only one");
         leave(&mut cache, "large");
         assert_eq!(publish(&mut cache, true), Some(40));
+        join(&mut cache, "small", Some([100, 1, 0]));
+        assert_eq!(publish(&mut cache, false), Some(40), "at most half counts as the system's");
         leave(&mut cache, "small");
         assert_eq!(publish(&mut cache, false), Some(40));
         assert_eq!(of_entry(&cache, cache.pools().next().unwrap()), 40 * GI);

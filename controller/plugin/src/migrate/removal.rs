@@ -65,7 +65,7 @@ pub fn class_caveat(class: &StorageClass, removal: &[String]) -> Option<String> 
         _ => return None,
     };
     Some(format!(
-        "StorageClass {} is kept by {keeper}. Remove it there, or leave it out of the values and do not delete it",
+        "StorageClass {} is kept by {keeper}. Remove it there before the last helm command, or it will come back",
         class.name_any()
     ))
 }

@@ -51,17 +51,34 @@ pub fn matching<'a>(cache: &'a Cache, namespace: &ObjectName, options: &Options)
     })
 }
 
-/// The PV that an interrupted run has left.
-pub fn begun<'a>(cache: &'a Cache, namespace: &ObjectName, options: &Options) -> Option<&'a Volume> {
+/// The PV that an interrupted run has left. It is an error if that run was for another claim than this one asks for.
+pub fn begun<'a>(
+    cache: &'a Cache,
+    namespace: &ObjectName,
+    options: &Options,
+) -> Result<Option<&'a Volume>, PluginError> {
     let key = ObjectKey::new(namespace.as_str(), &options.name);
-    cache.volumes.values().find(|volume| {
+    let found = cache.volumes.values().find(|volume| {
         let is_reserved = volume.name.as_str().starts_with(PREFIX) && volume.phase == Phase::Unbound;
         let has_path = || volume.path().is_some_and(|path| path.ends_with(&format!("/{}", options.name)));
         let is_there = options.node.as_ref().zip(volume.attrs()).is_none_or(|(node, attrs)| attrs.place.node == *node);
         (is_reserved || volume.claim_uid.as_deref() == Some(NO_CLAIM))
             && is_there
             && (has_path() || (key.is_some() && volume.claim == key))
-    })
+    });
+    let Some(volume) = found else { return Ok(None) };
+    let wanted = match &options.to {
+        Some(name) => Some(ObjectKey { namespace: namespace.clone(), name: name.clone() }),
+        None => options.name.parse().ok().and_then(|directory| Some(origin(&directory)?.1)).or(key),
+    };
+    match &volume.claim {
+        Some(begun) if wanted.as_ref() != Some(begun) => Err(PluginError::Refused(format!(
+            "an earlier restore of that name, to claim {begun}, has not finished. To finish it, add `-n {} --to {}`; to \
+             give it up, delete PV {}, which keeps the data",
+            begun.namespace, begun.name, volume.name
+        ))),
+        _ => Ok(Some(volume)),
+    }
 }
 
 pub async fn resume(client: &Client, volume: &Volume, consent: Consent) -> Result<(), PluginError> {

@@ -59,7 +59,7 @@ pub async fn run(
     consent: Consent,
 ) -> Result<(), PluginError> {
     let cache = load::read(client).await?;
-    if let Some(volume) = leaked::begun(&cache, namespace, &options) {
+    if let Some(volume) = leaked::begun(&cache, namespace, &options)? {
         return leaked::resume(client, volume, consent).await;
     }
     let leftover = find(&cache, namespace, &options)?;

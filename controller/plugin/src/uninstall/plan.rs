@@ -77,7 +77,9 @@ pub fn obstacles(cache: &Cache, is_removed: bool) -> Vec<String> {
 fn needs_controller(it: &Move) -> bool {
     match it.status.phase {
         MovePhase::Waiting => !it.status.state().is_waiting(),
-        phase => matches!(phase, MovePhase::Copied | MovePhase::Switching | MovePhase::Unreadable),
+        phase => {
+            matches!(phase, MovePhase::Copied | MovePhase::Switching | MovePhase::Cancelling | MovePhase::Unreadable)
+        }
     }
 }
 
