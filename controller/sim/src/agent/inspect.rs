@@ -5,7 +5,7 @@ use holdfast_types::{DiskId, NodeName, VolumeName, rpc};
 use crate::{
     cluster::Cluster,
     node::{
-        disk::{Directory, Disk, Record},
+        disk::{Directory, Disk, Record, is_within},
         failure::Answer,
     },
 };
@@ -67,10 +67,14 @@ impl Cluster {
 
     pub(super) fn examine(&self, node: &NodeName, call: &rpc::Examine) -> rpc::Examined {
         let find = |directory: &String| {
-            let data = self.shown_on(node).directories.get(directory);
+            let disk = self.shown_on(node);
+            let data = disk.directories.get(directory);
+            // A seal leaves a symlink in the volume's place.
+            let blockers = disk.sealed.keys().map(|name| &disk.records[name].volume.directory);
+            let is_behind_symlink = disk.symlinks.keys().chain(blockers).any(|link| is_within(directory, link));
             rpc::Finding {
                 exists: data.is_some(),
-                is_absent: data.is_none(),
+                is_absent: data.is_none() && !is_behind_symlink,
                 has_files: data.is_some_and(|it| it.writes > 0),
                 was_copied: false,
                 named_by: self.namer(node, directory, &call.others).unwrap_or_default(),
