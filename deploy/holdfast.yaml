@@ -207,6 +207,10 @@ spec:
                   description: The volumes that a move or a clone has sealed here, or has a copy of, each with its ticket.
                   type: object
                   additionalProperties: {type: string}
+                snapshots:
+                  description: The whole snapshots here, whether or not a VolumeSnapshotContent names them.
+                  type: array
+                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 trashCount: {type: integer, description: The deleted volumes here that are kept.}
                 trash:
                   description: Of many, the latest 500, the 500 that expire last and the 100 that expire next. Times are in seconds since 1970.
@@ -356,7 +360,7 @@ spec:
         - {name: Reason, type: string, jsonPath: .status.reason}
       schema:
         openAPIV3Schema:
-          description: How the plugin restores or purges data that has no PV. Whoever can create one can erase such data.
+          description: How the plugin restores or purges data that has no PV, or rolls a volume back. Whoever can create one can erase such data.
           type: object
           required: [spec]
           properties:
@@ -388,6 +392,20 @@ spec:
                     purgeTrash: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
                     purgeOrphan: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
                     purgeStray: {type: string}
+                    purgeSnapshot: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    rollBack:
+                      type: object
+                      required: [volume, snapshot, snapshotUid, keepSeconds]
+                      properties:
+                        volume: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                        snapshot:
+                          type: object
+                          required: [namespace, name]
+                          properties:
+                            namespace: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                            name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                        snapshotUid: {type: string}
+                        keepSeconds: {type: integer, minimum: 1, maximum: 4294967295}
             status:
               type: object
               x-kubernetes-preserve-unknown-fields: true
@@ -444,6 +462,23 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [list, watch, create]
+  # To delete one of these deletes every snapshot, and must erase none.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [volumesnapshots.snapshot.storage.k8s.io, volumesnapshotcontents.snapshot.storage.k8s.io]
+    verbs: [get]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -575,6 +610,7 @@ spec:
       annotations:
         linkerd.io/inject: disabled
         consul.hashicorp.com/connect-inject: "false"
+        kubectl.kubernetes.io/default-container: agent
     spec:
       serviceAccountName: holdfast-agent
       # An agent ends at once unless a disk hangs, and the controller then removes its pod.
@@ -588,9 +624,6 @@ spec:
       containers:
         - name: agent
           command: [holdfast-agent, serve]
-          image: "localhost/holdfast:0.1.0"
-          imagePullPolicy: IfNotPresent
-          terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests:
               cpu: 5m
@@ -603,6 +636,9 @@ spec:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 3
             timeoutSeconds: 3
+          image: "localhost/holdfast:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
             - {name: HOLDFAST_LOG_FORMAT, value: "text"}
             - {name: HOLDFAST_LOG_LEVEL, value: "info"}
@@ -622,7 +658,37 @@ spec:
             # The whole root, since pools change without a restart and a disk may be mounted above a pool path later.
             - {name: host, mountPath: /host, mountPropagation: HostToContainer}
             - {name: token, mountPath: /var/run/secrets/holdfast.storage, readOnly: true}
+            - {name: run, mountPath: /run/holdfast}
+        # Pauses pods for the last round of a copy. It is a container of its own so that they go on if the agent dies.
+        - name: guard
+          command: [holdfast-agent, guard]
+          image: "localhost/holdfast:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          env:
+            - {name: HOLDFAST_LOG_FORMAT, value: "text"}
+            - {name: HOLDFAST_LOG_LEVEL, value: "info"}
+          resources:
+            requests:
+              cpu: 1m
+              memory: 4Mi
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions:
+              type: spc_t
+          volumeMounts:
+            - {name: cgroups, mountPath: /host/sys/fs/cgroup}
+            - {name: run, mountPath: /run/holdfast}
       volumes:
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup}
+        # On the node, so that the next guard knows which pods this one has left paused.
+        - name: run
+          hostPath: {path: /run/holdfast, type: DirectoryOrCreate}
         - name: host
           hostPath: {path: /, type: Directory}
         - name: token
@@ -687,9 +753,6 @@ spec:
         - name: controller
           command: [holdfast-controller]
           args: ["--helper-selinux-options={\"type\":\"spc_t\"}"]
-          image: "localhost/holdfast:0.1.0"
-          imagePullPolicy: IfNotPresent
-          terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests:
               cpu: 10m
@@ -702,11 +765,15 @@ spec:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 3
             timeoutSeconds: 3
+          image: "localhost/holdfast:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
             - {name: HOLDFAST_LOG_FORMAT, value: "text"}
             - {name: HOLDFAST_LOG_LEVEL, value: "info"}
             - {name: HOLDFAST_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: HOLDFAST_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: HOLDFAST_SNAPSHOTS, value: "true"}
           ports:
             - {name: agents, containerPort: 9443}
             - {name: health, containerPort: 8080}

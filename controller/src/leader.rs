@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::OptionFuture;
 use holdfast_core::runtime::{InvolvedObject, State};
 use holdfast_k8s::{
     Cluster, Events, HelperTemplate, config_map, election::Election, leader_object, local_path, request, watch::Watches,
@@ -38,6 +39,9 @@ pub struct Options {
     /// The port of /healthz, /readyz and /metrics.
     #[arg(long, default_value_t = 8080)]
     health_port: u16,
+    /// Serve VolumeSnapshots, whenever their CRDs are installed.
+    #[arg(long, env = "HOLDFAST_SNAPSHOTS")]
+    snapshots: bool,
     /// The seLinuxOptions of helper pods, as JSON.
     #[arg(long, value_parser = |text: &str| serde_json::from_str::<SELinuxOptions>(text))]
     helper_selinux_options: Option<SELinuxOptions>,
@@ -99,7 +103,7 @@ async fn stand(
         tokio::select! {
             biased;
             () = election.keep(held) => tracing::warn!("lost the lease"),
-            result = lead(client, &subject, &helper, metrics, SocketAddr::new(options.pod_ip, options.agent_port)) => result?,
+            result = lead(client, &subject, &helper, metrics, options) => result?,
         }
     }
 }
@@ -120,14 +124,16 @@ async fn lead(
     own_pod: &InvolvedObject,
     helper: &HelperTemplate,
     metrics: &Endpoint,
-    address: SocketAddr,
+    options: &Options,
 ) -> Result<(), ServeError> {
     let state = Arc::new(State::default());
     let leading = metrics.lead(&state);
     let sessions = Arc::new(Sessions::new(Arc::clone(&state)));
     let events = Events::new(own_pod.clone(), Arc::clone(&state.counters));
-    let (watches, server) = (Watches::new(client, &state, &events), Server::bind(address)?);
-    let (cluster, spec) = (Cluster::new(client, helper, &*sessions, &events), server.spec.clone());
+    let (watches, server) =
+        (Watches::new(client, &state, &events), Server::bind(SocketAddr::new(options.pod_ip, options.agent_port))?);
+    let cluster = Cluster { has_snapshots: options.snapshots, ..Cluster::new(client, helper, &*sessions, &events) };
+    let spec = server.spec.clone();
     let work = async {
         watches.synced().await;
         config_map::load(client, &state).await;
@@ -144,6 +150,7 @@ async fn lead(
     let background = async {
         tokio::join!(
             watches.run(),
+            OptionFuture::from(options.snapshots.then(|| watches.follow_snapshots())),
             work,
             events.keep_writing(client),
             leader_object::keep_published(client, &spec, &events)

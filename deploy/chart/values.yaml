@@ -43,6 +43,11 @@ limits:
   # Allows the class parameter limit, and block volumes. It makes the agent privileged.
   enabled: false
 
+snapshots:
+  # Serves VolumeSnapshots, and makes the VolumeSnapshotClass holdfast, whenever the cluster has the snapshot CRDs.
+  # Install those and the snapshot-controller yourself, before or after Holdfast.
+  enabled: true
+
 # Takes over from rancher/local-path-provisioner. `kubectl holdfast migrate` prints the values for your cluster.
 localPath:
   enabled: false
@@ -99,6 +104,11 @@ agent:
   # A node without an agent gets no volumes and no cleanup.
   tolerations:
     - operator: Exists
+
+# The second container of each agent's pod, which pauses pods for snapshots and clones.
+guard:
+  resources:
+    requests: {cpu: 1m, memory: 4Mi}
 
 # For agents and helper pods, which must make folders on the node and erase files that are labelled for any pod.
 # It has no effect without SELinux.

@@ -11,7 +11,7 @@ use holdfast_proto::{
 };
 use holdfast_store::Host;
 
-use crate::{handlers, monitor, node::NodeState};
+use crate::{guard::Freezer, handlers, monitor, node::NodeState};
 
 /// The disks of one node. Clones share them.
 #[derive(Clone, Debug)]
@@ -29,6 +29,12 @@ impl Agent {
     /// Lets it receive volumes from other nodes, on this address of its own.
     pub fn with_pod_ip(mut self, pod_ip: Option<IpAddr>) -> Self {
         self.node.pod_ip = pod_ip;
+        self
+    }
+
+    /// Lets it have pods paused, by the guard that shares this freezer's directory.
+    pub fn with_freezer(mut self, freezer: Freezer) -> Self {
+        self.node.freezer = Some(freezer.into());
         self
     }
 

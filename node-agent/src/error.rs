@@ -39,6 +39,8 @@ pub enum Error {
     NoPodIp,
     #[error("the agent is stopping; the move goes on once the node has a new one")]
     Stopping,
+    #[error("the node is taking as many snapshots at once as it can; this one waits for one of those to end")]
+    TooManySnapshotsAtOnce,
 }
 
 impl Error {
@@ -48,6 +50,7 @@ impl Error {
             Self::Store(error) => error.kind(),
             Self::Copy(error) => error.kind(),
             Self::Stalled(_) | Self::System(_) | Self::PathHangs(_) | Self::Stopping => FailureKind::Transient,
+            Self::TooManySnapshotsAtOnce => FailureKind::Busy,
             Self::TicketReused(_) | Self::NoPodIp => FailureKind::Invalid,
             Self::InPodGroup(_, _, error) => error.kind(),
             Self::NoPathFits(errors) if any(errors, FailureKind::Transient) => FailureKind::Transient,

@@ -4,7 +4,14 @@ use std::{net::IpAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
 use clap::Parser;
-use holdfast_agent::{Agent, helper, link::Link, probe::probe, removal};
+use holdfast_agent::{
+    Agent,
+    guard::{self, Freezer},
+    helper,
+    link::Link,
+    probe::probe,
+    removal,
+};
 use holdfast_proto::{
     NodeName,
     process::{LogOptions, Readiness, told_to_stop},
@@ -13,6 +20,7 @@ use holdfast_proto::{
 
 /// Less than the grace period of the agent's pod.
 const TIME_TO_STOP: Duration = Duration::from_secs(8);
+const RUN_DIR: &str = "/run/holdfast";
 
 /// The node agent of Holdfast, which makes, copies and erases local volumes on one Kubernetes node.
 ///
@@ -31,6 +39,15 @@ struct Cli {
 enum Command {
     /// Connect to the controller, and carry out its requests on this node. DaemonSet holdfast-agent runs this.
     Serve(Serve),
+    /// Pause pods for the agent's snapshots, and see that they go on in time. DaemonSet holdfast-agent runs this too.
+    Guard {
+        /// The directory below which the node's /sys/fs/cgroup is mounted in this container.
+        #[arg(long, default_value = "/host")]
+        host_root: PathBuf,
+        /// A directory on the node that the agent has too, for the socket and the notes of paused pods.
+        #[arg(long, default_value = RUN_DIR)]
+        run_dir: PathBuf,
+    },
     /// Erase the data of deleted volumes that waits in a pool path's .holdfast/erasing. A helper pod runs this.
     Erase {
         /// The directory to empty. Any that is not named "erasing" is refused.
@@ -56,6 +73,9 @@ struct Serve {
     /// Where the node's root directory is mounted in this container.
     #[arg(long, default_value = "/host")]
     host_root: PathBuf,
+    /// The directory that the guard has too.
+    #[arg(long, default_value = RUN_DIR)]
+    run_dir: PathBuf,
     /// The file with a projected service account token, whose audience must be holdfast.storage.
     #[arg(long, default_value = "/var/run/secrets/holdfast.storage/token")]
     token_file: PathBuf,
@@ -87,6 +107,11 @@ fn run(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = match command {
         Command::Serve(options) => runtime.block_on(serve(options)),
+        Command::Guard { host_root, run_dir } => {
+            let server = guard::Server::start(Freezer::new(&host_root, &run_dir));
+            let _thaws_when_dropped = server.context("cannot listen for the agent in --run-dir")?;
+            runtime.block_on(told_to_stop()).map_err(Into::into)
+        }
         Command::Erase { dir, linger } => runtime.block_on(erase(dir, linger)),
         Command::Hold => runtime.block_on(told_to_stop()).map_err(Into::into),
         Command::Probe { dir } => probe(&dir).map_err(Into::into),
@@ -99,7 +124,8 @@ fn run(command: Command) -> anyhow::Result<()> {
 async fn serve(options: Serve) -> anyhow::Result<()> {
     let agent = Agent::new(&options.host_root, options.limits)
         .context("cannot open the node's root directory at --host-root")?
-        .with_pod_ip(options.pod_ip);
+        .with_pod_ip(options.pod_ip)
+        .with_freezer(Freezer::new(&options.host_root, &options.run_dir));
     let client = holdfast_proto::api::client(
         kube::Config::incluster().context("the agent must run in a pod, but has found no in-cluster configuration")?,
     )?;

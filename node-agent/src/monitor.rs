@@ -19,12 +19,21 @@ const WALK_EVERY: Duration = Duration::from_secs(30);
 
 /// It polls and does not watch, since inotify reports no mount above a path, and none on a path that is absent.
 pub async fn run(node: &NodeState) -> Infallible {
+    let mut guard_failures = 0;
     loop {
+        if let Some(freezer) = node.freezer.clone() {
+            let obstacle = spawn_blocking(move || freezer.obstacle()).await.ok().flatten();
+            // The guard may start a moment after the agent.
+            guard_failures = if obstacle.is_some() { guard_failures + 1_u64 } else { 0 };
+            *lock(&node.cannot_pause) =
+                obstacle.filter(|_| guard_failures > 1).map(|it| it.to_string()).unwrap_or_default();
+        }
         tokio::time::sleep(LOOK_EVERY).await;
+        node.transfers.snapshots.sweep();
         for queue in node.queues() {
             let node = node.clone();
             tokio::spawn(async move {
-                let seen = ReportFingerprint::of(&inspect(&node.host, &queue).await);
+                let seen = ReportFingerprint::of(&inspect(&node, &queue).await);
                 if let mut reported = lock(&queue.reported)
                     && reported.as_ref().is_none_or(|before| seen.differs_from(before))
                 {

@@ -13,7 +13,7 @@ use holdfast_store::{Disk, Host, StoreError, parse_disk};
 use tokio::sync::Notify;
 
 use crate::{
-    error::Error, name_locks::NameLocks, path_lookups::PathLookups, queue::PoolQueue, report::inspect,
+    error::Error, guard::Freezer, name_locks::NameLocks, path_lookups::PathLookups, queue::PoolQueue, report::inspect,
     transfers::Transfers,
 };
 
@@ -26,6 +26,9 @@ pub struct NodeState {
     pub transfers: Arc<Transfers>,
     pub lookups: Arc<PathLookups>,
     pub pod_ip: Option<IpAddr>,
+    pub freezer: Option<Arc<Freezer>>,
+    /// Why no pod can be paused, as the guard was last found. Empty if one can.
+    pub cannot_pause: Arc<Mutex<String>>,
     queues: Arc<Mutex<BTreeMap<PoolPath, Arc<PoolQueue>>>>,
     changed: Arc<(Mutex<BTreeSet<PoolPath>>, Notify)>,
 }
@@ -38,6 +41,8 @@ impl NodeState {
             transfers: Arc::default(),
             lookups: Arc::default(),
             pod_ip: None,
+            freezer: None,
+            cannot_pause: Arc::default(),
             queues: Arc::default(),
             changed: Arc::default(),
         }
@@ -98,7 +103,7 @@ impl NodeState {
         let paths = paths.iter().map(|path| path.parse()).collect::<Result<Vec<PoolPath>, _>>()?;
         let unknown = paths.iter().filter(|path| !self.host.has_account(path));
         // One that cannot be read takes no volumes itself, and must not stop the others.
-        join_all(unknown.map(async |path| drop(inspect(&self.host, &self.queue(path)).await))).await;
+        join_all(unknown.map(async |path| drop(inspect(self, &self.queue(path)).await))).await;
         Ok(())
     }
 }

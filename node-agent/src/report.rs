@@ -6,16 +6,17 @@ use holdfast_proto::{
     process::lock,
     rpc::{self, DiskReport},
 };
-use holdfast_store::{Disk, Host, Inspection, MAX_LISTED, VolumeSize};
+use holdfast_store::{Disk, Inspection, MAX_LISTED, VolumeSize};
 
-use crate::{error::Error, monitor_state::needs_walks, queue::PoolQueue};
+use crate::{error::Error, monitor_state::needs_walks, node::NodeState, queue::PoolQueue};
 
-pub async fn inspect(host: &Arc<Host>, queue: &Arc<PoolQueue>) -> Result<DiskReport, Error> {
-    let (host, own_queue) = (Arc::clone(host), Arc::clone(queue));
+pub async fn inspect(node: &NodeState, queue: &Arc<PoolQueue>) -> Result<DiskReport, Error> {
+    let (host, own_queue, cannot_pause) = (Arc::clone(&node.host), Arc::clone(queue), lock(&node.cannot_pause).clone());
     queue
         .run(move |cache| {
             let queue = &own_queue;
             let Inspection { mut report, volumes, disk } = holdfast_store::inspect(&host, &queue.path, cache)?;
+            report.cannot_pause = cannot_pause;
             let Some(disk) = disk else {
                 lock(&queue.monitor.volumes).clear();
                 return Ok(report);

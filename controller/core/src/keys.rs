@@ -8,6 +8,8 @@ pub const MANAGER: &str = "holdfast-controller";
 pub const CONFIG_MAP: &str = "holdfast-config";
 /// A copy of the last good config, so that a bad one is survived by the next leader too.
 pub const LAST_GOOD_CONFIG_MAP: &str = "holdfast-config-applied";
+/// The VolumeSnapshotClass that the controller makes.
+pub const SNAPSHOT_CLASS: &str = "holdfast";
 pub const CONFIG_KEY: &str = "config.yaml";
 
 // Kubernetes's own.
@@ -23,6 +25,13 @@ pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer
 pub const CAPACITY_DRIVER: &str = "csi.storage.k8s.io/drivername";
 /// Cluster Autoscaler puts this label on the nodes that it imagines.
 pub const TEMPLATE_NODE: &str = "cluster-autoscaler.kubernetes.io/template-node";
+pub const SNAPSHOT_GROUP: &str = "snapshot.storage.k8s.io";
+pub const CONTENT_FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
+/// The snapshot-controller puts this on a content whose VolumeSnapshot someone has deleted.
+pub const SNAPSHOT_BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
+/// It puts this on a claim, and leaves it there while any snapshot of the claim is not ready.
+pub const SOURCE_FINALIZER: &str = "snapshot.storage.kubernetes.io/pvc-as-source-protection";
+pub const DEFAULT_SNAPSHOT_CLASS: &str = "snapshot.storage.kubernetes.io/is-default-class";
 pub const APP_NAME: &str = "app.kubernetes.io/name";
 pub const APP_COMPONENT: &str = "app.kubernetes.io/component";
 
@@ -49,6 +58,7 @@ pub const MOVED_FROM: &str = "holdfast.storage/moved-from";
 pub const FOLLOW_POD: &str = "holdfast.storage/follow-pod";
 pub const FOLLOW_AFTER: &str = "holdfast.storage/follow-after";
 pub const FOLLOW_MAX_SIZE: &str = "holdfast.storage/follow-max-size";
+pub const MAX_PAUSE: &str = "holdfast.storage/max-pause";
 pub const BOUND: &str = "holdfast.storage/bound";
 pub const LAST_MOVE: &str = "holdfast.storage/last-move";
 pub const TAKES_OLD_COPY: &str = "holdfast.storage/takes-old-copy";
@@ -58,11 +68,17 @@ pub const KEEP_IN_DOUBT: &str = "holdfast.storage/keep-in-doubt";
 // On VolumeMoves and DiskRequests.
 pub const CREATED_AS: &str = "holdfast.storage/created-as";
 
-// Finalizers: of a VolumeMove under way, and of a claim that is being cloned.
+// Finalizers: of a VolumeMove under way, and of a claim that is being cloned or snapshotted.
 pub const MOVING: &str = "holdfast.storage/moving";
 pub const CLONING: &str = "holdfast.storage/cloning";
+pub const SNAPSHOTTING: &str = "holdfast.storage/snapshotting";
+
+// On VolumeSnapshots that are to be of one instant.
+pub const GROUP: &str = "holdfast.storage/group";
+pub const GROUP_SIZE: &str = "holdfast.storage/group-size";
 
 // On claims.
+pub const CONSISTENCY: &str = "holdfast.storage/consistency";
 pub const REBOUND: &str = "holdfast.storage/rebound";
 
 // On pods.

@@ -4,7 +4,7 @@ use std::{sync::OnceLock, time::Duration};
 
 use holdfast_core::{keys::MANAGER, runtime::ApiError};
 use holdfast_proto::text::{printable, with_causes};
-use kube::api::{Patch, PatchParams};
+use kube::api::{Patch, PatchParams, PostParams};
 
 use crate::{crd, watchable::Watchable};
 
@@ -40,4 +40,18 @@ pub async fn apply<K: Watchable>(api: &kube::Api<K>, name: &str, mut fields: ser
         .await
         .map(drop)
         .map_err(crd::named::<K>)
+}
+
+/// Creates an object of a kind that is kept as JSON. It fails if one of that name exists.
+pub async fn create_raw<K: Watchable>(
+    client: &kube::Client,
+    namespace: Option<&str>,
+    mut fields: serde_json::Value,
+) -> kube::Result<()> {
+    fields["apiVersion"] = K::api_version(&()).into();
+    fields["kind"] = K::kind(&()).into();
+    let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() };
+    let request =
+        kube::core::Request::new(K::url_path(&(), namespace)).create(&params, fields.to_string().into_bytes());
+    client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
 }

@@ -12,13 +12,14 @@ mod frozen;
 mod helper_pod;
 pub mod leader_object;
 pub mod local_path;
+pub mod snapshots;
 mod stream;
 pub mod watch;
 mod watch_events;
 mod watchable;
 
 pub use api::{Agents, Cluster, only, rehearse_replacement};
-pub use client::{apply, request, set_deadline};
+pub use client::{apply, create_raw, request, set_deadline};
 pub use events::Events;
 pub use helper_pod::HelperTemplate;
 pub use watchable::Watchable;

@@ -19,10 +19,14 @@ use crate::{Events, Watchable, crd, watch_events::WatchEvents};
 
 const KINDS: u32 = 12;
 
+pub(crate) fn name<T: std::str::FromStr>(meta: &ObjectMeta) -> Option<T> {
+    meta.name.as_ref()?.parse().ok()
+}
+
 /// The watches of one term.
 pub struct Watches<'a> {
-    client: &'a Client,
-    state: &'a State,
+    pub(crate) client: &'a Client,
+    pub(crate) state: &'a State,
     events: &'a Events,
     /// One permit for each kind that has been listed.
     listed: Semaphore,
@@ -39,9 +43,6 @@ impl<'a> Watches<'a> {
     }
 
     pub async fn run(&self) -> Infallible {
-        fn name<T: std::str::FromStr>(meta: &ObjectMeta) -> Option<T> {
-            meta.name.as_ref()?.parse().ok()
-        }
         tokio::join!(
             self.mirror(self.all(), ObjectKey::of, |claim| Claim::digest(self.state.heed(claim)), Change::Claim),
             self.mirror(self.all(), volume_name, Volume::digest, Change::Volume),
@@ -90,12 +91,24 @@ impl<'a> Watches<'a> {
         it.map(Box::new)
     }
 
-    fn all<K: Watchable>(&self) -> Api<K> {
+    pub(crate) fn all<K: Watchable>(&self) -> Api<K> {
         Api::all(self.client.clone())
     }
 
     async fn mirror<K: Watchable + Metadata<Ty = ObjectMeta>, Key: Ord + Clone, Digest>(
         &self,
+        api: Api<K>,
+        key_of: impl Fn(&ObjectMeta) -> Option<Key>,
+        digest: impl Fn(K) -> Option<Digest>,
+        change: impl Fn(Key, Option<Digest>) -> Change,
+    ) -> Infallible {
+        self.mirror_to(&self.listed, api, key_of, digest, change).await
+    }
+
+    /// Adds a permit to `listed` once the kind has been listed.
+    pub(crate) async fn mirror_to<K: Watchable + Metadata<Ty = ObjectMeta>, Key: Ord + Clone, Digest>(
+        &self,
+        listed: &Semaphore,
         api: Api<K>,
         key_of: impl Fn(&ObjectMeta) -> Option<Key>,
         digest: impl Fn(K) -> Option<Digest>,
@@ -140,7 +153,7 @@ impl<'a> Watches<'a> {
                         unlisted.append(&mut known);
                     }
                     std::mem::take(&mut unlisted).into_iter().for_each(|key| self.state.observe(change(key, None)));
-                    self.listed.add_permits(usize::from(!std::mem::replace(&mut synced, true)));
+                    listed.add_permits(usize::from(!std::mem::replace(&mut synced, true)));
                 }
             }
         }

@@ -6,6 +6,7 @@ use crate::{
     connect,
     console::Consent,
     disks, doctor, output,
+    snapshots::{roll_back, take},
     trash::{purge, restore},
     volume_move, volumes,
 };
@@ -56,10 +57,16 @@ pub enum Command {
     Trash(output::Output),
     /// List the data on the disks that has no PV and is not in the trash.
     Orphans(output::Output),
-    /// Bind a deleted volume, an orphan or a leaked directory to a claim again.
+    /// Bind a deleted volume, an orphan or a leaked directory to a claim again, or an orphaned snapshot to a VolumeSnapshot.
     Restore(restore::Options),
-    /// Erase deleted volumes or orphans for good.
+    /// Erase deleted volumes, orphans or orphaned snapshots for good.
     Purge(purge::Options),
+    /// Take VolumeSnapshots of one or more claims, all at the same instant.
+    Snapshot(take::Options),
+    /// List snapshots, with their node, age and size. Those that no VolumeSnapshot names are listed too.
+    Snapshots(output::Output),
+    /// Give an idle claim the data of a snapshot. The data that it has now goes to the trash.
+    Rollback(roll_back::Options),
     /// Move a claim's volume to another node, once no pod uses it.
     Move {
         /// The name of the PersistentVolumeClaim.

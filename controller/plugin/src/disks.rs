@@ -144,6 +144,10 @@ fn row(cache: &Cache, place: Place) -> Row {
         .flat_map(|it| &it.trash)
         .filter(|it| it.protects_node);
     let trash = trash.filter(|_| state != State::NodeGone).map(|it| format!("{}(trash)", it.record.claim()));
+    let snapshots = cache
+        .snapshots_on(&place.node)
+        .filter(|(at, it)| **at == place && it.protects_node && state != State::NodeGone);
+    let trash = trash.chain(snapshots.map(|(_, it)| format!("{}/{}(snapshot)", it.owner.namespace, it.claim)));
     Row {
         pool: cache.pool_at(&place).map(|pool| pool.name.clone()),
         capacity_bytes: survey.map(|it| it.size),

@@ -21,6 +21,7 @@ mod repair;
 mod repair_plan;
 mod replace;
 mod run;
+mod snapshots;
 mod trash;
 mod uninstall;
 mod volume_move;

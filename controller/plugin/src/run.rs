@@ -5,7 +5,7 @@ use holdfast_core::model::ObjectKey;
 use crate::{
     Plugin, PluginError,
     cli::Command,
-    completion, connect, disks, doctor, explain, forget, migrate, repair, repair_plan,
+    completion, connect, disks, doctor, explain, forget, migrate, repair, repair_plan, snapshots,
     trash::{
         list::{self, List},
         purge, restore,
@@ -18,7 +18,9 @@ impl Plugin {
     pub async fn run(self) -> Result<(), PluginError> {
         match self.command {
             Command::Completion { shell } => return completion::script(shell),
-            Command::Explain { .. } | Command::Move { .. } if self.all_namespaces => {
+            Command::Explain { .. } | Command::Move { .. } | Command::Snapshot(_) | Command::Rollback(_)
+                if self.all_namespaces =>
+            {
                 return Err(PluginError::Refused("a claim is named within one namespace; pass -n, not -A".to_owned()));
             }
             _ => {}
@@ -37,6 +39,9 @@ impl Plugin {
             Command::Move { claim: name, options } => {
                 volume_move::one(&client, claim(name), &options, self.consent).await
             }
+            Command::Snapshot(options) => snapshots::take::run(&client, &namespace, options, self.consent).await,
+            Command::Snapshots(output) => snapshots::list::run(&client, listed, output).await,
+            Command::Rollback(options) => snapshots::roll_back::run(&client, &namespace, options, self.consent).await,
             Command::Trash(output) => list::run(&client, List::Trash, listed, output).await,
             Command::Orphans(output) => list::run(&client, List::Orphans, listed, output).await,
             Command::Restore(options) => restore::run(&client, &namespace, options, self.consent).await,

@@ -160,6 +160,12 @@ fn plan(cache: &Cache, node: &NodeName, sets: &[StatefulSet]) -> (Vec<BTreeSet<O
     blockers.extend((kept > 0).then(|| {
         format!("{kept} deleted volumes stay in the trash until they expire; see `kubectl holdfast trash -A`")
     }));
+    blockers.extend(cache.snapshots_on(node).map(|(_, it)| {
+        format!(
+            "{}: this snapshot of claim {} stays, and is lost with the node; restore it elsewhere, or delete it",
+            it.owner, it.claim
+        )
+    }));
     (groups, blockers)
 }
 

@@ -87,7 +87,7 @@ pub fn restore(cluster: &mut Cluster, claim: &str) {
     ask(cluster, &node, Action::Restore { name: id, claim: key });
 }
 
-fn ask(cluster: &mut Cluster, node: &NodeName, action: Action) {
+pub fn ask(cluster: &mut Cluster, node: &NodeName, action: Action) {
     let Some(disk_id) = cluster.shown_on(node).id.clone() else { return };
     let (uid, spec) =
         (cluster.api.fresh(), RequestSpec { node: node.clone(), pool_path: place(node).path, disk_id, action });

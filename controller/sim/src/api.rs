@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use holdfast_core::{
     keys,
     model::{
-        Annotations, Capacity, CapacityKey, Change, Claim, DiskRequest, DiskStatus, Move, MoveSpec, Node, ObjectKey,
-        Place, Pod, Request, SchedulingConstraints, Stamp, StatefulSet, Version, Volume,
+        Annotations, Capacity, CapacityKey, Change, Claim, DiskRequest, DiskStatus, Hold, Move, MoveSpec, Node,
+        ObjectKey, Place, Pod, Request, SchedulingConstraints, Stamp, StatefulSet, Version, Volume,
     },
 };
 use holdfast_types::{NodeName, ObjectName, VolumeName};
@@ -18,7 +18,10 @@ use k8s_openapi::{
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::setup::{LOCAL_PATH, LOCAL_PATH_CLASS};
+use crate::{
+    setup::{LOCAL_PATH, LOCAL_PATH_CLASS},
+    snapshots::SnapshotObjects,
+};
 
 pub const TENANT: &str = "tenant";
 
@@ -40,6 +43,7 @@ pub struct Api {
     /// What each placeholder asks of a node.
     pub needs: BTreeMap<ObjectKey, SchedulingConstraints>,
     pub requests: BTreeMap<ObjectName, DiskRequest>,
+    pub snapshots: SnapshotObjects,
     /// The volumes whose claim has been deleted, as far as this state of the cluster goes.
     pub given_up: BTreeSet<VolumeName>,
     /// When each PV and claim was made, by its UID.
@@ -78,7 +82,15 @@ impl Api {
         let others = disks.chain(sets).chain(capacities).chain([Change::PublishesCapacity(self.publishes_capacity)]);
         let moves = self.moves.values().map(|it| Change::Move(it.name.clone(), Some(Box::new(it.clone()))));
         let requests = self.requests.values().map(|it| Change::Request(it.name.clone(), Some(Box::new(it.clone()))));
-        claims.chain(moves).chain(requests).chain(volumes).chain(nodes).chain(pods).chain(others).collect()
+        claims
+            .chain(moves)
+            .chain(requests)
+            .chain(volumes)
+            .chain(nodes)
+            .chain(pods)
+            .chain(others)
+            .chain(self.snapshots.list())
+            .collect()
     }
 
     pub fn create_claim(&mut self, key: &ObjectKey, class: &str) {
@@ -94,7 +106,7 @@ impl Api {
             version: Version::default(),
             terminating: false,
             is_lost: false,
-            is_held: false,
+            holds: Vec::new(),
             created: 0,
             owners: Vec::new(),
             volume: None,
@@ -129,6 +141,13 @@ impl Api {
         edit(claim);
         claim.version.resource_version = resource_version;
         self.changes.push(Change::Claim(key.clone(), Some(claim.clone())));
+    }
+
+    pub fn hold_claim(&mut self, key: &ObjectKey, hold: Hold, present: bool) {
+        self.edit_claim(key, |claim| {
+            claim.holds.retain(|it| *it != hold);
+            claim.holds.extend(present.then_some(hold));
+        });
     }
 
     pub fn select_node(&mut self, key: &ObjectKey, node: Option<&NodeName>) {

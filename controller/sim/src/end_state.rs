@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use holdfast_core::{
-    model::{Move, MovePhase, Phase, Pod, Volume, VolumeAttributes},
+    model::{DiskRequest, Move, MovePhase, Phase, Pod, Volume, VolumeAttributes},
     runtime::REMINDER,
 };
 use holdfast_types::NodeName;
@@ -14,6 +14,7 @@ use crate::{
     invariants::{is_due, promise},
     node::host::place,
     setup::CLASSES,
+    snapshot_checks,
 };
 
 /// Long after the last action. Nodes stay as broken as they were left.
@@ -22,6 +23,7 @@ pub fn check_outcome(cluster: &mut Cluster, settled_at: Instant) {
     let check = || {
         promise!(cluster.ledger.last_write.is_none_or(|at| at < settled_at), "a settled system writes");
         cluster.api.nodes.keys().filter(|node| cluster.hosts[*node].is_on).try_for_each(|node| audit(cluster, node))?;
+        snapshot_checks::check_outcome(cluster, is_told)?;
         if cluster.ledger.is_out_of_date {
             return check_out_of_date(cluster, is_told);
         }
@@ -148,6 +150,7 @@ fn check_capacities(cluster: &Cluster) -> Result<(), String> {
 fn audit(cluster: &Cluster, node: &NodeName) -> Result<(), String> {
     let disk = cluster.shown_on(node);
     promise!(disk.erasing.is_empty(), "promise 5: {:?} is never erased on {node}", disk.erasing);
+    snapshot_checks::audit(cluster, node)?;
     let orphans = cluster.api.disks.get(&place(node)).filter(|it| disk.id.as_ref() == Some(&it.disk_id));
     // Those beneath a disk that is not mounted have an Event, while the Disk object remembers that disk.
     let told_at = cluster.ledger.told_at.get(&cluster.api.nodes[node].0.uid);
@@ -161,6 +164,9 @@ fn audit(cluster: &Cluster, node: &NodeName) -> Result<(), String> {
                 .claims
                 .values()
                 .any(|it| it.request.is_some() && it.clone_id().to_string() == transit.ticket);
+        let is_asked_for =
+            |it: &DiskRequest| it.answer.is_none() && transit.ticket == format!("rollback-{}", it.version.uid);
+        let is_wanted = is_wanted || cluster.api.requests.values().any(is_asked_for);
         promise!(is_wanted, "promise 5: {} is never undone on {node}", transit.ticket);
     }
     for (id, entry) in &disk.trash {

@@ -56,7 +56,7 @@ pub fn apply_again(sim: &Sim, cluster: &mut Cluster, (volumes_after, claims_afte
     sim.later(claims_after, move |cluster| {
         for claim in claims {
             if !cluster.api.claims.contains_key(&claim.key) {
-                cluster.api.add_claim(Claim { terminating: false, is_held: false, ..claim });
+                cluster.api.add_claim(Claim { terminating: false, holds: Vec::new(), ..claim });
             }
         }
     });
@@ -64,6 +64,7 @@ pub fn apply_again(sim: &Sim, cluster: &mut Cluster, (volumes_after, claims_afte
 
 impl Api {
     fn lose_state(&mut self) {
+        self.lose_snapshots();
         Vec::from_iter(self.pods.keys().cloned()).iter().for_each(|key| self.delete_pod(key, true));
         Vec::from_iter(self.claims.keys().cloned()).iter().for_each(|key| self.drop_claim(key));
         Vec::from_iter(self.volumes.keys().cloned()).iter().for_each(|name| self.drop_volume(name));

@@ -13,13 +13,15 @@ use crate::{
     cluster::Cluster,
     etcd_restore, leader,
     node_fault::{NodeFault, build_host, register},
+    plots::{plot, plot_of_copies, plot_of_snapshots},
     setup::{CLASSES, GI, LOCAL_PATH_CLASS, NODES, OLD_NODE},
     sim::Sim,
-    watches::{CLAIM_WATCH, NODE_WATCH, VOLUME_WATCH, WATCHES},
+    snapshots::Deed,
+    watches::WATCHES,
 };
 
 /// Few, so that they are reused.
-const CLAIMS: [&str; 3] = ["x", "y", "z"];
+pub const CLAIMS: [&str; 3] = ["x", "y", "z"];
 
 #[derive(Clone, Debug)]
 pub struct History {
@@ -78,6 +80,7 @@ pub enum Action {
     /// The cluster's state is lost. The PVs and the claims are applied again, each after its delay.
     ApplyAgain(Duration, Duration),
     Repair,
+    OnSnapshots(Deed),
 }
 
 impl History {
@@ -85,7 +88,8 @@ impl History {
         let pause = select(&[0, 3, 15, 50, 200, 1_000, 10_000, 60_000, 120_010, 200_000][..]);
         let single = (pause.prop_map(Duration::from_millis), Action::any()).prop_map(|step| vec![step]);
         let actions =
-            vec(prop_oneof![60 => single, 4 => plot(), 3 => plot_of_copies()], 1..24).prop_map(|steps| steps.concat());
+            vec(prop_oneof![60 => single, 4 => plot(), 3 => plot_of_copies(), 3 => plot_of_snapshots()], 1..24)
+                .prop_map(|steps| steps.concat());
         (any::<u64>().no_shrink(), 0..=3i64, 1..=2usize, any::<(bool, bool, bool)>(), actions).prop_map(
             |(seed, replicas, templates, (is_ordered, publishes_capacity, has_old_node), actions)| Self {
                 seed,
@@ -110,128 +114,6 @@ impl History {
         cluster.api.stateful_set = Some(StatefulSet { key: key("db"), uid, ordinals, templates });
         (cluster.is_ordered, cluster.api.publishes_capacity) = (self.is_ordered, self.publishes_capacity);
     }
-}
-
-/// Races that take too many steps in the right order for chance to find them.
-fn plot() -> impl Strategy<Value = Vec<(Duration, Action)>> {
-    use Action::{Claim, DeleteClaim, FlakyNetwork, FreezeWatch, NewLeader, OnNode, Retain};
-    let seconds = Duration::from_secs;
-    (select(&NODES[..2]), select(&CLAIMS[..]), 0..9, 0..3000_u64).prop_map(move |(node, claim, which, moment)| {
-        // Something happens at some moment of a move.
-        let during_a_move = |then| {
-            let (start, end) =
-                ([Claim(claim, "agent"), Action::Move(claim, node)], (seconds(20), Action::Return(claim)));
-            start.map(|it| (seconds(3), it)).into_iter().chain([(Duration::from_millis(moment), then), end]).collect()
-        };
-        let steps = match which {
-            // An admin saves data that is due, and the leader does not hear of it.
-            0 => [(0, Claim(claim, "agent")), (5, OnNode(node, NodeFault::PowerOff)), (0, Action::ForceOut(claim))]
-                .into_iter()
-                .chain([(5, FreezeWatch(VOLUME_WATCH, seconds(300)))])
-                .chain((0..8).map(|position| (0, Retain(position))))
-                .chain([(60, OnNode(node, NodeFault::Boot))])
-                .collect(),
-            // An agent changes over to a leader that has not seen the claim which it has just served.
-            1 => vec![
-                (0, DeleteClaim(claim)),
-                (5, NewLeader(seconds(10))),
-                (0, FreezeWatch(CLAIM_WATCH, seconds(60))),
-                (0, FreezeWatch(VOLUME_WATCH, seconds(60))),
-                (0, FlakyNetwork(seconds(10))),
-                (0, Claim(claim, "agent")),
-                (1, Action::StallKubernetes(seconds(60))),
-            ],
-            // A Node returns, and the leader does not hear of it.
-            2 => vec![
-                (0, OnNode(node, NodeFault::DeleteNode)),
-                (1, FreezeWatch(NODE_WATCH, seconds(300))),
-                (1, OnNode(node, NodeFault::Boot)),
-            ],
-            4 | 5 => return during_a_move(Action::Return(claim)),
-            6 => return during_a_move(NewLeader(seconds(moment % 2 * 10))),
-            7 => return during_a_move(if moment % 2 == 0 { Action::CancelMoves } else { DeleteClaim(claim) }),
-            // The agents are removed at some moment of a move, and a pod comes at once.
-            8 => {
-                let removals = NODES.map(|it| OnNode(it, NodeFault::RemoveAgent(seconds(moment % 3 * 20))));
-                let start = [Claim(claim, "agent"), Action::Move(claim, node)].map(|it| (seconds(3), it));
-                let pauses = [Duration::from_millis(moment / 2)].into_iter().chain(std::iter::repeat(Duration::ZERO));
-                return start
-                    .into_iter()
-                    .chain(pauses.zip(removals.into_iter().chain([Action::Return(claim)])))
-                    .collect();
-            }
-            // A disk returns just as it is given up.
-            _ => vec![
-                (0, OnNode(node, NodeFault::Unmount)),
-                (100, FreezeWatch(VOLUME_WATCH, seconds(90))),
-                (60, OnNode(node, NodeFault::MountFirstDisk)),
-            ],
-        };
-        steps.into_iter().map(|(pause, action)| (seconds(pause), action)).collect()
-    })
-}
-
-/// What takes several steps to leave two copies of a volume, or an object that is older than its disk.
-fn plot_of_copies() -> impl Strategy<Value = Vec<(Duration, Action)>> {
-    use Action::{
-        ApplyAgain, BackUp, Claim, DeleteClaim, Inherit, Move, OnNode, Purge, Repair, Return, RollBack, Twin,
-    };
-    let seconds = Duration::from_secs;
-    let choices = (select(&NODES[..]), select(&CLAIMS[..]), select(&["agent", "trash"][..]), 0..10_u64, 0..4000_u64);
-    choices.prop_map(move |(node, claim, class, which, moment)| {
-        let (pick, overlap) = (usize::try_from(moment).unwrap(), seconds(moment % 3 * 10));
-        let steps = match which {
-            0 => vec![
-                (0, Claim(claim, "trash")),
-                (5_000, BackUp),
-                (0, DeleteClaim(claim)),
-                (moment * 9, RollBack(overlap)),
-            ],
-            1 | 2 => vec![
-                (0, Claim(claim, class)),
-                (5_000, Move(claim, node)),
-                (moment * (which - 1), BackUp),
-                (moment % 7 * 300, if moment % 2 == 0 { Action::CancelMoves } else { Action::RestartPods }),
-                (9_000, Return(claim)),
-                (9_000, if moment % 5 == 0 { DeleteClaim(claim) } else { Action::RestartPods }),
-                (9_000, RollBack(overlap)),
-            ],
-            3 => vec![
-                (0, Claim(claim, class)),
-                (5_000, ApplyAgain(overlap, seconds(moment % 4 * 15))),
-                (70_000, Repair),
-                (0, Return(claim)),
-            ],
-            4 => vec![(0, Inherit(CLAIMS[pick % 3], false)), (0, Inherit(claim, true)), (120_000, Purge(OLD_NODE, 0))],
-            5 => vec![
-                (0, Claim(claim, class)),
-                (5_000, Twin(pick, moment % 2 == 0)),
-                (120_000, if moment % 3 == 0 { Move(claim, node) } else { DeleteClaim(claim) }),
-            ],
-            6 => vec![
-                (0, Claim(claim, "trash")),
-                (5_000, DeleteClaim(claim)),
-                (moment * 60, Action::Restore(claim)),
-                (9_000, Return(claim)),
-            ],
-            7 => {
-                let cordon = |node| (3_000, OnNode(node, NodeFault::Cordon(seconds(90))));
-                vec![(0, Claim(claim, "follow")), cordon("a"), cordon("b"), (0, Action::Replace(claim))]
-            }
-            8 => vec![
-                (0, Claim(claim, class)),
-                (5_000, Action::Clone(CLAIMS[pick % 3], claim)),
-                (moment, DeleteClaim(claim)),
-            ],
-            // The source is lost for good while its copy may be whole.
-            _ => vec![
-                (0, Claim(claim, class)),
-                (5_000, Move(claim, "c")),
-                (moment, OnNode(NODES[pick % 2], NodeFault::Vanish)),
-            ],
-        };
-        steps.into_iter().map(|(pause, action)| (Duration::from_millis(pause), action)).collect()
-    })
 }
 
 impl Action {
@@ -273,6 +155,13 @@ impl Action {
             2 => (select(&["a", "b", "c", OLD_NODE][..]), 0..8usize).prop_map(|(node, position)| Self::Purge(node, position)),
             1 => claim().prop_map(Self::Restore),
             2 => Just(Self::BackUp),
+            4 => prop_oneof![
+                3 => claim().prop_map(Deed::Take),
+                1 => Just(Deed::TakeGroup(["x", "y"])),
+                2 => claim().prop_map(Deed::Delete),
+                1 => (claim(), claim()).prop_map(|(name, snapshot)| Deed::Restore(name, snapshot)),
+                1 => claim().prop_map(Deed::RollBack),
+            ].prop_map(Self::OnSnapshots),
             1 => prop_oneof![
                 2 => select(&[0, 10, 40][..]).prop_map(|seconds| Self::RollBack(Duration::from_secs(seconds))),
                 1 => (length(), length()).prop_map(|(volumes, claims)| Self::ApplyAgain(volumes, claims)),
@@ -322,6 +211,7 @@ impl Action {
                 etcd_restore::apply_again(sim, cluster, (volumes_after, claims_after))
             }
             Self::Repair => api.bind_again(),
+            Self::OnSnapshots(deed) => deed.perform(cluster),
             Self::DeleteClaim(name) | Self::ForceOut(name) => {
                 api.delete_pod(&key(name), matches!(self, Self::ForceOut(_)));
                 api.edit_claim(&key(name), |claim| claim.terminating = true);

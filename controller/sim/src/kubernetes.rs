@@ -12,6 +12,7 @@ use crate::{
     invariants,
     setup::{GI, LOCAL_PATH_CLASS, OLD_NODE},
     sim::Sim,
+    snapshots,
 };
 
 const LONGEST_MOVE: Duration = Duration::from_millis(60);
@@ -33,6 +34,7 @@ enum Move {
     StopPod(ObjectKey),
     AdvanceHelper(ObjectKey),
     DropPod(ObjectKey),
+    OfSnapshots(snapshots::Step),
 }
 
 pub async fn run(sim: Sim) {
@@ -60,11 +62,12 @@ fn possible_moves(cluster: &mut Cluster) -> (Vec<Move>, Vec<Move>) {
     let (choice, api) = (cluster.rng.usize(..), &cluster.api);
     let mut prompt: Vec<Move> = api.volumes.values().filter_map(|volume| bind(api, volume)).collect();
     let is_held = |claim: &Claim| api.pods.values().any(|pod| pod.node.is_some() && pod.claims.contains(&claim.key));
-    let unheld = api.claims.values().filter(|claim| claim.terminating && !claim.is_held && !is_held(claim));
+    let unheld = api.claims.values().filter(|claim| claim.terminating && claim.holds.is_empty() && !is_held(claim));
     prompt.extend(unheld.map(|claim| Move::DropClaim(claim.key.clone())));
     let misjudged = api.nodes.iter().filter(|(name, (node, _))| node.ready != cluster.hosts[*name].is_on);
     prompt.extend(misjudged.map(|(name, (node, _))| Move::SetReady(name.clone(), !node.ready)));
     prompt.extend(replicate(cluster));
+    prompt.extend(api.snapshot_steps().into_iter().map(Move::OfSnapshots));
 
     let mut slow = Vec::new();
     for pod in api.pods.values() {
@@ -189,6 +192,7 @@ impl Move {
     fn make(self, cluster: &mut Cluster) {
         let api = &mut cluster.api;
         match self {
+            Self::OfSnapshots(step) => api.take_snapshot_step(step),
             Self::SetPhase(name, phase) => api.set_phase(&name, phase),
             Self::BindClaim(key, volume) => {
                 api.edit_claim(&key, |claim| (claim.volume, claim.request) = (Some(volume.to_string()), None));

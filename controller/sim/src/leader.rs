@@ -4,12 +4,15 @@ use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use futures::future::join_all;
 use holdfast_core::{
-    model::{Change, Claim, Move, Node, ObjectKey, Pod, Version, Volume},
+    model::{
+        Change, Claim, DiskRequest, Move, Node, ObjectKey, Pod, Version, Volume,
+        snapshot::{Content, Handle, Snapshot},
+    },
     runtime::{ApiError, CallError, Event, Message, Ports, State, Write},
 };
 use holdfast_types::{
     NodeName, ObjectName, VolumeName,
-    rpc::{call::Request, reply::Outcome},
+    rpc::{SnapshotStep, call::Request, reply::Outcome},
 };
 use k8s_openapi::api::core::v1::PersistentVolume;
 use tokio::{
@@ -24,6 +27,7 @@ use crate::{
     invariants,
     setup::{LONGEST_TRANSIT, SETTINGS},
     sim::Sim,
+    snapshots,
     watches::{Leader, WATCHES},
 };
 
@@ -38,6 +42,7 @@ pub fn start(sim: &Sim, overlap: Duration) {
         SETTINGS
             .iter()
             .cloned()
+            .chain(snapshots::settings())
             .chain(cluster.api.list())
             .filter(|it| cluster.shows(it))
             .for_each(|change| state.observe(change));
@@ -187,6 +192,32 @@ impl Ports for Link {
         self.read(|cluster| cluster.api.moves.values().cloned().collect()).await
     }
 
+    async fn live_requests(&self) -> Result<Vec<DiskRequest>, ApiError> {
+        self.read(|cluster| cluster.api.requests.values().cloned().collect()).await
+    }
+
+    async fn live_snapshot(&self, key: &ObjectKey) -> Result<Option<Snapshot>, ApiError> {
+        let key = key.clone();
+        self.read(move |cluster| cluster.api.snapshots.snapshots.get(&key).cloned()).await
+    }
+
+    async fn live_content(&self, name: &ObjectName) -> Result<Option<Content>, ApiError> {
+        let name = name.clone();
+        self.read(move |cluster| cluster.api.snapshots.contents.get(&name).cloned()).await
+    }
+
+    async fn live_contents_naming(&self, handle: &Handle) -> Result<Vec<Content>, ApiError> {
+        let handle = Some(handle.clone());
+        self.read(move |cluster| {
+            cluster.api.snapshots.contents.values().filter(|it| it.handle == handle).cloned().collect()
+        })
+        .await
+    }
+
+    async fn is_snapshot_api_going(&self) -> Result<bool, ApiError> {
+        self.read(|_| false).await
+    }
+
     async fn live_claims_and_volumes(&self, each: impl FnMut(Change)) -> Result<(), ApiError> {
         let list =
             |cluster: &mut Cluster| Vec::from_iter(cluster.api.list().into_iter().filter(|it| cluster.shows(it)));
@@ -204,7 +235,8 @@ impl Ports for Link {
             invariants::note_write(cluster, &write);
             if cluster.api.admits(&write)? {
                 invariants::check_write(cluster, &write);
-                cluster.api.perform(write, is_reply_lost);
+                let now = cluster.now();
+                cluster.api.perform(write, is_reply_lost, now);
             }
             Ok(())
         };
@@ -220,7 +252,9 @@ impl Ports for Link {
             if is_attached { Ok(()) } else { Err(CallError::Detached) }
         };
         check_stream()?;
-        if matches!(request, Request::Send(_)) {
+        if matches!(&request, Request::Send(_))
+            || matches!(&request, Request::TakeSnapshots(it) if it.step() == SnapshotStep::Level)
+        {
             sleep(Duration::from_secs(1)).await;
         }
         let changes_nothing = is_a_look(&request);

@@ -17,10 +17,14 @@ pub enum Milestone {
     Cloned,
     Followed,
     Revoked,
+    Snapshotted,
+    ErasedSnapshot,
+    ClonedInUse,
+    RolledBack,
 }
 
 impl Milestone {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 12] = [
         Self::Reclaimed,
         Self::Purged,
         Self::ErasedOldCopy,
@@ -29,6 +33,10 @@ impl Milestone {
         Self::Cloned,
         Self::Followed,
         Self::Revoked,
+        Self::Snapshotted,
+        Self::ErasedSnapshot,
+        Self::ClonedInUse,
+        Self::RolledBack,
     ];
 }
 
@@ -52,6 +60,10 @@ pub struct Ledger {
     pub writes: BTreeMap<VolumeName, u32>,
     /// Those whose claim Holdfast has deleted.
     pub recreated: BTreeSet<VolumeName>,
+    /// By the UID of each snapshot, its volume and the writes that this had when the snapshot was asked for.
+    pub written_before: BTreeMap<String, (VolumeName, u32)>,
+    /// By UID.
+    pub deleted_snapshots: BTreeSet<String>,
     pub milestones: BTreeSet<Milestone>,
     pub rolled_back_at: Option<Instant>,
     /// Some objects are older than the disks. Nothing can give each pod its latest data then, and none may be erased.

@@ -19,8 +19,11 @@ mod leader;
 mod ledger;
 mod node;
 mod node_fault;
+mod plots;
 mod setup;
 mod sim;
+mod snapshot_checks;
+mod snapshots;
 mod watches;
 mod writes;
 
@@ -43,8 +46,10 @@ const HISTORIES_PER_HALF: u32 = 5_000;
 const TIME_TO_SETTLE: Duration = Duration::from_mins(15);
 
 /// A run that never got this far would prove little.
-const MUST_OCCUR: [Reason; 25] = [
+const MUST_OCCUR: [Reason; 27] = [
     Reason::Adopted,
+    Reason::SnapshotFailed,
+    Reason::SnapshotUnavailable,
     Reason::Trashed,
     Reason::TrashExpired,
     Reason::TrashKept,

@@ -50,6 +50,12 @@ impl Api {
             | Write::StampMove(name, version, _) => same(self.moves.get(name).map(|it| &it.version), version),
             Write::RemoveMove { name, uid } => same(self.moves.get(name).map(|it| &it.version.uid), uid),
             Write::NameNode { .. } => Ok(true),
+            Write::ClassifySnapshot(..)
+            | Write::CreateContent(_)
+            | Write::AnnotateContent(..)
+            | Write::MarkContent(..)
+            | Write::HoldContent(..)
+            | Write::RemoveContent(..) => self.admits_of_snapshots(write),
             Write::StartPod(_) | Write::NudgeClaim { .. } | Write::EvictPod { .. } => {
                 unreachable!("no history leads to {write:?}")
             }
@@ -57,7 +63,7 @@ impl Api {
     }
 
     /// Performs a write that it [`admits`](Self::admits). With `is_cut_short`, only its first request arrives.
-    pub fn perform(&mut self, write: Write, is_cut_short: bool) {
+    pub fn perform(&mut self, write: Write, is_cut_short: bool, now: i64) {
         match write {
             Write::SelectNode { claim, node, .. } => self.select_node(&claim, node.as_ref()),
             Write::RemoveClaim { claim, .. } => self.edit_claim(&claim, |claim| claim.terminating = true),
@@ -119,7 +125,13 @@ impl Api {
                 self.edit_pod(&key, |pod| pod.role = Some(Box::new(Role::Placeholder(placeholder))));
             }
             Write::CreateMove(name, spec) => self.create_move(Some(name), spec),
-            Write::HoldClaim { claim, present, .. } => self.edit_claim(&claim, |claim| claim.is_held = present),
+            Write::HoldClaim { claim, hold, present, .. } => self.hold_claim(&claim, hold, present),
+            Write::ClassifySnapshot(..)
+            | Write::CreateContent(_)
+            | Write::AnnotateContent(..)
+            | Write::MarkContent(..)
+            | Write::HoldContent(..)
+            | Write::RemoveContent(..) => self.perform_on_snapshots(write, now),
             Write::StampMove(name, ..) => self.edit_move(&name, |it| it.stamp = Stamp::Original),
             Write::StampRequest(name, ..) => self.edit_request(&name, |it| it.stamp = Stamp::Original),
             Write::AnswerRequest { name, answer, .. } => {
@@ -132,6 +144,7 @@ impl Api {
             }
             Write::Survey(place, survey) => self.changes.push(Change::Survey(place, survey.map(|it| *it))),
             Write::DiskStatus(place, inventory) => {
+                let inventory = inventory.map(|it| *it);
                 self.disks.remove(&place);
                 self.disks.extend(inventory.clone().map(|inventory| (place.clone(), inventory)));
                 self.changes.push(Change::DiskStatus(place, inventory));

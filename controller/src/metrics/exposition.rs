@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use holdfast_core::model::snapshot::SnapshotState;
 use holdfast_core::runtime::{
     counters::Counts,
     metric_labels::{Cause, MOVE_PHASES, Operation},
@@ -91,6 +92,9 @@ impl Page<'_> {
         self.gauge("holdfast_agent_connected", "1 if the node's agent is connected.", agents)?;
         self.single("holdfast_claims_pending", "Claims that have a selected node and no PV.", it.claims_pending)?;
         self.single("holdfast_volumes_awaiting_cleanup", "Deleted volumes not yet cleaned up.", it.awaiting_cleanup)?;
+        let snapshots =
+            worded::<SnapshotState>().map(|(state, word)| ([("state", word)], *it.snapshots.get(&state).unwrap_or(&0)));
+        self.gauge("holdfast_snapshots", "Snapshots in each state.", snapshots)?;
         let moves = MOVE_PHASES.map(|phase| ([("phase", format!("{phase:?}"))], *it.moves.get(&phase).unwrap_or(&0)));
         self.gauge("holdfast_moves", "Moves in each phase.", moves)
     }
@@ -109,6 +113,10 @@ impl Page<'_> {
         each("holdfast_disk_orphans", "Volumes that no PV names.", |it| Some(it.orphans))?;
         each("holdfast_disk_trash_volumes", "Volumes in the trash.", |it| Some(it.trash_volumes))?;
         each("holdfast_disk_trash_bytes", "The size of the trash.", |it| Some(it.trash_bytes))?;
+        each("holdfast_disk_snapshots", "Whole snapshots.", |it| Some(it.snapshots))?;
+        each("holdfast_disk_snapshot_bytes", "The data in those, whether shared or not.", |it| {
+            Some(it.snapshot_bytes)
+        })?;
         let states = disks.iter().map(|disk| {
             let [node, path] = labels(disk);
             ([node, path, ("state", disk.state.into())], 1)

@@ -1,11 +1,11 @@
 //! The gauges' values at one instant. Names are shared with the cache, so this is small and quick to take.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use holdfast_core::{
     model::{
         Cache, Condition, MovePhase, ObjectKey, Phase, Place, ProvisionerStatus, Report, TrashEntry, Usage, Volume,
-        VolumeAttributes,
+        VolumeAttributes, snapshot::SnapshotState,
     },
     reconcile::known_disks,
     runtime::metric_labels::DiskState,
@@ -25,6 +25,7 @@ pub struct Gauges {
     pub disks: Vec<DiskGauges>,
     pub volumes: Vec<VolumeGauges>,
     pub moves: HashMap<MovePhase, u64>,
+    pub snapshots: BTreeMap<SnapshotState, u64>,
 }
 
 #[derive(Debug)]
@@ -36,6 +37,8 @@ pub struct DiskGauges {
     pub orphans: u64,
     pub trash_volumes: u64,
     pub trash_bytes: u64,
+    pub snapshots: u64,
+    pub snapshot_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +76,9 @@ impl Gauges {
         for it in cache.moves.values() {
             *readings.moves.entry(it.status.phase).or_default() += 1;
         }
+        for state in cache.snapshot_states() {
+            *readings.snapshots.entry(state).or_default() += 1;
+        }
         readings
     }
 }
@@ -109,6 +115,8 @@ fn disk(cache: &Cache, place: Place) -> DiskGauges {
         orphans: inventory.map_or(0, |it| it.orphan_count as u64),
         trash_volumes,
         trash_bytes,
+        snapshots: inventory.map_or(0, |it| it.snapshots.len() as u64),
+        snapshot_bytes: inventory.iter().flat_map(|it| &it.snapshots).map(|it| it.bytes).fold(0, u64::saturating_add),
         place,
     }
 }

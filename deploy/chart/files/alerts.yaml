@@ -131,3 +131,12 @@ groups:
           description: >-
             Deleted volumes stay for their keepDeletedFor, however full the disk gets. Run `kubectl holdfast trash`, and
             purge what can go.
+      - alert: HoldfastSnapshotsUnusable
+        expr: max by (state) (holdfast_snapshots{state=~"failed|unavailable"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} snapshots are {{ $labels.state }}."
+          description: >-
+            They cannot be restored, so a backup may be missing. Run `kubectl holdfast snapshots -A` and `kubectl
+            holdfast doctor`.

@@ -50,12 +50,18 @@ tolerations:
 {{- end }}
 {{- end }}
 
-{{/* What their containers share, with the same arguments. It ends in the list of environment variables. */}}
-{{- define "holdfast.container" -}}
-{{- $root := index . 0 -}}
-image: "{{ $root.Values.image.repository }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}"
-imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+{{/* What all containers share. Takes the root context, and ends in the list of environment variables. */}}
+{{- define "holdfast.program" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
+env:
+  - {name: HOLDFAST_LOG_FORMAT, value: {{ .Values.log.format | quote }}}
+  - {name: HOLDFAST_LOG_LEVEL, value: {{ .Values.log.level | quote }}}
+{{- end }}
+
+{{/* What the components' main containers share, with the arguments of holdfast.pod. It ends as holdfast.program does. */}}
+{{- define "holdfast.container" -}}
 resources:
   {{- toYaml (index . 1).resources | nindent 2 }}
 livenessProbe:
@@ -66,9 +72,12 @@ readinessProbe:
   httpGet: {path: /readyz, port: health}
   periodSeconds: 3
   timeoutSeconds: 3
-env:
-  - {name: HOLDFAST_LOG_FORMAT, value: {{ $root.Values.log.format | quote }}}
-  - {name: HOLDFAST_LOG_LEVEL, value: {{ $root.Values.log.level | quote }}}
+{{ include "holdfast.program" (index . 0) }}
+{{- end }}
+
+{{/* "true", unless snapshots are off. Values that are reused from an earlier release do not have the key. */}}
+{{- define "holdfast.snapshots" -}}
+{{- if dig "snapshots" "enabled" true .Values.AsMap }}true{{ end }}
 {{- end }}
 
 {{/* The nodes that have a class's pool, or nothing if any node may. Takes the root context and the class. */}}

@@ -10,6 +10,7 @@ spec:
     rollingUpdate: {maxUnavailable: 25%}
   template:
     {{- include "holdfast.podMetadata" "agent" | nindent 4 }}
+        kubectl.kubernetes.io/default-container: agent
     spec:
       serviceAccountName: holdfast-agent
       # An agent ends at once unless a disk hangs, and the controller then removes its pod.
@@ -42,7 +43,32 @@ spec:
             # The whole root, since pools change without a restart and a disk may be mounted above a pool path later.
             - {name: host, mountPath: /host, mountPropagation: {{ ternary "Bidirectional" "HostToContainer" .Values.limits.enabled -}} }
             - {name: token, mountPath: /var/run/secrets/holdfast.storage, readOnly: true}
+            - {name: run, mountPath: /run/holdfast}
+        # Pauses pods for the last round of a copy. It is a container of its own so that they go on if the agent dies.
+        - name: guard
+          command: [holdfast-agent, guard]
+          {{- include "holdfast.program" . | nindent 10 }}
+          resources:
+            {{- toYaml (dig "guard" "resources" dict .Values.AsMap) | nindent 12 }}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            {{- with .Values.seLinuxOptions }}
+            seLinuxOptions:
+              {{- toYaml . | nindent 14 }}
+            {{- end }}
+          volumeMounts:
+            - {name: cgroups, mountPath: /host/sys/fs/cgroup}
+            - {name: run, mountPath: /run/holdfast}
       volumes:
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup}
+        # On the node, so that the next guard knows which pods this one has left paused.
+        - name: run
+          hostPath: {path: /run/holdfast, type: DirectoryOrCreate}
         - name: host
           hostPath: {path: /, type: Directory}
         - name: token

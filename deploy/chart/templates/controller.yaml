@@ -31,6 +31,9 @@ spec:
           {{- include "holdfast.container" (list . .Values.controller) | nindent 10 }}
             - {name: HOLDFAST_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: HOLDFAST_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- if include "holdfast.snapshots" . }}
+            - {name: HOLDFAST_SNAPSHOTS, value: "true"}
+            {{- end }}
           ports:
             - {name: agents, containerPort: 9443}
             - {name: health, containerPort: 8080}

@@ -83,6 +83,10 @@ spec:
                   description: The volumes that a move or a clone has sealed here, or has a copy of, each with its ticket.
                   type: object
                   additionalProperties: {type: string}
+                snapshots:
+                  description: The whole snapshots here, whether or not a VolumeSnapshotContent names them.
+                  type: array
+                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 trashCount: {type: integer, description: The deleted volumes here that are kept.}
                 trash:
                   description: Of many, the latest 500, the 500 that expire last and the 100 that expire next. Times are in seconds since 1970.
@@ -221,7 +225,7 @@ spec:
         - {name: Reason, type: string, jsonPath: .status.reason}
       schema:
         openAPIV3Schema:
-          description: How the plugin restores or purges data that has no PV. Whoever can create one can erase such data.
+          description: How the plugin restores or purges data that has no PV, or rolls a volume back. Whoever can create one can erase such data.
           type: object
           required: [spec]
           properties:
@@ -253,6 +257,20 @@ spec:
                     purgeTrash: {{ $name }}
                     purgeOrphan: {{ $name }}
                     purgeStray: {type: string}
+                    purgeSnapshot: {{ $name }}
+                    rollBack:
+                      type: object
+                      required: [volume, snapshot, snapshotUid, keepSeconds]
+                      properties:
+                        volume: {{ $name }}
+                        snapshot:
+                          type: object
+                          required: [namespace, name]
+                          properties:
+                            namespace: {{ $name }}
+                            name: {{ $name }}
+                        snapshotUid: {type: string}
+                        keepSeconds: {type: integer, minimum: 1, maximum: 4294967295}
             status:
               type: object
               x-kubernetes-preserve-unknown-fields: true

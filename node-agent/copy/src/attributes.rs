@@ -16,7 +16,7 @@ use rustix::{
     io::{Errno, Result},
 };
 
-use crate::frame::Attributes;
+use crate::frame::{Attributes, Body};
 
 /// The kernel's limit for a value, and for a list of names.
 pub const SCRATCH_BYTES: usize = 64 << 10;
@@ -39,7 +39,12 @@ fn is_optional(name: &CStr) -> bool {
     matches!(name.to_bytes(), b"security.selinux" | b"security.evm") || name.to_bytes().starts_with(b"btrfs.")
 }
 
-impl AttributeOwner<'_> {
+impl<'a> AttributeOwner<'a> {
+    /// For an entry that is neither a directory nor a regular file.
+    pub fn of_special(dir: &'a Dir, name: &'a CStr, body: &Body) -> Self {
+        if matches!(body, Body::Symlink(_)) { Self::Symlink(dir, name) } else { Self::Special(dir, name) }
+    }
+
     fn names(self, scratch: &mut [u8]) -> Result<Vec<CString>> {
         let listed = match self {
             Self::Open(fd) => fs::flistxattr(fd, &mut *scratch),
@@ -93,6 +98,28 @@ impl AttributeOwner<'_> {
         })
     }
 
+    /// As [`Self::apply`], for an entry that has inherited extended attributes, or has those of an earlier round.
+    pub fn replace(
+        self,
+        attributes: &Attributes,
+        scratch: &mut [u8],
+    ) -> std::result::Result<(), (&'static str, Errno)> {
+        let names = self.names(scratch).map_err(|errno| ("read the attributes of", errno))?;
+        for key in names.iter().filter(|key| attributes.extended.iter().all(|(wanted, _)| wanted != *key)) {
+            self.remove(key).map_err(|errno| ("clear the attributes of", errno))?;
+        }
+        self.apply(attributes)
+    }
+
+    fn remove(self, key: &CStr) -> Result<()> {
+        let removed = match self {
+            Self::Open(fd) => fs::fremovexattr(fd, key),
+            Self::Special(dir, name) | Self::Symlink(dir, name) => fs::lremovexattr(path(dir, name), key),
+        };
+        // A security module's labels cannot be removed.
+        if key.to_bytes().starts_with(b"security.") || is_optional(key) { Ok(()) } else { removed }
+    }
+
     /// The owner comes first, since a change of it clears setuid, setgid and file capabilities.
     pub fn apply(self, attributes: &Attributes) -> std::result::Result<(), (&'static str, Errno)> {
         let (owner, group) = (Some(Uid::from_raw(attributes.owner)), Some(Gid::from_raw(attributes.group)));
@@ -135,11 +162,6 @@ impl AttributeOwner<'_> {
 /// Makes a directory like a new one, whatever it has inherited or an earlier attempt has set.
 pub fn reset(dir: &Dir) -> Result<()> {
     fs::fchmod(dir, Mode::RWXU)?;
-    for key in AttributeOwner::Open(dir.as_fd()).names(&mut vec![0; SCRATCH_BYTES])? {
-        // A security module's labels cannot be removed.
-        fs::fremovexattr(dir, &key).or_else(|errno| {
-            if key.to_bytes().starts_with(b"security.") || is_optional(&key) { Ok(()) } else { Err(errno) }
-        })?;
-    }
-    Ok(())
+    let owner = AttributeOwner::Open(dir.as_fd());
+    owner.names(&mut vec![0; SCRATCH_BYTES])?.iter().try_for_each(|key| owner.remove(key))
 }

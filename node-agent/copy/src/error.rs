@@ -67,6 +67,12 @@ pub enum CopyError {
     TooMuch,
     #[error("{} has changed during the move, when nothing should write to the volume; stop the process on the node that writes to it", quoted(.0))]
     Changed(String),
+    #[error("the volume was written to while it was copied, so the copy is not of one instant")]
+    NotAtRest,
+    #[error(
+        "the copy would use up the disk's reserve, because the volume or others have grown since it began; free some space"
+    )]
+    OutOfRoom,
     #[error("{} lies more than {MAX_DEPTH} folders deep, which is too deep to copy; move it further up in the volume", quoted(.0))]
     TooDeep(String),
     #[error("{} has more extended attributes than Holdfast can copy; remove some of them", quoted(.0))]
@@ -98,6 +104,8 @@ impl CopyError {
             | Self::ModeOrSizeMismatch
             | Self::Uncopyable(_)
             | Self::Outgrown { .. } => FailureKind::Conflict,
+            Self::NotAtRest => FailureKind::InUse,
+            Self::OutOfRoom => FailureKind::NoRoom,
             Self::Damaged(_) => FailureKind::DiskUnfit,
             Self::System(_)
             | Self::CannotListen(..)

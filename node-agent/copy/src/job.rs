@@ -35,6 +35,11 @@ impl<T: Clone + Send + Sync + 'static> Job<T> {
         }
     }
 
+    /// Whether the thread has its outcome.
+    pub fn has_ended(&self) -> bool {
+        self.0.borrow().is_some()
+    }
+
     /// Whether both stand for the same thread.
     pub fn is(&self, other: &Self) -> bool {
         self.0.same_channel(&other.0)

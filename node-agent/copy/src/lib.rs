@@ -4,6 +4,8 @@
 //! checks them and builds the copy. Within one node the source calls the receiver directly. All of that blocks, and
 //! runs as a [`Job`] under a [`Lease`].
 //!
+//! [`Mirrors`] keeps copies of volumes that are in use up to date in rounds, of which the last gives one instant.
+//!
 //! The engine knows nothing of records or pool paths. It is given open data, and tells its progress through a [`Save`].
 //! Only this crate decides whether an attempt resumes: it does if the source is sealed, and has not changed up to the
 //! checkpoint.
@@ -14,12 +16,14 @@ mod checkpointer;
 mod classify;
 mod codec;
 mod constants;
+mod describe;
 mod error;
 mod file_writer;
 mod frame;
 mod job;
 mod lease;
 mod listener;
+mod mirror;
 mod receiver;
 mod sender;
 mod sink;
@@ -37,8 +41,9 @@ pub use error::CopyError;
 pub use job::Job;
 pub use lease::{Lease, LeaseGuard};
 pub use listener::Listener;
+pub use mirror::{Mirrors, Round};
 pub use receiver::Receiver;
 pub use sender::Source;
 pub use throttle::Throttle;
 pub use tls::TlsIdentity;
-pub use walk::measure;
+pub use walk::{fingerprint, measure};

@@ -3,20 +3,19 @@
 use std::{
     fs::File,
     net::SocketAddr,
-    os::{fd::AsFd, unix::fs::FileExt},
+    os::unix::fs::FileExt,
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use holdfast_fs::{Checkpoint, FsError, VolumeData};
+use holdfast_fs::{Checkpoint, VolumeData};
 use nix::sys::stat::FileStat;
-use rustix::fs::{FileType, readlinkat};
+use rustix::fs::FileType;
 
 use crate::{
-    attributes::{AttributeOwner, SCRATCH_BYTES},
     channel::Channel,
-    codec::{MAX_EXTENDED_BYTES, extended_bytes},
+    describe::{check_size, describe, describe_dir},
     error::CopyError,
-    frame::{Attributes, Body, CHUNK_BYTES, Entry, EntryStamp, Frame, Inode, ListingDigest, Reply, checksum},
+    frame::{CHUNK_BYTES, EntryStamp, Frame, ListingDigest, Reply, checksum},
     lease::LeaseGuard,
     receiver::Receiver,
     sink::Sink,
@@ -126,13 +125,7 @@ impl Sender<'_> {
                 self.sink.put(Frame::Enter(mark))
             }
             Step::Leave(dir, stat) => {
-                let read = AttributeOwner::Open(dir.as_fd()).read(
-                    &stat,
-                    &mut self.buffer[..SCRATCH_BYTES],
-                    MAX_EXTENDED_BYTES,
-                );
-                let attributes = read.map_err(dir.failed_on("read the attributes of", c""))?;
-                check_size(&attributes, || dir.path_of(""))?;
+                let attributes = describe_dir(&dir, &stat, &mut self.buffer)?;
                 self.digest.add_leave();
                 self.sink.put(Frame::Leave(attributes))
             }
@@ -188,38 +181,5 @@ impl Sender<'_> {
 
     fn path_of(&self, mark: &EntryStamp) -> String {
         self.walk.dir().path_of(&mark.name.to_string_lossy())
-    }
-}
-
-/// An entry, and its file if it is a regular one.
-fn describe(
-    walk: &Walk<'_>,
-    mark: EntryStamp,
-    stat: &FileStat,
-    inode: Option<Inode>,
-    buffer: &mut [u8],
-) -> Result<(Entry, Option<File>), FsError> {
-    let (dir, name) = (walk.dir(), mark.name.as_c_str());
-    let body = match kind(stat) {
-        FileType::RegularFile => Body::File { size: stat.st_size.cast_unsigned() },
-        FileType::Symlink => Body::Symlink(readlinkat(dir, name, Vec::new()).map_err(dir.failed_on("read", name))?),
-        FileType::Fifo => Body::Fifo,
-        FileType::Socket => Body::Socket,
-        FileType::CharacterDevice => Body::CharacterDevice(stat.st_rdev),
-        FileType::BlockDevice => Body::BlockDevice(stat.st_rdev),
-        FileType::Directory | FileType::Unknown => return Err(dir.failed_on("copy", name)(nix::Error::ENOTSUP)),
-    };
-    let file = matches!(body, Body::File { .. }).then(|| walk.open(name, stat)).transpose()?;
-    let subject = file.as_ref().map_or(AttributeOwner::Special(dir, name), |file| AttributeOwner::Open(file.as_fd()));
-    let attributes = subject.read(stat, &mut buffer[..SCRATCH_BYTES], MAX_EXTENDED_BYTES);
-    let attributes = attributes.map_err(dir.failed_on("read the attributes of", name))?;
-    Ok((Entry { mark, body, inode, attributes }, file))
-}
-
-fn check_size(attributes: &Attributes, path: impl FnOnce() -> String) -> Result<(), CopyError> {
-    if extended_bytes(&attributes.extended) > MAX_EXTENDED_BYTES {
-        Err(CopyError::TooManyAttributes(path()))
-    } else {
-        Ok(())
     }
 }

@@ -44,6 +44,20 @@ fn link(from: &Dir, name: &CStr, to: &Dir, new_name: &CStr) -> Result<(), FsErro
     replacing(to, new_name, link)
 }
 
+/// Makes an entry that has no data.
+pub fn make_special(dir: &Dir, name: &CStr, body: &Body) -> Result<(), FsError> {
+    let node = |kind, device| fs::mknodat(dir, name, kind, Mode::RUSR | Mode::WUSR, device);
+    match body {
+        Body::File { .. } => node(FileType::RegularFile, 0),
+        Body::Symlink(target) => fs::symlinkat(target, dir, name),
+        Body::Fifo => node(FileType::Fifo, 0),
+        Body::Socket => node(FileType::Socket, 0),
+        Body::CharacterDevice(number) => node(FileType::CharacterDevice, *number),
+        Body::BlockDevice(number) => node(FileType::BlockDevice, *number),
+    }
+    .map_err(dir.failed_on("make", name))
+}
+
 fn farm_entry(Inode { device, number }: Inode) -> CString {
     CString::new(format!("{device:x}-{number:x}")).unwrap_or_default()
 }
@@ -113,25 +127,13 @@ impl TreeWriter {
     pub fn make(&mut self, entry: &Entry) -> Result<Option<File>, CopyError> {
         let name = entry.mark.name.as_c_str();
         let dir = self.parent_of(name)?;
-        let failed = dir.failed_on("make", name);
-        let special = |kind, device| {
-            replacing(dir, name, || fs::mknodat(dir, name, kind, Mode::RUSR | Mode::WUSR, device).map_err(&failed))
-                .map(|()| AttributeOwner::Special(dir, name))
-        };
-        let subject = match &entry.body {
-            Body::File { .. } => {
-                let create = || dir.open_entry(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL);
-                return Ok(Some(replacing(dir, name, create)?.into()));
-            }
-            Body::Symlink(target) => replacing(dir, name, || fs::symlinkat(target, dir, name).map_err(&failed))
-                .map(|()| AttributeOwner::Symlink(dir, name)),
-            Body::Fifo => special(FileType::Fifo, 0),
-            Body::Socket => special(FileType::Socket, 0),
-            Body::CharacterDevice(number) => special(FileType::CharacterDevice, *number),
-            Body::BlockDevice(number) => special(FileType::BlockDevice, *number),
-        }?;
-        subject.apply(&entry.attributes).map_err(|(action, errno)| dir.failed_on(action, name)(errno))?;
-        drop(failed);
+        if matches!(entry.body, Body::File { .. }) {
+            let create = || dir.open_entry(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL);
+            return Ok(Some(replacing(dir, name, create)?.into()));
+        }
+        replacing(dir, name, || make_special(dir, name, &entry.body))?;
+        let applied = AttributeOwner::of_special(dir, name, &entry.body).apply(&entry.attributes);
+        applied.map_err(|(action, errno)| dir.failed_on(action, name)(errno))?;
         self.remember(entry).map(|()| None)
     }
 

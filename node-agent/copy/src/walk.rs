@@ -1,6 +1,7 @@
 //! Walks a source. One that has not changed gives the same steps each time, which is what lets a transfer resume.
 
 use std::{
+    cell::Cell,
     collections::BTreeMap,
     ffi::{CStr, CString},
     fs::File,
@@ -52,6 +53,8 @@ pub struct Walk<'a> {
     devices: Vec<u64>,
     /// A bit for each inode with several names that was met. Their numbers lie close together, so this stays small.
     met: BTreeMap<(u64, u64), u64>,
+    /// Something has gone or changed its kind under the walk.
+    pub is_disturbed: Cell<bool>,
 }
 
 pub fn kind(stat: &FileStat) -> FileType {
@@ -79,6 +82,7 @@ impl<'a> Walk<'a> {
             began,
             devices: Vec::new(),
             met: BTreeMap::new(),
+            is_disturbed: false.into(),
         }
     }
 
@@ -87,8 +91,7 @@ impl<'a> Walk<'a> {
     }
 
     pub fn dir(&self) -> &Dir {
-        let (VolumeData::Tree(root) | VolumeData::Device(root, _)) = self.content;
-        self.levels.last().map_or(root, |level| &level.dir)
+        self.levels.last().map_or(self.content.dir(), |level| &level.dir)
     }
 
     /// The directories that the walk is in, outermost first.
@@ -100,7 +103,10 @@ impl<'a> Walk<'a> {
     pub fn unless_gone<T>(&self, outcome: Result<T, FsError>) -> Result<Option<T>, FsError> {
         let gone = [Errno::ENOENT, Errno::ENOTDIR, Errno::ELOOP, Errno::EINVAL, Errno::ESTALE];
         match outcome {
-            Err(error) if !self.is_sealed && gone.contains(&error.errno()) => Ok(None),
+            Err(error) if !self.is_sealed && gone.contains(&error.errno()) => {
+                self.is_disturbed.set(true);
+                Ok(None)
+            }
             other => other.map(Some),
         }
     }
@@ -202,6 +208,18 @@ pub fn next_extent(file: &File, stat: &FileStat, from: u64) -> rustix::io::Resul
 
 fn allocated(stat: &FileStat) -> u64 {
     stat.st_blocks.cast_unsigned().saturating_mul(512)
+}
+
+/// A number that differs once anything in the volume has another inode, size or time.
+pub fn fingerprint(content: &VolumeData, watch: &LeaseGuard) -> Result<u64, CopyError> {
+    let (mut walk, mut digest) = (Walk::new(content, false), 0);
+    while let Some(step) = walk.next()? {
+        watch.advance()?;
+        if let Step::Enter(mark) | Step::Leaf(mark, _) = step {
+            digest = hash_words([digest, mark.stamp]);
+        }
+    }
+    Ok(digest)
 }
 
 /// What there is to copy.

@@ -32,7 +32,18 @@ macro_rules! calls {
     )*};
 }
 
+/// A `struct fiemap` with room for no extent.
+#[repr(C)]
+struct ExtentQuery {
+    start: u64,
+    length: u64,
+    flags: u32,
+    rest: [u32; 3],
+}
+
 calls! {
+    map_extents: ioctl::FS_IOC_FIEMAP, ExtentQuery;
+    clone_range: ioctl::FICLONERANGE, general::file_clone_range;
     get_flags: ioctl::FS_IOC_GETFLAGS, u32;
     set_flags: ioctl::FS_IOC_SETFLAGS, u32;
     get_attributes: ioctl::FS_IOC_FSGETXATTR, general::fsxattr;
@@ -82,6 +93,24 @@ pub fn loop_file(device: impl AsFd) -> Result<(u64, u64)> {
 pub fn forbid_copy_on_write(file: impl AsFd) -> Result<()> {
     let flags = get_flags(&file, |_| {})?;
     set_flags(file, |it| *it = flags | general::FS_NOCOW_FL).map(drop)
+}
+
+/// Whether a file is written in place. On btrfs it shares blocks only with another such file.
+pub fn is_written_in_place(file: impl AsFd) -> bool {
+    get_flags(file, |_| {}).is_ok_and(|flags| flags & general::FS_NOCOW_FL != 0)
+}
+
+/// Writes a file's dirty pages. Unlike fsync, this leaves a write error for the file's own program to find.
+pub fn write_back(file: impl AsFd) -> Result<()> {
+    const FIEMAP_FLAG_SYNC: u32 = 1;
+    map_extents(file, |it| (it.length, it.flags) = (1, FIEMAP_FLAG_SYNC)).map(drop)
+}
+
+/// Has `copy` share the blocks of `source` from `offset` on. A length of zero reaches to the end.
+pub fn share_range(copy: impl AsFd, source: impl AsFd, offset: u64, length: u64) -> Result<()> {
+    let src_fd = source.as_fd().as_raw_fd().into();
+    let range = general::file_clone_range { src_fd, src_offset: offset, src_length: length, dest_offset: offset };
+    clone_range(copy, |it| *it = range).map(drop)
 }
 
 /// The project that new files in a directory get, if any.

@@ -11,6 +11,7 @@ use nix::{
     },
     unistd::{self, AccessFlags},
 };
+use rustix::fs::{self, OFlags};
 
 use crate::{dir::Dir, error::FsError, kernel, usage::Usage};
 
@@ -65,6 +66,18 @@ impl Dir {
     /// Whether the file system is btrfs.
     pub fn is_btrfs(&self) -> bool {
         statfs::fstatfs(self).is_ok_and(|stat| stat.filesystem_type() == statfs::BTRFS_SUPER_MAGIC)
+    }
+
+    /// Whether the file system is known to give a file a new change time for every write, also through a mapping.
+    pub fn has_reliable_ctimes(&self) -> bool {
+        let known = [statfs::EXT4_SUPER_MAGIC, statfs::XFS_SUPER_MAGIC, statfs::BTRFS_SUPER_MAGIC];
+        statfs::fstatfs(self).is_ok_and(|stat| known.contains(&stat.filesystem_type()))
+    }
+
+    /// Whether files here can share their blocks, as two nameless ones show.
+    pub fn has_reflinks(&self) -> bool {
+        let nameless = || fs::openat(self, ".", OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, fs::Mode::RUSR);
+        nameless().and_then(|copy| fs::ioctl_ficlone(copy, nameless()?)).is_ok()
     }
 
     /// Finds a read-only mount or an SELinux denial without writing anything.

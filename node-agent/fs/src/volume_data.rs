@@ -1,6 +1,9 @@
 //! What the store hands to the copy engine, and gets back. Neither of those crates imports the other.
 
-use std::ffi::CString;
+use std::{
+    ffi::{CStr, CString},
+    fs::File,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +16,34 @@ pub enum VolumeData {
     Tree(Dir),
     /// The loop file of this name in this directory.
     Device(Dir, CString),
+}
+
+impl VolumeData {
+    /// The directory that is the tree, or that holds the loop file.
+    pub fn dir(&self) -> &Dir {
+        let (Self::Tree(dir) | Self::Device(dir, _)) = self;
+        dir
+    }
+}
+
+/// A volume, and the copy of it that rounds bring up to date.
+#[derive(Debug)]
+pub struct MirrorPair {
+    /// What is copied.
+    pub source: VolumeData,
+    /// The loop device of a block volume, whose cache holds writes that its file does not have yet.
+    pub device: Option<File>,
+    /// The directory that holds the copy, as [`Self::DATA`], and whatever the rounds need beside it.
+    pub home: Dir,
+    /// The copy's files can share the source's blocks.
+    pub shares_blocks: bool,
+    /// A round fails rather than leave fewer bytes free.
+    pub keep_free: u64,
+}
+
+impl MirrorPair {
+    /// The copy's name: that of a directory, or of a block volume's file.
+    pub const DATA: &CStr = c"data";
 }
 
 /// How far a copy has come. All that it vouches for is synced.

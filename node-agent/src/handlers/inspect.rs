@@ -8,7 +8,7 @@ use crate::{error::Error, fingerprint::ReportFingerprint, monitor, node::NodeSta
 
 pub async fn inspect(node: &NodeState, call: rpc::Inspect) -> Result<rpc::DiskReport, Error> {
     let queue = node.queue(&call.pool_path.parse()?);
-    let report = report::inspect(&node.host, &queue).await;
+    let report = report::inspect(node, &queue).await;
     *lock(&queue.reported) = Some(ReportFingerprint::of(&report));
     // After a reboot, pods wait for this.
     let node = node.clone();

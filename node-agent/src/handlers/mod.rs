@@ -9,6 +9,7 @@ mod receive;
 mod reclaim;
 mod records;
 mod send;
+mod snapshots;
 mod unmanaged;
 mod volumes;
 
@@ -43,6 +44,7 @@ pub async fn dispatch(node: &NodeState, request: Option<Request>) -> Outcome {
         Some(Request::Examine(call)) => check_directories::check_directories(node, call).await.map(Outcome::Examined),
         Some(Request::Amend(call)) => records::update_record(node, call).await.map(done),
         Some(Request::Reattach(call)) => records::reattach(node, call).await.map(done),
+        Some(Request::TakeSnapshots(call)) => snapshots::take(node, call).await.map(Outcome::SnapshotProgress),
         None => Err(StoreError::UnknownCall.into()),
     };
     result.unwrap_or_else(|error| Outcome::Failure(error.into()))

@@ -4,9 +4,9 @@ use holdfast_proto::{
     VolumeName,
     rpc::{self, permit::Call, reply::Outcome},
 };
-use holdfast_store::{Disk, Permit, StoreError, parse_disk, sealed_directory, trash_directory};
+use holdfast_store::{Disk, Permit, StoreError, parse_disk, sealed_directory, snapshot_directory, trash_directory};
 
-use super::{abort, check_directories, reclaim, volumes};
+use super::{abort, check_directories, reclaim, snapshots, volumes};
 use crate::{error::Error, node::NodeState};
 
 pub async fn run_permitted(node: &NodeState, permit: rpc::Permit) -> Result<Outcome, Error> {
@@ -32,10 +32,8 @@ pub async fn run_permitted(node: &NodeState, permit: rpc::Permit) -> Result<Outc
         }
         Call::Settle(mut call) => {
             let volume: VolumeName = call.volume.parse()?;
-            let name = volume.clone();
-            let directory = node
-                .on_disk(call.disk.clone(), move |_, _, disk| Ok(disk.directory_of(&name).map(ToString::to_string)));
-            let permit = check(&call.disk, directory.await?.into_iter().collect()).await?;
+            let directory = directory_of(node, &call.disk, volume.clone()).await?;
+            let permit = check(&call.disk, directory.into_iter().collect()).await?;
             let is_needed = move |_: &_, _: &_, mut disk: Disk<'_>| disk.is_needed(&volume, &permit, deadline);
             call.handed_out |= node.on_disk(call.disk.clone(), is_needed).await?;
             volumes::settle(node, call).await?;
@@ -44,8 +42,26 @@ pub async fn run_permitted(node: &NodeState, permit: rpc::Permit) -> Result<Outc
             prepare_abort(node, &call, keep_whole_copy).await?;
             abort::abort(node, call).await?;
         }
+        Call::DiscardSnapshot(call) => {
+            let permit = check(&call.disk, vec![snapshot_directory(&call.id.parse()?)]).await?;
+            snapshots::discard(node, call, permit, deadline).await?;
+        }
+        Call::RollBack(call) => {
+            let directory = directory_of(node, &call.disk, call.volume.parse()?).await?;
+            let permit =
+                check(&call.disk, directory.into_iter().chain([sealed_directory(&call.volume)]).collect()).await?;
+            snapshots::roll_back(node, call, permit, deadline).await?;
+        }
     }
     Ok(Outcome::Done(rpc::Done {}))
+}
+
+async fn directory_of(
+    node: &NodeState,
+    disk: &Option<rpc::DiskRef>,
+    volume: VolumeName,
+) -> Result<Option<String>, Error> {
+    node.on_disk(disk.clone(), move |_, _, disk| Ok(disk.directory_of(&volume).map(ToString::to_string))).await
 }
 
 async fn prepare_abort(node: &NodeState, call: &rpc::Abort, keep_whole_copy: bool) -> Result<(), Error> {

@@ -92,7 +92,7 @@ fn release_on_disk(
     if queue.is_erasing(volume) {
         return Ok(Remaining::Nothing(rpc::Released::default()));
     }
-    if ticket.is_none() && node.transfers.is_cloning(&queue.path, volume) {
+    if ticket.is_none() && node.transfers.is_read(&queue.path, volume) {
         return Err(StoreError::BeingCloned(volume.clone()));
     }
     let released = disk.release(release)?;

@@ -13,7 +13,7 @@ use holdfast_store::{Record, StoreError, parse_disk};
 use crate::{
     error::Error,
     node::NodeState,
-    transfers::{Attempt, Destination, Outbound, Slot, VolumeLocation},
+    transfers::{Attempt, Destination, Outbound, Read, Slot, VolumeLocation},
 };
 
 pub async fn prepare_send(node: &NodeState, call: rpc::Depart, keeps_seal: bool) -> Result<rpc::Departure, Error> {
@@ -23,7 +23,7 @@ pub async fn prepare_send(node: &NodeState, call: rpc::Depart, keeps_seal: bool)
         none => {
             claim_slot(node, &slot)?;
             let (watch, own) = (LeaseGuard::new(vec![Arc::clone(&slot.lease)])?, Arc::clone(&slot));
-            let work = move |watch: &LeaseGuard| measure(&own.state.open()?, own.state.is_sealed, watch);
+            let work = move |watch: &LeaseGuard| measure(&own.state.open()?, own.state.read.is_fixed(), watch);
             none.insert(Job::start(watch, work)?).clone()
         }
     };
@@ -49,7 +49,16 @@ async fn prepare_source(
     let (volume, ticket): (VolumeName, VolumeName) = (call.volume.parse()?, call.ticket.parse()?);
     let ((path, disk), outbound) = (parse_disk(call.disk.clone())?, &node.transfers.outbound);
     let _lock = node.transfers.lock_ticket(&ticket).await;
-    let earlier = outbound.renew(&ticket);
+    let read = match call {
+        rpc::Depart { seal: true, .. } => Read::Sealed,
+        rpc::Depart { from_snapshot: true, .. } => Read::Snapshot,
+        rpc::Depart { must_rest: true, .. } => Read::AtRest,
+        _ => Read::Live,
+    };
+    // A clone is read in another way once a pod uses its source.
+    let is_current =
+        |slot: &Arc<Slot<Outbound>>| slot.state.read == read || [read, slot.state.read].contains(&Read::Sealed);
+    let earlier = outbound.renew(&ticket).filter(is_current);
     let is_new = earlier.is_none();
     let slot = match earlier {
         Some(slot) => slot,
@@ -63,7 +72,7 @@ async fn prepare_source(
                     volume: volume.clone(),
                     ticket: ticket.clone(),
                 },
-                is_sealed: call.seal,
+                read,
                 identity: TlsIdentity::new()?,
                 measuring: Mutex::default(),
                 attempt: Mutex::default(),
@@ -73,8 +82,8 @@ async fn prepare_source(
             outbound.begin(&ticket, call.max_transfers, state).await?.ok_or(StoreError::Busy("sends"))?
         }
     };
-    let Outbound { location, is_sealed, .. } = &slot.state;
-    if (&location.queue.path, &location.disk, &location.volume, *is_sealed) != (&path, &disk, &volume, call.seal) {
+    let location = &slot.state.location;
+    if (&location.queue.path, &location.disk, &location.volume, slot.state.read) != (&path, &disk, &volume, read) {
         return Err(Error::TicketReused(ticket));
     }
     slot.state.most.store(call.max_transfers, Ordering::Relaxed);
@@ -83,11 +92,14 @@ async fn prepare_source(
         node.transfers.revocable.note(&ticket, revocable.then(|| (call.disk.clone(), volume.clone())))?;
     }
     let record = node.on_disk(call.disk, move |node, queue, mut disk| {
+        if read == Read::Snapshot {
+            return disk.open_snapshot(&volume).map(|(record, _)| record);
+        }
         if queue.is_erasing(&volume) {
             return Err(StoreError::StillErasing(volume));
         }
         if let Some(ticket) = &seal {
-            let is_being_cloned = node.transfers.is_cloning(&queue.path, &volume);
+            let is_being_cloned = node.transfers.is_read(&queue.path, &volume);
             let is_fresh = disk.seal(&volume, ticket, revocable, is_being_cloned)?;
             if is_fresh || is_new {
                 node.note_change(&queue.path);
@@ -136,7 +148,7 @@ pub async fn send(node: &NodeState, call: rpc::Send) -> Result<rpc::Progress, Er
             if error.kind() != FailureKind::Transient {
                 // If it is in use, the next `Depart` call looks for users again, and lifts the seal.
                 slot.lease.stop();
-            } else if !slot.state.is_sealed {
+            } else if !slot.state.read.is_fixed() {
                 // It may have outgrown what was announced.
                 *lock(&slot.state.measuring) = None;
             }

@@ -18,6 +18,7 @@ impl Node {
             seal,
             max_transfers: 2,
             revocable: false,
+            ..Default::default()
         };
         loop {
             let departure = call!(self, Depart(call.clone()) -> Departure)?;
@@ -201,7 +202,7 @@ async fn a_mount_before_or_during_the_copy_stops_it() {
 async fn a_seal_that_is_kept_for_an_eviction_is_checked_again_and_can_be_lifted() {
     let (source, _) = pair().await;
     let (volume, ticket) = ("pv".to_owned(), TICKET.to_owned());
-    let call = rpc::Depart { disk: source.disk(), volume, ticket, seal: true, max_transfers: 2, revocable: false };
+    let call = rpc::Depart { disk: source.disk(), volume, ticket, seal: true, max_transfers: 2, ..Default::default() };
     source.mount("/data/pool/.holdfast/leaving/pv");
     for _ in 0..2 {
         assert_eq!(kind(call!(source, DepartInUse(call.clone()) -> Departure)), FailureKind::InUse);

@@ -1,4 +1,4 @@
-//! The moves and clones that the agent has in memory. What must outlast the process is in the records.
+//! The moves, clones and snapshots that the agent has in memory. What must outlast the process is in the records.
 
 mod inbound;
 mod location;
@@ -6,7 +6,7 @@ mod outbound;
 mod revocable;
 mod slots;
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use holdfast_copy::{CopyError, Throttle};
 use holdfast_proto::{PoolPath, VolumeName};
@@ -14,16 +14,21 @@ use holdfast_proto::{PoolPath, VolumeName};
 pub use self::{
     inbound::Inbound,
     location::VolumeLocation,
-    outbound::{Attempt, Destination, Outbound},
+    outbound::{Attempt, Destination, Outbound, Read},
     slots::Slot,
 };
 use self::{revocable::RevocableSeals, slots::Slots};
-use crate::name_locks::{NameGuard, NameLocks};
+use crate::{
+    name_locks::{NameGuard, NameLocks},
+    snapshots::Group,
+};
 
 #[derive(Default)]
 pub struct Transfers {
     pub outbound: Slots<Outbound>,
     pub inbound: Slots<Inbound>,
+    /// By the ID of their first snapshot.
+    pub snapshots: Slots<Group>,
     pub throttle: Throttle,
     pub revocable: RevocableSeals,
     ticket_locks: NameLocks,
@@ -39,7 +44,19 @@ impl fmt::Debug for Transfers {
 impl Transfers {
     /// The calls of one ticket take turns, so that none starts a thread while another counts on there being none.
     pub async fn lock_ticket(&self, ticket: &VolumeName) -> NameGuard<'_> {
-        self.ticket_locks.take([ticket.clone()].into()).await
+        self.lock_tickets([ticket.clone()].into()).await
+    }
+
+    pub async fn lock_tickets(&self, tickets: BTreeSet<VolumeName>) -> NameGuard<'_> {
+        self.ticket_locks.take(tickets).await
+    }
+
+    /// Stops the rounds of the group that has this snapshot.
+    pub async fn end_snapshot(&self, id: &VolumeName) -> Result<(), CopyError> {
+        for ticket in self.snapshots.tickets(|group| group.members.iter().any(|it| it.new.id == *id)) {
+            self.snapshots.end(&ticket).await?;
+        }
+        Ok(())
     }
 
     /// Stops sending under this ticket. Nothing else begins under it while the result lasts.
@@ -48,9 +65,10 @@ impl Transfers {
         self.outbound.end(ticket).await.map(|()| guard)
     }
 
-    pub fn is_cloning(&self, path: &PoolPath, volume: &VolumeName) -> bool {
-        self.outbound.any(|Outbound { location, is_sealed, .. }| {
-            !is_sealed && location.queue.path == *path && location.volume == *volume
-        })
+    /// Whether a clone, a restore or a new snapshot needs this volume or snapshot to stay in its place.
+    pub fn is_read(&self, path: &PoolPath, name: &VolumeName) -> bool {
+        let is_it = |location: &VolumeLocation| location.queue.path == *path && location.volume == *name;
+        self.outbound.any(|it| it.read != Read::Sealed && is_it(&it.location))
+            || self.snapshots.any(|group| group.members.iter().any(|it| is_it(&it.location)))
     }
 }

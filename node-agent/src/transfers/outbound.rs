@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use holdfast_copy::{CopyError, Job, Lease, LeaseGuard, Source, Throttle, TlsIdentity};
+use holdfast_copy::{CopyError, Job, Lease, LeaseGuard, Source, Throttle, TlsIdentity, fingerprint};
 use holdfast_fs::VolumeData;
 use holdfast_proto::rpc::Totals;
 
@@ -16,13 +16,33 @@ use super::{inbound::Inbound, location::VolumeLocation, slots::Slot};
 
 pub struct Outbound {
     pub location: VolumeLocation,
-    pub is_sealed: bool,
+    pub read: Read,
     pub identity: TlsIdentity,
     pub measuring: Mutex<Option<Job<Totals>>>,
     pub attempt: Mutex<Option<Attempt>>,
     pub progress: AtomicU64,
     /// How many volumes the node may send at once.
     pub most: AtomicU32,
+}
+
+/// What the source is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Read {
+    /// A volume that a move has taken out of its place.
+    Sealed,
+    /// A whole snapshot, whose ID is the location's volume.
+    Snapshot,
+    /// A volume in its place that must not change.
+    AtRest,
+    /// One that may.
+    Live,
+}
+
+impl Read {
+    /// Whether nothing can write to it, so that an attempt may resume an earlier one.
+    pub fn is_fixed(self) -> bool {
+        matches!(self, Self::Sealed | Self::Snapshot)
+    }
 }
 
 #[derive(Clone)]
@@ -41,18 +61,31 @@ pub enum Destination {
 impl Outbound {
     pub fn open(&self) -> Result<VolumeData, CopyError> {
         let VolumeLocation { volume, ticket, .. } = &self.location;
-        self.location.on_disk(|disk| disk.open_source(volume, self.is_sealed.then_some(ticket)))
+        if self.read == Read::Snapshot {
+            return self.location.on_disk(|disk| disk.open_snapshot(volume).map(|(_, data)| data));
+        }
+        let data =
+            self.location.on_disk(|disk| disk.open_source(volume, (self.read == Read::Sealed).then_some(ticket)))?;
+        if let Some(device) =
+            self.location.on_disk(|disk| disk.open_device(volume))?.filter(|_| self.read != Read::Sealed)
+        {
+            device.sync_data().map_err(data.dir().failed("sync the loop device of", ""))?;
+        }
+        Ok(data)
     }
 
     pub fn copy(&self, destination: Destination, throttle: &Throttle, watch: &LeaseGuard) -> Result<(), CopyError> {
-        let (Self { location, is_sealed, progress, .. }, content) = (self, &self.open()?);
-        // A pod that had resolved the path before the seal may have got its mount since.
-        let confirm = || match is_sealed {
-            true => location.on_disk(|disk| disk.check_unused(&location.volume, &location.ticket)),
+        let (Self { location, read, progress, .. }, content) = (self, &self.open()?);
+        let before = (*read == Read::AtRest).then(|| fingerprint(content, watch)).transpose()?;
+        let confirm = || match read {
+            // A pod that had resolved the path before the seal may have got its mount since.
+            Read::Sealed => location.on_disk(|disk| disk.check_unused(&location.volume, &location.ticket)),
+            Read::AtRest if before != Some(fingerprint(&self.open()?, watch)?) => Err(CopyError::NotAtRest),
+            Read::Snapshot => self.open().map(drop),
             // One that was sealed on a read-only disk may be released once that is mended.
-            false => location.on_disk(|disk| disk.check_source(&location.volume, None).map(drop)),
+            Read::AtRest | Read::Live => location.on_disk(|disk| disk.check_source(&location.volume, None).map(drop)),
         };
-        let source = Source { content, is_sealed: *is_sealed, watch, throttle, progress, confirm: &confirm };
+        let source = Source { content, is_sealed: read.is_fixed(), watch, throttle, progress, confirm: &confirm };
         match destination {
             Destination::Remote(address, certificate) => source.send_to(address, &self.identity, &certificate),
             Destination::Local(inbound) => {

@@ -52,6 +52,16 @@ impl<T> Slots<T> {
         lock(&self.0).values().any(|slot| slot.is_present() && wanted(&slot.state))
     }
 
+    /// Of the transfers that are as `wanted`.
+    pub fn tickets(&self, wanted: impl Fn(&T) -> bool) -> Vec<VolumeName> {
+        lock(&self.0).iter().filter(|(_, slot)| wanted(&slot.state)).map(|(ticket, _)| ticket.clone()).collect()
+    }
+
+    /// Frees the memory of those that have ended.
+    pub fn sweep(&self) {
+        lock(&self.0).retain(|_, slot| slot.is_present());
+    }
+
     /// Renews the lease of the ticket's transfer, if that is alive.
     pub fn renew(&self, ticket: &VolumeName) -> Option<Arc<Slot<T>>> {
         lock(&self.0).get(ticket).filter(|slot| slot.lease.renew()).cloned()
@@ -60,8 +70,8 @@ impl<T> Slots<T> {
     /// Ends the ticket's transfer, and begins another unless `most` are under way. Zero is no limit.
     pub async fn begin(&self, ticket: &VolumeName, most: u32, state: T) -> Result<Option<Arc<Slot<T>>>, CopyError> {
         self.end(ticket).await?;
+        self.sweep();
         let mut slots = lock(&self.0);
-        slots.retain(|_, slot| slot.is_present());
         if !has_free_slot(&slots, most) {
             return Ok(None);
         }

@@ -72,7 +72,7 @@ impl Disk<'_> {
         self.host.accounts.update(
             self.path,
             &self.root,
-            volumes.chain(trash).fold(Allocation::default(), Allocation::plus),
+            volumes.chain(trash).fold(self.allocation_of_snapshots(), Allocation::plus),
         )
     }
 

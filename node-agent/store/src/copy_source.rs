@@ -3,7 +3,7 @@
 //! A seal is the ticket in the record, then the directory in `leaving`, then a blocker in its place. It is lifted in
 //! the opposite order. A revocable one may be lifted with no controller, until a controller has made it firm.
 
-use std::ffi::CString;
+use std::{ffi::CString, fs::File};
 
 use holdfast_fs::{Dir, MountPattern, VolumeData, find_mounter_by_path};
 use holdfast_types::{Backend, VolumeName};
@@ -144,6 +144,13 @@ impl Disk<'_> {
     pub fn open_source(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<VolumeData, StoreError> {
         let (record, dir) = self.locate_source(volume, seal)?;
         self.content(&record, dir)
+    }
+
+    /// The loop device of a block volume, if it has one. Its file lacks the writes that are in the device's cache.
+    pub fn open_device(&mut self, volume: &VolumeName) -> Result<Option<File>, StoreError> {
+        let (record, _) = self.recorded(volume)?;
+        let dir = self.dir_of(&record)?;
+        Ok(self.with_limiter(&record, dir, |limiter, volume| limiter.device(volume))?.flatten())
     }
 
     fn locate_source(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<(Record, Dir), StoreError> {

@@ -22,6 +22,7 @@ pub const MARKER: &str = "disk.json";
 pub const RECORDS: &str = "records";
 const LEAVING: &str = "leaving";
 const TRASH: &str = "trash";
+const SNAPSHOTS: &str = "snapshots";
 pub const PRIVATE: u32 = 0o700;
 
 /// Where a sealed volume is, within its pool path.
@@ -32,6 +33,11 @@ pub fn sealed_directory(volume: &str) -> String {
 /// Where an entry of the trash is, within its pool path.
 pub fn trash_directory(id: &VolumeName) -> String {
     format!("{STATE_FOLDER}/{TRASH}/{id}")
+}
+
+/// Where a snapshot is, within its pool path.
+pub fn snapshot_directory(id: &VolumeName) -> String {
+    format!("{STATE_FOLDER}/{SNAPSHOTS}/{id}")
 }
 
 /// A pool path that shows a disk ID, locked against other agents and other paths to the same directory.
@@ -46,6 +52,7 @@ pub struct Disk<'a> {
     pub(crate) staging: Dir,
     pub(crate) leaving: LazyDir,
     pub(crate) trash: LazyDir,
+    pub(crate) snapshots: LazyDir,
     pub(crate) spare: Option<Arc<SpareSpace>>,
     _lock: Flock<OwnedFd>,
 }
@@ -65,11 +72,18 @@ impl<'a> Disk<'a> {
         let Marker { id, replaces } = format::decode(&bytes, state.path_of(MARKER))?;
         let spare = SpareSpace::within(&state)?;
         let (root, state) = (root.with_spare_space(&spare), state.with_spare_space(&spare));
-        let trash = LazyDir::new(&state, TRASH)?;
+        let (trash, snapshots) = (LazyDir::new(&state, TRASH)?, LazyDir::new(&state, SNAPSHOTS)?);
         Ok(Some(Self {
-            records: Records::load(state.ensure(RECORDS, PRIVATE)?, trash.existing(), cache, &id)?,
+            records: Records::load(
+                state.ensure(RECORDS, PRIVATE)?,
+                trash.existing(),
+                snapshots.existing(),
+                cache,
+                &id,
+            )?,
             leaving: LazyDir::new(&state, LEAVING)?,
             trash,
+            snapshots,
             erasing: state.ensure(ERASING_FOLDER, PRIVATE)?,
             staging: state.ensure("staging", PRIVATE)?,
             id,

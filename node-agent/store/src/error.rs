@@ -2,7 +2,7 @@
 
 use holdfast_fs::FsError;
 use holdfast_types::{
-    InvalidName, InvalidPath, PoolPath, RelativePath, VolumeName,
+    InvalidName, InvalidPath, MAX_SNAPSHOTS, PoolPath, RelativePath, VolumeName,
     eligibility::{Misfit, WrongMount},
     rpc::FailureKind,
     text::{printable, quoted},
@@ -96,7 +96,9 @@ pub enum StoreError {
         "volume {volume} is part of the move or clone {ticket}; wait for that to end, or cancel it by deleting the VolumeMove or the clone's claim"
     )]
     InTransit { volume: VolumeName, ticket: VolumeName },
-    #[error("volume {0} is being cloned; wait until the clone's claim is Bound, or delete that claim")]
+    #[error(
+        "volume {0} is being cloned, or a snapshot of it is being taken; wait until that has ended, or delete the clone's claim or the VolumeSnapshot"
+    )]
     BeingCloned(VolumeName),
     #[error("volume {0} is still being provisioned; wait for that to end")]
     StillProvisioning(VolumeName),
@@ -139,6 +141,15 @@ pub enum StoreError {
     NotInTrash(VolumeName),
     #[error("the trash entry {id} is already being restored as volume {volume}; use that volume")]
     BeingRestored { id: VolumeName, volume: VolumeName },
+
+    #[error("the disk has no whole snapshot {0}; list those that are left with `kubectl holdfast snapshots`")]
+    NoSnapshot(VolumeName),
+    #[error("snapshot {0} does not hold the instant that the rest of its group does; take the snapshots again")]
+    OtherCut(VolumeName),
+    #[error("pool path {0} has {MAX_SNAPSHOTS} snapshots, which is the most that one can hold; delete some of them")]
+    TooManySnapshots(PoolPath),
+    #[error("snapshot {0} is being restored; wait until the new claim is Bound, or delete that claim")]
+    SnapshotInUse(VolumeName),
 }
 
 /// A file that is left exactly as it is.
@@ -177,7 +188,9 @@ impl StoreError {
             | Self::StillErasing(_)
             | Self::TooFullToMove(_)
             | Self::TooFullToKeep(_) => FailureKind::Transient,
-            Self::Mounted { .. } | Self::SharedWithPv(_) | Self::Rebound(_) => FailureKind::InUse,
+            Self::Mounted { .. } | Self::SharedWithPv(_) | Self::Rebound(_) | Self::SnapshotInUse(_) => {
+                FailureKind::InUse
+            }
             Self::Busy(_) => FailureKind::Busy,
             Self::Misfit(misfit) if misfit.is_lack_of_room() => FailureKind::NoRoom,
             Self::Unreadable(_)
@@ -202,6 +215,9 @@ impl StoreError {
             | Self::Obstructed(_)
             | Self::NameTaken(_)
             | Self::NotInTrash(_)
+            | Self::NoSnapshot(_)
+            | Self::OtherCut(_)
+            | Self::TooManySnapshots(_)
             | Self::BeingRestored { .. }
             | Self::WrongDirectory { .. } => FailureKind::Conflict,
         }

@@ -8,6 +8,7 @@
 //!                       staging/<pv>            a directory that is not in its place yet
 //!                       leaving/<pv>            the sealed source of a move
 //!                       trash/<id>, <id>.json   a deleted volume that is kept, and its record
+//!                       snapshots/<id>, .json   a snapshot, whose files are in `data`, and its record
 //!                       erasing/<pv>            data that is to be erased
 //!                       .spare-v1/              room for these steps on a full disk
 //! ```
@@ -39,8 +40,11 @@ mod record_dir;
 mod record_history;
 mod record_updates;
 mod release;
+mod replace_data;
 mod report;
 mod request;
+mod snapshot;
+mod snapshot_record;
 mod spare_space;
 mod staging;
 #[cfg(test)]
@@ -52,7 +56,7 @@ mod trash_entry;
 pub use adopt::adopt;
 pub use copy_target::PartialCopy;
 pub use create::{Offer, Provisioned, create, offer};
-pub use disk::{Disk, sealed_directory, trash_directory};
+pub use disk::{Disk, sealed_directory, snapshot_directory, trash_directory};
 pub use erase_checks::Permit;
 pub use error::{StoreError, Unreadable};
 pub use host::Host;
@@ -63,3 +67,5 @@ pub use record_dir::RecordCache;
 pub use release::{Release, Released};
 pub use report::{Inspection, MAX_LISTED, VolumeSize, inspect};
 pub use request::{Candidate, NewVolume, parse_candidate, parse_create, parse_disk};
+pub use snapshot::NewSnapshot;
+pub use snapshot_record::Cut;

@@ -13,6 +13,7 @@ use crate::{
     error::{StoreError, Unreadable},
     format,
     record::Record,
+    snapshot_record::{self, SnapshotRecords},
     trash_entry::{TrashEntries, refresh},
 };
 
@@ -52,6 +53,8 @@ pub struct RecordCache {
     listed: Option<Stamp>,
     trash: TrashEntries,
     trash_listed: Option<Stamp>,
+    snapshots: SnapshotRecords,
+    snapshots_listed: Option<Stamp>,
     /// What each limited volume took of the disk when it was last read.
     taken: RefCell<BTreeMap<VolumeName, u64>>,
 }
@@ -78,6 +81,7 @@ impl<'a> Records<'a> {
     pub(crate) fn load(
         dir: Dir,
         trash: Option<&Dir>,
+        snapshots: Option<&Dir>,
         cache: &'a mut RecordCache,
         disk: &DiskId,
     ) -> Result<Self, FsError> {
@@ -92,6 +96,11 @@ impl<'a> Records<'a> {
             }
         } else {
             (cache.trash, cache.trash_listed) = Default::default();
+        }
+        let now = snapshots.map(stamp).transpose()?.flatten();
+        if now.is_none() || now != cache.snapshots_listed || cache.snapshots.values().any(Result::is_err) {
+            snapshot_record::refresh(snapshots, &mut cache.snapshots)?;
+            cache.snapshots_listed = now;
         }
         let (now, mut records) = (stamp(&dir)?, Self { dir, cache });
         if now.is_none() || now != records.cache.listed || records.unreadable().next().is_some() {
@@ -119,6 +128,14 @@ impl<'a> Records<'a> {
 
     pub(crate) fn trash_mut(&mut self) -> &mut TrashEntries {
         &mut self.cache.trash
+    }
+
+    pub(crate) fn snapshots(&self) -> &SnapshotRecords {
+        &self.cache.snapshots
+    }
+
+    pub(crate) fn snapshots_mut(&mut self) -> &mut SnapshotRecords {
+        &mut self.cache.snapshots
     }
 
     pub(crate) fn taken(&self) -> &RefCell<BTreeMap<VolumeName, u64>> {

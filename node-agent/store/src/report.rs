@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_fs::ResolvedPath;
 use holdfast_types::{
-    Backend, PoolPath, VolumeName,
+    Backend, MAX_SNAPSHOTS, PoolPath, VolumeName,
     rpc::{self, DiskReport},
 };
 
@@ -78,8 +78,8 @@ pub fn inspect<'a>(
     if is_writable {
         disk.replenish();
         disk.sweep_staging()?;
-        if let Err(error) = disk.sweep_trash() {
-            tracing::warn!(%path, "cannot finish an interrupted step in the trash: {error}");
+        if let Err(error) = disk.sweep_trash().and(disk.sweep_snapshots()) {
+            tracing::warn!(%path, "cannot finish an interrupted step in the trash or of a snapshot: {error}");
         }
     }
     disk.forget_limit_statuses();
@@ -115,6 +115,7 @@ fn add_contents(disk: &Disk<'_>, report: &mut DiskReport) -> Result<(), StoreErr
     report.space = Some(disk.update_account()?);
     report.pending = disk.records.pending().take(MAX_LISTED).cloned().map(Into::into).collect();
     let unreadable = disk.records.unreadable().chain(disk.unreadable_trash());
+    let unreadable = unreadable.chain(disk.records.snapshots().values().filter_map(|it| it.as_ref().err()));
     report.unreadable_records = unreadable.take(MAX_LISTED).map(ToString::to_string).collect();
     for (volume, is_missing) in disk.handed_out() {
         report.volumes.push(volume.to_string());
@@ -122,6 +123,7 @@ fn add_contents(disk: &Disk<'_>, report: &mut DiskReport) -> Result<(), StoreErr
     }
     report.transits = transits(disk);
     report.trash = trash(disk);
+    report.snapshots = disk.readable_snapshots().take(MAX_SNAPSHOTS).map(|(id, it)| it.describe(id)).collect();
     add_history(disk, report);
     report.trash_count = disk.trashed().count() as u64;
     report.trash_bytes = disk.trashed().filter_map(|(_, entry)| entry.bytes).fold(0, u64::saturating_add);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_fs::{Dir, FsError};
 use holdfast_types::VolumeName;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     error::Unreadable,
@@ -40,18 +40,26 @@ pub fn record_name(id: &VolumeName) -> String {
     format!("{id}.json")
 }
 
-pub fn read_entry(trash: &Dir, id: &VolumeName) -> Result<TrashEntry, Unreadable> {
-    let path = trash.path_of(&record_name(id));
+/// Reads the record that lies beside the directory `id`.
+pub fn read_beside<T: DeserializeOwned>(parent: &Dir, id: &VolumeName) -> Result<T, Unreadable> {
+    let path = parent.path_of(&record_name(id));
     let damaged = |cause: String| Unreadable::Damaged { path: path.clone(), cause };
-    let bytes = trash.read(&record_name(id)).map_err(|error| damaged(error.to_string()))?;
+    let bytes = parent.read(&record_name(id)).map_err(|error| damaged(error.to_string()))?;
     format::decode(&bytes.ok_or_else(|| damaged("it is missing".into()))?, path.clone())
+}
+
+pub fn read_entry(trash: &Dir, id: &VolumeName) -> Result<TrashEntry, Unreadable> {
+    read_beside(trash, id)
+}
+
+/// The directories among the names. A name with a dot is a record's.
+pub fn ids_in(parent: &Dir) -> Result<BTreeSet<VolumeName>, FsError> {
+    Ok(parent.names()?.iter().filter(|name| !name.contains('.')).filter_map(|name| name.parse().ok()).collect())
 }
 
 /// Reads the records that are new to `entries`.
 pub(crate) fn refresh(trash: &Dir, entries: &mut TrashEntries) -> Result<(), FsError> {
-    let names = trash.names()?;
-    let ids: BTreeSet<VolumeName> =
-        names.iter().filter(|name| !name.contains('.')).filter_map(|name| name.parse().ok()).collect();
+    let ids = ids_in(trash)?;
     entries.retain(|id, entry| entry.is_ok() && ids.contains(id));
     for id in ids {
         entries.entry(id).or_insert_with_key(|id| read_entry(trash, id));

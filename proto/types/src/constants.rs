@@ -8,3 +8,6 @@ pub const STATE_FOLDER: &str = ".holdfast";
 
 /// The folder in [`STATE_FOLDER`] that holds condemned data, and all that a helper pod sees.
 pub const ERASING_FOLDER: &str = "erasing";
+
+/// The most snapshots in one pool path. Its Disk object lists them all.
+pub const MAX_SNAPSHOTS: usize = 500;

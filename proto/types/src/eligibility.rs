@@ -134,17 +134,29 @@ impl Room {
 
     /// Checks that a volume can grow from `old` to `new` bytes. A new volume has no old size.
     pub fn admit(&self, path: &PoolPath, backend: Option<Backend>, old: Option<u64>, new: u64) -> Result<(), Misfit> {
-        let Self { space: Space { free, held, promised, .. }, reserve, cap } = *self;
         let footprint = |bytes| backend.map_or(bytes, |backend| backend.footprint(bytes));
-        let wanted = footprint(new).saturating_sub(old.map_or(0, footprint));
-        if wanted > self.unheld() {
-            return Err(Misfit::NoRoom { path: path.clone(), wanted, free, held, reserve });
+        self.admit_bytes(
+            path,
+            footprint(new).saturating_sub(old.map_or(0, footprint)),
+            new.saturating_sub(old.unwrap_or(0)),
+        )
+    }
+
+    /// Checks that `to_hold` bytes are free, and that `to_promise` more can be promised.
+    pub fn admit_bytes(&self, path: &PoolPath, to_hold: u64, to_promise: u64) -> Result<(), Misfit> {
+        let Self { space: Space { free, held, promised, .. }, reserve, cap } = *self;
+        if to_hold > self.unheld() {
+            return Err(Misfit::NoRoom { path: path.clone(), wanted: to_hold, free, held, reserve });
         }
-        let wanted = new.saturating_sub(old.unwrap_or(0));
-        if wanted > self.unpromised() {
-            return Err(Misfit::Overcommitted { path: path.clone(), wanted, promised, cap });
+        if to_promise > self.unpromised() {
+            return Err(Misfit::Overcommitted { path: path.clone(), wanted: to_promise, promised, cap });
         }
         Ok(())
+    }
+
+    /// The pool's reserve, in bytes.
+    pub fn reserve(&self) -> u64 {
+        self.reserve
     }
 
     /// The free space that is neither the reserve nor held.

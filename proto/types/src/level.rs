@@ -1,9 +1,9 @@
 //! Keeps a call from an agent that would ignore one of its fields, and so do something else.
 
-use crate::rpc::{self, call::Request};
+use crate::rpc::{self, call::Request, permit::Call};
 
 /// The level of this release's agent.
-pub const LEVEL: u32 = 3;
+pub const LEVEL: u32 = 4;
 
 impl Request {
     /// The lowest level of an agent that may be sent this.
@@ -17,6 +17,9 @@ impl Request {
                 .any(|it| !it.mount_point.is_empty())
         };
         u32::from(match self {
+            Self::TakeSnapshots(_)
+            | Self::Depart(rpc::Depart { from_snapshot: true, .. } | rpc::Depart { must_rest: true, .. })
+            | Self::Permit(rpc::Permit { call: Some(Call::DiscardSnapshot(_) | Call::RollBack(_)), .. }) => return 4,
             Self::Create(call) | Self::Arrive(rpc::Arrive { create: Some(call), .. }) if names_mount(call) => return 3,
             Self::DepartInUse(_) | Self::Permit(_) | Self::Examine(_) | Self::Amend(_) | Self::Reattach(_) => return 2,
             Self::Create(call) => [call].into_iter().chain(&call.companions).any(|it| is_guest(&it.rules)),

@@ -18,8 +18,7 @@ pub struct Claim {
     pub terminating: bool,
     /// It has a volume's name, and no PV at present.
     pub is_lost: bool,
-    /// It has the finalizer of a clone's source.
-    pub is_held: bool,
+    pub holds: Vec<Hold>,
     /// In seconds, by the API server's clock.
     pub created: i64,
     pub owners: Vec<Owner>,
@@ -29,6 +28,27 @@ pub struct Claim {
     pub request: Option<Box<Request>>,
     /// Kept only while the claim asks for more than it has, or says that it is being resized.
     pub growth: Option<Box<Growth>>,
+}
+
+/// A finalizer that keeps a claim while it is copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Cloning,
+    Snapshotting,
+    /// The snapshot-controller's.
+    SnapshotSource,
+}
+
+impl Hold {
+    pub const ALL: [Self; 3] = [Self::Cloning, Self::Snapshotting, Self::SnapshotSource];
+
+    pub fn finalizer(self) -> &'static str {
+        match self {
+            Self::Cloning => keys::CLONING,
+            Self::Snapshotting => keys::SNAPSHOTTING,
+            Self::SnapshotSource => keys::SOURCE_FINALIZER,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -85,6 +105,8 @@ pub struct Request {
 pub enum Source {
     /// Another claim, and its namespace if one is named.
     Claim(String, Option<String>),
+    /// A VolumeSnapshot, likewise.
+    Snapshot(String, Option<String>),
     /// The provisioner itself is expected to copy it, and Holdfast cannot.
     Copy(String),
     Populator(String),
@@ -129,7 +151,10 @@ impl Claim {
             key: ObjectKey::of(&meta)?,
             version: Version::of(&meta),
             is_lost,
-            is_held: meta.finalizers.iter().flatten().any(|finalizer| finalizer == keys::CLONING),
+            holds: Hold::ALL
+                .into_iter()
+                .filter(|it| meta.finalizers.iter().flatten().any(|own| own == it.finalizer()))
+                .collect(),
             terminating: meta.deletion_timestamp.is_some(),
             created: meta.creation_timestamp.map_or(0, |time| time.0.as_second()),
             owners: meta.owner_references.iter().flatten().map(owner).collect(),
@@ -142,8 +167,23 @@ impl Claim {
     /// The claim of its own namespace that it is to be a clone of.
     pub fn original(&self) -> Option<ObjectKey> {
         let Source::Claim(name, namespace) = self.request.as_ref()?.source.as_ref()? else { return None };
+        self.neighbour(name, namespace.as_deref())
+    }
+
+    /// The VolumeSnapshot of its own namespace that it is to be restored from.
+    pub fn snapshot(&self) -> Option<ObjectKey> {
+        let Source::Snapshot(name, namespace) = self.request.as_ref()?.source.as_ref()? else { return None };
+        self.neighbour(name, namespace.as_deref())
+    }
+
+    fn neighbour(&self, name: &str, namespace: Option<&str>) -> Option<ObjectKey> {
         let own = self.key.namespace.as_str();
-        ObjectKey::new(namespace.as_ref().is_none_or(|it| it == own).then_some(own)?, name)
+        ObjectKey::new(namespace.is_none_or(|it| it == own).then_some(own)?, name)
+    }
+
+    /// Whether it has a finalizer of Holdfast's, for a clone or a snapshot that is being made.
+    pub fn is_copied(&self) -> bool {
+        self.holds.iter().any(|it| *it != Hold::SnapshotSource)
     }
 
     /// What the agents know its cloning by.
@@ -176,7 +216,8 @@ fn source(spec: &PersistentVolumeClaimSpec) -> Option<Source> {
         by_reference.or(spec.data_source.as_ref().map(|it| (&it.api_group, &it.kind, &it.name, None)))?;
     Some(match (group.as_deref().unwrap_or_default(), kind.as_str()) {
         ("", "PersistentVolumeClaim") => Source::Claim(name.clone(), namespace),
-        ("", _) | ("snapshot.storage.k8s.io", "VolumeSnapshot") => Source::Copy(kind.clone()),
+        (keys::SNAPSHOT_GROUP, "VolumeSnapshot") => Source::Snapshot(name.clone(), namespace),
+        ("", _) => Source::Copy(kind.clone()),
         _ => Source::Populator(kind.clone()),
     })
 }

@@ -7,7 +7,7 @@ use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::Objec
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Orphan, Place, TrashEntry, annotation};
+use super::{Orphan, Place, TrashEntry, annotation, snapshot::SnapshotRecord};
 use crate::keys;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,9 @@ pub struct DiskStatus {
     /// The volumes that have been given to a claim which no PV of theirs names, each with that claim.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rebound: BTreeMap<VolumeName, String>,
+    /// All that are whole, whether or not a content names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub snapshots: Vec<SnapshotRecord>,
 }
 
 /// The status stays raw here, so that one object which someone has spoilt cannot stop the watch.

@@ -38,6 +38,16 @@ pub enum Action {
     PurgeTrash(VolumeName),
     PurgeOrphan(VolumeName),
     PurgeStray(RelativePath),
+    /// One that no content names.
+    PurgeSnapshot(VolumeName),
+    /// Gives a claim's volume the data of a VolumeSnapshot of its namespace, and puts what it had into the trash.
+    #[serde(rename_all = "camelCase")]
+    RollBack {
+        volume: VolumeName,
+        snapshot: ObjectKey,
+        snapshot_uid: String,
+        keep_seconds: u32,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_types::{Backend, DiskId, VolumeName, rpc, text::printable};
+use holdfast_types::{Backend, DiskId, MAX_SNAPSHOTS, VolumeName, rpc, text::printable};
 
-use super::{ObjectKey, Place, TrashEntry, figure};
+use super::{
+    ObjectKey, Place, TrashEntry, figure,
+    snapshot::{Handle, SnapshotRecord},
+};
 
 const MAX_TEXT_BYTES: usize = 700;
 /// Each can cost two API requests.
@@ -49,6 +52,9 @@ pub struct Report {
     pub old_copies: BTreeSet<VolumeName>,
     /// Those whose record may name another claim than they were made for.
     pub rebound: BTreeMap<VolumeName, String>,
+    pub snapshots: BTreeMap<VolumeName, SnapshotRecord>,
+    /// Why no pod on the node can be paused.
+    pub cannot_pause: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -89,6 +95,11 @@ impl Report {
     /// Whether the volume is there, on this disk, with its directory.
     pub fn has_data_of(&self, volume: &VolumeName, disk: &DiskId) -> bool {
         self.disk.as_ref() == Some(disk) && self.volumes.contains(volume) && !self.missing.contains(volume)
+    }
+
+    /// The snapshot of this handle, if it is whole.
+    pub fn whole(&self, handle: &Handle) -> Option<&SnapshotRecord> {
+        self.snapshots.get(&handle.id).filter(|it| it.taken.is_some() && self.disk.as_ref() == Some(&handle.disk))
     }
 
     /// Why the path leads where no pool with these rules may.
@@ -140,7 +151,10 @@ impl From<rpc::DiskReport> for Report {
             (entry.deleted, entry.record.old_copy) = (deleted.contains(&entry.id), old_copies.contains(&entry.id));
             Some((entry.id.clone(), entry))
         };
+        let snapshots = report.snapshots.into_iter().take(MAX_SNAPSHOTS).filter_map(SnapshotRecord::checked);
         Self {
+            snapshots: snapshots.map(|it| (it.id.clone(), it)).collect(),
+            cannot_pause: text(&report.cannot_pause),
             trash: report.trash.into_iter().filter_map(entry).collect(),
             replaces: report.replaces.parse().ok(),
             sharing: names(&report.sharing),

@@ -31,6 +31,9 @@ pub struct Survey {
     /// Why it takes no new volume.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
+    /// Why no pod on its node can be paused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cannot_pause: Option<String>,
     pub size: u64,
     pub free: u64,
     /// The part of that which no new claim is offered.

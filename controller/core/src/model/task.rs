@@ -23,6 +23,9 @@ pub enum Task {
     Pod(ObjectKey),
     Move(ObjectName),
     Request(ObjectName),
+    /// A VolumeSnapshot, until it has its content.
+    Snapshot(ObjectKey),
+    Content(ObjectName),
 }
 
 impl fmt::Display for Task {
@@ -38,6 +41,8 @@ impl fmt::Display for Task {
             Self::Trash(place) => write!(f, "trash of {place}"),
             Self::Move(name) => write!(f, "move {name}"),
             Self::Request(name) => write!(f, "request {name}"),
+            Self::Snapshot(key) => write!(f, "snapshot {key}"),
+            Self::Content(name) => write!(f, "snapshot content {name}"),
             Self::Pod(key) => write!(f, "pod {key}"),
             Self::Capacity(node) => write!(f, "capacity of {}", node.as_ref().map_or("new nodes", NodeName::as_str)),
         }

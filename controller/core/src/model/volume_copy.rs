@@ -5,13 +5,13 @@ use std::fmt;
 use holdfast_types::{Backend, DiskId, NodeName, PoolPath, RelativePath, VolumeName, rpc};
 use serde::{Deserialize, Serialize};
 
-use super::{Place, VolumeAttributes};
+use super::{Place, VolumeAttributes, snapshot::Handle};
 
 /// What is copied, from where to where, and for whom.
 #[derive(Clone, Debug, PartialEq)]
 pub struct VolumeCopy {
     pub id: CopyId,
-    /// The volume that is read.
+    /// The volume that is read, or the ID of the snapshot.
     pub volume: VolumeName,
     pub source: CopyLocation,
     /// The node that receives the copy. Its agent chooses the disk.
@@ -26,8 +26,10 @@ pub struct VolumeCopy {
 pub enum CopyId {
     /// A VolumeMove.
     Move(String),
-    /// The claim that is being filled from another.
+    /// The claim that is being filled from another, or from a snapshot.
     Clone(String),
+    /// The DiskRequest that rolls a volume back to a snapshot.
+    RollBack(String),
 }
 
 /// How the source is read.
@@ -35,6 +37,10 @@ pub enum CopyId {
 pub enum Read {
     /// It is first taken away from its path, so that no pod can write to it. The copy is exact.
     Sealed,
+    /// It is a whole snapshot.
+    Snapshot,
+    /// No pod uses it, and the attempt fails if it changes all the same.
+    AtRest,
     /// Pods go on using it, so the copy may mix files from different instants.
     Live,
 }
@@ -74,6 +80,7 @@ impl CopyId {
         match ticket.split_once('-')? {
             ("move", uid) => Some(Self::Move(uid.to_owned())),
             ("clone", uid) => Some(Self::Clone(uid.to_owned())),
+            ("rollback", uid) => Some(Self::RollBack(uid.to_owned())),
             _ => None,
         }
     }
@@ -84,6 +91,7 @@ impl fmt::Display for CopyId {
         match self {
             Self::Move(uid) => write!(f, "move-{uid}"),
             Self::Clone(uid) => write!(f, "clone-{uid}"),
+            Self::RollBack(uid) => write!(f, "rollback-{uid}"),
         }
     }
 }
@@ -98,6 +106,18 @@ impl CopyLocation {
             directory: attrs.directory.clone(),
             limit: attrs.limit,
         }
+    }
+
+    /// Of a snapshot, which has no directory that a pod could see.
+    pub fn of_snapshot(place: &Place, handle: &Handle) -> Option<Self> {
+        Some(Self {
+            node: place.node.clone(),
+            pool_path: place.path.clone(),
+            disk_id: handle.disk.clone(),
+            mount_point: String::new(),
+            directory: handle.id.as_str().parse().ok()?,
+            limit: None,
+        })
     }
 
     pub fn place(&self) -> Place {

@@ -8,9 +8,11 @@ use holdfast_types::{
 };
 use tokio::time::Instant;
 
-use super::node_loss;
+use super::{node_loss, roll_back};
 use crate::{
-    model::{Action, Answer, Cache, ObjectKey, Orphan, ProvisionerStatus, RequestSpec, Stamp, short_hash},
+    model::{
+        Action, Answer, Cache, ObjectKey, Orphan, ProvisionerStatus, RequestSpec, Stamp, short_hash, snapshot::Handle,
+    },
     runtime::{
         ApiError, CallError, Error, Next, Ports, State, Write,
         gate::{self, Denial, Leftover},
@@ -21,12 +23,14 @@ use crate::{
 
 /// Whoever asked for a purge has given up by now, and other data may have the name. It allows for clocks that differ.
 const TOO_OLD_SECONDS: i64 = 120;
+/// A rollback copies a whole volume.
+const ROLL_BACK_TOO_OLD_SECONDS: i64 = 24 * 60 * 60;
 /// For the node's agent.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// The plugin deletes its request once it has read the answer, unless it was interrupted.
 const LIFETIME: Duration = Duration::from_secs(60);
 
-enum Stop {
+pub(super) enum Stop {
     Refused(String),
     /// By the agent, which would do so again.
     Rejected(CallError),
@@ -53,7 +57,7 @@ impl From<Denial> for Stop {
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, waited: Duration) -> Result<Next, Error> {
     let Some(request) = state.cache().requests.get(name).cloned() else { return Ok(Next::Never) };
-    let (name, version) = (name.clone(), request.version);
+    let (name, version) = (name.clone(), request.version.clone());
     if request.answer.is_some() {
         if waited < LIFETIME {
             return Ok(Next::After(LIFETIME - waited));
@@ -69,14 +73,24 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
             written => return Ok(written.map(|()| Next::Never)?),
         }
     }
-    let operation =
-        if matches!(request.spec.action, Action::Restore { .. }) { Operation::Restore } else { Operation::Purge };
+    let (operation, too_old) = match request.spec.action {
+        Action::Restore { .. } => (Operation::Restore, i64::MAX),
+        Action::RollBack { .. } => (Operation::RollBack, ROLL_BACK_TOO_OLD_SECONDS),
+        _ => (Operation::Purge, TOO_OLD_SECONDS),
+    };
     state.counters.attempt(operation, &version.uid);
-    let is_old = ports.now().saturating_sub(request.created) > TOO_OLD_SECONDS;
     let outcome = if request.stamp == Stamp::MadeAgain {
         Err(Stop::Refused("the request was made again from a saved one; run the command again".to_owned()))
-    } else if is_old && !matches!(request.spec.action, Action::Restore { .. }) {
+    } else if ports.now().saturating_sub(request.created) > too_old {
         Err(Stop::Refused("the request is too old; run the command again, and check the controller's clock".to_owned()))
+    } else if let Action::RollBack { volume, snapshot, snapshot_uid, keep_seconds } = &request.spec.action {
+        let wanted = roll_back::Wanted { volume, snapshot, snapshot_uid, keep_seconds: *keep_seconds };
+        match roll_back::advance(state, ports, &request, wanted).await {
+            Ok(false) => return Ok(Next::After(Duration::ZERO)),
+            // The swap may be half done, so it is never given up for want of an answer.
+            Err(Stop::Failed(error)) => return Err(error),
+            outcome => outcome.map(|_| None),
+        }
     } else {
         perform(state, ports, &request.spec).await
     };
@@ -108,6 +122,11 @@ async fn perform(state: &State, ports: &impl Ports, spec: &RequestSpec) -> Resul
             entry = ports.look(place).await?.trash.remove(id);
             let entry = entry.as_ref().ok_or_else(|| Stop::Refused("it is no longer in the trash".to_owned()))?;
             purge(Leftover::trashed(place, disk, entry)).await?
+        }
+        Action::RollBack { .. } => return Err(ApiError::Stale.into()),
+        Action::PurgeSnapshot(id) => {
+            let handle = Handle { disk: disk.clone(), id: id.clone() };
+            gate::authorize(state, ports, gate::Cause::SnapshotPurged(place, &handle)).await?
         }
         Action::PurgeOrphan(name) => {
             record = record_of(ports, spec, name).await?;

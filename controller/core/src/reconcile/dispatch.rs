@@ -3,8 +3,8 @@
 use std::{convert::Infallible, time::Duration};
 
 use super::{
-    claim, disk, disk_request, expansion, misspelt_keep, node_protection, pod, recreation, storage_capacity, survey,
-    trash_expiry, volume, volume_move,
+    claim, disk, disk_request, expansion, misspelt_keep, node_protection, pod, recreation, snapshot, storage_capacity,
+    survey, trash_expiry, volume, volume_move,
 };
 use crate::{
     model::Task,
@@ -28,6 +28,8 @@ pub async fn run(state: &State, ports: &impl Ports) -> Infallible {
         Task::Pod(key) => pod::reconcile(state, ports, key, waited).await,
         Task::Move(name) => volume_move::reconcile(state, ports, name, waited).await,
         Task::Request(name) => disk_request::reconcile(state, ports, name, waited).await,
+        Task::Snapshot(key) => snapshot::begin(state, ports, key, waited).await,
+        Task::Content(name) => snapshot::reconcile(state, ports, name, waited).await,
         Task::Capacity(node) => storage_capacity::reconcile(state, ports, node.as_ref(), waited).await,
     };
     let run_and_close = async |task: Task, waited: Duration| {

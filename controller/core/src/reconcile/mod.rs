@@ -13,12 +13,14 @@
 //! | `expansion` | Grows a volume whose claim asks for more |
 //! | `survey` | Publishes a pool path's figures |
 //! | `volume_move` | Moves a volume to another node |
-//! | `disk_request` | Restores or purges what an operator has named |
+//! | `snapshot` | Takes a VolumeSnapshot, and has its data erased when it is deleted |
+//! | `disk_request` | Restores, purges or rolls back what an operator has named |
 //! | `pod` | Has volumes follow a pod that cannot reach them, and waits for a user's script to end |
 //!
 //! Whichever of them wants data to go asks `runtime::gate`.
 
 mod claim;
+mod cut;
 mod disk;
 mod disk_request;
 mod dispatch;
@@ -32,7 +34,9 @@ mod placement;
 mod pod;
 pub mod preview;
 mod recreation;
+mod roll_back;
 mod shared_path;
+mod snapshot;
 mod storage_capacity;
 mod survey;
 mod transfer;

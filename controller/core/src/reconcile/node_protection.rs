@@ -45,7 +45,8 @@ fn decide(cache: &Cache, node: &Node) -> Annotations {
     let is_awaited = |it: &Move| it.status.to.as_ref() == Some(&node.name) && it.status.phase.needs_target_node();
     let is_needed = keepers(cache, node).next().is_some()
         || cache.unfinished_moves().any(is_awaited)
-        || cache.trash_on(&node.name).any(|entry| entry.protects_node);
+        || cache.trash_on(&node.name).any(|entry| entry.protects_node)
+        || cache.snapshots_on(&node.name).any(|(_, snapshot)| snapshot.protects_node);
     changes(node, is_needed || is_in_doubt())
 }
 

@@ -88,6 +88,7 @@ fn of_report(cache: &Cache, place: &Place, report: &Report) -> Survey {
         hidden_from_kubelet: report.hidden_from_kubelet,
         fault: report.fault.clone(),
         refusal,
+        cannot_pause: report.cannot_pause.clone(),
         size: figure(space.total),
         free: figure(space.free),
         reserved: figure(space.free - room.unheld()),

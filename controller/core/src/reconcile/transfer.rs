@@ -129,7 +129,7 @@ impl<'a, P: Ports> Transfer<'a, P> {
         let handed_out = match self.copy.id {
             CopyId::Move(_) => true,
             // It is pending until its PV is written, like any new volume.
-            CopyId::Clone(_) => false,
+            CopyId::Clone(_) | CopyId::RollBack(_) => false,
         };
         let admit = rpc::Admit { disk, volume: name.to_string(), ticket: self.copy.id.to_string(), handed_out };
         match self.call(&self.copy.to, Request::Admit(admit)).await? {
@@ -180,6 +180,8 @@ impl<'a, P: Ports> Transfer<'a, P> {
             seal: self.copy.read == Read::Sealed,
             max_transfers: self.limits.max_per_node.get(),
             revocable: self.copy.read == Read::Sealed,
+            from_snapshot: self.copy.read == Read::Snapshot,
+            must_rest: self.copy.read == Read::AtRest,
         }
     }
 

@@ -2,7 +2,10 @@
 
 use k8s_openapi::{Metadata, Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
-use crate::model::{Claim, MoveObject, Node, Pod, Task, Volume};
+use crate::model::{
+    Claim, MoveObject, Node, Pod, Task, Volume,
+    snapshot::{Content, Snapshot, SnapshotObject},
+};
 
 /// Who says, in each of its runs, all that is wrong with something. So what a run leaves out has passed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +86,13 @@ pub enum Reason {
     MayNotFit,
     DirectoryKept,
     Cloning,
+    CloneNotConsistent,
+    Snapshotted,
+    SnapshotWaiting,
+    SnapshotFailed,
+    SnapshotUnavailable,
+    SnapshotKept,
+    RolledBack,
     Moving,
     Moved,
     MoveWaiting,
@@ -115,6 +125,7 @@ impl InvolvedObject {
             "StatefulSet" => "apps/v1",
             "StorageClass" | "CSIDriver" | "CSIStorageCapacity" => "storage.k8s.io/v1",
             "Disk" | "Survey" | "VolumeMove" | "DiskRequest" => MoveObject::API_VERSION,
+            "VolumeSnapshot" | "VolumeSnapshotContent" | "VolumeSnapshotClass" => SnapshotObject::API_VERSION,
             _ => "v1",
         }
     }
@@ -152,6 +163,24 @@ impl From<&Volume> for InvolvedObject {
             namespace: None,
             name: volume.name.to_string(),
             uid: volume.version.uid.clone(),
+        }
+    }
+}
+
+impl From<&Snapshot> for InvolvedObject {
+    fn from(snapshot: &Snapshot) -> Self {
+        let (namespace, name) = (Some(snapshot.key.namespace.to_string()), snapshot.key.name.to_string());
+        Self { kind: "VolumeSnapshot", namespace, name, uid: snapshot.version.uid.clone() }
+    }
+}
+
+impl From<&Content> for InvolvedObject {
+    fn from(content: &Content) -> Self {
+        Self {
+            kind: "VolumeSnapshotContent",
+            namespace: None,
+            name: content.name.to_string(),
+            uid: content.version.uid.clone(),
         }
     }
 }

@@ -19,6 +19,8 @@ pub enum Operation {
     Clone,
     Restore,
     Purge,
+    Snapshot,
+    RollBack,
 }
 
 /// Why an attempt has failed.

@@ -3,6 +3,7 @@
 
 pub(crate) mod copy_progress;
 pub mod counters;
+pub(crate) mod cut_attempts;
 mod event;
 pub mod gate;
 pub(crate) mod memory;

@@ -8,8 +8,9 @@ use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
 
 use super::{Event, Message};
 use crate::model::{
-    Annotations, Answer, Capacity, CapacityKey, Change, Claim, DiskStatus, Move, MoveSpec, MoveStatus, NewVolume, Node,
-    ObjectKey, Place, Placeholder, Pod, Report, Resize, Survey, Version, Volume,
+    Annotations, Answer, Capacity, CapacityKey, Change, Claim, DiskRequest, DiskStatus, Hold, Move, MoveSpec,
+    MoveStatus, NewVolume, Node, ObjectKey, Place, Placeholder, Pod, Report, Resize, Survey, Version, Volume,
+    snapshot::{Content, Handle, NewContent, Snapshot, SnapshotRecord},
 };
 
 /// The API server and the agents. Every method has a deadline, and after an error the effect is unknown.
@@ -25,6 +26,13 @@ pub trait Ports {
     async fn live_users(&self, claim: &ObjectKey) -> Result<Vec<Pod>, ApiError>;
     async fn live_move(&self, name: &ObjectName) -> Result<Option<Move>, ApiError>;
     async fn live_moves(&self) -> Result<Vec<Move>, ApiError>;
+    async fn live_requests(&self) -> Result<Vec<DiskRequest>, ApiError>;
+    /// These three find nothing while the snapshot API is switched off or not installed.
+    async fn live_snapshot(&self, key: &ObjectKey) -> Result<Option<Snapshot>, ApiError>;
+    async fn live_content(&self, name: &ObjectName) -> Result<Option<Content>, ApiError>;
+    async fn live_contents_naming(&self, handle: &Handle) -> Result<Vec<Content>, ApiError>;
+    /// Whether the CRD of snapshots or of contents is being deleted, or is gone.
+    async fn is_snapshot_api_going(&self) -> Result<bool, ApiError>;
     /// Every claim, and then every PV. That is costly.
     async fn live_claims_and_volumes(&self, each: impl FnMut(Change)) -> Result<(), ApiError>;
     async fn write(&self, write: Write) -> Result<(), ApiError>;
@@ -92,10 +100,11 @@ pub enum Write {
         version: Version,
         state: Resize,
     },
-    /// Sets or clears the finalizer of a clone's source.
+    /// Sets or clears a finalizer of a claim that is copied.
     HoldClaim {
         claim: ObjectKey,
         version: Version,
+        hold: Hold,
         present: bool,
     },
     CreateVolume(Box<NewVolume>),
@@ -188,8 +197,17 @@ pub enum Write {
         uid: String,
         at_once: bool,
     },
+    /// Names the class of a VolumeSnapshot that has none.
+    ClassifySnapshot(ObjectKey, Version, ObjectName),
+    CreateContent(Box<NewContent>),
+    AnnotateContent(ObjectName, Version, Annotations),
+    /// Says in a content's status that it is ready, or why it never will be.
+    MarkContent(ObjectName, Version, Box<Result<(Handle, SnapshotRecord), String>>),
+    /// Replaces a content's finalizers.
+    HoldContent(ObjectName, Version, Vec<String>),
+    RemoveContent(ObjectName, Version),
     /// Writes or deletes a Disk object.
-    DiskStatus(Place, Option<DiskStatus>),
+    DiskStatus(Place, Option<Box<DiskStatus>>),
     /// Writes or deletes a Survey object.
     Survey(Place, Option<Box<Survey>>),
     /// Writes or deletes a CSIStorageCapacity object.

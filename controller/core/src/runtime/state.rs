@@ -22,6 +22,7 @@ pub struct State {
     cache: Mutex<Cache>,
     pub(crate) erasers: Mutex<BTreeMap<Place, ErasureMemory>>,
     pub(crate) copy_progress: crate::runtime::copy_progress::CopyProgress,
+    pub(crate) cut_attempts: crate::runtime::cut_attempts::CutAttempts,
     /// The unfinished moves that have no finalizer, as they were last seen.
     pub(crate) unheld_moves: Mutex<BTreeMap<ObjectName, Move>>,
     pub(crate) listing: Listing,

@@ -55,6 +55,8 @@ pub struct Policy {
     pub follow_pod: bool,
     pub follow_after: Duration,
     pub follow_max_size: u64,
+    /// For how long its pods may be paused for a copy. Zero is never.
+    pub max_pause: Duration,
 }
 
 impl Default for Policy {
@@ -69,6 +71,7 @@ impl Default for Policy {
             follow_pod: false,
             follow_after: Duration::from_mins(1),
             follow_max_size: 20 << 30,
+            max_pause: Duration::from_secs(2),
         }
     }
 }
@@ -85,6 +88,7 @@ impl Policy {
             PolicyKey::FollowPod => self.follow_pod = text.parse().or(Err("true or false"))?,
             PolicyKey::FollowAfter => self.follow_after = duration(text)?,
             PolicyKey::FollowMaxSize => self.follow_max_size = quantity::bytes(text).or(Err("a size, such as 20Gi"))?,
+            PolicyKey::MaxPause => self.max_pause = duration(text)?,
         }
         Ok(())
     }
@@ -122,6 +126,7 @@ impl Policy {
                     PolicyKey::NodeLossGrace => policy.node_loss_grace = ENDLESS,
                     PolicyKey::ProtectNode => policy.protect_node = Some(ProtectNode::Always),
                     PolicyKey::FollowAfter | PolicyKey::FollowMaxSize => policy.follow_pod = false,
+                    PolicyKey::MaxPause => policy.max_pause = Duration::ZERO,
                     PolicyKey::Cleanup | PolicyKey::OnNodeLoss | PolicyKey::FollowPod => {}
                 }
             }
@@ -140,6 +145,7 @@ impl Policy {
                 PolicyKey::FollowPod => self.follow_pod.to_string(),
                 PolicyKey::FollowAfter => duration_text(self.follow_after),
                 PolicyKey::FollowMaxSize => quantity::text(self.follow_max_size),
+                PolicyKey::MaxPause => duration_text(self.max_pause),
             };
             (setting.annotation(), text)
         })
@@ -161,7 +167,7 @@ pub fn duration_text(duration: Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX)).replace(' ', "")
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
     parsed
         .map(|duration| duration.min(ENDLESS))

@@ -12,10 +12,11 @@ pub enum PolicyKey {
     FollowPod,
     FollowAfter,
     FollowMaxSize,
+    MaxPause,
 }
 
 impl PolicyKey {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Cleanup,
         Self::KeepDeletedFor,
         Self::OnNodeLoss,
@@ -24,6 +25,7 @@ impl PolicyKey {
         Self::FollowPod,
         Self::FollowAfter,
         Self::FollowMaxSize,
+        Self::MaxPause,
     ];
 
     pub fn parameter(self) -> &'static str {
@@ -44,6 +46,7 @@ impl PolicyKey {
             Self::FollowPod => ("followPod", keys::FOLLOW_POD),
             Self::FollowAfter => ("followAfter", keys::FOLLOW_AFTER),
             Self::FollowMaxSize => ("followMaxSize", keys::FOLLOW_MAX_SIZE),
+            Self::MaxPause => ("maxPause", keys::MAX_PAUSE),
         }
     }
 }

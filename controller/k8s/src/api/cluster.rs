@@ -15,11 +15,13 @@ pub struct Cluster<'a, A> {
     pub agents: &'a A,
     pub events: &'a Events,
     pub turns: Semaphore,
+    /// Without them it has no right to the snapshot API.
+    pub has_snapshots: bool,
 }
 
 impl<'a, A> Cluster<'a, A> {
     pub fn new(client: &'a Client, helper: &'a HelperTemplate, agents: &'a A, events: &'a Events) -> Self {
-        Self { client, helper, agents, events, turns: Semaphore::new(MAX_REQUESTS) }
+        Self { client, helper, agents, events, turns: Semaphore::new(MAX_REQUESTS), has_snapshots: false }
     }
 
     pub fn all<K: Watchable>(&self) -> Api<K> {

@@ -4,7 +4,10 @@ mod cluster;
 mod write;
 
 use holdfast_core::{
-    model::{Change, Claim, Move, MoveObject, Node, ObjectKey, Pod, Version, Volume},
+    model::{
+        Change, Claim, DiskRequest, Move, MoveObject, Node, ObjectKey, Pod, RequestObject, Version, Volume,
+        snapshot::{Content, ContentObject, Handle, Snapshot, SnapshotObject},
+    },
     runtime::{ApiError, CallError, Event, Message, Ports, Write},
 };
 use holdfast_proto::{
@@ -70,6 +73,36 @@ impl<A: Agents> Ports for Cluster<'_, A> {
             moves => Ok(moves?.items.into_iter().filter_map(MoveObject::digest).collect()),
         })
         .await
+    }
+
+    async fn live_requests(&self) -> Result<Vec<DiskRequest>, ApiError> {
+        let mut requests = Vec::new();
+        self.list(self.all(), ListParams::default(), |it: RequestObject| requests.extend(it.digest()))
+            .await
+            .map(|()| requests)
+    }
+
+    async fn live_snapshot(&self, key: &ObjectKey) -> Result<Option<Snapshot>, ApiError> {
+        let get = async || Ok(self.beside(key).get_opt(key.name.as_str()).await?.and_then(SnapshotObject::digest));
+        if self.has_snapshots { self.send(get).await } else { Ok(None) }
+    }
+
+    async fn live_content(&self, name: &ObjectName) -> Result<Option<Content>, ApiError> {
+        let get = async || Ok(self.all().get_opt(name.as_str()).await?.and_then(ContentObject::digest));
+        if self.has_snapshots { self.send(get).await } else { Ok(None) }
+    }
+
+    async fn live_contents_naming(&self, handle: &Handle) -> Result<Vec<Content>, ApiError> {
+        let mut naming = Vec::new();
+        if self.has_snapshots && self.send(async || crate::snapshots::is_served(self.client).await).await? {
+            let note = |it: ContentObject| naming.extend(it.digest().filter(|it| it.handle.as_ref() == Some(handle)));
+            self.list(self.all(), ListParams::default(), note).await?;
+        }
+        Ok(naming)
+    }
+
+    async fn is_snapshot_api_going(&self) -> Result<bool, ApiError> {
+        self.send(async || crate::snapshots::is_going(self.client).await).await
     }
 
     async fn write(&self, write: Write) -> Result<(), ApiError> {

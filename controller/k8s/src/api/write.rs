@@ -2,7 +2,10 @@
 
 use holdfast_core::{
     keys::{self, MANAGER},
-    model::{Annotations, DiskObject, MoveObject, ObjectKey, Place, RequestObject, Resize, SurveyObject, Version, pv},
+    model::{
+        Annotations, DiskObject, MoveObject, ObjectKey, Place, RequestObject, Resize, SurveyObject, Version, pv,
+        snapshot::{ContentObject, SnapshotObject},
+    },
     runtime::{ApiError, Write},
     settings::quantity,
 };
@@ -19,7 +22,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
-use crate::{Watchable, apply};
+use crate::{Watchable, apply, create_raw};
 
 impl<A> Cluster<'_, A> {
     pub(super) async fn perform(&self, write: Write) -> Result<(), ApiError> {
@@ -54,11 +57,11 @@ impl<A> Cluster<'_, A> {
                     None => self.delete(api, &key.name, DeleteParams::default()).await,
                 }
             }
-            Write::HoldClaim { ref claim, version, present } => {
+            Write::HoldClaim { ref claim, version, hold, present } => {
                 self.patch(
                     claims(claim),
                     claim.name.as_str(),
-                    with_finalizer(unchanged(&version), keys::CLONING, present),
+                    with_finalizer(unchanged(&version), hold.finalizer(), present),
                 )
                 .await
             }
@@ -84,14 +87,8 @@ impl<A> Cluster<'_, A> {
                 self.delete(self.all::<RequestObject>(), name.as_str(), only(&uid, None)).await
             }
             Write::HoldMove { name, version, present } => {
-                let finalizers = json!(Vec::from_iter(present.then_some(keys::MOVING)));
-                let patch = Patch::Merge(
-                    json!({"metadata": {"resourceVersion": version.resource_version, "finalizers": finalizers}}),
-                );
-                self.send(async || {
-                    or_gone(self.all::<MoveObject>().patch(name.as_str(), &patch_params(), &patch).await)
-                })
-                .await
+                let finalizers = Vec::from_iter(present.then(|| keys::MOVING.to_owned()));
+                self.merge(self.all::<MoveObject>(), &name, with_finalizers(&version, finalizers)).await
             }
             Write::RemoveMove { name, uid } => {
                 self.delete(self.all::<MoveObject>(), name.as_str(), only(&uid, None)).await
@@ -134,6 +131,31 @@ impl<A> Cluster<'_, A> {
                 let params = DeleteParams { grace_period_seconds: at_once.then_some(0), ..only(&uid, None) };
                 self.delete(self.beside::<core::Pod>(&pod), pod.name.as_str(), params).await
             }
+            Write::ClassifySnapshot(key, version, class) => {
+                let patch = json!({"metadata": unchanged(&version), "spec": {"volumeSnapshotClassName": class}});
+                self.merge(self.beside::<SnapshotObject>(&key), &key.name, patch).await
+            }
+            Write::CreateContent(new) => {
+                self.send(async || create_raw::<ContentObject>(self.client, None, ContentObject::render(&new)).await)
+                    .await
+            }
+            Write::AnnotateContent(name, version, annotations) => {
+                self.merge(self.all::<ContentObject>(), &name, annotated(&version, annotations)).await
+            }
+            Write::MarkContent(name, version, outcome) => {
+                self.mark::<ContentObject>(&name, &version, ContentObject::status(&outcome)).await
+            }
+            Write::HoldContent(name, version, finalizers) => {
+                self.merge(self.all::<ContentObject>(), &name, with_finalizers(&version, finalizers)).await
+            }
+            Write::RemoveContent(name, version) => {
+                self.delete(
+                    self.all::<ContentObject>(),
+                    name.as_str(),
+                    only(&version.uid, Some(&version.resource_version)),
+                )
+                .await
+            }
             Write::DiskStatus(place, disk_status) => self.publish::<DiskObject>(&place, disk_status).await,
             Write::Survey(place, survey) => self.publish::<SurveyObject>(&place, survey).await,
         }
@@ -151,11 +173,15 @@ impl<A> Cluster<'_, A> {
     }
 
     async fn stamp<K: Watchable>(&self, name: &ObjectName, version: &Version, stamp: String) -> Result<(), ApiError> {
-        let patch = Patch::Merge(annotated(version, [(keys::CREATED_AS, Some(stamp))].into()));
-        self.send(async || or_gone(self.all::<K>().patch(name.as_str(), &patch_params(), &patch).await)).await
+        self.merge(self.all::<K>(), name, annotated(version, [(keys::CREATED_AS, Some(stamp))].into())).await
     }
 
-    /// Writes the status of one of Holdfast's own objects.
+    /// A custom resource takes no strategic patch.
+    async fn merge<K: Watchable>(&self, api: Api<K>, name: &ObjectName, patch: Value) -> Result<(), ApiError> {
+        self.send(async || or_gone(api.patch(name.as_str(), &patch_params(), &Patch::Merge(patch)).await)).await
+    }
+
+    /// Writes the status of a custom resource.
     async fn mark<K: Watchable>(
         &self,
         name: &ObjectName,
@@ -224,6 +250,10 @@ pub async fn rehearse_replacement(
 fn with_finalizer(mut metadata: Value, finalizer: &str, present: bool) -> Value {
     metadata[if present { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" }] = json!([finalizer]);
     json!({"metadata": metadata})
+}
+
+fn with_finalizers(version: &Version, finalizers: Vec<String>) -> Value {
+    json!({"metadata": {"resourceVersion": version.resource_version, "finalizers": finalizers}})
 }
 
 fn patch_params() -> PatchParams {

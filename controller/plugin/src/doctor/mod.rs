@@ -4,6 +4,7 @@ mod checks;
 mod options;
 mod probe;
 mod short_lived;
+mod snapshots;
 mod starting;
 mod trial;
 mod verdicts;
@@ -17,7 +18,7 @@ pub use self::options::Options;
 
 pub async fn run(client: &Client, options: &Options, consent: Consent) -> Result<(), PluginError> {
     starting::wait_for_agents(client, options).await?;
-    let (verdicts, cache) = (Verdicts::default(), load::read_anyway(client).await?);
+    let (verdicts, mut cache) = (Verdicts::default(), load::read_anyway(client).await?);
     if let Some(node) = options.node.as_ref().filter(|node| !cache.nodes.contains_key(*node)) {
         return Err(PluginError::Refused(format!("there is no node {node}; see `kubectl get nodes`")));
     }
@@ -29,6 +30,9 @@ pub async fn run(client: &Client, options: &Options, consent: Consent) -> Result
     if has_leader {
         verdicts.section(|| checks::disks(&cache, options, &attached, &verdicts));
         checks::stand_ins(&cache, options, &verdicts);
+        if crate::snapshots::add_if_allowed(client, &mut cache).await {
+            verdicts.section(|| snapshots::check(&cache, options, &attached, &verdicts));
+        }
     }
     verdicts.section(|| checks::classes(&cache, options, &verdicts));
     let nodes = cache.nodes.values().filter(|node| options.has_node(&node.name));

@@ -42,6 +42,7 @@ impl Facts {
             load::list(Api::<Event>::namespaced(client.clone(), namespace.as_str()), ""),
         )?;
         load::add_pods(client, &mut cache, Some(namespace.as_str())).await?;
+        crate::snapshots::add_if_allowed(client, &mut cache).await;
         add_room(&mut cache);
         let warnings = super::warnings::standing(&cache, events, Timestamp::now());
         let classless = claims.iter().filter(|it| it.spec.as_ref().is_some_and(|it| it.storage_class_name.is_none()));

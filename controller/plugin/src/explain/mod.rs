@@ -3,6 +3,7 @@
 mod bound;
 mod facts;
 mod finding;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod unbound;
@@ -49,7 +50,7 @@ pub fn diagnose(facts: &Facts, claim: &Claim) -> Vec<Finding> {
     match &claim.request {
         _ if claim.terminating => deletion(facts, claim),
         Some(request) => unbound::diagnose(facts, claim, request),
-        None => bound::diagnose(facts, claim),
+        None => bound::diagnose(facts, claim).into_iter().chain(snapshots::diagnose(facts, claim)).collect(),
     }
 }
 
@@ -58,12 +59,17 @@ fn deletion(facts: &Facts, claim: &Claim) -> Vec<Finding> {
         Finding::new(format!("It is being deleted, which waits until pod {} is gone", pod.key.name))
             .run([kubectl("delete pod", &pod.key)])
     });
-    let clones = facts.cache.unbound_claims().filter(|it| claim.is_held && it.original().as_ref() == Some(&claim.key));
+    let clones =
+        facts.cache.unbound_claims().filter(|it| claim.is_copied() && it.original().as_ref() == Some(&claim.key));
     let clones = clones.map(|clone| {
         Finding::new(format!("It is being deleted, which waits until its clone {} is made", clone.key.name))
             .run([kubectl("holdfast explain", &clone.key)])
     });
-    let mut findings: Vec<_> = users.chain(clones).chain(no_controller(facts).filter(|_| claim.is_held)).collect();
+    let mut findings: Vec<_> = users
+        .chain(clones)
+        .chain(snapshots::diagnose(facts, claim))
+        .chain(no_controller(facts).filter(|_| claim.is_copied()))
+        .collect();
     if findings.is_empty() {
         let finding = Finding::new("It is being deleted. If this lasts, see which finalizers it has");
         findings.push(finding.run([kubectl("describe pvc", &claim.key)]));

@@ -7,8 +7,11 @@ use serde::Serialize;
 
 use super::{Kind, Leftover};
 use crate::{
-    PluginError, load,
+    PluginError,
+    console::warn,
+    load,
     output::{Column, Output, age, or_none, size, span},
+    snapshots,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,7 +70,16 @@ pub async fn run(
     namespace: Option<&ObjectName>,
     output: Output,
 ) -> Result<(), PluginError> {
-    let (cache, is_trash) = (load::read(client).await?, list == List::Trash);
+    let (mut cache, is_trash) = (load::read(client).await?, list == List::Trash);
+    if !is_trash
+        && cache.disks.values().any(|it| !it.snapshots.is_empty())
+        && snapshots::add_if_allowed(client, &mut cache).await
+    {
+        let count = cache.orphan_snapshots().len();
+        if count > 0 {
+            warn(format!("{count} snapshots are orphans too; `kubectl holdfast snapshots -A` lists them"));
+        }
+    }
     let all = Leftover::matching(&cache, None, |it| matches!(it.kind, Kind::Trashed(_)) == is_trash);
     let (total, mut rows) = (all.len(), Vec::from_iter(all.into_iter().map(Row::from)));
     rows.retain(|row| namespace.is_none() || row.namespace == namespace);

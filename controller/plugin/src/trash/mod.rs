@@ -3,7 +3,7 @@
 mod leaked;
 pub mod list;
 pub mod purge;
-mod request;
+pub mod request;
 pub mod restore;
 
 use std::fmt;

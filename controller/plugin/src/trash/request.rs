@@ -34,10 +34,19 @@ pub async fn ask<T>(
     spec: &RequestSpec,
     then: impl AsyncFnOnce(Answer) -> Result<T, PluginError>,
 ) -> Result<T, PluginError> {
+    ask_within(PATIENCE, client, spec, then).await
+}
+
+pub async fn ask_within<T>(
+    patience: Duration,
+    client: &Client,
+    spec: &RequestSpec,
+    then: impl AsyncFnOnce(Answer) -> Result<T, PluginError>,
+) -> Result<T, PluginError> {
     let api = Api::<RequestObject>::all(client.clone());
     let name = format!("request-{}", short_hash(&format!("{spec:?} {}", Timestamp::now())));
     attempt("create a DiskRequest", apply(&api, &name, json!({"spec": spec}))).await?;
-    let outcome = match tokio::time::timeout(PATIENCE, answer(&api, &name)).await {
+    let outcome = match tokio::time::timeout(patience, answer(&api, &name)).await {
         Ok(Ok(answer)) if answer.done => then(answer).await,
         Ok(Ok(answer)) => Err(PluginError::Refused(format!("node {}: {}", spec.node, answer.reason))),
         Ok(Err(error)) => Err(error),

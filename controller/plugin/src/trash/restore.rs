@@ -25,6 +25,10 @@ use crate::{
     load,
     repair_plan::{Sighting, new_volume},
     replace::as_provisioner,
+    snapshots::{
+        self,
+        orphan::{self, may_be_meant},
+    },
 };
 
 const POLL: Duration = Duration::from_millis(100);
@@ -32,7 +36,7 @@ const BINDING: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// The claim that had the data, or a name that `trash` or `orphans` prints.
+    /// The claim that had the data, or a name that `trash` or `orphans` prints, or an orphaned snapshot's name or handle.
     pub(super) name: String,
     /// Give the data to this claim, in the namespace of --namespace or the context, and not to the one that had it.
     #[arg(long, value_name = "CLAIM")]
@@ -58,7 +62,17 @@ pub async fn run(
     options: Options,
     consent: Consent,
 ) -> Result<(), PluginError> {
-    let cache = load::read(client).await?;
+    let mut cache = load::read(client).await?;
+    let names_volume = |it: &Leftover<'_>| {
+        it.name() == options.name || it.claim().is_some_and(|key| key.name.as_str() == options.name)
+    };
+    if may_be_meant(&cache, &options.name) && Leftover::matching(&cache, None, names_volume).is_empty() {
+        snapshots::add(client, &mut cache).await?;
+        let to = options.to.map(|name| ObjectKey { namespace: namespace.clone(), name });
+        return orphan::Orphan::find(&cache, &options.name, Some(namespace))?
+            .restore(client, &cache, to, consent)
+            .await;
+    }
     if let Some(volume) = leaked::begun(&cache, namespace, &options)? {
         return leaked::resume(client, volume, consent).await;
     }

@@ -100,7 +100,8 @@ async fn check_namespace(client: &Client) -> Result<(), PluginError> {
 }
 
 async fn read_unhindered(client: &Client, is_removed: bool) -> Result<Cache, PluginError> {
-    let (cache, repairs) = tokio::try_join!(load::read_anyway(client), Journal::all(client))?;
+    let (mut cache, repairs) = tokio::try_join!(load::read_anyway(client), Journal::all(client))?;
+    crate::snapshots::add_if_allowed(client, &mut cache).await;
     let mut obstacles = plan::obstacles(&cache, is_removed);
     obstacles.extend(repairs.iter().map(|it| {
         format!("The replacement of PV {} was interrupted. Run `kubectl holdfast repair`", it.volume_name())

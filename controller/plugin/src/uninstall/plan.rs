@@ -12,6 +12,7 @@ pub enum Mark {
     Volume(VolumeName),
     Claim(ObjectKey),
     Move(ObjectName),
+    Content(ObjectName),
     Node(NodeName),
 }
 
@@ -21,6 +22,7 @@ impl std::fmt::Display for Mark {
             Self::Volume(name) => write!(f, "the finalizer of PV {name}"),
             Self::Claim(key) => write!(f, "the finalizer of claim {key}"),
             Self::Move(name) => write!(f, "the finalizer of VolumeMove {name}"),
+            Self::Content(name) => write!(f, "the finalizer of VolumeSnapshotContent {name}"),
             Self::Node(name) => write!(f, "the annotations that keep autoscalers from node {name}"),
         }
     }
@@ -29,13 +31,19 @@ impl std::fmt::Display for Mark {
 pub fn marks(cache: &Cache) -> Vec<Mark> {
     // Other provisioners put the same finalizer on their PVs.
     let volumes = cache.volumes.values().filter(|it| it.has_finalizer && !matches!(it.origin, Origin::Foreign(_)));
-    let claims = cache.claims.values().filter(|it| it.is_held).map(|it| Mark::Claim(it.key.clone()));
+    let claims = cache.claims.values().filter(|it| it.is_copied()).map(|it| Mark::Claim(it.key.clone()));
     let moves = cache.moves.values().filter(|it| it.has_finalizer).map(|it| Mark::Move(it.name.clone()));
     let nodes = cache.nodes.values().filter(|it| {
         !protection_changes(it, false).is_empty() || it.labels.contains_key(holdfast_core::keys::NODE_NAME)
     });
     let volumes = volumes.map(|it| Mark::Volume(it.name.clone()));
-    volumes.chain(claims).chain(moves).chain(nodes.map(|it| Mark::Node(it.name.clone()))).collect()
+    // The snapshot-controller puts it back on any other.
+    let contents = cache
+        .contents
+        .values()
+        .filter(|it| it.terminating && it.has_finalizer())
+        .map(|it| Mark::Content(it.name.clone()));
+    volumes.chain(claims).chain(moves).chain(contents).chain(nodes.map(|it| Mark::Node(it.name.clone()))).collect()
 }
 
 /// Each says what to do. With `is_removed`, there is no controller left to wait for.
@@ -141,7 +149,7 @@ pub fn leftovers(cache: &Cache) -> Vec<String> {
     });
     let clones = cache
         .unbound_claims()
-        .filter(|it| it.original().is_some_and(|key| cache.claims.get(&key).is_some_and(|it| it.is_held)));
+        .filter(|it| it.original().is_some_and(|key| cache.claims.get(&key).is_some_and(|it| it.is_copied())));
     let clones =
         clones.map(|it| format!("The clone {} is not finished, and its partial copy stays on the disk", it.key));
     let kept = with_attrs().filter(|(volume, _)| !volume.is_due()).count();
@@ -154,7 +162,14 @@ pub fn leftovers(cache: &Cache) -> Vec<String> {
             it.trash_count
         )
     });
-    due.chain(orphans).chain(trash).chain(clones).chain(kept).collect()
+    let snapshots = cache.disks.iter().filter(|(_, it)| !it.snapshots.is_empty()).map(|(place, it)| {
+        format!(
+            "Snapshots that stay at {place}: {}. Nothing can restore them, and the deletion of one waits until Holdfast is \
+             installed again or this command is run again",
+            it.snapshots.len()
+        )
+    });
+    due.chain(orphans).chain(trash).chain(snapshots).chain(clones).chain(kept).collect()
 }
 
 #[cfg(test)]

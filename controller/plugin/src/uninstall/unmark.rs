@@ -2,7 +2,7 @@
 
 use holdfast_core::{
     keys,
-    model::{MoveObject, Node},
+    model::{MoveObject, Node, snapshot::ContentObject},
     reconcile::preview::protection_changes,
 };
 use holdfast_k8s::Watchable;
@@ -24,14 +24,23 @@ pub async fn remove(client: &Client, mark: &Mark) -> Result<(), PluginError> {
     match mark {
         Mark::Volume(name) => {
             let api = Api::<PersistentVolume>::all(client);
-            attempt(purpose, edit(api, name.as_str(), |it| without(&it, keys::FINALIZER))).await
+            attempt(purpose, edit(api, name.as_str(), |it| without(&it, &[keys::FINALIZER]))).await
         }
         Mark::Claim(key) => {
             let api = Api::<PersistentVolumeClaim>::namespaced(client, key.namespace.as_str());
-            attempt(purpose, edit(api, key.name.as_str(), |it| without(&it, keys::CLONING))).await
+            attempt(purpose, edit(api, key.name.as_str(), |it| without(&it, &[keys::CLONING, keys::SNAPSHOTTING])))
+                .await
         }
         Mark::Move(name) => {
-            attempt(purpose, edit(Api::<MoveObject>::all(client), name.as_str(), |it| without(&it, keys::MOVING))).await
+            attempt(purpose, edit(Api::<MoveObject>::all(client), name.as_str(), |it| without(&it, &[keys::MOVING])))
+                .await
+        }
+        Mark::Content(name) => {
+            attempt(
+                purpose,
+                edit(Api::<ContentObject>::all(client), name.as_str(), |it| without(&it, &[keys::CONTENT_FINALIZER])),
+            )
+            .await
         }
         Mark::Node(name) => {
             let changes = |node| Node::digest(node).map(|node| protection_changes(&node, false)).unwrap_or_default();
@@ -48,8 +57,8 @@ pub async fn remove(client: &Client, mark: &Mark) -> Result<(), PluginError> {
     }
 }
 
-fn without(object: &impl ResourceExt, finalizer: &str) -> Value {
-    json!({"finalizers": Vec::from_iter(object.finalizers().iter().filter(|it| *it != finalizer))})
+fn without(object: &impl ResourceExt, finalizers: &[&str]) -> Value {
+    json!({"finalizers": Vec::from_iter(object.finalizers().iter().filter(|it| !finalizers.contains(&it.as_str())))})
 }
 
 /// Patches the metadata of the very version that `change` has seen. An object that is gone needs nothing.

@@ -39,6 +39,7 @@ impl Cluster {
             sharing: volumes(&|_, it| is_sharing(it)),
             rebound: disk.records.values().filter(is_rebound).map(|it| claim(&it.volume)).collect(),
             transits: disk.transits(),
+            snapshots: disk.snapshots.values().map(|it| it.listed.clone()).collect(),
             trash: disk.listed_trash(),
             trash_count: disk.trash.len() as u64,
             deleted: disk.trash.iter().filter(|(_, it)| it.is_deleted).map(|(id, _)| id.to_string()).collect(),

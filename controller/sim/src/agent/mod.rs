@@ -3,6 +3,7 @@
 mod create;
 mod inspect;
 mod release;
+mod snapshots;
 mod transfer;
 mod trash;
 
@@ -70,6 +71,7 @@ impl Cluster {
             Request::DepartInUse(call) => self.depart(node, &call, true).map(Outcome::Departure),
             Request::Arrive(call) => self.arrive(node, call).map(Outcome::Arrival),
             Request::Send(call) => self.send(node, &call).map(Outcome::Progress),
+            Request::TakeSnapshots(call) => self.take_snapshots(node, call).map(Outcome::SnapshotProgress),
             Request::Admit(call) => self.admit(node, call).map(Outcome::Created),
         }
     }

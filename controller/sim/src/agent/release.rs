@@ -31,6 +31,8 @@ impl Cluster {
             Call::Release(call) => return self.release(node, &call, permit).map(Outcome::Released),
             Call::Abort(call) => self.abort(node, call, permit.keep_whole_copy)?,
             Call::Purge(call) => self.purge(node, call, permit)?,
+            Call::DiscardSnapshot(call) => self.discard_snapshot(node, call)?,
+            Call::RollBack(call) => self.roll_back(node, call, permit)?,
             Call::Settle(call) => {
                 let (name, disk) = (call.volume.parse().unwrap(), self.expect(node, call.disk)?);
                 let own =
@@ -63,7 +65,7 @@ impl Cluster {
         refuse_if(self.namer(node, directory, &permit.others).is_some(), InUse, "another PV leads there")
     }
 
-    fn check_unneeded(&self, node: &NodeName, record: &Record, permit: &rpc::Permit) -> Answer {
+    pub(super) fn check_unneeded(&self, node: &NodeName, record: &Record, permit: &rpc::Permit) -> Answer {
         self.check_unnamed(node, &record.volume.directory, permit)?;
         refuse_if(record.former_claims.contains(&permit.claim_uid), InUse, "it has been given to another claim")?;
         refuse_if(self.sees_mount(node, &record.volume.directory), InUse, "it is mounted")

@@ -24,7 +24,13 @@ const BYTES_FOR_AN_ENTRY: u64 = 2048;
 
 impl Disk {
     /// Says whether this call has taken the volume out of its place.
-    fn seal(&mut self, name: &VolumeName, ticket: &str, revocable: bool, is_being_cloned: bool) -> Answer<bool> {
+    pub(super) fn seal(
+        &mut self,
+        name: &VolumeName,
+        ticket: &str,
+        revocable: bool,
+        is_being_cloned: bool,
+    ) -> Answer<bool> {
         let record = self.recorded(name)?.clone();
         if self.is_sealed_under(name, ticket) {
             self.recorded(name)?.is_revocable &= revocable;
@@ -45,14 +51,19 @@ impl Disk {
         self.sealed.get(name).is_some_and(|(own, _)| own == ticket)
     }
 
-    fn unseal(&mut self, name: &VolumeName) {
+    pub(super) fn unseal(&mut self, name: &VolumeName) {
         let (_, data) = self.sealed.remove(name).unwrap();
         self.directories.insert(self.records[name].volume.directory.clone(), data);
     }
 
     /// A volume that may be read: for a move it is sealed, and for a clone it is in its place.
-    fn departing(&mut self, call: &rpc::Depart) -> Answer<(rpc::Volume, Directory)> {
+    pub(super) fn departing(&mut self, call: &rpc::Depart) -> Answer<(rpc::Volume, Directory)> {
         let name = call.volume.parse().unwrap();
+        if call.from_snapshot {
+            let whole = self.snapshots.get(&name).filter(|it| it.listed.cut.is_some());
+            let whole = whole.ok_or_else(|| failure(Conflict, "there is no such snapshot"))?;
+            return Ok((whole.listed.volume.clone().unwrap(), whole.data.clone()));
+        }
         let volume = self.recorded(&name)?.volume.clone();
         match self.sealed.get(&name) {
             seal if call.seal => refuse_if(seal.is_none_or(|it| it.0 != call.ticket), Transient, "it is not sealed")?,
@@ -107,7 +118,10 @@ impl Cluster {
 
     pub(super) fn depart(&mut self, node: &NodeName, call: &rpc::Depart, keeps_seal: bool) -> Answer<rpc::Departure> {
         let (certificate, outbound) = (self.new_certificate(), &mut self.transfers(node).outbound);
-        let (ticket, is_new) = (&call.ticket, outbound.get(&call.ticket).is_none());
+        // A clone is read in another way once a pod uses its source.
+        let way = |it: &rpc::Depart| (it.from_snapshot, it.must_rest);
+        let is_current = |end: &Outbound| end.call.seal || call.seal || way(&end.call) == way(call);
+        let (ticket, is_new) = (&call.ticket, !outbound.get(&call.ticket).is_some_and(is_current));
         if is_new {
             let end = Outbound { call: call.clone(), certificate, totals: None, sent: None };
             outbound.begin(ticket, call.max_transfers, end);
@@ -216,7 +230,7 @@ impl Cluster {
         let to = if is_local { node.clone() } else { address.parse().unwrap() };
         let is_expected = |it: &Inbound| it.certificate == receiver && (is_local || it.sender == from.certificate);
         let is_heard = self.hosts[&to].is_on && self.transfers(&to).inbound.get(ticket).is_some_and(is_expected);
-        let is_mounted = from.call.seal && self.is_mounted(node, &volume.directory);
+        let is_mounted = (from.call.seal || from.call.must_rest) && self.is_mounted(node, &volume.directory);
 
         let mut copies = self.disk_of(&to).arriving.iter_mut();
         let copy = copies.find(|(_, it)| is_heard && it.ticket == *ticket && it.copy.is_none());

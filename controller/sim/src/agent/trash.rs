@@ -84,7 +84,7 @@ impl Disk {
         Ok(writes)
     }
 
-    fn put_back(&mut self, id: &VolumeName) -> Answer {
+    pub(super) fn put_back(&mut self, id: &VolumeName) -> Answer {
         if self.records.iter().any(|(name, it)| it.restored_from.as_ref() == Some(id) && name != id) {
             return Ok(());
         }

@@ -10,6 +10,7 @@
 //!
 //! - A disk that hangs, is full, is read-only or is unmounted. The cases lack room only by the pool's `overcommit`.
 //! - A real mount. The cases write a mount table for the agent to read.
+//! - A pause, and a cut that fails for want of one.
 //! - Time: a transfer that is idle for 20 seconds, or forgotten after a minute.
 //!
 //! The model lacks these, so no history and no case has them:
@@ -28,6 +29,7 @@ mod moves;
 mod node;
 mod random;
 mod real;
+mod snapshots;
 mod stream;
 mod subject;
 mod transcript;

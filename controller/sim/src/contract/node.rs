@@ -95,6 +95,7 @@ impl Node {
             match self.subject.answer(request.clone()).await {
                 Outcome::Departure(rpc::Departure { totals: None, .. }) => {}
                 Outcome::Progress(rpc::Progress { done: false, .. }) => {}
+                Outcome::SnapshotProgress(rpc::SnapshotProgress { done: false, .. }) => {}
                 Outcome::Released(rpc::Released { gone: false, .. }) if erases => self.inspect().await,
                 outcome => break outcome,
             }
@@ -266,6 +267,7 @@ impl Node {
             seal,
             max_transfers,
             revocable: false,
+            ..Default::default()
         }
     }
 

@@ -89,7 +89,7 @@ pub fn facts(mut outcome: Outcome) -> Vec<String> {
             blur(&mut arrival.certificate);
         }
         Outcome::Examined(it) => it.findings.iter_mut().for_each(|finding| finding.was_copied = false),
-        Outcome::Done(_) | Outcome::Released(_) | Outcome::Progress(_) => {}
+        Outcome::Done(_) | Outcome::Released(_) | Outcome::Progress(_) | Outcome::SnapshotProgress(_) => {}
     }
     each("reply", [outcome])
 }
@@ -97,7 +97,14 @@ pub fn facts(mut outcome: Outcome) -> Vec<String> {
 fn facts_of_report(mut report: rpc::DiskReport) -> Vec<String> {
     use std::mem::take;
     let rpc::Space { held, promised, .. } = report.space.take().unwrap();
+    // What a copy holds until it is whole depends on whether the test's file system has reflinks.
+    let held = report.snapshots.iter().all(|it| it.cut.is_some()).then_some(held);
+    for snapshot in &mut report.snapshots {
+        snapshot.shares_blocks = false;
+        snapshot.cut.iter_mut().for_each(|cut| cut.at = 0);
+    }
     let lists = [
+        each("snapshot", take(&mut report.snapshots)),
         each("held and promised", [(held, promised)]),
         each("pending", take(&mut report.pending)),
         each("handed out", take(&mut report.volumes)),

@@ -28,6 +28,7 @@ pub struct Disk {
     pub sealed: BTreeMap<VolumeName, (String, Directory)>,
     pub arriving: BTreeMap<VolumeName, Arriving>,
     pub trash: BTreeMap<VolumeName, Entry>,
+    pub snapshots: BTreeMap<VolumeName, SnapshotCopy>,
     /// From one name in the pool path to another.
     pub symlinks: BTreeMap<String, String>,
     pub is_full: bool,
@@ -64,6 +65,16 @@ pub struct Arriving {
     pub reserved: u64,
     /// Once it is whole.
     pub copy: Option<Directory>,
+}
+
+pub struct SnapshotCopy {
+    /// It has its cut once it is whole.
+    pub listed: rpc::Snapshot,
+    pub data: Directory,
+    /// The cut that it has synced.
+    pub noted: Option<u64>,
+    /// The pods that ran during its cut, and were not paused.
+    pub unpaused: Vec<String>,
 }
 
 /// Of the trash.
@@ -148,7 +159,13 @@ impl Disk {
     }
 
     pub fn promised(&self) -> u64 {
-        self.all_records().chain(self.trash.values().map(|entry| &entry.record)).map(Record::promised).sum()
+        self.all_records().chain(self.trash.values().map(|entry| &entry.record)).map(Record::promised).sum::<u64>()
+            + self
+                .snapshots
+                .values()
+                .filter(|it| it.listed.volume.as_ref().unwrap().provisioner.is_empty())
+                .map(|it| it.listed.bytes)
+                .sum::<u64>()
     }
 
     pub fn room(&self) -> u64 {

@@ -16,6 +16,8 @@ const TRIAL: Duration = Duration::from_secs(2);
 pub struct Transfers {
     pub outbound: Registry<Outbound>,
     pub inbound: Registry<Inbound>,
+    /// By the ID of their first snapshot.
+    pub cuts: Registry<rpc::TakeSnapshots>,
     /// By ticket, the last departure of each move that has not asked for a firm seal.
     pub revocable: BTreeMap<String, rpc::Depart>,
 }
@@ -56,11 +58,17 @@ impl<T> Default for Registry<T> {
 impl Transfers {
     pub fn forget_expired(&mut self) {
         self.outbound.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
+        self.cuts.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
         self.inbound.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
     }
 
     pub fn is_cloning(&self, volume: &VolumeName) -> bool {
         self.outbound.0.values().any(|slot| !slot.end.call.seal && slot.end.call.volume == volume.as_str())
+            || self.cuts.0.values().flat_map(|slot| &slot.end.snapshots).any(|it| it.volume == volume.as_str())
+    }
+
+    pub fn end_cut_of(&mut self, id: &str) {
+        self.cuts.0.retain(|_, slot| slot.end.snapshots.iter().all(|it| it.id != id));
     }
 }
 

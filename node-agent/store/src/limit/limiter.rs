@@ -1,5 +1,7 @@
 //! What every kind of hard limit can do.
 
+use std::fs::File;
+
 use holdfast_fs::{Dir, Ownership, Usage};
 use holdfast_types::VolumeName;
 
@@ -43,6 +45,11 @@ pub trait Limiter {
     /// Whether a pod has written nothing.
     fn is_blank(&self, volume: &LimitedVolume<'_>) -> Result<bool, StoreError> {
         Ok(volume.dir.is_empty()?)
+    }
+
+    /// The device that a pod gets, if it gets one and that is attached.
+    fn device(&self, _: &LimitedVolume<'_>) -> Result<Option<File>, StoreError> {
+        Ok(None)
     }
 
     /// Takes it out of service, and leaves plain files to erase.

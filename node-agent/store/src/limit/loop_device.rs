@@ -23,7 +23,7 @@ pub struct LoopDevice {
     pub path: PathBuf,
     /// In the node's `/sys`, since a container's own may be read-only.
     queue: PathBuf,
-    handle: File,
+    pub handle: File,
 }
 
 pub fn obstacle(host: &Host) -> Option<&'static str> {

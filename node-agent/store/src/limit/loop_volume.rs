@@ -232,6 +232,13 @@ impl Limiter for LoopVolume {
         })
     }
 
+    fn device(&self, volume: &LimitedVolume<'_>) -> Result<Option<File>, StoreError> {
+        if *self == Self::Image {
+            return Ok(None);
+        }
+        Ok(Backing::expect(volume)?.device()?.map(|device| device.handle))
+    }
+
     fn retire(&self, volume: &LimitedVolume<'_>) -> Result<(), StoreError> {
         let (dir, is_mounted) = (&volume.dir, volume.dir.has_mount(MOUNT));
         if !volume.host.has_limits {

@@ -36,6 +36,14 @@ impl Cache {
                     tasks.insert(Task::Request(name));
                 }
             }
+            Change::Snapshot(key, new) => self.apply_snapshot(&key, new, &mut tasks),
+            Change::Content(name, new) => self.apply_content(&name, new, &mut tasks),
+            Change::SnapshotClass(name, new) => {
+                if replace(&mut self.snapshot_classes, &name, new).is_some() {
+                    tasks.extend(self.unready_snapshot_tasks());
+                }
+            }
+            Change::SnapshotApi(new) => self.snapshot_api = new,
             Change::Takeover(new) => self.apply_takeover(new, &mut tasks),
             Change::Survey(place, new) => {
                 if replace(&mut self.surveys, &place, new).is_some() {
@@ -249,8 +257,17 @@ impl Cache {
             tasks.insert(Task::Trash(place.clone()));
         }
         let pending = |report: Option<&Report>| {
-            report.iter().flat_map(|it| it.pending.keys().chain(it.transits.keys())).cloned().collect::<Vec<_>>()
+            let names = report.iter().flat_map(|it| it.pending.keys().chain(it.transits.keys())).cloned();
+            let clones = report.iter().flat_map(|it| it.snapshots.values()).filter_map(|it| it.clone_uid());
+            names.chain(clones.filter_map(|uid| format!("pvc-{uid}").parse().ok())).collect::<Vec<_>>()
         };
+        let snapshots = |report: &'_ Report| {
+            (report.disk.clone(), Vec::from_iter(report.snapshots.values().map(|it| (it.id.clone(), it.taken))))
+        };
+        if old.as_ref().map(snapshots) != new.map(snapshots) {
+            tasks
+                .extend(both(&old, new).filter_map(|it| it.disk.as_ref()).flat_map(|disk| self.content_tasks_on(disk)));
+        }
         self.pending_places.update(place, pending(old.as_ref()), pending(new));
         if old.as_ref().map(Report::outline) != new.map(Report::outline) {
             let on_disks =

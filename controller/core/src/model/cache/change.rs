@@ -6,7 +6,9 @@ use tokio::time::Instant;
 use crate::{
     model::{
         Capacity, CapacityKey, Claim, Class, DiskRequest, DiskStatus, Move, Node, ObjectKey, Place, Pod, Report,
-        StatefulSet, Survey, Volume, takeover::Takeover,
+        StatefulSet, Survey, Volume,
+        snapshot::{Content, Snapshot, SnapshotApi, SnapshotClass},
+        takeover::Takeover,
     },
     settings::Config,
 };
@@ -24,6 +26,10 @@ pub enum Change {
     Survey(Place, Option<Survey>),
     Move(ObjectName, Option<Box<Move>>),
     Request(ObjectName, Option<Box<DiskRequest>>),
+    Snapshot(ObjectKey, Option<Box<Snapshot>>),
+    Content(ObjectName, Option<Box<Content>>),
+    SnapshotClass(ObjectName, Option<SnapshotClass>),
+    SnapshotApi(SnapshotApi),
     Config(Config),
     Takeover(Option<Box<Takeover>>),
     /// The node's agent has a new stream.

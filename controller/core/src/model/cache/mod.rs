@@ -9,6 +9,7 @@ mod moves;
 mod pools;
 mod provisioner_status;
 mod query;
+mod snapshots;
 mod takeover;
 mod transits;
 mod wake;
@@ -22,6 +23,7 @@ use self::index::Index;
 use super::{
     Capacity, CapacityKey, Claim, Class, DiskRequest, DiskStatus, Move, Node, ObjectKey, Pin, Place, PlaceholderOwner,
     Pod, Report, StatefulSet, Survey, Volume,
+    snapshot::{Content, Snapshot, SnapshotApi, SnapshotClass},
 };
 use crate::{model::takeover::Takeover, settings::Config};
 
@@ -49,6 +51,11 @@ pub struct Cache {
     pub surveys: BTreeMap<Place, Survey>,
     pub moves: BTreeMap<ObjectName, Box<Move>>,
     pub requests: BTreeMap<ObjectName, Box<DiskRequest>>,
+    pub snapshot_api: SnapshotApi,
+    pub snapshots: BTreeMap<ObjectKey, Box<Snapshot>>,
+    /// Those of Holdfast's driver, as are the classes.
+    pub contents: BTreeMap<ObjectName, Box<Content>>,
+    pub snapshot_classes: BTreeMap<ObjectName, SnapshotClass>,
     pub agents: BTreeSet<NodeName>,
     /// When each node's last stream ended.
     pub detached_at: BTreeMap<NodeName, Instant>,
@@ -89,6 +96,9 @@ pub struct Cache {
     placeholders: Index<PlaceholderOwner, ObjectKey>,
     moves_by_claim: Index<ObjectKey, ObjectName>,
     unfinished_moves: BTreeSet<ObjectName>,
+    /// Only those that are not ready.
+    snapshots_by_claim: Index<ObjectKey, ObjectKey>,
+    contents_by_disk: Index<DiskId, ObjectName>,
 }
 
 /// The entries of one node. Places sort by node, so this does not grow with the cluster.

@@ -12,10 +12,10 @@ use crate::model::{
 type Tasks = BTreeSet<Task>;
 
 pub fn claim(cache: &Cache, claim: &Claim, tasks: &mut Tasks) {
-    if claim.request.is_some() || claim.is_held {
+    if claim.request.is_some() || !claim.holds.is_empty() {
         tasks.insert(Task::Claim(claim.key.clone()));
     }
-    tasks.extend(claim.original().map(Task::Claim));
+    tasks.extend(claim.original().map(Task::Claim).into_iter().chain(cache.snapshot_tasks_of(&claim.key)));
     movers(cache, &claim.key, tasks);
     if let Some(name) = claim.own_volume() {
         tasks.extend(cache.pending_at(&name).cloned().map(Task::Disk));
@@ -44,7 +44,7 @@ pub fn volume(cache: &Cache, volume: &Volume, tasks: &mut Tasks) {
     }
     tasks.extend(cache.pending_at(&volume.name).cloned().map(Task::Disk));
     if let Some(key) = &volume.claim {
-        tasks.insert(Task::Claim(key.clone()));
+        tasks.extend(cache.snapshot_tasks_of(key).chain([Task::Claim(key.clone())]));
         movers(cache, key, tasks);
         let is_moved = volume.attrs().is_some_and(|attrs| attrs.moved_from.is_some());
         tasks.extend(cache.users(key).filter(|_| is_moved).map(|pod| Task::Pod(pod.key.clone())));
@@ -90,6 +90,7 @@ pub fn node(cache: &Cache, node: &NodeName, tasks: &mut Tasks) {
     claims(cache, |request| request.selected_node.as_deref() == Some(node.as_str()), tasks);
     tasks.extend([Task::Node(node.clone()), Task::Capacity(Some(node.clone()))]);
     tasks.extend(cache.places_on(node).into_iter().map(Task::Disk));
+    tasks.extend(super::on_node(&cache.disks, node).flat_map(|(_, it)| cache.content_tasks_on(&it.disk_id)));
     tasks.extend(cache.pods_on(node).filter(|pod| pod.agent().is_some()).map(|pod| Task::Pod(pod.key.clone())));
     tasks.extend(super::on_node(&cache.surveys, node).map(|(place, _)| Task::Survey(place.clone())));
     if cache.takeover.is_some() {
@@ -118,6 +119,7 @@ pub fn node(cache: &Cache, node: &NodeName, tasks: &mut Tasks) {
 /// For a change of a move's phase.
 pub fn volume_move(cache: &Cache, it: &Move, tasks: &mut Tasks) {
     it.spec.claims().for_each(|claim| movers(cache, &claim, tasks));
+    tasks.extend(cache.snapshot_tasks_of(&it.spec.claim));
     let ends = || it.status.source.iter().chain(&it.status.target);
     tasks.extend(ends().map(|end| Task::Disk(end.place())).chain(it.status.to.clone().map(Task::Node)));
     if let Some(volume) = &it.status.volume {

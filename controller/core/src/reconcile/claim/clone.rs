@@ -1,14 +1,21 @@
-//! Fills a new volume from another claim's.
+//! Fills a new volume from another claim's, or from a snapshot.
 
 use std::time::Duration;
 
 use holdfast_types::rpc::{self, FailureKind};
 use tokio::time::Instant;
 
-use super::{clone_source::source, create::CreateRequest};
+use super::{
+    clone_source::source,
+    consistency::{self, Choice},
+    create::CreateRequest,
+};
 use crate::{
-    model::{Cache, Claim, CopyLocation, ObjectKey, Read, Side, VolumeCopy},
-    reconcile::transfer::{Failure, NodeError, Round, Transfer},
+    model::{Cache, Claim, CopyLocation, Hold, ObjectKey, Read, Side, VolumeCopy},
+    reconcile::{
+        snapshot,
+        transfer::{Failure, NodeError, Round, Transfer},
+    },
     runtime::{
         ApiError, CallError, Error, Event, Ports, Reason, State, Write,
         copy_progress::{self, KEEPS_FAILING, STALLED},
@@ -26,54 +33,108 @@ pub fn release(cache: &Cache, claim: &Claim) -> Option<Write> {
         });
         has_begun && !it.terminating && it.original().as_ref() == Some(&claim.key)
     };
-    (claim.is_held && !cache.unbound_claims().any(is_cloning)).then(|| Write::HoldClaim {
+    (claim.holds.contains(&Hold::Cloning) && !cache.unbound_claims().any(is_cloning)).then(|| Write::HoldClaim {
         claim: claim.key.clone(),
         version: claim.version.clone(),
+        hold: Hold::Cloning,
         present: false,
     })
 }
 
-/// Copies for a while, and gives the volume once that is whole and in its place.
+/// How a run has ended.
+pub enum Made {
+    /// It is whole, and in its place.
+    Volume(rpc::Created),
+    /// The next run is due in this time.
+    NotYet(Duration),
+}
+
+/// Copies the claim `key` for a while.
 pub async fn advance(
     state: &State,
     ports: &impl Ports,
     claim: &Claim,
     key: &ObjectKey,
     create: &CreateRequest,
-) -> Result<Option<rpc::Created>, Error> {
+) -> Result<Made, Error> {
     state.copy_progress.check_rested(&copy_progress::key(&claim.clone_id(), &create.node.name))?;
     let original = ports.live_claim(key).await?.ok_or(ApiError::Stale)?;
     let name = original.volume.as_ref().and_then(|name| name.parse().ok()).ok_or(ApiError::Stale)?;
     let volume = ports.live_volume(&name).await?;
-    let source = CopyLocation::of(source(&original, volume.as_ref()).or(Err(ApiError::Stale))?.1);
-    if !original.is_held {
-        ports.write(Write::HoldClaim { claim: key.clone(), version: original.version, present: true }).await?;
+    let bound @ (_, attrs) = source(&original, volume.as_ref()).or(Err(ApiError::Stale))?;
+    if !original.holds.contains(&Hold::Cloning) {
+        let version = original.version.clone();
+        ports.write(Write::HoldClaim { claim: key.clone(), version, hold: Hold::Cloning, present: true }).await?;
     }
-    let message = format!("Copying claim {} from node {} to node {}", key.name, source.node, create.node.name);
+    let message = format!("Copying claim {} from node {} to node {}", key.name, attrs.place.node, create.node.name);
     ports.notify(Event::normal(claim, Reason::Cloning, message));
+    let (volume, read) = match consistency::choose(state, ports, claim, key, bound).await? {
+        Choice::Read(volume, read) => (volume, read),
+        Choice::Wait(wait) => return Ok(Made::NotYet(wait)),
+    };
+    let copy = VolumeCopy {
+        id: claim.clone_id(),
+        volume,
+        source: CopyLocation::of(attrs),
+        to: create.node.name.clone(),
+        read,
+    };
+    fill(state, ports, claim, &copy, create).await
+}
 
-    let copy =
-        VolumeCopy { id: claim.clone_id(), volume: name, source, to: create.node.name.clone(), read: Read::Live };
-    let transfer = Transfer::new(state, ports, &copy);
+/// Copies the VolumeSnapshot `key` for a while.
+pub async fn restore(
+    state: &State,
+    ports: &impl Ports,
+    claim: &Claim,
+    key: &ObjectKey,
+    create: &CreateRequest,
+) -> Result<Made, Error> {
+    state.copy_progress.check_rested(&copy_progress::key(&claim.clone_id(), &create.node.name))?;
+    let (_, place, handle) = snapshot::live_source(ports, key).await?.or(Err(ApiError::Stale))?;
+    let message = format!("Restoring snapshot {} from node {} to node {}", key.name, place.node, create.node.name);
+    ports.notify(Event::normal(claim, Reason::Cloning, message));
+    let (source, to) = (CopyLocation::of_snapshot(&place, &handle).ok_or(ApiError::Stale)?, create.node.name.clone());
+    fill(
+        state,
+        ports,
+        claim,
+        &VolumeCopy { id: claim.clone_id(), volume: handle.id, source, to, read: Read::Snapshot },
+        create,
+    )
+    .await
+}
+
+async fn fill(
+    state: &State,
+    ports: &impl Ports,
+    claim: &Claim,
+    copy: &VolumeCopy,
+    create: &CreateRequest,
+) -> Result<Made, Error> {
+    let transfer = Transfer::new(state, ports, copy);
     let until = Instant::now() + ROUNDS_FOR;
     while Instant::now() < until {
-        let departure = match transfer.depart().await {
-            Ok(departure) => departure,
-            Err(error) => return Err(stop(&transfer, &error, as_transient(&error)).await),
+        let round = match transfer.depart().await {
+            Ok(departure) => {
+                transfer.round(departure, create.call.clone()).await.map_err(|it| (for_claim(copy, &it), it))
+            }
+            Err(error) => Err((as_transient(&error), error)),
         };
-        match transfer.round(departure, create.call.clone()).await {
+        match round {
             Ok(Round::Partial { is_stalled: false, .. }) => {}
             Ok(Round::Partial { .. }) => ports.notify(Event::warning(claim, Reason::Cloning, STALLED.to_owned())),
             Ok(Round::Whole(created)) => {
                 let disk = Some(rpc::DiskRef { pool_path: created.pool_path, id: created.disk_id });
-                let created = transfer.admit(disk, &create.terms.name).await.map_err(|it| for_claim(&copy, &it))?;
+                let created = transfer.admit(disk, &create.terms.name).await.map_err(|it| for_claim(copy, &it))?;
                 let _ends_by_itself = transfer.abort(Side::Source).await;
-                return Ok(Some(created));
+                return Ok(Made::Volume(created));
             }
-            Err(error) => return Err(stop(&transfer, &error, for_claim(&copy, &error)).await),
+            Err((_, cause)) if consistency::reconsiders(state, copy, &cause) => break,
+            Err((error, cause)) => return Err(stop(&transfer, &cause, error).await),
         }
     }
-    Ok(None)
+    Ok(Made::NotYet(Duration::ZERO))
 }
 
 /// Only what the clone's own node refuses is a reason to choose another node for it.

@@ -1,9 +1,11 @@
-//! Whether a claim's `dataSource` can be cloned.
+//! Whether a claim's `dataSource` can be copied.
 
 use holdfast_types::{Backend, text::size};
 
+use super::consistency;
 use crate::{
-    model::{Cache, Claim, Phase, Request, Stage, Volume, VolumeAttributes},
+    model::{Cache, Claim, Hold, Phase, Request, Stage, Volume, VolumeAttributes},
+    reconcile::snapshot,
     settings::Parameters,
 };
 
@@ -25,6 +27,24 @@ pub fn validate(
     if bytes < volume.bytes {
         return Err(format!("it is larger; create this claim with at least {}", size(volume.bytes)));
     }
+    consistency::is_required(request)?;
+    check_class(cache, parameters)
+}
+
+/// As [`validate`], for a claim that is restored from a snapshot.
+pub fn validate_restore(
+    cache: &Cache,
+    claim: &Claim,
+    request: &Request,
+    parameters: &Parameters,
+    bytes: u64,
+) -> Result<(), String> {
+    let key = claim.snapshot().ok_or("it is in another namespace; restore it there")?;
+    snapshot::cached_source(cache, &key, request.block, bytes)?;
+    check_class(cache, parameters)
+}
+
+fn check_class(cache: &Cache, parameters: &Parameters) -> Result<(), String> {
     if parameters.local_path.is_some() && cache.scripts().is_some_and(|it| it.has(Stage::Setup)) {
         return Err("this claim's class has a setup script; use a class of Holdfast's own".to_owned());
     }
@@ -36,7 +56,7 @@ pub fn source<'a>(
     original: &Claim,
     volume: Option<&'a Volume>,
 ) -> Result<(&'a Volume, &'a VolumeAttributes), &'static str> {
-    if original.terminating && !original.is_held {
+    if original.terminating && !original.holds.contains(&Hold::Cloning) {
         return Err("it is being deleted");
     }
     let is_bound = |it: &&Volume| {

@@ -114,7 +114,7 @@ pub fn decide(cache: &Cache, claim: &Claim, companions: &[Claim], waited: Durati
     let valid = match validate(cache, claim, request, name) {
         Ok(valid) => valid,
         // The original wakes no clone.
-        Err(refusal @ Refusal::Clone(..)) => {
+        Err(refusal @ (Refusal::Clone(..) | Refusal::Restore(..))) => {
             return refuse(claim, refusal.to_string(), QUIET_WAIT.max(waited / 4).min(RECHECK_UNWATCHED));
         }
         Err(refusal) => return refuse(claim, refusal.to_string(), REMINDER),

@@ -3,6 +3,7 @@
 mod caveats;
 mod clone;
 mod clone_source;
+mod consistency;
 mod create;
 mod decide;
 mod earlier_data;
@@ -19,11 +20,12 @@ use tokio::time::Instant;
 
 use self::{
     caveats::caveats,
+    clone::Made,
     create::CreateRequest,
     decide::{RECHECK_UNWATCHED, Step, companions, decide, reject_node},
     earlier_data::Verdict,
 };
-use super::shared_path;
+use super::{shared_path, snapshot};
 use crate::{
     model::{Cache, Change, Claim, Crowding, ObjectKey, Place, Task},
     runtime::{ApiError, CallError, Error, Event, Next, Ports, Reason, State, Write, metric_labels::Operation, script},
@@ -40,7 +42,10 @@ const CROWDED_FOR: Duration = Duration::from_secs(120);
 
 pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waited: Duration) -> Result<Next, Error> {
     let Some(mut claim) = state.cache().claims.get(key).cloned() else { return Ok(Next::Never) };
-    let release = clone::release(&state.cache(), &claim);
+    let release = {
+        let cache = state.cache();
+        clone::release(&cache, &claim).or_else(|| snapshot::release(&cache, &claim))
+    };
     if let Some(write) = release {
         ports.write(write).await?;
     }
@@ -125,11 +130,15 @@ fn correct_capacity(state: &State, create: &CreateRequest, kind: FailureKind) {
 }
 
 fn operation(claim: &Claim) -> Operation {
-    if claim.original().is_some() { Operation::Clone } else { Operation::Provision }
+    if is_copy(claim) { Operation::Clone } else { Operation::Provision }
+}
+
+fn is_copy(claim: &Claim) -> bool {
+    claim.original().or_else(|| claim.snapshot()).is_some()
 }
 
 async fn provision(state: &State, ports: &impl Ports, claim: &Claim, create: &CreateRequest) -> Result<Next, Error> {
-    let earlier = if claim.original().is_none() { earlier_data::look(state, ports, claim, create).await } else { None };
+    let earlier = if is_copy(claim) { None } else { earlier_data::look(state, ports, claim, create).await };
     let warning = match earlier {
         Some(Verdict::Follow(node, event)) => {
             let (key, version) = (claim.key.clone(), claim.version.clone());
@@ -147,14 +156,18 @@ async fn provision(state: &State, ports: &impl Ports, claim: &Claim, create: &Cr
     let delegated = steward.map(|node| create.through(&state.cache(), &node));
     let create = delegated.as_ref().unwrap_or(create);
     state.counters.attempt(operation(claim), &claim.version.uid);
-    let created = match claim.original() {
-        Some(original) => clone::advance(state, ports, claim, &original, create).await?,
-        None => match ports.call(&create.node.name, Request::Create(create.call.clone())).await? {
-            Outcome::Created(created) => Some(created),
+    let made = match (claim.original(), claim.snapshot()) {
+        (Some(original), _) => clone::advance(state, ports, claim, &original, create).await?,
+        (_, Some(snapshot)) => clone::restore(state, ports, claim, &snapshot, create).await?,
+        _ => match ports.call(&create.node.name, Request::Create(create.call.clone())).await? {
+            Outcome::Created(created) => Made::Volume(created),
             _ => return Err(CallError::Nonsense.into()),
         },
     };
-    let Some(created) = created else { return Ok(Next::After(Duration::ZERO)) };
+    let created = match made {
+        Made::Volume(created) => created,
+        Made::NotYet(wait) => return Ok(Next::After(wait)),
+    };
     if !created.shortfall.is_empty() {
         let message = format!("The volume is made, but on node {}, {}", create.node.name, created.shortfall);
         ports.notify(Event::warning(claim, Reason::MayNotFit, message));

@@ -56,6 +56,8 @@ pub enum Refusal {
     Source(String),
     #[error("Claim {name} cannot be cloned, because {1}", name = quoted(.0))]
     Clone(String, String),
+    #[error("VolumeSnapshot {name} cannot be restored, because {1}", name = quoted(.0))]
+    Restore(String, String),
     #[error("volumeAttributesClassName {} is not supported; create the claim without it", quoted(.0))]
     AttributesClass(String),
     #[error("The requested storage {0}; create the claim with another size")]

@@ -103,5 +103,9 @@ pub fn validate<'a>(
         super::clone_source::validate(cache, claim, request, parameters, bytes)
             .map_err(|why| Refusal::Clone(original.clone(), why))?;
     }
+    if let Some(Source::Snapshot(snapshot, _)) = &request.source {
+        super::clone_source::validate_restore(cache, claim, request, parameters, bytes)
+            .map_err(|why| Refusal::Restore(snapshot.clone(), why))?;
+    }
     Ok(ValidClaim { claim, request, class, parameters, name, directory, bytes, volume_type, takes_existing, access })
 }

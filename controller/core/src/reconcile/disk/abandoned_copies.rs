@@ -1,12 +1,12 @@
-//! Lifts the seals and erases the copies on a disk whose move or clone has ended or is gone.
+//! Lifts the seals and erases the copies on a disk whose move, clone or snapshot has ended or is gone.
 
 use holdfast_types::VolumeName;
 
 use crate::{
-    model::{Cache, ObjectKey, Place, Report, Volume},
+    model::{Cache, ObjectKey, Place, Report, Volume, snapshot::Handle},
     runtime::{
         ApiError, Error, Ports, State,
-        gate::{self, Cause, Denial, is_wanted},
+        gate::{self, Cause, Denial, is_snapshot_wanted, is_wanted},
     },
 };
 
@@ -24,7 +24,13 @@ pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Re
         let key = &transit.made_for.claim;
         let seems_wanted = {
             let cache = state.cache();
-            is_wanted(name, transit, cache.unfinished_moves(), cache.claims.get(key))
+            is_wanted(
+                name,
+                transit,
+                cache.unfinished_moves(),
+                cache.requests.values().map(AsRef::as_ref),
+                cache.claims.get(key),
+            )
         };
         if seems_wanted {
             continue;
@@ -33,12 +39,24 @@ pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Re
             outcome = Err(ApiError::Stale.into());
             continue;
         }
-        let ended = match gate::authorize(state, ports, Cause::Unowned { place, disk, name, transit }).await {
-            Ok(permit) => permit.carry_out(ports).await.map(drop).map_err(Error::Call),
-            Err(Denial::Failed(error)) => Err(error),
-            Err(Denial::Kept(_) | Denial::NotYet(_)) => Ok(()),
+        outcome = outcome.and(end(state, ports, Cause::Unowned { place, disk, name, transit }).await);
+    }
+    for record in report.snapshots.values() {
+        let seems_wanted = {
+            let (cache, handle) = (state.cache(), Handle { disk: disk.clone(), id: record.id.clone() });
+            is_snapshot_wanted(record, cache.contents_naming(&handle), cache.claims.get(&record.owner))
         };
-        outcome = outcome.and(ended);
+        if !seems_wanted {
+            outcome = outcome.and(end(state, ports, Cause::SnapshotUnowned(place, disk, record)).await);
+        }
     }
     outcome
+}
+
+async fn end(state: &State, ports: &impl Ports, cause: Cause<'_>) -> Result<(), Error> {
+    match gate::authorize(state, ports, cause).await {
+        Ok(permit) => permit.carry_out(ports).await.map(drop).map_err(Error::Call),
+        Err(Denial::Failed(error)) => Err(error),
+        Err(Denial::Kept(_) | Denial::NotYet(_)) => Ok(()),
+    }
 }

@@ -28,7 +28,7 @@ pub async fn take(state: &State, ports: &impl Ports, place: &Place, report: Opti
     let (mut disk_status, orphans) = match step {
         Step::Nothing => return Ok(()),
         Step::Write(disk_status) => {
-            return Ok(ports.write(Write::DiskStatus(place.clone(), disk_status)).await?);
+            return Ok(ports.write(Write::DiskStatus(place.clone(), disk_status.map(Box::new))).await?);
         }
         Step::Describe(disk_status, orphans) => (disk_status, orphans),
     };
@@ -55,7 +55,7 @@ pub async fn take(state: &State, ports: &impl Ports, place: &Place, report: Opti
         "Pool path {} holds {} volumes that no PV names. They are kept, and `kubectl holdfast orphans -A` lists them",
         place.path, disk_status.orphan_count
     );
-    ports.write(Write::DiskStatus(place.clone(), Some(disk_status))).await?;
+    ports.write(Write::DiskStatus(place.clone(), Some(Box::new(disk_status)))).await?;
     if let Some(node) = state.cache().nodes.get(&place.node) {
         ports.notify(Event::warning(node, Reason::OrphansFound, message));
     }
@@ -78,13 +78,14 @@ fn decide(cache: &Cache, place: &Place, report: Option<&Report>) -> Step {
 
     let shown = report.filter(|_| has_node).and_then(|report| Some((report, report.disk.as_ref()?)));
     let Some((report, disk)) = shown.filter(|(report, _)| !stands_in(cache, place, report)) else {
-        let kept = old.filter(|old| old.orphan_count + old.trash_count > 0 || is_named());
+        let kept = old.filter(|old| old.orphan_count + old.trash_count + old.snapshots.len() > 0 || is_named());
         return write(kept.map(|old| DiskStatus { present: false, ..old.clone() }));
     };
     let is_empty = report.volumes.is_empty()
         && report.pending.is_empty()
         && report.transits.is_empty()
         && report.trash.is_empty()
+        && report.snapshots.is_empty()
         && report.erasures.is_empty();
     if is_empty && report.unreadable_records.is_empty() && !is_named() {
         return write(None);
@@ -125,6 +126,7 @@ fn decide(cache: &Cache, place: &Place, report: Option<&Report>) -> Step {
         trash_count: usize::try_from(report.trash_count).unwrap_or(usize::MAX),
         trash: trash.into_iter().take(MAX_LISTED_TRASH).map(|it| TrashEntry { deleted: false, ..it.clone() }).collect(),
         transits: cache.transits_at(place, Some(report)),
+        snapshots: report.snapshots.values().filter(|it| it.is_kept()).cloned().collect(),
         missing: names.iter().filter(|name| report.missing.contains(*name)).cloned().collect(),
     };
     match old.filter(|old| old.disk_id == *disk && old.orphans.iter().map(|orphan| &orphan.name).eq(&names)) {

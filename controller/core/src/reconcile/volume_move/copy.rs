@@ -122,8 +122,8 @@ async fn round<P: Ports>(
 /// Waits, tries again or gives up, after an agent's error.
 fn after_error(state: &State, it: &Move, transfer: &Transfer<'_, impl Ports>, error: NodeError) -> StepResult {
     let is_sealed = matches!(it.status.state(), MoveState::Copying { .. });
-    let is_being_cloned = || state.cache().claims.get(&it.spec.claim).is_some_and(|claim| claim.is_held);
-    // The seal waits for a clone of the volume, however long that takes.
+    let is_being_cloned = || state.cache().claims.get(&it.spec.claim).is_some_and(|claim| claim.is_copied());
+    // The seal waits for a clone or a snapshot of the volume, however long that takes.
     if error.kind() == Some(FailureKind::Transient) && !is_sealed && is_being_cloned() {
         return Err(error.into());
     }

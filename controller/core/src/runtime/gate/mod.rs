@@ -9,6 +9,7 @@
 //! | `reclaim` | A PV is Released with the policy Delete. The data is erased, put into the trash, or left to a script |
 //! | `purge` | `purge`, and the end of an entry of the trash |
 //! | `old_copy` | A move has finished |
+//! | `snapshot` | A snapshot is deleted, purged or given up, or a volume is rolled back to one |
 //! | `unfinished` | A volume was never handed out, or a copy was never put in its place |
 
 mod denial;
@@ -18,15 +19,19 @@ mod old_copy;
 mod permit;
 mod purge;
 mod reclaim;
+mod snapshot;
 mod unfinished;
 
 use std::time::Duration;
 
-use holdfast_types::{DiskId, VolumeName};
+use holdfast_types::{DiskId, ObjectName, VolumeName};
 use tokio::time::Instant;
 
 use super::{Ports, State};
-use crate::model::{Move, Pending, Place, Side, Transit, Volume, VolumeCopy};
+use crate::model::{
+    CopyId, Move, Pending, Place, Side, Transit, Volume, VolumeCopy,
+    snapshot::{Handle, SnapshotRecord},
+};
 
 pub use self::denial::{Denial, named_by};
 pub use self::evidence::{examine, others};
@@ -34,6 +39,7 @@ pub use self::{
     permit::Permit,
     purge::{Leftover, cached_objection as objection_to_expiry, check_unnamed},
     reclaim::objection as objection_to_reclaim,
+    snapshot::is_wanted as is_snapshot_wanted,
     unfinished::{Verdict, is_wanted, judge},
 };
 
@@ -62,6 +68,15 @@ pub enum Cause<'a> {
         name: &'a VolumeName,
         transit: &'a Transit,
     },
+    /// The content of this name seems to be deleted, with its VolumeSnapshot.
+    SnapshotDeleted(&'a ObjectName),
+    SnapshotPurged(&'a Place, &'a Handle),
+    /// A snapshot that is partial, or was made for a clone, and whose owner seems to have no more use for it.
+    SnapshotUnowned(&'a Place, &'a DiskId, &'a SnapshotRecord),
+    /// A clone does without the snapshot that it could not finish.
+    SnapshotGivenUp(&'a Place, &'a Handle),
+    /// The volume's data goes to the trash for this many seconds, and this whole copy takes its place.
+    RolledBack(&'a Volume, &'a CopyId, u32),
 }
 
 pub async fn authorize(state: &State, ports: &impl Ports, cause: Cause<'_>) -> Result<Permit, Denial> {
@@ -72,6 +87,15 @@ pub async fn authorize(state: &State, ports: &impl Ports, cause: Cause<'_>) -> R
         Cause::Purged(it) => purge::authorize(state, ports, it, false, Instant::now()).await,
         Cause::NeverHandedOut { place, disk, name, pending } => {
             unfinished::authorize_rollback(state, ports, (place, disk), name, pending).await
+        }
+        Cause::SnapshotDeleted(content) => snapshot::authorize_deletion(state, ports, content).await,
+        Cause::SnapshotPurged(place, handle) => snapshot::authorize_purge(state, ports, place, handle).await,
+        Cause::SnapshotUnowned(place, disk, record) => {
+            snapshot::authorize_sweep(state, ports, (place, disk), record).await
+        }
+        Cause::SnapshotGivenUp(place, handle) => Ok(snapshot::permit(state, place, handle, true, &[])),
+        Cause::RolledBack(volume, copy, seconds) => {
+            snapshot::authorize_roll_back(state, ports, volume, copy, seconds).await
         }
         Cause::GivenUp(copy, side) => unfinished::authorize_abort(state, ports, copy, side).await,
         Cause::Unowned { place, disk, name, transit } => {

@@ -73,6 +73,7 @@ impl Permit {
             Call::Purge(call) => Request::Purge(call),
             Call::Settle(call) => Request::Settle(call),
             Call::Abort(call) => Request::Abort(call),
+            Call::DiscardSnapshot(_) | Call::RollBack(_) => return None,
         })
     }
 }

@@ -11,7 +11,7 @@ use super::{
     evidence::{has_data, others},
 };
 use crate::{
-    model::{Claim, CopyId, Move, Origin, Pending, Place, Side, Transit, Volume, VolumeCopy},
+    model::{Claim, CopyId, DiskRequest, Move, Origin, Pending, Place, Side, Transit, Volume, VolumeCopy},
     runtime::{ApiError, Ports, State},
 };
 
@@ -66,11 +66,12 @@ pub async fn authorize_rollback(
     }
 }
 
-/// Whether a move or a clone still needs its seal or its copy. `claim` is the one that the volume was made for.
+/// Whether a move, a clone or a rollback still needs its seal or its copy. `claim` is the one that the volume was made for.
 pub fn is_wanted<'a>(
     name: &VolumeName,
     transit: &Transit,
     mut moves: impl Iterator<Item = &'a Move>,
+    mut requests: impl Iterator<Item = &'a DiskRequest>,
     claim: Option<&Claim>,
 ) -> bool {
     let is_cloning =
@@ -78,6 +79,7 @@ pub fn is_wanted<'a>(
     match CopyId::from_ticket(transit.ticket.as_str()) {
         Some(CopyId::Move(uid)) => moves.any(|it| it.version.uid == uid && !it.status.phase.has_ended()),
         Some(CopyId::Clone(uid)) => claim.is_some_and(|claim| claim.version.uid == uid && is_cloning(claim)),
+        Some(CopyId::RollBack(uid)) => requests.any(|it| it.version.uid == uid && it.answer.is_none()),
         // Nothing else would ever lift such a seal, or free the room of such a copy.
         None => false,
     }
@@ -91,7 +93,9 @@ pub async fn authorize_sweep(
     transit: &Transit,
 ) -> Result<Permit, Denial> {
     let (moves, claim) = (ports.live_moves().await?, ports.live_claim(&transit.made_for.claim).await?);
-    if is_wanted(name, transit, moves.iter(), claim.as_ref()) {
+    let is_roll_back = matches!(CopyId::from_ticket(transit.ticket.as_str()), Some(CopyId::RollBack(_)));
+    let requests = if is_roll_back { ports.live_requests().await? } else { Vec::new() };
+    if is_wanted(name, transit, moves.iter(), requests.iter(), claim.as_ref()) {
         // The cache may never see it, and then nothing would wake the caller.
         return Err(ApiError::Stale.into());
     }
@@ -120,7 +124,7 @@ fn may_be_last_copy(id: Option<&CopyId>) -> bool {
     match id {
         Some(CopyId::Move(_)) | None => true,
         // It is a volume of its own, which no claim has had.
-        Some(CopyId::Clone(_)) => false,
+        Some(CopyId::Clone(_) | CopyId::RollBack(_)) => false,
     }
 }
 
@@ -171,7 +175,12 @@ mod tests {
             let made_for = Pending { claim: it.spec.claim.clone(), claim_uid: String::new() };
             let transit = Transit { ticket: ticket.parse().unwrap(), made_for };
             let name = it.status.volume.as_ref().unwrap();
-            assert_eq!(is_wanted(name, &transit, [it].into_iter(), None), expected, "{ticket}, {:?}", it.status.phase);
+            assert_eq!(
+                is_wanted(name, &transit, [it].into_iter(), [].into_iter(), None),
+                expected,
+                "{ticket}, {:?}",
+                it.status.phase
+            );
         }
     }
 }

@@ -1,0 +1,141 @@
+//! Gives an idle claim's volume the data of a snapshot. The DiskRequest is the journal.
+//!
+//! The snapshot is first restored beside the volume, which costs the claim nothing. One call then swaps the two.
+
+use std::time::Duration;
+
+use holdfast_types::{
+    Backend, VolumeName,
+    rpc::{self, FailureKind},
+};
+use tokio::time::Instant;
+
+use super::{
+    disk_request::Stop,
+    node_loss, snapshot,
+    transfer::{Failure, NodeError, Round, Transfer},
+};
+use crate::{
+    model::{
+        Cache, CopyId, CopyLocation, DiskRequest, ObjectKey, Phase, Read, Side, Volume, VolumeAttributes, VolumeCopy,
+    },
+    runtime::{
+        ApiError, CallError, Event, Ports, Reason, State,
+        gate::{self, Cause},
+    },
+    settings::Pool,
+};
+
+const ROUNDS_FOR: Duration = Duration::from_secs(10);
+/// The kubelet unmounts a volume a moment after its pod has gone.
+const UNMOUNTED_WITHIN_SECONDS: i64 = 30;
+
+/// What the request names.
+pub struct Wanted<'a> {
+    pub volume: &'a VolumeName,
+    pub snapshot: &'a ObjectKey,
+    pub snapshot_uid: &'a str,
+    pub keep_seconds: u32,
+}
+
+/// Works for a while, and says whether it is done.
+pub async fn advance(
+    state: &State,
+    ports: &impl Ports,
+    request: &DiskRequest,
+    wanted: Wanted<'_>,
+) -> Result<bool, Stop> {
+    let (place, id) = (request.spec.place(), CopyId::RollBack(request.version.uid.clone()));
+    let ticket: VolumeName = id.to_string().parse().or(Err(ApiError::Stale))?;
+    let refused = |why: &str| Stop::Refused(why.to_owned());
+    let volume = ports.live_volume(wanted.volume).await?.filter(|it| it.phase == Phase::Bound);
+    let volume = volume.ok_or_else(|| refused("the claim's PV is not Bound; see `kubectl holdfast explain`"))?;
+    let attrs = volume.attrs().filter(|it| it.is_at(&place, &request.spec.disk_id));
+    let attrs = attrs.ok_or_else(|| refused("the volume has moved; run the command again"))?;
+    let key = volume.claim.as_ref().filter(|it| it.namespace == wanted.snapshot.namespace);
+    let key = key.ok_or_else(|| refused("the snapshot is of another namespace than the claim"))?;
+
+    // Once the copy is in the trash, the swap has begun, and needs the snapshot no more.
+    if !ports.look(&place).await?.trash.contains_key(&ticket) {
+        if let Some(pod) = ports.live_users(key).await?.iter().find(|pod| pod.holds_volumes()) {
+            return Err(Stop::Refused(format!("pod {} uses the claim; stop it first", pod.key.name)));
+        }
+        let (uid, from, handle) = snapshot::live_source(ports, wanted.snapshot).await?.map_err(of_snapshot)?;
+        if uid != wanted.snapshot_uid {
+            return Err(refused("the snapshot was made again; run the command again"));
+        }
+        snapshot::cached_source(&state.cache(), wanted.snapshot, attrs.limit == Some(Backend::Block), volume.bytes)
+            .map_err(of_snapshot)?;
+        let source = CopyLocation::of_snapshot(&from, &handle).ok_or(ApiError::Stale)?;
+        let copy =
+            VolumeCopy { id: id.clone(), volume: handle.id, source, to: place.node.clone(), read: Read::Snapshot };
+        let create = create_call(&state.cache(), (&volume, attrs), &ticket);
+        if !restore(&Transfer::new(state, ports, &copy), create).await? {
+            return Ok(false);
+        }
+    }
+    match gate::authorize(state, ports, Cause::RolledBack(&volume, &id, wanted.keep_seconds))
+        .await?
+        .carry_out(ports)
+        .await
+    {
+        Err(CallError::Failed { kind: FailureKind::InUse, .. })
+            if ports.now().saturating_sub(request.created) < UNMOUNTED_WITHIN_SECONDS =>
+        {
+            return Err(ApiError::Stale.into());
+        }
+        Err(error @ CallError::Failed { kind: FailureKind::Transient, .. }) => return Err(Stop::Failed(error.into())),
+        swapped => swapped?,
+    };
+    if let Some(claim) = state.cache().claim_of(&volume) {
+        let message =
+            format!("The claim has the data of snapshot {}. What it had is in the trash", wanted.snapshot.name);
+        ports.notify(Event::normal(claim, Reason::RolledBack, message));
+    }
+    Ok(true)
+}
+
+fn of_snapshot(why: String) -> Stop {
+    Stop::Refused(format!("the snapshot cannot be restored, because {why}"))
+}
+
+/// Says whether the copy is whole.
+async fn restore(transfer: &Transfer<'_, impl Ports>, create: rpc::Create) -> Result<bool, Stop> {
+    let stop = |error: NodeError| match transfer.record_failure(&error) {
+        Failure::Final | Failure::Hopeless | Failure::InUse => Stop::Refused(error.to_string()),
+        Failure::NoAnswer => Stop::Failed(error.error.into()),
+        Failure::Busy | Failure::Transient => ApiError::Stale.into(),
+    };
+    let until = Instant::now() + ROUNDS_FOR;
+    while Instant::now() < until {
+        if let Round::Whole(_) =
+            transfer.round(transfer.depart().await.map_err(stop)?, create.clone()).await.map_err(stop)?
+        {
+            let _ends_by_itself = transfer.abort(Side::Source).await;
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A volume like this one, on the same disk, under another name.
+fn create_call(cache: &Cache, (volume, attrs): (&Volume, &VolumeAttributes), name: &VolumeName) -> rpc::Create {
+    let fallback = if attrs.local_path.is_some() { Pool::LOCAL_PATH_RULES } else { Pool::DEFAULT_RULES };
+    let rules = cache.pool_at(&attrs.place).map_or(fallback, |pool| pool.rules);
+    let record = rpc::Volume {
+        name: name.to_string(),
+        directory: name.to_string(),
+        limit: Backend::code(attrs.limit),
+        provisioner: attrs.local_path.as_ref().map(|it| it.provisioner.clone()).unwrap_or_default(),
+        ..volume.record()
+    };
+    rpc::Create {
+        volume: Some(record),
+        candidates: vec![node_loss::candidate(cache, &attrs.place, &rules, Instant::now())],
+        rules: Some(rules),
+        // The copy brings its own owner and mode.
+        mode: 0o700,
+        neighbours: cache.paths_on(&attrs.place.node),
+        ..rpc::Create::default()
+    }
+}

@@ -1,0 +1,90 @@
+//! The snapshots that the agent is taking. What must outlast the process is in their records.
+
+mod cut;
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use holdfast_copy::{CopyError, Job, LeaseGuard, measure};
+use holdfast_fs::MirrorPair;
+use holdfast_proto::{
+    process::lock,
+    rpc::{SnapshotProgress, SnapshotStep},
+};
+use holdfast_store::NewSnapshot;
+
+use self::cut::{Attempt, Pods};
+use crate::{guard::Freezer, transfers::VolumeLocation};
+
+/// The snapshots of one instant on this node.
+pub struct Group {
+    pub members: Vec<Member>,
+    /// The latest step that was asked for, with the ID of its attempt.
+    pub step: Mutex<Option<(u64, SnapshotStep, Job<SnapshotProgress>)>>,
+    /// Locked by the thread of a step.
+    attempt: Mutex<Attempt>,
+}
+
+pub struct Member {
+    pub new: NewSnapshot,
+    pub location: VolumeLocation,
+}
+
+/// What a step is told.
+pub struct Terms {
+    pub cut: u64,
+    pub pods: Vec<String>,
+    pub max_pause: Duration,
+    pub freezer: Option<Arc<Freezer>>,
+}
+
+impl Group {
+    pub fn new(members: Vec<Member>) -> Self {
+        Self { members, step: Mutex::default(), attempt: Mutex::default() }
+    }
+
+    /// Blocks until the step has ended.
+    pub fn run(&self, step: SnapshotStep, terms: &Terms, watch: &LeaseGuard) -> Result<SnapshotProgress, CopyError> {
+        let done = SnapshotProgress { done: true, ..SnapshotProgress::default() };
+        if step == SnapshotStep::Level && self.begin(watch)? {
+            return Ok(SnapshotProgress { whole: true, ..done });
+        }
+        // Each step opens them afresh, so an attempt that rests keeps no disk busy.
+        let open = |Member { new, location }: &Member| location.on_disk(|disk| disk.open_for_rounds(new));
+        let pairs: Vec<MirrorPair> = self.members.iter().map(open).collect::<Result<_, _>>()?;
+        // Another agent may have the same folder for its base path.
+        let _locks = pairs.iter().map(|pair| pair.home.lock()).collect::<Result<Vec<_>, _>>()?;
+        let pods = Pods { uids: &terms.pods, max_pause: terms.max_pause, freezer: terms.freezer.as_deref() };
+        let mut attempt = lock(&self.attempt);
+        let outcome = match step {
+            SnapshotStep::Level => attempt.level(&pairs, terms.max_pause, watch).map(Ok)?,
+            SnapshotStep::Pause => attempt.pause(&pairs, &pods),
+            SnapshotStep::Cut => attempt.cut(&pairs, &pods, watch)?,
+            SnapshotStep::Sync | SnapshotStep::Finish => {
+                let cut = attempt.sync(&pairs, terms.cut)?;
+                self.members
+                    .iter()
+                    .try_for_each(|it| it.location.on_disk(|disk| disk.note_cut(&it.new.id, cut)))
+                    .map(Ok)?
+            }
+        };
+        let obstacle = outcome.err().map(|it| it.to_string()).unwrap_or_default();
+        Ok(SnapshotProgress { obstacle, has_paused: attempt.has_paused, ..done })
+    }
+
+    /// Has each snapshot admitted to its disk. Says whether all are whole already.
+    fn begin(&self, watch: &LeaseGuard) -> Result<bool, CopyError> {
+        let mut are_whole = true;
+        for Member { new, location } in &self.members {
+            let is_whole = location.on_disk(|disk| disk.is_snapshot_whole(new))?;
+            if is_whole.is_none() {
+                let totals = measure(&location.on_disk(|disk| disk.open_source(&new.volume, None))?, false, watch)?;
+                location.on_disk(|disk| disk.begin_snapshot(new, totals))?;
+            }
+            are_whole &= is_whole == Some(true);
+        }
+        Ok(are_whole)
+    }
+}
