@@ -1,11 +1,13 @@
 # shellcheck shell=bash
 # Gives each node a cgroup subtree, which it sees as the whole hierarchy. The file "cgroups" in the node's folder
-# lists what to remove. A hybrid host counts as v1, since its controllers are there.
+# lists what to remove. A hybrid host counts as v1, since its controllers are there. Its nodes get a subtree of v2 as
+# well, in which Holdfast pauses pods.
 
 CGROUPS=/sys/fs/cgroup
 NEEDED_CONTROLLERS=(cpu cpuset memory pids)
 
 cgroup_v2() { [ -e "$CGROUPS/cgroup.controllers" ]; }
+cgroup_hybrid() { [ -e "$CGROUPS/unified/cgroup.controllers" ]; }
 systemd_runs() { [ -d /run/systemd/system ]; }
 
 own_cgroup_v2() {
@@ -84,6 +86,12 @@ join_cgroup_v2() { # DIR
   echo $$ >"$group/cgroup.procs"
 }
 
+# As own_cgroups_v1, and on a hybrid host also the v2 hierarchy, under the name of its folder.
+own_hierarchies() {
+  own_cgroups_v1
+  ! cgroup_hybrid || sed -n 's|/$||; s/^0::/unified /p' /proc/self/cgroup
+}
+
 # The node nests below its caller, so the caller's limits hold for it.
 join_cgroups_v1() { # DIR
   local controllers path group file
@@ -98,7 +106,7 @@ join_cgroups_v1() { # DIR
       [ ! -e "$group/$file" ] || cat "$group/../$file" >"$group/$file"
     done
     echo $$ >"$group/cgroup.procs"
-  done < <(own_cgroups_v1)
+  done < <(own_hierarchies)
 }
 
 # Once the node's cgroup is the root of its namespace, steps down into a leaf, so that the root may pass its
@@ -126,6 +134,10 @@ mount_cgroups() { # TARGET
     mkdir "$1/${controllers#name=}"
     mount -t cgroup -o "$options" cgroup "$1/${controllers#name=}"
   done < <(own_cgroups_v1)
+  if cgroup_hybrid; then
+    mkdir "$1/unified"
+    mount -t cgroup2 cgroup2 "$1/unified"
+  fi
 }
 
 remove_cgroups() { # DIR
