@@ -13,6 +13,7 @@ CACHE=$(realpath -ms "${LAB_CACHE:-/var/cache/k8s-lab}")
 STATE=$(realpath -ms "${LAB_STATE:-/var/lib/k8s-lab}")/$NAME
 TOOLS=$CACHE/$K8S
 RUNTIME=$CACHE/runtime
+APPS=$CACHE/apps
 # The control plane's network namespace, to which every node is wired.
 HUB=/run/netns/$NAME
 

@@ -32,21 +32,27 @@ store_image() { # ARCHIVE DESTINATION
 
 cmd_image() {
   (($# == 2 || $# == 3)) || die "usage: lab image REFERENCE ROOTFS [COMMAND-JSON]"
-  local work digest archive command=${3:-'["sh"]'}
+  local work archive command=${3:-'["sh"]'}
   need_cluster
   work=$(mktemp -d -p "$STATE")
   archive=$work/${1//[\/:]/_}.tar
+  pack_image "$1" "$2" "$command" "$archive"
+  cmd_load "$archive"
+  rm -r "$work"
+}
+
+# Leaves its parts beside the archive.
+pack_image() { # REFERENCE ROOTFS COMMAND-JSON ARCHIVE
+  local digest work=${4%/*}
   tar -C "$2" -cf "$work/layer.tar" .
   digest=$(sha256sum <"$work/layer.tar")
   cat >"$work/config.json" <<JSON
 {"architecture":"$(dpkg --print-architecture)","os":"linux",
- "config":{"Env":["PATH=/usr/local/bin:/usr/bin:/bin"],"Cmd":$command},
+ "config":{"Env":["PATH=/usr/local/bin:/usr/bin:/bin"],"Cmd":$3},
  "rootfs":{"type":"layers","diff_ids":["sha256:${digest%% *}"]}}
 JSON
   echo "[{\"Config\":\"config.json\",\"RepoTags\":[\"$1\"],\"Layers\":[\"layer.tar\"]}]" >"$work/manifest.json"
-  tar -C "$work" -cf "$archive" manifest.json config.json layer.tar
-  cmd_load "$archive"
-  rm -r "$work"
+  tar -C "$work" -cf "$4" manifest.json config.json layer.tar
 }
 
 # Newer releases of Debian and Ubuntu ship it under /usr.

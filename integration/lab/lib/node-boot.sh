@@ -33,10 +33,11 @@ cmd__boot() { # NAME
 switch_root() { # ROOT
   local root=$1
   mount --bind "$root" "$root"
-  mkdir -p "$root"/lab/{k8s,runtime,images} "$root/.old"
+  mkdir -p "$root"/lab/{k8s,runtime,apps,images} "$root/.old"
   mount --bind -o ro /usr "$root/usr"
   mount --bind -o ro "$TOOLS" "$root/lab/k8s"
   mount --bind -o ro "$RUNTIME" "$root/lab/runtime"
+  mount --bind -o ro "$APPS" "$root/lab/apps"
   mount --bind -o ro "$STATE/images" "$root/lab/images"
   mount -t proc proc "$root/proc"
   mount -t sysfs sysfs "$root/sys"

@@ -14,6 +14,7 @@ cmd_install() {
   install_runtime
   install_prometheus
   install_linters
+  install_apps
   [ "$(uname -m)" != x86_64 ] || install_kernel
   exec {lock}<&-
 }
