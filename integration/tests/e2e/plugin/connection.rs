@@ -78,7 +78,9 @@ fn the_plugin_connects_as_kubectl_does() -> Result<()> {
             println!("{}", String::from_utf8_lossy(&output.stderr));
             anyhow::Ok((output.status.success(), tunnels.try_iter().count() > 0))
         };
-        let plugin = |line: &str| attempt(Command::new(plugin::folder().join("kubectl-holdfast")).arg("trash"), line);
+        // It runs in another folder.
+        let program = plugin::folder().join("kubectl-holdfast").canonicalize()?;
+        let plugin = |line: &str| attempt(Command::new(&program).arg("trash"), line);
         let (via, bare) = (format!("HTTPS_PROXY=me:p%40ss@{proxy}"), format!("KUBECONFIG=absent --server={server}"));
         for (line, expected) in [
             (via.clone(), (true, true)),
