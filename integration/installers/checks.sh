@@ -94,7 +94,7 @@ expect_serving() { # first or second
   [ "$1" = first ] || class=added level=debug
   for workload in deployment/holdfast-controller daemonset/holdfast-agent; do
     kubectl -n "$namespace" rollout status "$workload" --timeout="$TIMEOUT" >/dev/null
-    [ "$(field "$workload" '..env[?(@.name=="HOLDFAST_LOG_LEVEL")].value' -n "$namespace")" = "$level" ] ||
+    [ "$(field "$workload" '.spec.template.spec.containers[0].env[?(@.name=="HOLDFAST_LOG_LEVEL")].value' -n "$namespace")" = "$level" ] ||
       die "$workload does not have the $1 values"
   done
   [ "$1" = second ] || none storageclass/added || die "the class of the second values is still there"

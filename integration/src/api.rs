@@ -129,6 +129,12 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwne
         Ok(call(self.api()?.patch(name, &PatchParams::default(), &Patch::Merge(patch)))??)
     }
 
+    /// Applies a JSON merge patch to the status.
+    pub(crate) fn patch_status(&self, name: &str, patch: Value) -> Result<()> {
+        call(self.api()?.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)))??;
+        Ok(())
+    }
+
     /// Applies a JSON merge patch, unless the object has gone.
     pub fn patch_if_present(&self, name: &str, patch: Value) -> Result<()> {
         match self.patch(name, patch) {

@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, RwLock};
 use crate::api::{Objects, connection};
 use crate::node::{NODES, Node};
 use crate::wait::wait_at_most;
-use crate::{events, volume};
+use crate::{events, snapshot, volume};
 
 static CLUSTER: RwLock<()> = RwLock::const_new(());
 static SPARE_NODES: [Mutex<Node>; 2] = [Mutex::const_new(NODES[1]), Mutex::const_new(NODES[2])];
@@ -161,13 +161,14 @@ impl Test {
         }
         // After a failure they are likely to be stuck, and the verdict is in already.
         let limit = Duration::from_secs(if passed { 90 } else { 15 });
+        let snapshots_gone = snapshot::remove_all(&self.namespace, limit);
         let gone =
             wait_at_most(limit, "for the test's PVs to go", || Ok(self.volume_names()?.is_empty().then_some(())));
-        if gone.is_err() {
+        if snapshots_gone.is_err() || gone.is_err() {
             events::print_related(&self.namespace);
             self.volume_names()?.iter().try_for_each(|name| volume::discard(name))?;
         }
-        gone
+        snapshots_gone.and(gone)
     }
 
     /// The PVs that were made for the test's claims.

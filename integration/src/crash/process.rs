@@ -11,7 +11,7 @@ use crate::pod_status::node_of;
 use crate::product::{self, Component};
 use crate::wait::{wait_for, wait_until};
 
-/// A running agent or controller.
+/// A running agent, guard or controller.
 pub struct Process {
     /// Its pod, as it was when the process was found.
     pub pod: Pod,
@@ -25,6 +25,11 @@ impl Process {
     /// Waits until a node's agent runs, which is some seconds before it counts as Ready.
     pub fn agent(node: Node) -> Result<Self> {
         Self::wait(Component::Agent, &format!("the agent on {node}"), |pod| Ok(node_of(pod) == Some(node.0)))
+    }
+
+    /// The guard in this agent's pod.
+    pub fn guard(&self) -> Result<Self> {
+        wait_for(&format!("the guard of {} to run", self.name()), || Self::in_pod(self.pod.clone(), true))
     }
 
     /// Waits until a pod that `wanted` picks has a process.
@@ -43,10 +48,17 @@ impl Process {
     }
 
     pub(super) fn of(pod: Pod) -> Result<Option<Self>> {
+        Self::in_pod(pod, false)
+    }
+
+    fn in_pod(pod: Pod, is_guard: bool) -> Result<Option<Self>> {
         let Some(node) = NODES.into_iter().find(|node| node_of(&pod) == Some(node.0)) else { return Ok(None) };
         let uid = pod.uid().context("the pod has no UID")?;
+        let not = if is_guard { "" } else { "!" };
         let pid = node.sh(&format!(
-            "for pid in $(pgrep ^holdfast-); do if grep -qs {uid} /proc/$pid/cgroup; then echo $pid; fi; done"
+            "for pid in $(pgrep ^holdfast-); do
+                if grep -qs {uid} /proc/$pid/cgroup && {not} grep -qszx guard /proc/$pid/cmdline; then echo $pid; fi
+            done"
         ))?;
         Ok(pid.parse().ok().map(|pid| Self { pod, node, pid }))
     }
@@ -54,6 +66,11 @@ impl Process {
     /// The name of its pod.
     pub fn name(&self) -> String {
         self.pod.name_any()
+    }
+
+    /// Whether the two are the very same process.
+    pub fn is(&self, other: &Self) -> bool {
+        (self.node, self.pid) == (other.node, other.pid)
     }
 
     /// Sends a signal such as `TERM`, and waits until the process has ended. The kubelet will start it again.
