@@ -1,6 +1,13 @@
 //! The command line of the agent and of helper pods.
 
-use std::{net::IpAddr, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    fs::{File, TryLockError},
+    net::IpAddr,
+    path::{Path, PathBuf},
+    pin::pin,
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
 use clap::Parser;
@@ -107,11 +114,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = match command {
         Command::Serve(options) => runtime.block_on(serve(options)),
-        Command::Guard { host_root, run_dir } => {
-            let server = guard::Server::start(Freezer::new(&host_root, &run_dir));
-            let _thaws_when_dropped = server.context("cannot listen for the agent in --run-dir")?;
-            runtime.block_on(told_to_stop()).map_err(Into::into)
-        }
+        Command::Guard { host_root, run_dir } => runtime.block_on(stand_guard(&host_root, &run_dir)),
         Command::Erase { dir, linger } => runtime.block_on(erase(dir, linger)),
         Command::Hold => runtime.block_on(told_to_stop()).map_err(Into::into),
         Command::Probe { dir } => probe(&dir).map_err(Into::into),
@@ -141,6 +144,20 @@ async fn serve(options: Serve) -> anyhow::Result<()> {
         tracing::error!("a disk does not answer, so a volume on it may stay sealed until Holdfast is installed again");
     }
     Ok(())
+}
+
+async fn stand_guard(host_root: &Path, run_dir: &Path) -> anyhow::Result<()> {
+    let mut stop = pin!(told_to_stop());
+    // A second guard on the node would take the socket, and leave none that answers when it goes.
+    let turn = File::open(run_dir).context("cannot open --run-dir")?;
+    while matches!(turn.try_lock(), Err(TryLockError::WouldBlock)) {
+        if let Ok(stopped) = tokio::time::timeout(Duration::from_millis(200), &mut stop).await {
+            return Ok(stopped?);
+        }
+    }
+    let server = guard::Server::start(Freezer::new(host_root, run_dir));
+    let _thaws_when_dropped = server.context("cannot listen for the agent in --run-dir")?;
+    Ok(stop.await?)
 }
 
 async fn erase(dir: PathBuf, linger: bool) -> anyhow::Result<()> {
