@@ -87,6 +87,19 @@ pub fn checked_exposition(target: &str) -> Result<String> {
     Ok(std::fs::read_to_string(file)?)
 }
 
+/// Waits until a controller serves a series of `metric` that has all the `words` in its labels, and a value that `holds`.
+pub fn wait_series(metric: &str, words: &[&str], holds: impl Fn(f64) -> bool) -> Result<()> {
+    let is_it = |line: &str| {
+        let Some((labels, value)) = line.strip_prefix(metric).and_then(|it| it.rsplit_once(' ')) else { return false };
+        labels.starts_with('{') && words.iter().all(|word| labels.contains(word)) && value.parse().is_ok_and(&holds)
+    };
+    wait_until(&format!("{metric} with {words:?} has the expected value"), || {
+        let addresses = Component::Controller.ready_pods()?.into_iter().filter_map(|pod| pod.status?.pod_ip);
+        let mut texts = addresses.filter_map(|ip| output(curl().arg(format!("http://{ip}:8080/metrics"))).ok());
+        Ok(texts.any(|text| text.lines().any(is_it)))
+    })
+}
+
 fn curl() -> Command {
     let mut curl = Command::new("curl");
     curl.args(["--silent", "--show-error", "--fail", "--max-time", "20", "--noproxy", "*"]);

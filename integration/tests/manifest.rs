@@ -57,6 +57,31 @@ fn both_pods_are_critical_probed_sized_and_unprivileged() -> Result<()> {
 }
 
 #[test]
+fn the_guard_has_the_agents_image_no_privilege_and_none_of_the_nodes_data() -> Result<()> {
+    let rendered = Rendered::with(&json!({"limits": {"enabled": true}, "image": {"tag": "9.9"}}))?;
+    let [_, pod] = rendered.pods()?;
+    let [agent, guard] = items(&pod["containers"]) else { panic!("{}", pod["containers"]) };
+    assert_eq!((&guard["name"], &guard["image"]), (&json!("guard"), &agent["image"]));
+    assert_ne!(guard["securityContext"]["privileged"], true);
+    assert_eq!(guard["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
+    let is_mounted = |volume: &&Value| items(&guard["volumeMounts"]).iter().any(|it| it["name"] == volume["name"]);
+    let paths = Vec::from_iter(items(&pod["volumes"]).iter().filter(is_mounted).map(|it| &it["hostPath"]["path"]));
+    assert_eq!(paths, ["/sys/fs/cgroup", "/run/holdfast"]);
+    Ok(())
+}
+
+#[test]
+fn the_rights_to_snapshots_are_there_unless_snapshots_are_off() -> Result<()> {
+    // A release that is upgraded with --reuse-values has no such value.
+    for (snapshots, has_rights) in [(json!({}), true), (json!(null), true), (json!({"enabled": false}), false)] {
+        let rendered = Rendered::with(&json!({"snapshots": snapshots}))?;
+        let role = rendered.get("ClusterRole", "holdfast-controller")?.to_string();
+        assert_eq!(role.contains("snapshot.storage.k8s.io"), has_rights, "{snapshots}");
+    }
+    Ok(())
+}
+
+#[test]
 fn no_role_has_a_wildcard_or_reads_secrets() -> Result<()> {
     let rendered = Rendered::with(&json!({}))?;
     let roles = [rendered.all("ClusterRole"), rendered.all("Role")].concat();

@@ -1,4 +1,4 @@
-//! Compares every node's disk with the PVs, and with what was written.
+//! Compares every node's disk with the PVs and the snapshots, and with what was written.
 
 use std::{
     collections::BTreeSet,
@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::stored::entries;
 use super::{
+    freezer::paused_pods,
     loops,
     stored::{Ledger, Stored, directory, on_host, owner},
 };
@@ -20,6 +21,7 @@ use crate::{
     config::Pool,
     node::NODES,
     product::{self, Component, POOL_PATH},
+    snapshot::{self, Content},
     wait::wait_until,
 };
 
@@ -30,11 +32,12 @@ const DRAFT: &str = ".draft";
 /// What is wrong in one pool, one line for each finding.
 #[derive(Debug, Default)]
 pub struct Audit {
-    /// Data of the ledger that is changed or has no PV, and PVs whose directory or record is gone.
+    /// Data of the ledger that is changed or has no PV, and PVs and snapshots whose directory or record is gone.
     pub lost: Vec<String>,
     /// Whatever is on a disk and behind no PV, such as a sealed source, a partial copy or an entry of the trash.
     pub leaked: Vec<String>,
-    /// Work that is unfinished: a PV that is due to go, a record that is pending or in transit, a helper pod.
+    /// Work that is unfinished: a PV that is due to go, a record that is pending or in transit, a helper pod, a snapshot
+    /// that is not ready or is due to go, a paused pod.
     pub stuck: Vec<String>,
 }
 
@@ -50,7 +53,11 @@ impl Audit {
         for pv in &volumes {
             audit.account_for(pv, pool, ledger, &mut found)?;
         }
-        audit.leaked.extend(found.iter().map(|path| format!("{} is behind no PV", path.display())));
+        let contents = if snapshot::is_installed() { Objects::<Content>::all().list("", "")? } else { Vec::new() };
+        for content in contents.iter().filter(|it| is_in(pool, *it)) {
+            audit.account_for_snapshot(content, pool, &mut found)?;
+        }
+        audit.leaked.extend(found.iter().map(|path| format!("{} is behind no PV or snapshot", path.display())));
         let vanished = ledger.keys().filter(|name| volumes.iter().all(|pv| pv.name_any() != **name));
         audit.lost.extend(vanished.map(|name| format!("{name}: the PV is gone")));
         let helpers = product::pods().list(&Component::Helper.selector(), "")?;
@@ -59,10 +66,13 @@ impl Audit {
         Ok(audit)
     }
 
-    /// Looks once, also at loop devices and mounts. Every node must be running.
+    /// Looks once, also at loop devices, mounts and cgroups. Every node must be running.
     pub fn with_mounts(pool: &Pool, ledger: &Ledger) -> Result<Self> {
         let mut audit = Self::of(pool, ledger)?;
         audit.leaked.extend(loops::left_over(pool, &volumes_in(pool)?)?);
+        for node in NODES {
+            audit.stuck.extend(paused_pods(node)?.iter().map(|it| format!("{it} on {node} says frozen")));
+        }
         Ok(audit)
     }
 
@@ -88,6 +98,23 @@ impl Audit {
     /// Whether there is no finding.
     pub fn is_clean(&self) -> bool {
         self.lost.is_empty() && self.leaked.is_empty() && self.stuck.is_empty()
+    }
+
+    /// Takes what belongs to a snapshot out of `found`.
+    fn account_for_snapshot(&mut self, content: &Content, pool: &Pool, found: &mut BTreeSet<PathBuf>) -> Result<()> {
+        let name = content.name_any();
+        let Some(id) = content.id().filter(|_| content.metadata.deletion_timestamp.is_none()) else {
+            self.stuck.push(format!("{name} is not ready, or should be gone: {}", content.status));
+            return Ok(());
+        };
+        let home = on_host(owner(content)?, &pool.path)?.join(STATE).join("snapshots").join(id);
+        let (has_directory, has_record) = (found.remove(&home), found.remove(&home.with_extension("json")));
+        let (data, inside) = (home.join("data"), entries(&home)?);
+        if !(has_directory && has_record && inside.contains(&data)) {
+            self.lost.push(format!("{name}: the data or the record is gone"));
+        }
+        found.extend(inside.into_iter().filter(|path| *path != data));
+        Ok(())
     }
 
     /// Takes what belongs to a PV out of `found`.
@@ -133,11 +160,11 @@ fn is_in_transit(record: &Path) -> bool {
     record.is_some_and(|record| !record["transit"].is_null())
 }
 
-/// All in a pool path that belongs to some volume.
+/// All in a pool path that belongs to some volume or snapshot.
 fn contents(pool: &Path) -> Result<Vec<PathBuf>> {
     let state = pool.join(STATE);
     let mut paths = entries(pool)?;
-    for folder in ["records", "staging", "leaving", "trash", "erasing"] {
+    for folder in ["records", "staging", "leaving", "trash", "erasing", "snapshots"] {
         paths.extend(entries(&state.join(folder))?);
     }
     paths.retain(|path| *path != state && !path.ends_with(DRAFT));

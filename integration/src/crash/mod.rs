@@ -2,6 +2,7 @@
 
 mod audit;
 pub mod election;
+mod freezer;
 mod loops;
 mod outage;
 mod process;
@@ -9,6 +10,7 @@ mod stepper;
 mod stored;
 
 pub use audit::Audit;
+pub use freezer::{PauseWitness, paused_pods, wait_none_paused};
 pub use outage::Outage;
 pub use process::Process;
 pub use stepper::{Step, Stepper, Steps};

@@ -68,16 +68,21 @@ impl Stepper {
             Steps::SyncsAndMounts => "fsync,fallocate,mount,umount2",
             Steps::Sends => "writev,sendto,sendmsg",
         };
-        Self::attach(process.node, &process.pid.to_string(), calls, "", nth)
+        Self::attach(process.node, &process.pid.to_string(), calls, "", ("", nth))
+    }
+
+    /// Halts a process once it has sent a message that begins with `text`, as strace quotes that.
+    pub fn after_sending(process: &Process, text: &'static str) -> Result<Self> {
+        Self::attach(process.node, &process.pid.to_string(), "sendto", "", (text, 1))
     }
 
     /// Halts the next helper on a node after its `nth` `call` on a folder, which is named as the helper sees it.
     pub fn in_next_helper(node: Node, call: &str, folder: &str, nth: usize) -> Result<Self> {
         // A helper is too short-lived to be found, so it is followed down from the runtime that starts it.
-        Self::attach(node, &node.sh("pgrep -x containerd")?, call, &format!("-P {folder}"), nth)
+        Self::attach(node, &node.sh("pgrep -x containerd")?, call, &format!("-P {folder}"), ("", nth))
     }
 
-    fn attach(node: Node, pid: &str, calls: &str, filter: &str, nth: usize) -> Result<Self> {
+    fn attach(node: Node, pid: &str, calls: &str, filter: &str, until: (&'static str, usize)) -> Result<Self> {
         // The shell cleans up when its input ends, and so also if this process is killed.
         let script = format!(
             "exec 2>&1
@@ -93,7 +98,7 @@ impl Stepper {
         let output = shell.stdout.take().context("the tracer has no output")?;
         let trace = Arc::new(Mutex::new(Trace { control: shell.stdin.take(), ..Trace::default() }));
         let stepper = Self { shell, trace: Arc::clone(&trace) };
-        std::thread::spawn(move || follow(output, &trace, nth));
+        std::thread::spawn(move || follow(output, &trace, until));
         wait_until("strace is attached", || {
             let trace = lock(&stepper.trace);
             ensure!(trace.attached || trace.complaint.is_none(), "cannot trace on {node}: {:?}", trace.complaint);
@@ -129,7 +134,8 @@ impl Drop for Stepper {
     }
 }
 
-fn follow(output: impl Read, trace: &Mutex<Trace>, nth: usize) {
+/// Lets the process go on until the `nth` call that has `wanted` in it.
+fn follow(output: impl Read, trace: &Mutex<Trace>, (wanted, nth): (&str, usize)) {
     let (mut calls, mut count) = (HashMap::new(), 0);
     for line in BufReader::new(output).lines().map_while(Result::ok) {
         let mut trace = lock(trace);
@@ -147,7 +153,7 @@ fn follow(output: impl Read, trace: &Mutex<Trace>, nth: usize) {
         } else if text.starts_with("--- SIGSTOP") && trace.halted.is_none() {
             let Some(call) = calls.remove(&thread) else { continue };
             // Only the answers to the kubelet's probes are in plain text.
-            count += usize::from(!call.contains("\"HTTP/1.1 "));
+            count += usize::from(call.contains(wanted) && !call.contains("\"HTTP/1.1 "));
             if count < nth {
                 trace.signal("CONT", thread);
             } else {

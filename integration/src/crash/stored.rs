@@ -83,9 +83,9 @@ pub(super) fn is_image(pv: &PersistentVolume) -> bool {
     pv.annotations().get("holdfast.storage/limit").is_some_and(|limit| limit == "image")
 }
 
-pub(super) fn owner(pv: &PersistentVolume) -> Result<Node> {
-    let name = pv.annotations().get("holdfast.storage/node").map(String::as_str);
-    NODES.into_iter().find(|node| name == Some(node.0)).with_context(|| format!("{} is on {name:?}", pv.name_any()))
+pub(super) fn owner(object: &impl ResourceExt) -> Result<Node> {
+    let name = object.annotations().get("holdfast.storage/node").map(String::as_str);
+    NODES.into_iter().find(|node| name == Some(node.0)).with_context(|| format!("{} is on {name:?}", object.name_any()))
 }
 
 pub(super) fn path(pv: &PersistentVolume) -> Result<&str> {

@@ -25,6 +25,8 @@ pub enum Feat {
     Moved,
     /// It went on as its own clone.
     Cloned,
+    /// It went on as a claim that was restored from its snapshot.
+    Snapshotted,
     /// It came back from the trash.
     Restored,
     /// It was purged from the trash.
@@ -60,6 +62,8 @@ pub(super) enum Detour {
     /// To the node that is this many further on.
     Move(usize),
     Clone(Node),
+    /// It is restored on this node.
+    Snapshot(Node),
 }
 
 /// What a class does with a deleted volume.
@@ -99,6 +103,7 @@ impl Course {
             _ if ending == Ending::LongTerm => None,
             0..15 if fate != Fate::Retained => Some(Detour::Clone(NODES[rng.usize(..NODES.len())])),
             15..45 => Some(Detour::Move(rng.usize(1..NODES.len()))),
+            roll @ 45..60 if fate != Fate::Retained => Some(Detour::Snapshot(NODES[usize::from(roll) % NODES.len()])),
             _ => None,
         };
         let has_pods = fate != Fate::Abandoned && rng.u8(..100) < 8;

@@ -1,7 +1,7 @@
 //! Many volume lives at once under random faults, and then an audit of every disk.
 //!
 //! The run goes in rounds. Each starts a batch of lives and has one fault, which meets that batch being made and
-//! earlier ones being moved, cloned, read, deleted and restored. The seed fixes the lives and the faults, but not
+//! earlier ones being moved, cloned, snapshotted, read, deleted and restored. The seed fixes the lives and the faults, but not
 //! how they interleave.
 
 mod course;
@@ -79,6 +79,7 @@ fn listed(counts: &BTreeMap<impl fmt::Display, usize>) -> String {
 
 /// Runs the soak within an exclusive test.
 pub fn run(test: &Test, plan: &Plan) -> Result<Outcome> {
+    crate::snapshot::install()?;
     let storage = Storage::create(test, plan.has_limits)?;
     test.restore_later(product::wait_for_controllers);
     let mut soak = Soak { test, storage: &storage, plan, lives: Vec::new(), round: 0, moved_at: Instant::now() };

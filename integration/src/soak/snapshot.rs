@@ -8,9 +8,11 @@ use kube::ResourceExt;
 
 use crate::api::Objects;
 use crate::moves::VolumeMove;
+use crate::snapshot::VolumeSnapshot;
 
 pub(super) struct Snapshot {
     pub(super) moves: HashMap<String, VolumeMove>,
+    pub(super) snapshots: HashMap<String, VolumeSnapshot>,
     pub(super) claims: HashMap<String, PersistentVolumeClaim>,
     pub(super) volumes: HashMap<String, PersistentVolume>,
     pub(super) pods: HashMap<String, Pod>,
@@ -24,6 +26,7 @@ impl Snapshot {
         // In this order, so that the PV of a move that has ended, or of a claim that is bound, is in the list too.
         Ok(Self {
             moves: by_name(Objects::all().list("", "")?),
+            snapshots: by_name(Objects::within(namespace).list("", "")?),
             claims: by_name(Objects::within(namespace).list("", "")?),
             volumes: by_name(Objects::all().list("", "")?),
             pods: by_name(Objects::within(namespace).list("", "")?),

@@ -45,7 +45,7 @@ fn a_selector_or_an_unsupported_mode_or_source_is_refused_by_name() -> Result<()
             (json!({"accessModes": ["ReadWriteMany"]}), "ReadWriteMany"),
             (json!({"accessModes": ["ReadWriteOnce", "ReadOnlyMany"]}), "ReadOnlyMany"),
             (json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "original"}}), "cannot be cloned"),
-            (json!({"dataSourceRef": snapshot}), "dataSource"),
+            (json!({"dataSourceRef": snapshot}), "cannot be restored"),
         ];
         for (spec, word) in cases {
             t.claim(&t.unique_name(), &class).spec(spec).on(SHARED_NODE).create()?.wait_refused(&[word])?;

@@ -1,13 +1,16 @@
-//! The moves and clones of a life.
+//! The moves, clones and snapshots of a life.
 
 use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
 
 use super::state::{Life, claims, insist};
 use crate::{
     api::Objects,
+    claim::ClaimDraft,
     moves::VolumeMove,
     node::{NODES, Node},
+    snapshot::{self, VolumeSnapshot},
     soak::{course::Feat, snapshot::Snapshot},
     test::Test,
 };
@@ -51,17 +54,62 @@ impl Life {
 
     /// Says whether the clone is there. The life then goes on with that, and the original is deleted.
     pub(super) fn clone_on(&mut self, node: Node, test: &Test, seen: &Snapshot) -> Result<bool> {
-        let name = format!("{}-clone", self.name);
-        if !seen.claims.contains_key(&name) {
-            let source = json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": self.name}});
-            return test.claim(&name, &self.class).spec(source).on(node).create().map(|_| false);
+        let source = json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": self.name}});
+        let Some(pv) = self.copy_on(node, test, seen, |draft| draft.spec(source))? else { return Ok(false) };
+        self.go_on_as_copy(pv, test, Feat::Cloned).map(|()| true)
+    }
+
+    /// Says whether the snapshot is ready. One that a fault has made fail is taken again.
+    pub(super) fn take_snapshot(&mut self, test: &Test, seen: &Snapshot) -> Result<bool> {
+        let name = self.snapshot_name();
+        let Some(snapshot) = seen.snapshots.get(&name) else {
+            return snapshot::Snapshot::start(test.namespace(), &name, &self.name, json!({})).map(|_| false);
+        };
+        if let Some(why) = snapshot.failure() {
+            Objects::<VolumeSnapshot>::within(test.namespace()).delete(&name)?;
+            println!("{} is snapshotted again, after: {why}", self.name);
+            self.attempt += 1;
         }
-        let Some(pv) = seen.bound(&name) else { return insist(test, seen, &name, node).map(|()| false) };
+        Ok(snapshot.is_ready())
+    }
+
+    /// As [`Life::clone_on`]. The snapshot is deleted too, so the final audit must find nothing of it.
+    pub(super) fn restore_snapshot(&mut self, node: Node, test: &Test, seen: &Snapshot) -> Result<bool> {
+        let name = self.snapshot_name();
+        let Some(pv) = self.copy_on(node, test, seen, |draft| draft.restoring(&name))? else { return Ok(false) };
+        Objects::<VolumeSnapshot>::within(test.namespace()).delete(&name)?;
+        self.go_on_as_copy(pv, test, Feat::Snapshotted).map(|()| true)
+    }
+
+    fn snapshot_name(&self) -> String {
+        format!("{}-{}", self.name, self.attempt)
+    }
+
+    fn copy_name(&self) -> String {
+        format!("{}-copy", self.name)
+    }
+
+    /// The PV of the copy, once its claim is Bound.
+    fn copy_on<'a>(
+        &self,
+        node: Node,
+        test: &Test,
+        seen: &'a Snapshot,
+        with_source: impl FnOnce(ClaimDraft) -> ClaimDraft,
+    ) -> Result<Option<&'a PersistentVolume>> {
+        let name = self.copy_name();
+        if !seen.claims.contains_key(&name) {
+            return with_source(test.claim(&name, &self.class)).on(node).create().map(|_| None);
+        }
+        seen.bound(&name).map_or_else(|| insist(test, seen, &name, node).map(|()| None), |pv| Ok(Some(pv)))
+    }
+
+    fn go_on_as_copy(&mut self, pv: &PersistentVolume, test: &Test, feat: Feat) -> Result<()> {
         let copy = self.stored()?.moved(pv)?;
         self.check(&copy)?;
         claims(test).delete(&self.name)?;
-        self.name = name;
-        self.follow(pv, copy, Feat::Cloned);
-        Ok(true)
+        self.name = self.copy_name();
+        self.follow(pv, copy, feat);
+        Ok(())
     }
 }

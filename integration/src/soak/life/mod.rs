@@ -1,4 +1,4 @@
-//! One volume's life: claim it, write to it, hold it, perhaps move or clone it, read it back, and let it go.
+//! One volume's life: claim it, write to it, hold it, perhaps move or copy it, read it back, and let it go.
 
 mod detour;
 mod state;
@@ -36,10 +36,13 @@ impl Life {
             Stage::Holding => Some(match self.course.detour {
                 Some(Detour::Move(steps)) => Stage::Moving(detour::further(self.stored()?.node, steps)),
                 Some(Detour::Clone(node)) => Stage::Cloning(node),
+                Some(Detour::Snapshot(node)) => Stage::Snapshotting(node),
                 None => Stage::Reading,
             }),
             Stage::Moving(to) => self.move_to(to, test, seen)?.then_some(Stage::Reading),
             Stage::Cloning(node) => self.clone_on(node, test, seen)?.then_some(Stage::Reading),
+            Stage::Snapshotting(node) => self.take_snapshot(test, seen)?.then_some(Stage::RestoringSnapshot(node)),
+            Stage::RestoringSnapshot(node) => self.restore_snapshot(node, test, seen)?.then_some(Stage::Reading),
             Stage::Reading => {
                 let next = if self.course.fate == Fate::Kept { Stage::Over } else { Stage::Deleting };
                 self.read(test, seen)?.then_some(next)

@@ -28,6 +28,8 @@ pub enum Stage {
     Holding,
     Moving(Node),
     Cloning(Node),
+    Snapshotting(Node),
+    RestoringSnapshot(Node),
     Reading,
     Deleting,
     Vanishing,
@@ -51,7 +53,7 @@ pub struct Life {
     pub entry: Option<Entry>,
     pub loss: Option<String>,
     pub feats: Vec<Feat>,
-    /// Numbers its pods and its moves, since one that a fault has ended is tried again.
+    /// Numbers its pods, moves and snapshots, since one that a fault has ended is tried again.
     pub attempt: usize,
     pub last_error: Option<String>,
 }

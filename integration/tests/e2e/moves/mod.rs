@@ -26,5 +26,9 @@ pub fn fill(node: Node, path: &str) -> Result<String> {
 }
 
 pub fn list(volume: &Volume) -> Result<String> {
-    volume.node.sh(&format!("cd {}; {LIST}", volume.path))
+    list_at(volume.node, &volume.path)
+}
+
+pub fn list_at(node: Node, path: &str) -> Result<String> {
+    node.sh(&format!("cd {path}; {LIST}"))
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use holdfast_integration::{plugin, wait_for};
 
 /// Runs a command until it prints all the `words`, since the figures that it reads lag by a few seconds.
-fn wait_printed(args: &[&str], words: &[&str]) -> Result<String> {
+pub fn wait_printed(args: &[&str], words: &[&str]) -> Result<String> {
     let mut last = String::new();
     let printed = wait_for(&format!("{args:?} to print {words:?}"), || {
         last = plugin::run(args)?;

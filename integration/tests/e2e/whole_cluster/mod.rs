@@ -1,5 +1,6 @@
 //! Tests that run alone, because they evict controllers or change the install.
 
+mod backup;
 mod capacity_off;
 mod config;
 mod controllers;
@@ -10,6 +11,7 @@ mod maintenance;
 mod odd_cluster;
 mod recreate_bounds;
 mod slow_moves;
+mod snapshot_api;
 mod uninstall;
 
 pub use maintenance::data_outlasts_a_drain;

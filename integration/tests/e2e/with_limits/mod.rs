@@ -6,6 +6,7 @@ mod loop_files;
 mod moves;
 mod removal;
 mod sick_disks;
+mod snapshots;
 mod trash;
 
 use std::sync::LazyLock;

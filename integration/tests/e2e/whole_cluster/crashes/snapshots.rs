@@ -1,0 +1,127 @@
+//! SIGKILL for agent and controller after the steps of a snapshot's life, and of a rollback.
+//!
+//! With `HOLDFAST_EVERY_STEP` set they are killed after each step, and otherwise after a few that are spread evenly.
+
+use anyhow::{Context, Result, bail, ensure};
+use holdfast_integration::crash::{Process, Stepper, Steps, Stored, election, wait_none_paused};
+use holdfast_integration::snapshot::{self, Snapshot};
+use holdfast_integration::{NODES, Test, Volume, plugin, product, wait_until};
+use serde_json::json;
+
+use super::site::Site;
+use crate::snapshots::set_max_pause;
+use crate::snapshots::writer::{check_pair, in_turn, wait_goes_on, written};
+
+const MOST_STEPS: usize = 300;
+
+pub fn start_group(namespace: &str, name: &str, claims: [&str; 2]) -> Result<[Snapshot; 2]> {
+    let group =
+        json!({"metadata": {"annotations": {"holdfast.storage/group": name, "holdfast.storage/group-size": "2"}}});
+    let [a, z] = claims.map(|claim| Snapshot::start(namespace, &format!("{name}-{claim}"), claim, group.clone()));
+    Ok([a?, z?])
+}
+
+struct Sweep {
+    victim: fn() -> Result<Process>,
+    steps: Steps,
+    /// Of the short form.
+    stride: usize,
+    /// Fewer steps than this mean that the trace has missed some.
+    at_least: usize,
+}
+
+impl Sweep {
+    /// Does `work` again and again, and kills the victim later each time. The work must complete, and be right.
+    fn run(&self, t: &Test, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+        t.restore_later(product::wait_for_controllers);
+        t.restore_later(|| NODES.into_iter().try_for_each(|node| product::wait_for_agent(node).map(drop)));
+        let stride = if std::env::var_os("HOLDFAST_EVERY_STEP").is_some() { 1 } else { self.stride };
+        for nth in (stride.div_ceil(2)..MOST_STEPS).step_by(stride) {
+            let Some(call) = self.kill_after(nth, &work).with_context(|| format!("step {nth}"))? else { return Ok(()) };
+            println!("killed after step {nth}, {call:.160}");
+        }
+        bail!("the steps do not end")
+    }
+
+    fn kill_after(&self, nth: usize, work: &(impl Fn(usize) -> Result<()> + Sync)) -> Result<Option<String>> {
+        let process = (self.victim)()?;
+        let stepper = Stepper::after(&process, self.steps, nth)?;
+        std::thread::scope(|scope| {
+            let working = scope.spawn(|| work(nth));
+            let step = stepper.wait_halted(|| Ok(working.is_finished()))?;
+            if step.is_some() {
+                process.kill_with_pod()?;
+            }
+            let log = stepper.log();
+            drop(stepper);
+            if step.is_some() {
+                election::expire(&process)?;
+            }
+            working.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            ensure!(step.is_some() || nth > self.at_least, "the work is done in too few steps:\n{log}");
+            Ok(step.map(|step| step.call))
+        })
+    }
+}
+
+/// Takes a group of two claims that are being written to, and deletes it.
+fn sweep_snapshots(sweep: &Sweep) -> Result<()> {
+    Test::exclusive(|t| {
+        snapshot::install()?;
+        let (mut site, ns) = (Site::new(t, "agent")?, t.namespace());
+        let [first, second] = &site.add_settled(NODES[1], 2)?[..] else { unreachable!() };
+        let volume = Volume::named(&second.volume)?;
+        set_max_pause(&Volume::named(&first.volume)?, "10m").and(set_max_pause(&volume, "10m"))?;
+        let pod = t.pod("writer").mount(&t.claim_named(&first.claim)?).mount(&t.claim_named(&second.claim)?);
+        pod.run_and_stay(&in_turn(&format!("/{}", first.claim), &format!("/{}", second.claim)))?;
+
+        sweep.run(t, |nth| {
+            let before = written(&volume)?;
+            let group = start_group(ns, &format!("step-{nth}"), [&first.claim, &second.claim])?;
+            let (a, z) = (group[0].wait_ready()?, group[1].wait_ready()?);
+            check_pair((a.node, &a.path), (z.node, &z.path), before)?;
+            wait_none_paused(volume.node)?;
+            wait_goes_on(&volume)?;
+            group.iter().try_for_each(Snapshot::delete)?;
+            group.iter().try_for_each(Snapshot::wait_gone)?;
+            site.wait_settled()
+        })
+    })
+}
+
+#[test]
+fn the_agent_may_be_killed_at_the_steps_of_a_snapshot() -> Result<()> {
+    sweep_snapshots(&Sweep { victim: || Process::agent(NODES[1]), steps: Steps::Syncs, stride: 11, at_least: 16 })
+}
+
+#[test]
+fn the_leader_may_be_killed_at_the_steps_of_a_snapshot() -> Result<()> {
+    sweep_snapshots(&Sweep { victim: election::leader, steps: Steps::Sends, stride: 30, at_least: 30 })
+}
+
+#[test]
+fn the_agent_may_be_killed_at_the_steps_of_a_rollback() -> Result<()> {
+    Test::exclusive(|t| {
+        let (mut site, ns) = (Site::new(t, "agent")?, t.namespace());
+        let order = site.add_settled(NODES[1], 1)?.pop().context("no volume")?;
+        let volume = Volume::named(&order.volume)?;
+        t.snapshot("before", &t.claim_named(&order.claim)?)?.wait_ready()?;
+
+        let sweep = Sweep { victim: || Process::agent(NODES[1]), steps: Steps::Syncs, stride: 14, at_least: 14 };
+        sweep.run(t, |nth| {
+            volume.write(Stored::FILE, &nth.to_string())?;
+            plugin::run(&["rollback", &order.claim, "before", "-n", ns, "--yes"])?;
+            site.ledger[&order.volume].verify()?;
+            let trash = format!("{}/.holdfast/trash/*/{}", site.pool.path, Stored::FILE);
+            assert_eq!(volume.node.sh(&format!("cat {trash}"))?, nth.to_string());
+            // A purge is refused while the agent is away, and the listing lags.
+            wait_until("the replaced data is purged", || {
+                let entry = plugin::wait_listed("trash", ns, 1)?.remove(0);
+                plugin::run_under(&[], &["purge", entry["name"].as_str().context("no name")?, "--yes"])?;
+                Ok(volume.node.existing(&trash)?.is_empty())
+            })?;
+            plugin::wait_listed("trash", ns, 0)?;
+            site.wait_settled()
+        })
+    })
+}
