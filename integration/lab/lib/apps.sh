@@ -12,11 +12,14 @@ install_apps() {
 
 # The image has no shell. It is not stored, since every later boot of a node would have to import it.
 cmd_tool_image() {
-  [[ $# == 1 && $1 != */* && -f $TOOLS/bin/$1 ]] || die "usage: lab tool-image NAME, for a static program in $TOOLS/bin"
-  local work dir import imports=()
+  [[ $# == 1 && $1 != */* && -f $TOOLS/bin/$1 ]] || die "usage: lab tool-image NAME, where NAME is kubectl or restic"
+  local work loader dir import imports=()
   need_cluster
   work=$(mktemp -d -p "$STATE")
   install -D "$TOOLS/bin/$1" "$work/root/usr/bin/$1"
+  # restic needs no library, but is started by the dynamic loader.
+  loader=$(ldd /bin/sh | grep -o '/[^ ]*/ld-[^ ]*')
+  install -D "$loader" "$work/root$loader"
   pack_image "lab.local/$1:1" "$work/root" "[\"$1\"]" "$work/image.tar"
   for dir in "$STATE"/nodes/*; do
     import_image "${dir##*/}" "$work/image.tar" &
