@@ -8,6 +8,7 @@ mod report;
 mod rest;
 mod rig;
 mod scale;
+mod snapshot;
 mod speed;
 mod timeline;
 mod tree;
@@ -30,6 +31,8 @@ pub enum Benchmark {
     Erase(erase::Options),
     /// Time a move between two nodes against rsync over ssh.
     Move(moving::Options),
+    /// Measure snapshots of a volume in use against cp, on XFS, btrfs and ext4.
+    Snapshot(snapshot::Options),
 }
 
 impl Benchmark {
@@ -41,6 +44,7 @@ impl Benchmark {
             Self::Agent(options) => on_cluster(agent::run(options)),
             Self::Erase(options) => erase::run(options),
             Self::Move(options) => on_cluster(moving::run(options)),
+            Self::Snapshot(options) => snapshot::run(options),
         }
     }
 }

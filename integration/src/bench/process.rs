@@ -30,7 +30,13 @@ impl Pid {
 
     fn find(program: &str, in_cgroup: &str) -> Result<Vec<Self>> {
         let all = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).map(Self);
-        Ok(all.filter(|pid| pid.runs(program) && pid.read("cgroup").is_ok_and(|it| it.contains(in_cgroup))).collect())
+        let all = all.filter(|pid| pid.runs(program) && !pid.is_guard());
+        Ok(all.filter(|pid| pid.read("cgroup").is_ok_and(|it| it.contains(in_cgroup))).collect())
+    }
+
+    /// The guard is the agent's program, in the agent's pod.
+    fn is_guard(self) -> bool {
+        self.command_line().is_ok_and(|words| words.get(1).is_some_and(|it| it == "guard"))
     }
 
     fn of(component: Component, pod: &Object) -> Result<Option<Self>> {
@@ -81,6 +87,11 @@ impl Pid {
     /// In MiB, since the process started.
     pub fn peak_rss(self) -> Result<f64> {
         self.mebibytes("VmHWM:")
+    }
+
+    /// Has [`Pid::peak_rss`] count from now.
+    pub fn reset_peak_rss(self) -> Result<()> {
+        Ok(fs::write(format!("/proc/{}/clear_refs", self.0), "5")?)
     }
 
     /// User and system time, since the process started.

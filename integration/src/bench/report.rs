@@ -15,6 +15,10 @@ impl Samples {
         self.add(time.as_secs_f64());
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn median(&self) -> Option<f64> {
         let count = self.0.len();
         Some(self.0.get(count.checked_sub(1)? / 2)?.midpoint(*self.0.get(count / 2)?))
