@@ -8,7 +8,10 @@ use std::{
 };
 
 use futures::future::OptionFuture;
-use holdfast_core::runtime::{InvolvedObject, State};
+use holdfast_core::{
+    model::{Change, snapshot::SnapshotApi},
+    runtime::{InvolvedObject, State},
+};
 use holdfast_k8s::{
     Cluster, Events, HelperTemplate, config_map, election::Election, leader_object, local_path, request, watch::Watches,
 };
@@ -127,6 +130,9 @@ async fn lead(
     options: &Options,
 ) -> Result<(), ServeError> {
     let state = Arc::new(State::default());
+    if !options.snapshots {
+        state.observe(Change::SnapshotApi(SnapshotApi::SwitchedOff));
+    }
     let leading = metrics.lead(&state);
     let sessions = Arc::new(Sessions::new(Arc::clone(&state)));
     let events = Events::new(own_pod.clone(), Arc::clone(&state.counters));

@@ -271,6 +271,23 @@ tests:
                 Run `kubectl holdfast volumes -A` to see where the volumes are, and `kubectl holdfast explain CLAIM` for
                 the one that has not moved.
 
+  - name: HoldfastSnapshotsUnusable
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_snapshots{state="failed"}', values: '2x90'}
+      - {series: 'holdfast_snapshots{state="unavailable"}', values: '0x90'}
+    alert_rule_test:
+      - {alertname: HoldfastSnapshotsUnusable, eval_time: 9m, exp_alerts: []}
+      - alertname: HoldfastSnapshotsUnusable
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: failed}
+            exp_annotations:
+              summary: "Snapshots in the state failed: 2."
+              description: >-
+                They cannot be restored, so a backup may be missing. Run `kubectl holdfast snapshots -A` and `kubectl
+                holdfast doctor`.
+
   - name: HoldfastOrphansFound
     interval: 1m
     input_series:
@@ -325,6 +342,8 @@ tests:
       - {series: 'holdfast_failures_total{operation="provision", reason="api"}', values: '0x90'}
       - {series: 'holdfast_moves{phase="Failed"}', values: '0x90'}
       - {series: 'holdfast_moves{phase="Succeeded"}', values: '3x90'}
+      - {series: 'holdfast_snapshots{state="ready"}', values: '3x90'}
+      - {series: 'holdfast_snapshots{state="failed"}', values: '0x20 1x5 0x63'}
       - {series: 'holdfast_disk_state{node="a", pool_path="/mnt/a", state="ready"}', values: '1x90'}
       - {series: 'holdfast_disk_size_bytes{node="a", pool_path="/mnt/a"}', values: '1000x90'}
       - {series: 'holdfast_disk_free_bytes{node="a", pool_path="/mnt/a"}', values: '500x90'}

@@ -56,8 +56,8 @@ pub(crate) async fn is_going(client: &Client) -> kube::Result<bool> {
     Ok(false)
 }
 
-async fn until_served(client: &Client, wanted: bool) {
-    while request(is_served(client)).await != Ok(wanted) {
+async fn until_removed(client: &Client) {
+    while request(is_served(client)).await != Ok(false) {
         sleep(LOOK_EVERY).await;
     }
 }
@@ -66,8 +66,7 @@ impl Watches<'_> {
     /// Watches the three kinds whenever they are installed.
     pub async fn follow_snapshots(&self) -> Infallible {
         loop {
-            self.state.observe(Change::SnapshotApi(SnapshotApi::NotInstalled));
-            until_served(self.client, true).await;
+            self.await_crds().await;
             let listed = Semaphore::new(0);
             let watches = async {
                 tokio::join!(
@@ -95,9 +94,20 @@ impl Watches<'_> {
                 .0
             };
             tokio::select! {
-                () = until_served(self.client, false) => self.forget_snapshots(),
+                () = until_removed(self.client) => self.forget_snapshots(),
                 never = watches => match never {},
             }
+        }
+    }
+
+    async fn await_crds(&self) {
+        loop {
+            match request(is_served(self.client)).await {
+                Ok(true) => return self.state.observe(Change::SnapshotApi(SnapshotApi::Unknown)),
+                Ok(false) => self.state.observe(Change::SnapshotApi(SnapshotApi::NotInstalled)),
+                Err(error) => tracing::warn!("cannot tell whether the snapshot CRDs are installed: {error}"),
+            }
+            sleep(LOOK_EVERY).await;
         }
     }
 

@@ -183,11 +183,10 @@ impl Api {
                 it.place = Some(place(&value(keys::NODE).parse().unwrap()));
                 it.handle.as_mut().unwrap().disk = value(keys::DISK_ID).parse().unwrap();
             }),
-            Write::MarkContent(name, _, outcome) => {
-                self.edit_content(&name, |it| {
-                    it.state = outcome.map_or_else(ContentState::Failed, |_| ContentState::Ready)
-                });
-            }
+            Write::MarkContent(name, _, outcome) => self.edit_content(&name, |it| {
+                let state = outcome.map(|outcome| outcome.map_or_else(ContentState::Failed, |_| ContentState::Ready));
+                (it.state, it.has_status) = (state.unwrap_or(ContentState::Unready), true);
+            }),
             Write::HoldContent(name, _, finalizers) => self.edit_content(&name, |it| it.finalizers = finalizers),
             Write::RemoveContent(name, _) => self.edit_content(&name, |it| it.terminating = true),
             _ => {}

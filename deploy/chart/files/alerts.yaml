@@ -136,7 +136,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} snapshots are {{ $labels.state }}."
+          summary: "Snapshots in the state {{ $labels.state }}: {{ $value }}."
           description: >-
             They cannot be restored, so a backup may be missing. Run `kubectl holdfast snapshots -A` and `kubectl
             holdfast doctor`.

@@ -83,6 +83,8 @@ join_cgroup_v2() { # DIR
   fi
   echo "$group" >"$1/cgroups"
   mkdir -p "$group"
+  # The mode that the kernel gives to the root of a real machine.
+  chmod 555 "$group"
   echo $$ >"$group/cgroup.procs"
 }
 
@@ -102,6 +104,7 @@ join_cgroups_v1() { # DIR
     group+=/$(<"$1/netns")
     echo "$group" >>"$1/cgroups"
     mkdir -p "$group"
+    chmod 555 "$group"
     for file in cpuset.cpus cpuset.mems; do
       [ ! -e "$group/$file" ] || cat "$group/../$file" >"$group/$file"
     done

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::dir::Dir;
+use crate::{dir::Dir, error::FsError};
 
 /// What a pod sees of a volume, by its volume mode.
 #[derive(Debug)]
@@ -44,6 +44,14 @@ pub struct MirrorPair {
 impl MirrorPair {
     /// The copy's name: that of a directory, or of a block volume's file.
     pub const DATA: &CStr = c"data";
+
+    /// Opens the copy.
+    pub fn copy(&self) -> Result<VolumeData, FsError> {
+        Ok(match self.source {
+            VolumeData::Tree(_) => VolumeData::Tree(self.home.enter(Self::DATA)?),
+            VolumeData::Device(..) => VolumeData::Device(self.home.duplicate()?, Self::DATA.into()),
+        })
+    }
 }
 
 /// How far a copy has come. All that it vouches for is synced.

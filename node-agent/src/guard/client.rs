@@ -11,7 +11,7 @@ use std::{
 use super::{Freezer, Line, PauseError, Request};
 
 /// How late a guard may be before the agent thaws in its place.
-const GRACE: Duration = Duration::from_secs(1);
+const GRACE: Duration = Duration::from_secs(2);
 
 /// Pods that are frozen. They go on when this is ended or dropped, or when their time is up.
 pub struct Pause {

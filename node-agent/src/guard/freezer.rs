@@ -79,7 +79,8 @@ impl Freezer {
     fn root(&self) -> Result<PathBuf, PauseError> {
         let mounts = [self.cgroups.clone(), self.cgroups.join("unified")];
         let root = mounts.into_iter().find(|it| it.join("cgroup.controllers").exists()).ok_or(PauseError::NoFreezer)?;
-        rustix::fs::access(&root, rustix::fs::Access::WRITE_OK).map_err(io::Error::from)?;
+        // Not the directory, which the kernel makes read-only even for its owner.
+        rustix::fs::access(root.join("cgroup.procs"), rustix::fs::Access::WRITE_OK).map_err(io::Error::from)?;
         Ok(root)
     }
 

@@ -7,6 +7,8 @@
 mod client;
 mod freezer;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},

@@ -1,6 +1,9 @@
 //! One attempt to give copies one instant: with a pause if that fits, and with none if nothing writes.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant, SystemTime},
+};
 
 use holdfast_copy::{CopyError, LeaseGuard, Mirrors, Round};
 use holdfast_fs::MirrorPair;
@@ -11,6 +14,7 @@ use crate::guard::{Freezer, Pause, PauseError};
 
 /// For a volume whose pod has only just gone.
 const ROUNDS_WITHOUT_PODS: u32 = 3;
+const TURN_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The pods that may write to the volumes.
 pub struct Pods<'a> {
@@ -56,7 +60,7 @@ pub struct Attempt {
 }
 
 fn too_slow(round: Round, pairs: &[MirrorPair], pods: &Pods<'_>) -> Obstacle {
-    let could_share = round.bytes_read > 0 && pairs.iter().any(|pair| !pair.shares_blocks);
+    let could_share = round.bytes_read > 0 && pairs.iter().any(|pair| !pair.shares_blocks && !pair.home.has_reflinks());
     Obstacle::TooSlow { round, max_pause: pods.max_pause, could_share }
 }
 
@@ -114,7 +118,14 @@ impl Attempt {
         if before.took > pods.max_pause {
             return Err(too_slow(before, pairs, pods));
         }
-        let pause = pods.freezer.ok_or(PauseError::NoGuard)?.pause(pods.uids, pods.max_pause);
+        let (freezer, began) = (pods.freezer.ok_or(PauseError::NoGuard)?, Instant::now());
+        let pause = loop {
+            match freezer.pause(pods.uids, pods.max_pause) {
+                // Another claim of the pod may be having its snapshot taken.
+                Err(PauseError::Frozen(_)) if began.elapsed() < TURN_PATIENCE => sleep(TURN_PATIENCE / 20),
+                other => break other,
+            }
+        };
         self.has_paused = matches!(pause, Ok(_) | Err(PauseError::TooSlowToStop));
         Ok(pause?)
     }

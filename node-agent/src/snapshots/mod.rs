@@ -64,10 +64,11 @@ impl Group {
             SnapshotStep::Cut => attempt.cut(&pairs, &pods, watch)?,
             SnapshotStep::Sync | SnapshotStep::Finish => {
                 let cut = attempt.sync(&pairs, terms.cut)?;
-                self.members
-                    .iter()
-                    .try_for_each(|it| it.location.on_disk(|disk| disk.note_cut(&it.new.id, cut)))
-                    .map(Ok)?
+                for (Member { new, location }, pair) in self.members.iter().zip(&pairs) {
+                    let bytes = measure(&pair.copy()?, true, watch)?.bytes;
+                    location.on_disk(|disk| disk.note_cut(&new.id, cut, bytes))?;
+                }
+                Ok(())
             }
         };
         let obstacle = outcome.err().map(|it| it.to_string()).unwrap_or_default();

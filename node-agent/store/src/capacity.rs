@@ -65,6 +65,12 @@ impl Disk<'_> {
         Allocation { promised: promise(record), held }
     }
 
+    /// The free space that this disk's limited volumes have been promised.
+    pub(crate) fn held_for_limits(&self) -> u64 {
+        let limited = self.records.readable().filter(|(record, _)| record.limit.is_some());
+        limited.map(|(record, state)| self.allocation_of(record, state).held).fold(0, u64::saturating_add)
+    }
+
     /// Brings the account of this disk's file system up to date.
     pub fn update_account(&self) -> Result<rpc::Space, FsError> {
         let volumes = self.records.readable().map(|(record, state)| self.allocation_of(record, state));

@@ -146,7 +146,9 @@ pub enum StoreError {
     NoSnapshot(VolumeName),
     #[error("snapshot {0} does not hold the instant that the rest of its group does; take the snapshots again")]
     OtherCut(VolumeName),
-    #[error("pool path {0} has {MAX_SNAPSHOTS} snapshots, which is the most that one can hold; delete some of them")]
+    #[error(
+        "pool path {0} has as many snapshots as one can hold, which is {MAX_SNAPSHOTS}, and half of that for one namespace; delete some of them"
+    )]
     TooManySnapshots(PoolPath),
     #[error("snapshot {0} is being restored; wait until the new claim is Bound, or delete that claim")]
     SnapshotInUse(VolumeName),

@@ -61,7 +61,6 @@ impl Disk<'_> {
             }
             self.records.remove(ticket)?;
         }
-        self.make_parents(&record)?.unblock(record.directory.split().1)?;
         self.put_in_trash(erasable, &Record { old_copy: true, ..record.clone() }, &leaving, volume.as_str(), keep)?;
         Ok(self.records.remove(volume)?)
     }

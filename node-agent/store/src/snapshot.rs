@@ -94,7 +94,9 @@ impl Disk<'_> {
         if self.is_snapshot_whole(new)?.is_some() {
             return Ok(());
         }
-        if self.records.snapshots().len() >= MAX_SNAPSHOTS {
+        // No namespace may use up all of them.
+        let of_namespace = self.readable_snapshots().filter(|(_, it)| it.namespace == new.call.namespace).count();
+        if self.records.snapshots().len() >= MAX_SNAPSHOTS || of_namespace >= MAX_SNAPSHOTS / 2 {
             return Err(StoreError::TooManySnapshots(self.path.clone()));
         }
         let (volume, source) = (self.check_source(&new.volume, None)?, self.open_source(&new.volume, None)?);
@@ -130,14 +132,20 @@ impl Disk<'_> {
         let reserve = Room::new(&new.call.rules.unwrap_or_default(), self.update_account()?).reserve();
         let (source, device) = (self.open_source(&new.volume, None)?, self.open_device(&new.volume)?);
         // Half, since pods may have eaten into the reserve since the snapshot was admitted.
-        Ok(MirrorPair { source, device, home: self.snapshot_home(&new.id)?, shares_blocks, keep_free: reserve / 2 })
+        Ok(MirrorPair {
+            source,
+            device,
+            home: self.snapshot_home(&new.id)?,
+            shares_blocks,
+            keep_free: self.held_for_limits().saturating_add(reserve / 2),
+        })
     }
 
-    /// Notes that a snapshot's files are durable, and are those of this cut.
-    pub fn note_cut(&mut self, id: &VolumeName, cut: Cut) -> Result<(), StoreError> {
+    /// Notes that a snapshot's files are durable, and are those of this cut. They have this many bytes of data.
+    pub fn note_cut(&mut self, id: &VolumeName, cut: Cut, bytes: u64) -> Result<(), StoreError> {
         match self.snapshot(id)?.ok_or_else(|| StoreError::NoSnapshot(id.clone()))? {
             record if record.is_whole() => Err(StoreError::OtherCut(id.clone())),
-            record => self.write_snapshot(id, SnapshotRecord { stage: SnapshotStage::Synced(cut), ..record }),
+            record => self.write_snapshot(id, SnapshotRecord { stage: SnapshotStage::Synced(cut), bytes, ..record }),
         }
     }
 

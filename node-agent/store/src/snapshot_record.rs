@@ -20,7 +20,7 @@ pub struct SnapshotRecord {
     /// Of the object that it was taken for.
     pub namespace: String,
     pub name: String,
-    /// Its data without the holes, as measured before the first round.
+    /// Its data without the holes. Until it is synced, that is its volume's before the first round.
     pub bytes: u64,
     pub shares_blocks: bool,
     pub protects_node: bool,

@@ -45,8 +45,9 @@ impl Disk<'_> {
         let id = match &record.trashed_as {
             Some(id) => id.clone(),
             None => {
-                let (id, (_, state)) = (new_id(&record.name)?, self.recorded(&record.name)?);
-                self.records.replace(&Record { trashed_as: Some(id.clone()), ..record.clone() }, state)?;
+                // What the entry is to say of the volume is not true of it while it stays.
+                let (id, (stored, state)) = (new_id(&record.name)?, self.recorded(&record.name)?);
+                self.records.replace(&Record { trashed_as: Some(id.clone()), ..stored }, state)?;
                 id
             }
         };
@@ -116,6 +117,7 @@ impl Disk<'_> {
                     if self.records.has(&record.name) {
                         return Err(StoreError::NameTaken(record.name));
                     }
+                    self.remove_blocker(&record)?;
                     self.remove_empty_placeholder(&record)?;
                     self.check_vacant(&record)?;
                     self.records.add(&record, RecordState::HandedOut)?;
@@ -125,6 +127,14 @@ impl Disk<'_> {
         self.finish_restoring(&record)?;
         self.update_account()?;
         self.enforce_if_lapsed(&record)
+    }
+
+    /// A rollback leaves that of its seal until the last moment.
+    fn remove_blocker(&self, record: &Record) -> Result<(), StoreError> {
+        let (above, leaf) = record.directory.split();
+        let parents = self.parents(&record.directory)?;
+        let parent = parents.get(above.len()).filter(|_| self.records.overlapping(record).next().is_none());
+        Ok(parent.map_or(Ok(()), |parent| parent.unblock(leaf))?)
     }
 
     /// The kubelet makes an empty directory for a hostPath of type DirectoryOrCreate.

@@ -19,7 +19,10 @@ use tokio::time::Instant;
 use super::transfer::NodeError;
 use crate::{
     model::{Cache, ObjectKey, Pod, Volume, VolumeAttributes},
-    runtime::{ApiError, CallError, Error, Ports, State, cut_attempts::Attempts},
+    runtime::{
+        ApiError, CallError, Error, Ports, State,
+        cut_attempts::{Attempts, NamedPods},
+    },
     settings::{Pool, ProtectNode},
 };
 
@@ -106,29 +109,31 @@ pub async fn advance(state: &State, ports: &impl Ports, members: &[Member]) -> R
     let cut = attempts.cut.map_or_else(new_cut, Ok)?;
     state.cut_attempts.change(key, |it| it.cut = Some(cut));
     let attempt = Attempt { state, ports, members, cut };
+    let (outcome, after_pause) = (attempt.run(key).await, attempt.max_pause() * REST_FACTOR);
     let start_over = |error: Error| {
-        state.cut_attempts.change(key, |it| (it.cut, it.is_cut) = (None, false));
-        error
+        state.cut_attempts.change(key, |it| {
+            // No fault may have the pods paused again and again. An agent that has gone needs a while anyway.
+            let rests = !it.pods.to_pause.is_empty() && !matches!(error, Error::Call(CallError::Detached));
+            let rest = rests.then(|| (error.to_string(), Instant::now() + after_pause.min(LONGEST_REST)));
+            *it = Attempts { failures: it.failures, rest, ..Attempts::default() };
+        });
+        Err(error)
     };
-    let (why, rest, failures) = match attempt.run(key, attempts.is_cut).await {
+    let (why, rest, failures) = match outcome {
         Ok(false) => return Ok(Progress::Working),
         Ok(true) => {
             state.cut_attempts.change(key, |it| it.is_whole = true);
             return Ok(Progress::Whole);
         }
-        Err(Stop::Obstacle(why, has_paused)) => {
-            (why, if has_paused { attempt.max_pause() * REST_FACTOR } else { Duration::ZERO }, 1)
-        }
+        Err(Stop::Obstacle(why, has_paused)) => (why, if has_paused { after_pause } else { Duration::ZERO }, 1),
         Err(Stop::Agent(error)) if is_final(state, key, &error) => (error.to_string(), Duration::ZERO, MAX_ATTEMPTS),
         Err(Stop::Agent(NodeError { error: error @ (CallError::Detached | CallError::Outdated), .. })) => {
-            return Err(start_over(error.into()));
+            return start_over(error.into());
         }
         Err(Stop::Agent(error)) => {
-            return Err(start_over(
-                CallError::Failed { kind: FailureKind::Transient, message: error.to_string() }.into(),
-            ));
+            return start_over(CallError::Failed { kind: FailureKind::Transient, message: error.to_string() }.into());
         }
-        Err(Stop::Api(error)) => return Err(start_over(error.into())),
+        Err(Stop::Api(error)) => return start_over(error.into()),
     };
     let (rest, failures) = (rest.clamp(SHORTEST_REST, LONGEST_REST), attempts.failures + failures);
     let rested = Some((why.clone(), Instant::now() + rest));
@@ -179,53 +184,55 @@ impl<P: Ports> Attempt<'_, P> {
     }
 
     /// Says whether the snapshots are whole.
-    async fn run(&self, key: &VolumeName, is_cut: bool) -> Result<bool, Stop> {
-        let (until, no_pods) = (Instant::now() + ROUNDS_FOR, PodsByNode::new());
-        if !is_cut {
-            let Some(levelled) = self.complete(SnapshotStep::Level, &no_pods, Some(until)).await? else {
-                return Ok(false);
-            };
-            if levelled.iter().any(|it| it.whole) {
+    async fn run(&self, key: &VolumeName) -> Result<bool, Stop> {
+        let until = Instant::now() + ROUNDS_FOR;
+        let is_spread = self.members.iter().any(|it| it.node != self.members[0].node);
+        loop {
+            let (step, mut pods) = self.state.cut_attempts.change(key, |it| (it.step, it.pods.clone()));
+            let Some(answers) = self.complete(step, &pods.to_pause, until).await? else { return Ok(false) };
+            let next = match step {
+                _ if answers.iter().all(|it| it.whole) => return Ok(true),
                 // The caller finishes the rest of a group, once it has seen which cut they need.
-                return if levelled.iter().all(|it| it.whole) { Ok(true) } else { Err(ApiError::Stale.into()) };
-            }
-            self.take_cut().await?;
-            self.state.cut_attempts.change(key, |it| it.is_cut = true);
+                _ if answers.iter().any(|it| it.whole) => return Err(ApiError::Stale.into()),
+                SnapshotStep::Level => {
+                    pods = self.name_pods().await?;
+                    // No node lets its pods go on before all have paused theirs.
+                    if is_spread { SnapshotStep::Pause } else { SnapshotStep::Cut }
+                }
+                SnapshotStep::Pause => SnapshotStep::Cut,
+                SnapshotStep::Cut => {
+                    self.check_no_new_pod(&pods, answers.iter().any(|it| it.has_paused)).await?;
+                    SnapshotStep::Sync
+                }
+                SnapshotStep::Sync => SnapshotStep::Finish,
+                SnapshotStep::Finish => return Err(NodeError::nonsense(&self.members[0].node).into()),
+            };
+            self.state.cut_attempts.change(key, |it| (it.step, it.pods) = (next, pods));
         }
-        if self.complete(SnapshotStep::Sync, &no_pods, Some(until)).await?.is_none() {
-            return Ok(false);
-        }
-        Ok(self.complete(SnapshotStep::Finish, &no_pods, None).await?.is_some())
     }
 
-    async fn take_cut(&self) -> Result<(), Stop> {
-        let before = self.users().await?;
-        let mut pods = PodsByNode::new();
-        for (member, pod) in before.iter().filter(|(_, pod)| pod.holds_volumes()) {
-            if pod.node.as_ref() == Some(&member.node) {
-                pods.entry(member.node.clone()).or_default().insert(pod.uid.clone());
-            } else if member.is_shared {
+    async fn name_pods(&self) -> Result<NamedPods, Stop> {
+        let mut pods = NamedPods::default();
+        for (member, pod) in self.users().await?.into_iter().filter(|(_, pod)| pod.node.is_some()) {
+            if !pod.finished && pod.node.as_ref() == Some(&member.node) {
+                pods.to_pause.entry(member.node.clone()).or_default().insert(pod.uid.clone());
+            } else if !pod.finished && member.is_shared {
                 let why = format!(
                     "pod {} uses claim {} from another node than {}, where its writes cannot be paused; stop that pod",
                     pod.key.name, member.claim.name, member.node
                 );
                 return Err(Stop::Obstacle(why, false));
             }
+            pods.scheduled.insert(pod.uid);
         }
-        // No node lets its pods go on before all have paused theirs.
-        if self.members.iter().any(|it| it.node != self.members[0].node) {
-            self.complete(SnapshotStep::Pause, &pods, None).await?;
-        }
-        let has_paused = self.complete(SnapshotStep::Cut, &pods, None).await?.iter().flatten().any(|it| it.has_paused);
-        let was_known = |pod: &Pod| before.iter().any(|(_, old)| old.uid == pod.uid && old.node.is_some());
-        match self.users().await?.into_iter().find(|(_, pod)| pod.node.is_some() && !was_known(pod)) {
-            Some((_, pod)) => {
-                let why =
-                    format!("pod {} has started meanwhile; wait until no more pods start with the claim", pod.key.name);
-                Err(Stop::Obstacle(why, has_paused))
-            }
-            None => Ok(()),
-        }
+        Ok(pods)
+    }
+
+    async fn check_no_new_pod(&self, before: &NamedPods, has_paused: bool) -> Result<(), Stop> {
+        let is_new = |pod: &Pod| pod.node.is_some() && !before.scheduled.contains(&pod.uid);
+        let Some((_, pod)) = self.users().await?.into_iter().find(|(_, pod)| is_new(pod)) else { return Ok(()) };
+        let why = format!("pod {} has started meanwhile; wait until no more pods start with the claim", pod.key.name);
+        Err(Stop::Obstacle(why, has_paused))
     }
 
     /// The live list lacks the pods that have finished, and one may have run only for a moment.
@@ -249,7 +256,7 @@ impl<P: Ports> Attempt<'_, P> {
         &self,
         step: SnapshotStep,
         pods: &PodsByNode,
-        until: Option<Instant>,
+        until: Instant,
     ) -> Result<Option<Vec<SnapshotProgress>>, Stop> {
         let nodes: BTreeSet<&NodeName> = self.members.iter().map(|it| &it.node).collect();
         loop {
@@ -263,7 +270,7 @@ impl<P: Ports> Attempt<'_, P> {
             if answers.iter().all(|it| it.done) {
                 return Ok(Some(answers));
             }
-            if until.is_some_and(|until| Instant::now() >= until) {
+            if Instant::now() >= until {
                 return Ok(None);
             }
         }

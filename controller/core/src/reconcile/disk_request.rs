@@ -88,7 +88,12 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         match roll_back::advance(state, ports, &request, wanted).await {
             Ok(false) => return Ok(Next::After(Duration::ZERO)),
             // The swap may be half done, so it is never given up for want of an answer.
-            Err(Stop::Failed(error)) => return Err(error),
+            Err(Stop::Failed(error)) => {
+                if waited >= PATIENCE && !matches!(error, Error::Api(ApiError::Stale)) {
+                    roll_back::tell_of_wait(state, ports, volume, &error);
+                }
+                return Err(error);
+            }
             outcome => outcome.map(|_| None),
         }
     } else {

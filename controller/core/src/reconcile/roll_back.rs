@@ -20,7 +20,7 @@ use crate::{
         Cache, CopyId, CopyLocation, DiskRequest, ObjectKey, Phase, Read, Side, Volume, VolumeAttributes, VolumeCopy,
     },
     runtime::{
-        ApiError, CallError, Event, Ports, Reason, State,
+        ApiError, CallError, Error, Event, Ports, Reason, State,
         gate::{self, Cause},
     },
     settings::Pool,
@@ -55,8 +55,9 @@ pub async fn advance(
     let key = volume.claim.as_ref().filter(|it| it.namespace == wanted.snapshot.namespace);
     let key = key.ok_or_else(|| refused("the snapshot is of another namespace than the claim"))?;
 
+    let mut sent = None;
     // Once the copy is in the trash, the swap has begun, and needs the snapshot no more.
-    if !ports.look(&place).await?.trash.contains_key(&ticket) {
+    if !ports.look(&place).await.map_err(|error| Stop::Failed(error.into()))?.trash.contains_key(&ticket) {
         if let Some(pod) = ports.live_users(key).await?.iter().find(|pod| pod.holds_volumes()) {
             return Err(Stop::Refused(format!("pod {} uses the claim; stop it first", pod.key.name)));
         }
@@ -73,6 +74,7 @@ pub async fn advance(
         if !restore(&Transfer::new(state, ports, &copy), create).await? {
             return Ok(false);
         }
+        sent = Some(copy);
     }
     match gate::authorize(state, ports, Cause::RolledBack(&volume, &id, wanted.keep_seconds))
         .await?
@@ -87,12 +89,25 @@ pub async fn advance(
         Err(error @ CallError::Failed { kind: FailureKind::Transient, .. }) => return Err(Stop::Failed(error.into())),
         swapped => swapped?,
     };
+    // Not before the swap: if the snapshot is on the volume's own disk, this discards the copy too.
+    if let Some(copy) = &sent {
+        let _ends_by_itself = Transfer::new(state, ports, copy).abort(Side::Source).await;
+    }
     if let Some(claim) = state.cache().claim_of(&volume) {
         let message =
             format!("The claim has the data of snapshot {}. What it had is in the trash", wanted.snapshot.name);
         ports.notify(Event::normal(claim, Reason::RolledBack, message));
     }
     Ok(true)
+}
+
+/// Tells the claim why its rollback waits.
+pub fn tell_of_wait(state: &State, ports: &impl Ports, volume: &VolumeName, error: &Error) {
+    let cache = state.cache();
+    if let Some(claim) = cache.volumes.get(volume).and_then(|it| cache.claim_of(it)) {
+        let message = format!("The rollback waits, because {error}. To cancel it, delete its DiskRequest");
+        ports.notify(Event::warning(claim, Reason::SnapshotWaiting, message));
+    }
 }
 
 fn of_snapshot(why: String) -> Stop {
@@ -111,7 +126,6 @@ async fn restore(transfer: &Transfer<'_, impl Ports>, create: rpc::Create) -> Re
         if let Round::Whole(_) =
             transfer.round(transfer.depart().await.map_err(stop)?, create.clone()).await.map_err(stop)?
         {
-            let _ends_by_itself = transfer.abort(Side::Source).await;
             return Ok(true);
         }
     }

@@ -1,8 +1,12 @@
 //! Remembers the attempts at each cut. A new leader starts the count again, which costs only time.
 
-use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+    time::Duration,
+};
 
-use holdfast_types::{VolumeName, util::lock};
+use holdfast_types::{NodeName, VolumeName, rpc::SnapshotStep, util::lock};
 use tokio::time::Instant;
 
 const FORGOTTEN_AFTER: Duration = Duration::from_hours(2);
@@ -15,12 +19,21 @@ pub struct CutAttempts(Mutex<BTreeMap<VolumeName, (Instant, Attempts)>>);
 pub struct Attempts {
     /// The ID of the one under way.
     pub cut: Option<u64>,
-    /// Whether that has its cut, and is being synced.
-    pub is_cut: bool,
+    /// The step that it is at, since one can outlast a run.
+    pub step: SnapshotStep,
+    pub pods: NamedPods,
     pub failures: u32,
     /// Why the last has failed, and when the next may begin.
     pub rest: Option<(String, Instant)>,
     pub is_whole: bool,
+}
+
+/// What the list before a cut has shown, by UID.
+#[derive(Clone, Default)]
+pub struct NamedPods {
+    pub to_pause: BTreeMap<NodeName, BTreeSet<String>>,
+    /// All that had a node.
+    pub scheduled: BTreeSet<String>,
 }
 
 impl CutAttempts {

@@ -201,8 +201,8 @@ pub enum Write {
     ClassifySnapshot(ObjectKey, Version, ObjectName),
     CreateContent(Box<NewContent>),
     AnnotateContent(ObjectName, Version, Annotations),
-    /// Says in a content's status that it is ready, or why it never will be.
-    MarkContent(ObjectName, Version, Box<Result<(Handle, SnapshotRecord), String>>),
+    /// Says in a content's status that it is ready, or why it never will be. With neither, that it is not ready yet.
+    MarkContent(ObjectName, Version, Option<Box<Result<(Handle, SnapshotRecord), String>>>),
     /// Replaces a content's finalizers.
     HoldContent(ObjectName, Version, Vec<String>),
     RemoveContent(ObjectName, Version),

@@ -143,7 +143,7 @@ impl<A> Cluster<'_, A> {
                 self.merge(self.all::<ContentObject>(), &name, annotated(&version, annotations)).await
             }
             Write::MarkContent(name, version, outcome) => {
-                self.mark::<ContentObject>(&name, &version, ContentObject::status(&outcome)).await
+                self.mark::<ContentObject>(&name, &version, ContentObject::status(outcome.as_deref())).await
             }
             Write::HoldContent(name, version, finalizers) => {
                 self.merge(self.all::<ContentObject>(), &name, with_finalizers(&version, finalizers)).await

@@ -92,6 +92,9 @@ impl Cluster {
             snapshot_checks::writers_of(self, node, &new.volume).filter(|pod| !call.pods.contains(pod)).collect();
         let copy = self.disk_of(node).snapshots.get_mut(&new.id.parse().unwrap()).unwrap();
         copy.noted = (call.step() == SnapshotStep::Sync).then_some(call.cut);
+        if call.step() == SnapshotStep::Sync {
+            copy.listed.bytes = copy.data.writes.into();
+        }
         if call.step() == SnapshotStep::Cut {
             (copy.data, copy.unpaused) = (data, unpaused);
         }

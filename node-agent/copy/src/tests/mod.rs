@@ -5,6 +5,7 @@ mod fuzz;
 mod hostile;
 mod link;
 mod loopback;
+mod mirror;
 mod resume;
 mod trees;
 

@@ -43,7 +43,13 @@ impl Cache {
                     tasks.extend(self.unready_snapshot_tasks());
                 }
             }
-            Change::SnapshotApi(new) => self.snapshot_api = new,
+            Change::SnapshotApi(new) => {
+                if std::mem::replace(&mut self.snapshot_api, new) != new {
+                    tasks.extend(
+                        self.claims.values().filter(|it| !it.holds.is_empty()).map(|it| Task::Claim(it.key.clone())),
+                    );
+                }
+            }
             Change::Takeover(new) => self.apply_takeover(new, &mut tasks),
             Change::Survey(place, new) => {
                 if replace(&mut self.surveys, &place, new).is_some() {

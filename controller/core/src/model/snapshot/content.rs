@@ -38,6 +38,8 @@ pub struct Content {
     pub handle: Option<Handle>,
     pub place: Option<Place>,
     pub state: ContentState,
+    /// The snapshot-controller looks at a snapshot again only once its content has one.
+    pub has_status: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -161,6 +163,7 @@ impl ContentObject {
             } else {
                 error.unwrap_or(ContentState::Unready)
             },
+            has_status: status.is_object(),
             snapshot_uid,
             finalizers: meta.finalizers.unwrap_or_default(),
         })
@@ -192,17 +195,20 @@ impl ContentObject {
         })
     }
 
-    /// The status of one whose snapshot is whole, or has failed for this reason.
-    pub fn status(outcome: &Result<(Handle, SnapshotRecord), String>) -> Value {
+    /// The status of one whose snapshot is whole, has failed for this reason, or is being taken.
+    pub fn status(outcome: Option<&Result<(Handle, SnapshotRecord), String>>) -> Value {
         match outcome {
             // Backup tools end their backup mode on the time, so it is never written early.
-            Ok((handle, record)) => json!({
+            Some(Ok((handle, record))) => json!({
                 "readyToUse": true,
                 "snapshotHandle": handle.to_string(),
                 "creationTime": record.taken.map(|it| it.at),
                 "restoreSize": figure(record.size),
             }),
-            Err(message) => json!({"readyToUse": false, "error": {"message": message, "time": Time(Timestamp::now())}}),
+            None => json!({"readyToUse": false}),
+            Some(Err(message)) => {
+                json!({"readyToUse": false, "error": {"message": message, "time": Time(Timestamp::now())}})
+            }
         }
     }
 }

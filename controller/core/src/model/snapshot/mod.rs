@@ -26,7 +26,9 @@ pub const NOT_TAKEN: &str = "The snapshot is not taken";
 /// Whether the controller can use the snapshot API.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SnapshotApi {
+    /// Its objects have not been listed yet, so the absence of one means nothing.
     #[default]
+    Unknown,
     SwitchedOff,
     NotInstalled,
     Served,

@@ -3,8 +3,10 @@
 
 use std::time::Duration;
 
+use futures::future::{join, try_join};
 use holdfast_types::{Backend, ObjectName, text::quoted};
 
+use super::hold;
 use crate::{
     keys,
     model::{
@@ -37,13 +39,24 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
             ));
             return Ok(Next::After(REMINDER));
         }
-        Step::Classify(class) => ports.write(Write::ClassifySnapshot(key.clone(), snapshot.version, class)).await?,
-        Step::Create(content) => match ports.write(Write::CreateContent(content)).await {
-            Err(ApiError::Exists) => {}
-            written => written?,
-        },
+        Step::Classify(class) => {
+            let classified = ports.write(Write::ClassifySnapshot(key.clone(), snapshot.version.clone(), class));
+            try_join(classified, hold(state, ports, &snapshot)).await?;
+        }
+        // Both at once, since the snapshot-controller reports an error for as long as there is no content.
+        Step::Create(content) => {
+            match join(ports.write(Write::CreateContent(content)), hold(state, ports, &snapshot)).await {
+                (Err(ApiError::Exists), held) => held?,
+                (created, held) => created.and(held)?,
+            }
+        }
     }
     Ok(Next::Never)
+}
+
+/// Whether the snapshot is about to get its content.
+pub fn is_due(cache: &Cache, snapshot: &Snapshot) -> bool {
+    matches!(decide(cache, snapshot), Step::Classify(_) | Step::Create(_))
 }
 
 fn decide(cache: &Cache, snapshot: &Snapshot) -> Step {

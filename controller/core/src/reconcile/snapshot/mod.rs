@@ -14,6 +14,8 @@ mod deletion;
 mod group;
 mod source;
 mod take;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -26,9 +28,10 @@ pub use self::{
 use crate::{
     model::{
         Cache, Claim, Hold, Place,
-        snapshot::{Content, ContentState, Handle, Snapshot, SnapshotRecord},
+        snapshot::{Content, ContentState, Handle, Snapshot, SnapshotApi, SnapshotRecord},
     },
-    runtime::{Error, Event, InvolvedObject, Next, Ports, QUIET_WAIT, REMINDER, Reason, State, Write},
+    runtime::{ApiError, Error, Event, InvolvedObject, Next, Ports, QUIET_WAIT, REMINDER, Reason, State, Write},
+    settings::Pool,
 };
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, waited: Duration) -> Result<Next, Error> {
@@ -48,13 +51,31 @@ pub fn release(cache: &Cache, claim: &Claim) -> Option<Write> {
         content.is_some_and(|it| matches!(it.state, ContentState::Failed(_)))
     };
     let is_needless = |hold: &&Hold| match hold {
-        Hold::Snapshotting => !unready().any(|(_, content)| content.is_some_and(Content::is_being_taken)),
+        _ if cache.snapshot_api == SnapshotApi::Unknown => false,
+        Hold::Snapshotting => {
+            !unready().any(|(it, content)| content.map_or_else(|| begin::is_due(cache, it), Content::is_being_taken))
+        }
         // The snapshot-controller would keep it until the failed snapshot is deleted.
         Hold::SnapshotSource => claim.terminating && unready().next().is_some() && unready().all(has_failed),
         Hold::Cloning => false,
     };
     let hold = *claim.holds.iter().find(is_needless)?;
     Some(Write::HoldClaim { claim: claim.key.clone(), version: claim.version.clone(), hold, present: false })
+}
+
+/// Keeps the claim of a snapshot that is yet to be taken from going, unless it is too late for that.
+async fn hold(state: &State, ports: &impl Ports, snapshot: &Snapshot) -> Result<(), ApiError> {
+    let claim = snapshot.claim().and_then(|key| state.cache().claims.get(&key).cloned());
+    let Some(Claim { key, version, .. }) =
+        claim.filter(|it| !it.terminating && !it.holds.contains(&Hold::Snapshotting))
+    else {
+        return Ok(());
+    };
+    match ports.write(Write::HoldClaim { claim: key, version, hold: Hold::Snapshotting, present: true }).await {
+        // The change that the cache has missed wakes the snapshot.
+        Err(ApiError::Stale) => Ok(()),
+        written => written,
+    }
 }
 
 /// The snapshot, which its tenant can see, or else the content.
@@ -68,7 +89,7 @@ async fn mark(
     content: &Content,
     outcome: Result<(Handle, SnapshotRecord), String>,
 ) -> Result<(), Error> {
-    Ok(ports.write(Write::MarkContent(content.name.clone(), content.version.clone(), Box::new(outcome))).await?)
+    Ok(ports.write(Write::MarkContent(content.name.clone(), content.version.clone(), Some(Box::new(outcome)))).await?)
 }
 
 #[derive(Debug, PartialEq)]
@@ -125,6 +146,9 @@ fn decide(cache: &Cache, content: &Content) -> Step {
     };
     // A node is trusted only with its own snapshots, so it takes an admin to say that another has this one now.
     Step::Unavailable(match holders().first() {
+        Some(other) if other.path == place.path && cache.pool_at(other).is_some_and(Pool::is_shared) => {
+            return Step::Locate((*other).clone());
+        }
         Some(other) => format!(
             "{why}. It shows at {other}; to use that, run `kubectl annotate volumesnapshotcontent {} {}-`",
             content.name,

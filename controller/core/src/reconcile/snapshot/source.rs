@@ -38,6 +38,9 @@ pub fn cached_source(cache: &Cache, key: &ObjectKey, is_block: bool, bytes: u64)
         SnapshotApi::NotInstalled => {
             return Err("the snapshot CRDs are not installed; install them and the snapshot-controller".to_owned());
         }
+        SnapshotApi::Unknown => {
+            return Err("the snapshots have not been read yet; if this lasts, run `kubectl holdfast doctor`".to_owned());
+        }
         SnapshotApi::Served => {}
     }
     let snapshot = cache.snapshots.get(key).map(AsRef::as_ref);

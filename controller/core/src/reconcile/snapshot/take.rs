@@ -1,17 +1,17 @@
 //! Takes the snapshot of a new content. In a group, the task of the first does that for all.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use holdfast_types::rpc::{self, FailureKind};
 
 use super::{
     deletion,
     group::{Members, members},
-    mark, subject,
+    hold, mark, subject,
 };
 use crate::{
     model::{
-        Hold, Phase, Report, Task,
+        Phase, Place, Report, Task,
         snapshot::{Content, ContentState, Handle, NOT_TAKEN, Snapshot, SnapshotRecord},
     },
     reconcile::cut::{self, Member, Progress},
@@ -23,6 +23,9 @@ use crate::{
 
 /// For what wakes no content, such as the end of a group's patience.
 const RECHECK: Duration = Duration::from_secs(10);
+
+/// What one run has seen. The members of a group are often on one disk.
+type Reports = BTreeMap<Place, Report>;
 
 /// Why a run ends early. Each text completes "because".
 enum Stop {
@@ -67,7 +70,17 @@ pub async fn reconcile(state: &State, ports: &impl Ports, content: &Content, wai
 }
 
 async fn take(state: &State, ports: &impl Ports, content: &Content) -> Result<Next, Stop> {
-    let own = look(state, ports, content).await;
+    let cached = state.cache().snapshots.get(&content.snapshot).filter(|it| content.is_of(it)).cloned();
+    if let Some(snapshot) = cached {
+        hold(state, ports, &snapshot).await?;
+    }
+    if !content.has_status {
+        // The write wakes this task.
+        ports.write(Write::MarkContent(content.name.clone(), content.version.clone(), None)).await?;
+        return Ok(Next::Never);
+    }
+    let mut reports = Reports::new();
+    let own = look(state, ports, &mut reports, content).await;
     if let Ok(Some((handle, record))) = own {
         return publish(state, ports, content, handle, record).await;
     }
@@ -86,7 +99,7 @@ async fn take(state: &State, ports: &impl Ports, content: &Content) -> Result<Ne
     };
     let is_first = members.first().is_some_and(|(_, first)| first.name == content.name);
     for (_, other) in members.iter().filter(|(_, it)| it.name != content.name) {
-        match look(state, ports, other).await? {
+        match look(state, ports, &mut reports, other).await? {
             Some((_, SnapshotRecord { taken: Some(taken), .. })) => return finish(ports, content, taken.cut).await,
             _ if other.state == ContentState::Ready => {
                 return Err(Stop::Fail(
@@ -113,17 +126,26 @@ async fn take(state: &State, ports: &impl Ports, content: &Content) -> Result<Ne
         Progress::Whole => {
             state.cut_attempts.forget(&sources[0].id);
             state.wake(members.iter().skip(1).map(|(_, it)| Task::Content(it.name.clone())));
-            let (handle, record) = look(state, ports, content).await?.ok_or(ApiError::Stale)?;
+            let (handle, record) = look(state, ports, &mut Reports::new(), content).await?.ok_or(ApiError::Stale)?;
             publish(state, ports, content, handle, record).await
         }
     }
 }
 
 /// The content's snapshot, if its disk has it whole.
-async fn look(state: &State, ports: &impl Ports, content: &Content) -> Result<Option<(Handle, SnapshotRecord)>, Stop> {
+async fn look(
+    state: &State,
+    ports: &impl Ports,
+    reports: &mut Reports,
+    content: &Content,
+) -> Result<Option<(Handle, SnapshotRecord)>, Stop> {
     let (Some(place), Some(handle)) = (&content.place, &content.handle) else { return Ok(None) };
-    let report: Report = match ports.look(place).await {
-        Ok(report) => report,
+    let seen = match reports.remove(place) {
+        Some(report) => Ok(report),
+        None => ports.look(place).await,
+    };
+    let report = match seen {
+        Ok(report) => reports.entry(place.clone()).or_insert(report),
         Err(_) if ports.live_node(&place.node).await?.is_none() => {
             return Err(Stop::Fail(format!("node {} is gone; recover the volume first", place.node)));
         }
@@ -173,7 +195,7 @@ async fn finish(ports: &impl Ports, content: &Content, cut: u64) -> Result<Next,
     }
 }
 
-/// Keeps the member's claim from going, and has its content say where the snapshot will be.
+/// Checks the member's volume live, and has its content say where the snapshot will be.
 async fn prepare(state: &State, ports: &impl Ports, snapshot: &Snapshot, content: &Content) -> Result<Member, Stop> {
     let (key, name) = snapshot.claim().zip(content.volume.as_ref()).ok_or(ApiError::Stale)?;
     if let Some(it) = state.cache().move_under_way(name).filter(|it| it.status.source.is_some()) {
@@ -187,16 +209,6 @@ async fn prepare(state: &State, ports: &impl Ports, snapshot: &Snapshot, content
     let volume =
         volume.ok_or_else(|| Stop::Wait(format!("PV {name} is not Bound; see `kubectl holdfast explain`"), RECHECK))?;
     let attrs = volume.attrs().filter(|_| volume.claim_uid.as_ref() == Some(&claim.version.uid)).ok_or_else(gone)?;
-    if !claim.terminating && !claim.holds.contains(&Hold::Snapshotting) {
-        ports
-            .write(Write::HoldClaim {
-                claim: key.clone(),
-                version: claim.version,
-                hold: Hold::Snapshotting,
-                present: true,
-            })
-            .await?;
-    }
     match &content.handle {
         Some(handle) if content.place.as_ref() == Some(&attrs.place) && handle.disk == attrs.disk => {
             Ok(Member::new(&state.cache(), handle.id.clone(), &snapshot.key, key, (&volume, attrs)))

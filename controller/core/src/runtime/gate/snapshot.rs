@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{Permit, denial::Denial, evidence::others, live_list};
 use crate::{
     model::{
-        Claim, CopyId, Phase, Place, Volume,
+        Claim, CopyId, DiskRequest, Phase, Place, Volume,
         snapshot::{Content, ContentState, Handle, SnapshotRecord},
     },
     runtime::{ApiError, Ports, State},
@@ -104,6 +104,8 @@ pub async fn authorize_roll_back(
     keep_seconds: u32,
 ) -> Result<Permit, Denial> {
     let unseen = live_list::unseen(state, ports, Instant::now()).await?;
+    let is_open = |it: &DiskRequest| it.answer.is_none() && CopyId::RollBack(it.version.uid.clone()) == *copy;
+    ports.live_requests().await?.into_iter().find(is_open).ok_or(ApiError::Stale)?;
     let live = ports.live_volume(&volume.name).await?.filter(|it| it == volume && it.phase == Phase::Bound);
     let attrs = live.as_ref().and_then(Volume::attrs).ok_or(ApiError::Stale)?;
     let (since, protects_node) = (ports.now(), attrs.policy.protect_node() == ProtectNode::Always);
