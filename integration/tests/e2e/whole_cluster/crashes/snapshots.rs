@@ -99,15 +99,13 @@ fn the_leader_may_be_killed_at_the_steps_of_a_snapshot() -> Result<()> {
     sweep_snapshots(&Sweep { victim: election::leader, steps: Steps::Sends, stride: 30, at_least: 30 })
 }
 
-#[test]
-fn the_agent_may_be_killed_at_the_steps_of_a_rollback() -> Result<()> {
+fn sweep_rollbacks(sweep: &Sweep) -> Result<()> {
     Test::exclusive(|t| {
         let (mut site, ns) = (Site::new(t, "agent")?, t.namespace());
         let order = site.add_settled(NODES[1], 1)?.pop().context("no volume")?;
         let volume = Volume::named(&order.volume)?;
         t.snapshot("before", &t.claim_named(&order.claim)?)?.wait_ready()?;
 
-        let sweep = Sweep { victim: || Process::agent(NODES[1]), steps: Steps::Syncs, stride: 14, at_least: 14 };
         sweep.run(t, |nth| {
             volume.write(Stored::FILE, &nth.to_string())?;
             plugin::run(&["rollback", &order.claim, "before", "-n", ns, "--yes"])?;
@@ -124,4 +122,14 @@ fn the_agent_may_be_killed_at_the_steps_of_a_rollback() -> Result<()> {
             site.wait_settled()
         })
     })
+}
+
+#[test]
+fn the_agent_may_be_killed_at_the_steps_of_a_rollback() -> Result<()> {
+    sweep_rollbacks(&Sweep { victim: || Process::agent(NODES[1]), steps: Steps::Syncs, stride: 14, at_least: 14 })
+}
+
+#[test]
+fn the_leader_may_be_killed_at_the_steps_of_a_rollback() -> Result<()> {
+    sweep_rollbacks(&Sweep { victim: election::leader, steps: Steps::Sends, stride: 30, at_least: 15 })
 }
