@@ -27,6 +27,7 @@ use holdfast_proto::{
 
 /// Less than the grace period of the agent's pod.
 const TIME_TO_STOP: Duration = Duration::from_secs(8);
+const GUARD_STARTS_WITHIN: Duration = Duration::from_secs(30);
 const RUN_DIR: &str = "/run/holdfast";
 
 /// The node agent of Holdfast, which makes, copies and erases local volumes on one Kubernetes node.
@@ -128,7 +129,7 @@ async fn serve(options: Serve) -> anyhow::Result<()> {
     let agent = Agent::new(&options.host_root, options.limits)
         .context("cannot open the node's root directory at --host-root")?
         .with_pod_ip(options.pod_ip)
-        .with_freezer(Freezer::new(&options.host_root, &options.run_dir));
+        .with_freezer(Freezer::new(&options.host_root, &options.run_dir).expecting_guard_within(GUARD_STARTS_WITHIN));
     let client = holdfast_proto::api::client(
         kube::Config::incluster().context("the agent must run in a pod, but has found no in-cluster configuration")?,
     )?;

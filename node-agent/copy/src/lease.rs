@@ -110,8 +110,8 @@ impl LeaseGuard {
         if self.0.iter().all(|lease| lease.is_alive()) { Ok(()) } else { Err(CopyError::Stopped) }
     }
 
-    /// As [`Self::check`], for a thread that has come a step further.
-    pub(crate) fn advance(&self) -> Result<(), CopyError> {
+    /// For a thread that has come a step further. Fails if a lease has ended.
+    pub fn advance(&self) -> Result<(), CopyError> {
         self.0.iter().for_each(|lease| lease.idle_after(IDLE_AFTER));
         self.check()
     }

@@ -2,7 +2,9 @@
 
 use std::{
     fs, io,
+    os::unix::net::UnixStream,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use super::PauseError;
@@ -18,6 +20,8 @@ const MAX_DEPTH: usize = 6;
 pub struct Freezer {
     cgroups: PathBuf,
     run_dir: PathBuf,
+    /// Until then, a guard that does not answer may be starting.
+    guard_due: Instant,
 }
 
 /// The UID in the name of a pod's cgroup, as either cgroup driver spells it.
@@ -68,7 +72,17 @@ impl Targets {
 impl Freezer {
     /// The node's `/` is at `host_root`, or at least its `/sys/fs/cgroup` is below that. `run_dir` must outlast the pod.
     pub fn new(host_root: &Path, run_dir: &Path) -> Self {
-        Self { cgroups: host_root.join("sys/fs/cgroup"), run_dir: run_dir.to_owned() }
+        Self { cgroups: host_root.join("sys/fs/cgroup"), run_dir: run_dir.to_owned(), guard_due: Instant::now() }
+    }
+
+    /// For an agent whose guard's container starts after its own.
+    #[must_use]
+    pub fn expecting_guard_within(self, time: Duration) -> Self {
+        Self { guard_due: Instant::now() + time, ..self }
+    }
+
+    pub(crate) fn is_guard_starting(&self) -> bool {
+        Instant::now() < self.guard_due && UnixStream::connect(self.socket()).is_err()
     }
 
     pub(super) fn socket(&self) -> PathBuf {

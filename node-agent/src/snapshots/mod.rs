@@ -51,6 +51,11 @@ impl Group {
         if step == SnapshotStep::Level && self.begin(watch)? {
             return Ok(SnapshotProgress { whole: true, ..done });
         }
+        // Or a restart of the agent's pod could use up the snapshot's attempts.
+        while step == SnapshotStep::Level && terms.freezer.as_ref().is_some_and(|it| it.is_guard_starting()) {
+            watch.advance()?;
+            std::thread::sleep(Duration::from_millis(100));
+        }
         // Each step opens them afresh, so an attempt that rests keeps no disk busy.
         let open = |Member { new, location }: &Member| location.on_disk(|disk| disk.open_for_rounds(new));
         let pairs: Vec<MirrorPair> = self.members.iter().map(open).collect::<Result<_, _>>()?;
