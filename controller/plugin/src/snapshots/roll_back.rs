@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use holdfast_core::{
-    model::{Action, ObjectKey, RequestSpec},
+    model::{Action, Cache, ObjectKey, RequestSpec, snapshot::SnapshotState},
     reconcile::preview::check_snapshot_source,
     settings::{duration, duration_text},
 };
 use holdfast_proto::{Backend, ObjectName};
 use kube::Client;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     PluginError,
@@ -21,6 +22,7 @@ use crate::{
 
 /// The controller refuses a request that is older.
 const PATIENCE: Duration = Duration::from_hours(24);
+const LISTED_WITHIN: Duration = Duration::from_secs(15);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -42,6 +44,20 @@ fn time_in_trash(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Waits a little for the objects of the disks, which show a snapshot only some moments after it is ready.
+async fn read_showing(client: &Client, snapshot: &ObjectKey) -> Result<Cache, PluginError> {
+    let until = Instant::now() + LISTED_WITHIN;
+    loop {
+        let mut cache = load::read(client).await?;
+        super::add(client, &mut cache).await?;
+        let content = cache.snapshots.get(snapshot).and_then(|it| cache.content_of(it));
+        if content.is_none_or(|it| cache.state_of(it) != SnapshotState::Unavailable) || Instant::now() > until {
+            return Ok(cache);
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
 pub async fn run(
     client: &Client,
     namespace: &ObjectName,
@@ -50,8 +66,7 @@ pub async fn run(
 ) -> Result<(), PluginError> {
     let [key, snapshot_key] =
         [options.claim, options.snapshot].map(|name| ObjectKey { namespace: namespace.clone(), name });
-    let (claim, mut cache) = tokio::try_join!(claim_named(client, &key), load::read(client))?;
-    super::add(client, &mut cache).await?;
+    let (claim, mut cache) = tokio::try_join!(claim_named(client, &key), read_showing(client, &snapshot_key))?;
     load::add_pods(client, &mut cache, Some(namespace.as_str())).await?;
     let refuse = |why: String| PluginError::Refused(format!("claim {key} cannot be rolled back, because {why}"));
     let (volume, attrs) =

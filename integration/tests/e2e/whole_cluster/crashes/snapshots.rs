@@ -108,7 +108,12 @@ fn sweep_rollbacks(sweep: &Sweep) -> Result<()> {
 
         sweep.run(t, |nth| {
             volume.write(Stored::FILE, &nth.to_string())?;
-            plugin::run(&["rollback", &order.claim, "before", "-n", ns, "--yes"])?;
+            wait_until("the claim is rolled back", || {
+                let run = plugin::run_under(&[], &["rollback", &order.claim, "before", "-n", ns, "--yes"])?;
+                // The leader may be killed before the plugin has asked it for anything.
+                ensure!(run.succeeded || run.text.contains("because no controller leads"), "{}", run.text);
+                Ok(run.succeeded)
+            })?;
             site.ledger[&order.volume].verify()?;
             let trash = format!("{}/.holdfast/trash/*/{}", site.pool.path, Stored::FILE);
             assert_eq!(volume.node.sh(&format!("cat {trash}"))?, nth.to_string());
