@@ -52,6 +52,10 @@ impl Bench {
 fn described(root: &Path) -> Snapshot {
     let mut entries = snapshot(root);
     for (path, text) in &mut entries {
+        // Nobody can read a symlink without moving its time of access.
+        if let Some((head, times)) = text.split_once(" [").filter(|_| root.join(path).is_symlink()) {
+            *text = format!("{head} [{}", times.splitn(3, ", ").last().unwrap());
+        }
         let Some((rest, _)) = text.rsplit_once(" bytes, [") else { continue };
         let (file, mut at, mut blocks) = (File::open(root.join(path)).unwrap(), 0, Vec::new());
         while let Ok(start) = seek(&file, SeekFrom::Data(at)).map(|it| it / 4096 * 4096) {
