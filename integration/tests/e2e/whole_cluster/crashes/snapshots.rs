@@ -1,16 +1,17 @@
-//! SIGKILL for agent and controller after the steps of a snapshot's life, and of a rollback.
+//! SIGKILL for agent and controller after the steps of a snapshot's life, of a clone, and of a rollback.
 //!
 //! With `HOLDFAST_EVERY_STEP` set they are killed after each step, and otherwise after a few that are spread evenly.
 
 use anyhow::{Context, Result, bail, ensure};
 use holdfast_integration::crash::{Process, Stepper, Steps, Stored, election, wait_none_paused};
 use holdfast_integration::snapshot::{self, Snapshot};
-use holdfast_integration::{NODES, Test, Volume, plugin, product, wait_until};
+use holdfast_integration::{NODES, Objects, SELECTED_NODE, Test, Volume, plugin, product, wait_until};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::json;
 
 use super::site::Site;
 use crate::snapshots::set_max_pause;
-use crate::snapshots::writer::{check_pair, in_turn, wait_goes_on, written};
+use crate::snapshots::writer::{check, check_pair, in_turn, wait_goes_on, written};
 
 const MOST_STEPS: usize = 300;
 
@@ -97,6 +98,33 @@ fn the_agent_may_be_killed_at_the_steps_of_a_snapshot() -> Result<()> {
 #[test]
 fn the_leader_may_be_killed_at_the_steps_of_a_snapshot() -> Result<()> {
     sweep_snapshots(&Sweep { victim: election::leader, steps: Steps::Sends, stride: 30, at_least: 30 })
+}
+
+#[test]
+fn the_agent_may_be_killed_at_the_steps_of_a_clone_of_a_volume_in_use() -> Result<()> {
+    Test::exclusive(|t| {
+        let mut site = Site::new(t, "agent")?;
+        let order = site.add_settled(NODES[1], 1)?.pop().context("no volume")?;
+        let (volume, folder) = (Volume::named(&order.volume)?, format!("/{}", order.claim));
+        set_max_pause(&volume, "10m")?;
+        t.pod("writer").mount(&t.claim_named(&order.claim)?).run_and_stay(&in_turn(&folder, &folder))?;
+        let (claims, mut spec) = (Objects::<PersistentVolumeClaim>::within(t.namespace()), site.class.claim_spec());
+        spec["dataSource"] = json!({"kind": "PersistentVolumeClaim", "name": order.claim});
+        let annotations = json!({SELECTED_NODE: NODES[2].0, "holdfast.storage/consistency": "required"});
+
+        let sweep = Sweep { victim: || Process::agent(NODES[1]), steps: Steps::Syncs, stride: 16, at_least: 8 };
+        sweep.run(t, |nth| {
+            let (name, before) = (format!("step-{nth}"), written(&volume)?);
+            let clone = claims.create(json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec}))?;
+            claims.wait(&name, "Bound", |it| json!(it.status)["phase"] == "Bound")?;
+            let copy = Volume::named(&format!("pvc-{}", clone.metadata.uid.unwrap_or_default()))?;
+            check(copy.node, &copy.path, before)?;
+            wait_none_paused(volume.node)?;
+            wait_goes_on(&volume)?;
+            claims.delete(&name)?;
+            site.wait_settled()
+        })
+    })
 }
 
 fn sweep_rollbacks(sweep: &Sweep) -> Result<()> {
