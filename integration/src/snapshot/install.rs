@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use holdfast_proto::process::lock;
 use serde_json::{Value, json};
 
@@ -26,22 +26,19 @@ static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 
 /// Installs the CRDs and starts a snapshot-controller, unless that is done, and waits until Holdfast has noticed.
 ///
-/// They are minimal CRDs and a stand-in, unless `HOLDFAST_SNAPSHOT_CONTROLLER` names the real binary and
-/// `HOLDFAST_SNAPSHOT_CRDS` the folder of the real CRDs.
+/// The CRDs are minimal ones, unless `HOLDFAST_SNAPSHOT_CRDS` names the folder of the real ones. The controller is a
+/// stand-in, unless `HOLDFAST_SNAPSHOT_CONTROLLER` names the real binary.
 pub fn install() -> Result<()> {
     let mut controller = lock(&CONTROLLER);
     if controller.is_none() {
-        let variables = ["HOLDFAST_SNAPSHOT_CONTROLLER", "HOLDFAST_SNAPSHOT_CRDS"];
-        *controller = Some(match variables.map(|name| std::env::var_os(name).map(PathBuf::from)) {
-            [None, None] => {
-                apply(&KINDS.map(minimal_crd))?;
-                Box::new(StandIn::start()?)
-            }
-            [Some(binary), Some(folder)] => {
-                apply(&crds_in(&folder)?)?;
-                Box::new(Real::start(&binary)?)
-            }
-            _ => bail!("set both of {variables:?}, or neither"),
+        let variable = |name| std::env::var_os(name).map(PathBuf::from);
+        let crds = variable("HOLDFAST_SNAPSHOT_CRDS").map(|folder| crds_in(&folder)).transpose()?;
+        let binary = variable("HOLDFAST_SNAPSHOT_CONTROLLER");
+        ensure!(binary.is_none() || crds.is_some(), "HOLDFAST_SNAPSHOT_CONTROLLER needs HOLDFAST_SNAPSHOT_CRDS too");
+        apply(&crds.unwrap_or_else(|| KINDS.map(minimal_crd).into()))?;
+        *controller = Some(match binary {
+            Some(binary) => Box::new(Real::start(&binary)?),
+            None => Box::new(StandIn::start()?),
         });
         IS_INSTALLED.store(true, Ordering::SeqCst);
     }
