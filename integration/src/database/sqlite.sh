@@ -31,5 +31,5 @@ check() { # COMMITS DATA
   found=$(sqlite3 -bail "$2/db" "PRAGMA journal_mode; PRAGMA integrity_check;
     SELECT count(*) FROM history WHERE id <= $1;
     SELECT (SELECT sum(delta) FROM history) - sum(balance) FROM accounts" | tr '\n' ' ')
-  [ "$found" = "wal ok $1 0 " ] || { echo "expected wal, ok, $1 commits and 0 out of balance, but found: $found"; exit 1; }
+  [ "$found" = "wal ok $1 0 " ] || { echo "expected wal, ok, $1 commits and 0 imbalance, but got: $found"; exit 1; }
 }

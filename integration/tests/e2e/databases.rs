@@ -60,7 +60,11 @@ fn every_restore_is_sound(database: &Database, mkfs: &str) -> Result<()> {
             }
             database.check(t, SHARED_NODE, &copies)?;
 
-            for row in plugin::wait_listed("snapshots", t.namespace(), batch.len() * database.claims.len())? {
+            let rows = wait_for("the disk to report every snapshot", || {
+                let rows = plugin::wait_listed("snapshots", t.namespace(), batch.len() * database.claims.len())?;
+                Ok(rows.iter().all(|row| row["taken"].is_string()).then_some(rows))
+            })?;
+            for row in rows {
                 assert_eq!(row["sharesBlocks"], mkfs == XFS, "{row}");
                 pauses.push(row["pauseMicros"].as_u64().context("a snapshot has no pause")?);
             }

@@ -23,7 +23,9 @@ pub struct S3 {
 impl S3 {
     pub fn start() -> Result<Self> {
         let (folder, address) = (TempDir::new()?, TcpListener::bind((HOST, 0))?.local_addr()?);
-        let server = Command::new("minio")
+        // It must also end if the tests are killed.
+        let server = Command::new("setpriv")
+            .args(["--pdeathsig", "KILL", "minio"])
             .args(["server", "--quiet", "--address", &address.to_string(), "--certs-dir"])
             .args([folder.path().join("certs"), folder.path().join("data")])
             .envs([("MINIO_ROOT_USER", USER), ("MINIO_ROOT_PASSWORD", KEY)])
