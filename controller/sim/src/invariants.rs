@@ -188,6 +188,9 @@ pub fn check_write(cluster: &mut Cluster, write: &Write) {
             let has_them = cluster.with_attrs().any(|(it, _)| it.claim.as_ref() == Some(claim) && it.bytes >= *bytes);
             has_them.then_some(()).ok_or_else(|| format!("claim {claim} is said to be larger than its PV"))
         }
+        Write::AnswerRequest { name, answer, .. } if !answer.done => {
+            crate::snapshot_checks::check_refusal(cluster, name)
+        }
         Write::RemovePod { pod, .. } => check_pod_removal(cluster, &cluster.api.pods[pod]),
         _ => Ok(()),
     };

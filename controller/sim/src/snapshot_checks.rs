@@ -1,7 +1,7 @@
 //! What Holdfast promises of snapshots.
 
-use holdfast_core::model::{Hold, snapshot::ContentState};
-use holdfast_types::{NodeName, VolumeName};
+use holdfast_core::model::{CopyId, Hold, Phase, snapshot::ContentState};
+use holdfast_types::{NodeName, ObjectName, VolumeName};
 
 use crate::{cluster::Cluster, invariants::promise, ledger::Milestone, node::host::place};
 
@@ -64,6 +64,19 @@ pub fn check_erased(cluster: &mut Cluster, id: &VolumeName) {
         .ledger
         .milestones
         .extend(cluster.ledger.deleted_snapshots.contains(id.as_str()).then_some(Milestone::ErasedSnapshot));
+}
+
+/// A request is about to be refused.
+pub fn check_refusal(cluster: &Cluster, name: &ObjectName) -> Result<(), String> {
+    let request = &cluster.api.requests[name];
+    let ticket = CopyId::RollBack(request.version.uid.clone()).to_string();
+    let mut records = cluster.disks.iter().flat_map(|disk| &disk.records);
+    let swapped = records.find(|(_, it)| it.restored_from.as_ref().is_some_and(|id| id.as_str() == ticket));
+    let in_service = swapped.and_then(|(name, _)| cluster.api.volumes.get(name)).filter(|it| it.phase == Phase::Bound);
+    let is_here =
+        in_service.and_then(|it| it.attrs()).is_some_and(|it| it.is_at(&request.spec.place(), &request.spec.disk_id));
+    promise!(!is_here || cluster.ledger.is_out_of_date, "rollback {name} has happened, and is refused");
+    Ok(())
 }
 
 /// Long after the last action, for a node that runs.

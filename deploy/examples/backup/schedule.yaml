@@ -10,7 +10,7 @@ data:
     apiVersion: snapshot.storage.k8s.io/v1
     kind: VolumeSnapshot
     metadata:
-      name: backup
+      name: holdfast-backup-run
     spec:
       volumeSnapshotClassName: holdfast
       source:
@@ -61,7 +61,7 @@ data:
                     storageClassName: holdfast # a class with no trash
                     accessModes: [ReadWriteOnce]
                     resources: {requests: {storage: 100Mi}} # EDIT: at least the claim's size
-                    dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: backup}
+                    dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: holdfast-backup-run}
 ---
 apiVersion: batch/v1
 kind: CronJob
@@ -106,7 +106,8 @@ spec:
               command: [kubectl, create, --filename=/run-objects/snapshot.yaml]
             - <<: *kubectl
               name: await-snapshot
-              command: [kubectl, wait, volumesnapshot/backup, "--for=jsonpath={.status.readyToUse}=true", --timeout=30m]
+              command:
+                [kubectl, wait, volumesnapshot/holdfast-backup-run, "--for=jsonpath={.status.readyToUse}=true", --timeout=30m]
             - <<: *kubectl
               name: upload
               command: [kubectl, create, --filename=/run-objects/upload.yaml]
@@ -139,7 +140,7 @@ rules:
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [create]}
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
-    resourceNames: [backup]
+    resourceNames: [holdfast-backup-run]
     verbs: [get, list, watch, delete]
   - {apiGroups: [batch], resources: [jobs], verbs: [create]}
   - {apiGroups: [batch], resources: [jobs], resourceNames: [backup-upload], verbs: [get, list, watch, delete]}

@@ -101,6 +101,12 @@ impl Disk<'_> {
         records.map(|(record, _)| record.clone().into()).collect()
     }
 
+    /// The IDs of the trash entries whose data these volumes were last given.
+    pub fn restored_from(&self, names: &BTreeSet<String>) -> Vec<String> {
+        let records = self.records.committed().filter(|(record, _)| names.contains(record.name.as_str()));
+        records.filter_map(|(record, _)| Some(record.restored_from.as_ref()?.to_string())).collect()
+    }
+
     /// The volumes that were handed out, and for each whether its directory is gone.
     fn handed_out(&self) -> impl Iterator<Item = (&VolumeName, bool)> {
         let records = self.records.committed().filter(|(_, state)| *state == RecordState::HandedOut);

@@ -189,7 +189,11 @@ impl<P: Ports> Attempt<'_, P> {
         let is_spread = self.members.iter().any(|it| it.node != self.members[0].node);
         loop {
             let (step, mut pods) = self.state.cut_attempts.change(key, |it| (it.step, it.pods.clone()));
-            let Some(answers) = self.complete(step, &pods.to_pause, until).await? else { return Ok(false) };
+            let answers = self.complete(step, &pods.to_pause, until).await;
+            if step == SnapshotStep::Pause && answers.is_err() {
+                self.let_pods_go_on().await?;
+            }
+            let Some(answers) = answers? else { return Ok(false) };
             let next = match step {
                 _ if answers.iter().all(|it| it.whole) => return Ok(true),
                 // The caller finishes the rest of a group, once it has seen which cut they need.
@@ -209,6 +213,13 @@ impl<P: Ports> Attempt<'_, P> {
             };
             self.state.cut_attempts.change(key, |it| (it.step, it.pods) = (next, pods));
         }
+    }
+
+    /// If one node cannot pause its pods, the others must not wait for it. A node drops its pause for a new attempt.
+    async fn let_pods_go_on(&self) -> Result<(), ApiError> {
+        let next = Attempt { cut: new_cut()?, ..*self };
+        let _ends_by_itself = next.complete(SnapshotStep::Level, &PodsByNode::new(), Instant::now()).await;
+        Ok(())
     }
 
     async fn name_pods(&self) -> Result<NamedPods, Stop> {

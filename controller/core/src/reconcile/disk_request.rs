@@ -23,8 +23,7 @@ use crate::{
 
 /// Whoever asked for a purge has given up by now, and other data may have the name. It allows for clocks that differ.
 const TOO_OLD_SECONDS: i64 = 120;
-/// A rollback copies a whole volume.
-const ROLL_BACK_TOO_OLD_SECONDS: i64 = 24 * 60 * 60;
+pub(super) const TOO_OLD: &str = "the request is too old; run the command again, and check the controller's clock";
 /// For the node's agent.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// The plugin deletes its request once it has read the answer, unless it was interrupted.
@@ -75,14 +74,14 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
     }
     let (operation, too_old) = match request.spec.action {
         Action::Restore { .. } => (Operation::Restore, i64::MAX),
-        Action::RollBack { .. } => (Operation::RollBack, ROLL_BACK_TOO_OLD_SECONDS),
+        Action::RollBack { .. } => (Operation::RollBack, i64::MAX),
         _ => (Operation::Purge, TOO_OLD_SECONDS),
     };
     state.counters.attempt(operation, &version.uid);
     let outcome = if request.stamp == Stamp::MadeAgain {
         Err(Stop::Refused("the request was made again from a saved one; run the command again".to_owned()))
     } else if ports.now().saturating_sub(request.created) > too_old {
-        Err(Stop::Refused("the request is too old; run the command again, and check the controller's clock".to_owned()))
+        Err(Stop::Refused(TOO_OLD.to_owned()))
     } else if let Action::RollBack { volume, snapshot, snapshot_uid, keep_seconds } = &request.spec.action {
         let wanted = roll_back::Wanted { volume, snapshot, snapshot_uid, keep_seconds: *keep_seconds };
         match roll_back::advance(state, ports, &request, wanted).await {

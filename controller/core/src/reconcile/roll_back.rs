@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use holdfast_types::{
     Backend, VolumeName,
-    rpc::{self, FailureKind},
+    rpc::{self, FailureKind, call::Request, reply::Outcome},
 };
 use tokio::time::Instant;
 
 use super::{
-    disk_request::Stop,
+    disk_request::{Stop, TOO_OLD},
     node_loss, snapshot,
     transfer::{Failure, NodeError, Round, Transfer},
 };
@@ -26,6 +26,8 @@ use crate::{
     settings::Pool,
 };
 
+/// A rollback copies a whole volume.
+const TOO_OLD_SECONDS: i64 = 24 * 60 * 60;
 const ROUNDS_FOR: Duration = Duration::from_secs(10);
 /// The kubelet unmounts a volume a moment after its pod has gone.
 const UNMOUNTED_WITHIN_SECONDS: i64 = 30;
@@ -56,11 +58,12 @@ pub async fn advance(
     let key = key.ok_or_else(|| refused("the snapshot is of another namespace than the claim"))?;
 
     let mut sent = None;
-    // Once the copy is in the trash, the swap has begun, and needs the snapshot no more.
-    if !ports.look(&place).await.map_err(|error| Stop::Failed(error.into()))?.trash.contains_key(&ticket) {
-        if let Some(pod) = ports.live_users(key).await?.iter().find(|pod| pod.holds_volumes()) {
-            return Err(Stop::Refused(format!("pod {} uses the claim; stop it first", pod.key.name)));
+    // A swap that has begun needs the snapshot no more, and is never refused.
+    if !has_begun(ports, (&volume, attrs), &ticket).await.map_err(|error| Stop::Failed(error.into()))? {
+        if ports.now().saturating_sub(request.created) > TOO_OLD_SECONDS {
+            return Err(refused(TOO_OLD));
         }
+        check_idle(ports, key).await?;
         let (uid, from, handle) = snapshot::live_source(ports, wanted.snapshot).await?.map_err(of_snapshot)?;
         if uid != wanted.snapshot_uid {
             return Err(refused("the snapshot was made again; run the command again"));
@@ -74,6 +77,8 @@ pub async fn advance(
         if !restore(&Transfer::new(state, ports, &copy), create).await? {
             return Ok(false);
         }
+        // The agent cannot see a pod that has started meanwhile on another node of a shared file system.
+        check_idle(ports, key).await?;
         sent = Some(copy);
     }
     match gate::authorize(state, ports, Cause::RolledBack(&volume, &id, wanted.keep_seconds))
@@ -101,11 +106,34 @@ pub async fn advance(
     Ok(true)
 }
 
+/// The swap takes the copy through the trash.
+async fn has_begun(
+    ports: &impl Ports,
+    (volume, attrs): (&Volume, &VolumeAttributes),
+    ticket: &VolumeName,
+) -> Result<bool, CallError> {
+    if ports.look(&attrs.place).await?.trash.contains_key(ticket) {
+        return Ok(true);
+    }
+    let call = rpc::Describe { disk: Some(attrs.disk_ref()), volumes: vec![volume.name.to_string()] };
+    match ports.call(&attrs.place.node, Request::Describe(call)).await? {
+        Outcome::Described(described) => Ok(described.restored_from.contains(&ticket.to_string())),
+        _ => Err(CallError::Nonsense),
+    }
+}
+
+async fn check_idle(ports: &impl Ports, claim: &ObjectKey) -> Result<(), Stop> {
+    let user = ports.live_users(claim).await?.into_iter().find(|pod| pod.holds_volumes());
+    user.map_or(Ok(()), |pod| Err(Stop::Refused(format!("pod {} uses the claim; stop it first", pod.key.name))))
+}
+
 /// Tells the claim why its rollback waits.
 pub fn tell_of_wait(state: &State, ports: &impl Ports, volume: &VolumeName, error: &Error) {
     let cache = state.cache();
     if let Some(claim) = cache.volumes.get(volume).and_then(|it| cache.claim_of(it)) {
-        let message = format!("The rollback waits, because {error}. To cancel it, delete its DiskRequest");
+        let message = format!(
+            "The rollback waits, because {error}. It goes on by itself, and may be half done, so keep its DiskRequest"
+        );
         ports.notify(Event::warning(claim, Reason::SnapshotWaiting, message));
     }
 }

@@ -50,8 +50,12 @@ impl Cluster {
     }
 
     pub(super) fn describe(&mut self, node: &NodeName, call: rpc::Describe) -> Answer<rpc::Described> {
-        let volumes = self.expect(node, call.disk)?.records.values().map(|record| &record.volume);
-        Ok(rpc::Described { volumes: volumes.filter(|it| call.volumes.contains(&it.name)).cloned().collect() })
+        let records =
+            self.expect(node, call.disk)?.records.values().filter(|it| call.volumes.contains(&it.volume.name));
+        Ok(rpc::Described {
+            volumes: records.clone().map(|it| it.volume.clone()).collect(),
+            restored_from: records.filter_map(|it| Some(it.restored_from.as_ref()?.to_string())).collect(),
+        })
     }
 
     pub(super) fn find_strays(&self, node: &NodeName, call: &rpc::FindStrays) -> rpc::Strays {

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::writer::{count, in_turn, wait_goes_on};
+use super::writer::{check, count, in_turn, wait_goes_on, written};
 use super::{patient, set_max_pause};
 use crate::NONE;
 use crate::moves::clones::clone_of;
@@ -132,5 +132,21 @@ fn a_snapshot_fills_only_a_claim_of_its_own_namespace_mode_and_size() -> Result<
         pretender.delete()?;
         pretender.wait_gone()?;
         t.claim("own", &class).restoring("secret").provision(SHARED_NODE).map(drop)
+    })
+}
+
+#[test]
+fn a_shared_volume_is_snapshotted_only_while_its_pods_are_on_its_own_node() -> Result<()> {
+    Test::with_own_node(|t, other| {
+        let class = t.guest_class(json!({"sharedFileSystemPath": t.unique_path()}), json!({}))?;
+        let claim = t.claim("data", &class).spec(json!({"accessModes": ["ReadWriteMany"]})).create()?;
+        t.pod("near").on(SHARED_NODE).mount(&claim).run_and_stay(&in_turn("/data", "/data"))?;
+        let volume = claim.volume()?;
+        set_max_pause(&volume, "10m")?;
+        let lines = written(&volume)?;
+        check(SHARED_NODE, &t.snapshot("alone", &claim)?.wait_ready()?.path, lines)?;
+
+        t.pod("far").on(other).mount(&claim).run_and_stay("true")?;
+        t.snapshot("beside", &claim)?.wait_failed(&["pod far uses claim data from another node", "stop that pod"])
     })
 }

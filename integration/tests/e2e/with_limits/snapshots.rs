@@ -1,10 +1,10 @@
-//! Snapshots of images and block volumes.
+//! Snapshots of images, subvolumes and block volumes.
 
 use anyhow::{Context, Result};
 use holdfast_integration::{SHARED_NODE, Test, plugin};
 use serde_json::json;
 
-use super::{EXT4, block_claim, pool_on, switch_on};
+use super::{BTRFS, EXT4, block_claim, enable_btrfs_quotas, pool_on, switch_on};
 use crate::snapshots::patient;
 use crate::snapshots::writer::{check, in_turn, written};
 
@@ -73,4 +73,26 @@ fn an_image_and_a_block_volume_in_use_are_snapshotted_restored_and_rolled_back_o
 #[test]
 fn an_image_and_a_block_volume_in_use_are_snapshotted_restored_and_rolled_back_with_reflinks() -> Result<()> {
     snapshots_and_rollbacks_on("mkfs.xfs -q")
+}
+
+#[test]
+fn a_subvolume_in_use_is_snapshotted_and_keeps_its_limit_through_a_rollback() -> Result<()> {
+    switch_on()?;
+    Test::shared(|t| {
+        let ((disk, pool), ns) = (pool_on(t, SHARED_NODE, BTRFS)?, t.namespace());
+        enable_btrfs_quotas(SHARED_NODE, &disk)?;
+        let class = patient(t, &pool).parameter("limit", "auto").create()?;
+        let (claim, volume) = t.claim("data", &class).size("32Mi").provision(SHARED_NODE)?;
+        assert_eq!(volume.annotation("limit")?, "btrfs");
+        let pod = t.pod("writer").mount(&claim).run_and_stay(&in_turn("/data", "/data"))?;
+        let lines = written(&volume)?;
+        plugin::run(&["snapshot", "data", "--name", "before", "-n", ns])?;
+        volume.write("later", "spoilt")?;
+        pod.delete()?;
+
+        plugin::run(&["rollback", "data", "before", "-n", ns, "--yes"])?;
+        check(SHARED_NODE, &volume.path, lines)?;
+        let filler = "if dd if=/dev/zero of=/data/more bs=1M count=400 conv=fsync 2>/dev/null; then exit 1; fi";
+        t.pod("reader").mount(&claim).run(&format!("test ! -e /data/later; {filler}")).map(drop)
+    })
 }

@@ -124,6 +124,10 @@ async fn fill(
         match round {
             Ok(Round::Partial { is_stalled: false, .. }) => {}
             Ok(Round::Partial { .. }) => ports.notify(Event::warning(claim, Reason::Cloning, STALLED.to_owned())),
+            Ok(Round::Whole(_)) if consistency::was_disturbed(ports, claim, copy).await? => {
+                transfer.abort(Side::Target).await.map_err(|it| as_transient(&it))?;
+                break;
+            }
             Ok(Round::Whole(created)) => {
                 let disk = Some(rpc::DiskRef { pool_path: created.pool_path, id: created.disk_id });
                 let created = transfer.admit(disk, &create.terms.name).await.map_err(|it| for_claim(copy, &it))?;

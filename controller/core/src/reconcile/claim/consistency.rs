@@ -44,6 +44,16 @@ pub fn is_required(request: &Request) -> Result<bool, String> {
     }
 }
 
+async fn is_idle(ports: &impl Ports, claim: &ObjectKey) -> Result<bool, ApiError> {
+    Ok(!ports.live_users(claim).await?.iter().any(Pod::holds_volumes))
+}
+
+/// Whether a source that was read directly has got a pod meanwhile. Its writes may not show in any file's times.
+pub async fn was_disturbed(ports: &impl Ports, claim: &Claim, copy: &VolumeCopy) -> Result<bool, ApiError> {
+    let Some(original) = claim.original().filter(|_| copy.read == Read::AtRest) else { return Ok(false) };
+    Ok(!is_idle(ports, &original).await?)
+}
+
 pub async fn choose(
     state: &State,
     ports: &impl Ports,
@@ -53,16 +63,15 @@ pub async fn choose(
 ) -> Result<Choice, Error> {
     let id: VolumeName = claim.clone_id().to_string().parse().or(Err(ApiError::Stale))?;
     let is_required = claim.request.as_deref().is_some_and(|it| is_required(it) != Ok(false));
-    let is_idle = async || Ok::<_, ApiError>(!ports.live_users(original).await?.iter().any(Pod::holds_volumes));
     let earlier = state.cut_attempts.get(&id);
     let given_up = earlier.as_ref().filter(|it| it.failures >= MAX_ATTEMPTS).and_then(|it| it.rest.as_ref());
     if let Some((_, since)) = given_up.filter(|_| is_required)
-        && (since.elapsed() > REST || (since.elapsed() > RECHECK && is_idle().await?))
+        && (since.elapsed() > REST || (since.elapsed() > RECHECK && is_idle(ports, original).await?))
     {
         state.cut_attempts.forget(&id);
         return Ok(Choice::Wait(Duration::ZERO));
     }
-    if earlier.is_none() && is_idle().await? {
+    if earlier.is_none() && is_idle(ports, original).await? {
         return Ok(Choice::Read(volume.name.clone(), Read::AtRest));
     }
     let member = Member::new(&state.cache(), id.clone(), &claim.key, original.clone(), bound);

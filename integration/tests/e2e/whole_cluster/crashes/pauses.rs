@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use holdfast_integration::crash::{PauseWitness, Process, Stepper, election, paused_pods, wait_none_paused};
 use holdfast_integration::snapshot::Snapshot;
 use holdfast_integration::{Claim, NODES, Node, Test, TestPod, Volume, product, wait_until};
+use serde_json::json;
 
 use super::snapshots::start_group;
 use crate::snapshots::groups::in_turn_across_nodes;
@@ -125,5 +126,30 @@ fn pods_on_two_nodes_go_on_when_the_leader_that_has_them_paused_is_killed() -> R
         check_pair((a.node, &a.path), (z.node, &z.path), before)?;
         NODES.into_iter().try_for_each(wait_none_paused)?;
         wait_goes_on(&volume)
+    })
+}
+
+#[test]
+fn pods_go_on_at_once_when_another_node_of_their_group_cannot_pause() -> Result<()> {
+    Test::exclusive(|t| {
+        let class = patient(t, &t.pool().create()?).create()?;
+        let (near, _) = t.claim("near", &class).provision(NODES[0])?;
+        let (far, _) = t.claim("far", &class).provision(NODES[1])?;
+        let witness = PauseWitness::of(&t.pod("writer").mount(&near).run_and_stay(&in_turn("/near", "/near"))?)?;
+        // It never gets a process, so nothing shows that it has stopped.
+        let secret = json!({"secret": {"secretName": "absent"}});
+        t.pod("stuck")
+            .mount(&far)
+            .volume("secret", secret)
+            .start("true")?
+            .events()
+            .warning("FailedMount", &["absent"])?;
+
+        let group = start_group(t.namespace(), "both", ["near", "far"])?;
+        group[0].events().warning("SnapshotWaiting", &["cannot be paused", "tried again"])?;
+        witness.wait_seen()?;
+        assert_eq!(paused_pods(NODES[0])?, [""; 0]);
+        group.iter().try_for_each(Snapshot::delete)?;
+        group.iter().try_for_each(Snapshot::wait_gone)
     })
 }

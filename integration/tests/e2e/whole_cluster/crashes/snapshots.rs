@@ -100,8 +100,7 @@ fn the_leader_may_be_killed_at_the_steps_of_a_snapshot() -> Result<()> {
     sweep_snapshots(&Sweep { victim: election::leader, steps: Steps::Sends, stride: 30, at_least: 30 })
 }
 
-#[test]
-fn the_agent_may_be_killed_at_the_steps_of_a_clone_of_a_volume_in_use() -> Result<()> {
+fn sweep_clones(sweep: &Sweep) -> Result<()> {
     Test::exclusive(|t| {
         let mut site = Site::new(t, "agent")?;
         let order = site.add_settled(NODES[1], 1)?.pop().context("no volume")?;
@@ -112,7 +111,6 @@ fn the_agent_may_be_killed_at_the_steps_of_a_clone_of_a_volume_in_use() -> Resul
         spec["dataSource"] = json!({"kind": "PersistentVolumeClaim", "name": order.claim});
         let annotations = json!({SELECTED_NODE: NODES[2].0, "holdfast.storage/consistency": "required"});
 
-        let sweep = Sweep { victim: || Process::agent(NODES[1]), steps: Steps::Syncs, stride: 16, at_least: 8 };
         sweep.run(t, |nth| {
             let (name, before) = (format!("step-{nth}"), written(&volume)?);
             let clone = claims.create(json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec}))?;
@@ -125,6 +123,16 @@ fn the_agent_may_be_killed_at_the_steps_of_a_clone_of_a_volume_in_use() -> Resul
             site.wait_settled()
         })
     })
+}
+
+#[test]
+fn the_agent_may_be_killed_at_the_steps_of_a_clone_of_a_volume_in_use() -> Result<()> {
+    sweep_clones(&Sweep { victim: || Process::agent(NODES[1]), steps: Steps::Syncs, stride: 16, at_least: 8 })
+}
+
+#[test]
+fn the_leader_may_be_killed_at_the_steps_of_a_clone_of_a_volume_in_use() -> Result<()> {
+    sweep_clones(&Sweep { victim: election::leader, steps: Steps::Sends, stride: 40, at_least: 20 })
 }
 
 fn sweep_rollbacks(sweep: &Sweep) -> Result<()> {
