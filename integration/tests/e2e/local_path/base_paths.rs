@@ -158,7 +158,10 @@ fn a_pod_that_prefers_a_node_with_no_paths_ends_up_on_one_that_has_a_path() -> R
     Test::with_own_node(|t, closed| {
         let paths = json!([{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": [t.unique_path()]}, {"node": closed.0, "paths": []}]);
         let old = t.claim("old", &t.guest_class(json!({"nodePathMap": paths}), json!({}))?).create()?;
-        let own = t.claim("own", &t.class().create()?).create()?;
+        let class = t.class().create()?;
+        // Until then, the scheduler would pass the node over for this class's sake.
+        wait_until("the node offers room", || Ok(class.offer_on(Some(closed))?.is_some_and(|it| it != "0")))?;
+        let own = t.claim("own", &class).create()?;
         let liked = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [closed.0]}]});
         let preferred =
             json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": liked}]});

@@ -105,8 +105,9 @@ fn an_api_outage_longer_than_the_lease_restarts_nothing_and_disturbs_no_pod() ->
         site.wait_settled()?;
         election::wait_for_sole_leader()?;
         assert_eq!(restarts()?, before);
-        assert!(pod.is_ready()? && ticks()? > enough);
-        Ok(())
+        // Kubernetes may have missed the node's heartbeats, and then marks its pods as not Ready for a moment.
+        let so_far = ticks()?.max(enough);
+        wait_until("the pod is Ready, and still writes", || Ok(pod.is_ready()? && ticks()? > so_far))
     })
 }
 
