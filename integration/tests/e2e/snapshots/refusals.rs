@@ -146,6 +146,8 @@ fn a_shared_volume_is_snapshotted_only_while_its_pods_are_on_its_own_node() -> R
         let lines = written(&volume)?;
         check(SHARED_NODE, &t.snapshot("alone", &claim)?.wait_ready()?.path, lines)?;
 
+        // The lab's nodes share no file system, so this one gets a folder of its own.
+        other.sh(&format!("mkdir -p {}", volume.path))?;
         t.pod("far").on(other).mount(&claim).run_and_stay("true")?;
         t.snapshot("beside", &claim)?.wait_failed(&["pod far uses claim data from another node", "stop that pod"])
     })
