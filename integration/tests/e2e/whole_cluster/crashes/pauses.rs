@@ -146,7 +146,7 @@ fn pods_go_on_at_once_when_another_node_of_their_group_cannot_pause() -> Result<
             .warning("FailedMount", &["absent"])?;
 
         let group = start_group(t.namespace(), "both", ["near", "far"])?;
-        group[0].events().warning("SnapshotWaiting", &["cannot be paused", "tried again"])?;
+        group[1].events().warning("SnapshotWaiting", &["cannot be paused", "tried again"])?;
         witness.wait_seen()?;
         assert_eq!(paused_pods(NODES[0])?, [""; 0]);
         group.iter().try_for_each(Snapshot::delete)?;
