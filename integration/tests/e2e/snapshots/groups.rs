@@ -1,7 +1,7 @@
 //! Several claims at one instant.
 
 use anyhow::{Context, Result};
-use holdfast_integration::{Claim, SHARED_NODE, Test, TestPod, plugin};
+use holdfast_integration::{Claim, SHARED_NODE, Test, TestPod, plugin, snapshot};
 
 use super::writer::{check_pair, in_turn, wait_goes_on, written};
 use super::{patient, set_max_pause};
@@ -22,6 +22,7 @@ pub fn in_turn_across_nodes(t: &Test, first: &Claim, second: &Claim) -> Result<[
 
 fn take_and_check(t: &Test, name: &str, first: &Claim, second: &Claim) -> Result<()> {
     let (volume, before) = (second.volume()?, written(&second.volume()?)?);
+    snapshot::install()?;
     plugin::run(&["snapshot", &first.name(), &second.name(), "--name", name, "-n", t.namespace()])?;
     let [a, z] = [first, second].map(|it| t.snapshot_named(&format!("{name}-{}", it.name()))?.wait_ready());
     let (a, z) = (a?, z?);

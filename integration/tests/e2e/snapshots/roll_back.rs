@@ -1,7 +1,7 @@
 //! `kubectl holdfast rollback`.
 
 use anyhow::{Context, Result};
-use holdfast_integration::{SHARED_NODE, Test, plugin};
+use holdfast_integration::{SHARED_NODE, Test, plugin, snapshot};
 
 use super::patient;
 use crate::moves::{fill, list};
@@ -12,6 +12,7 @@ fn an_idle_claim_is_rolled_back_from_another_node_and_the_trash_has_what_it_had(
         let ns = t.namespace();
         let (claim, volume) = t.claim("data", &patient(t, &t.pool().create()?).create()?).provision(node)?;
         let listing = fill(node, &volume.path)?;
+        snapshot::install()?;
         plugin::run(&["snapshot", "data", "--name", "before", "-n", ns])?;
         t.start_move(&claim, SHARED_NODE)?.wait("Succeeded", &[])?;
         let pod = t.pod("migration").mount(&claim).run_and_stay("echo spoilt >/data/file; touch /data/new")?;

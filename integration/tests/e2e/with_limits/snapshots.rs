@@ -1,7 +1,7 @@
 //! Snapshots of images, subvolumes and block volumes.
 
 use anyhow::{Context, Result};
-use holdfast_integration::{SHARED_NODE, Test, plugin};
+use holdfast_integration::{SHARED_NODE, Test, plugin, snapshot};
 use serde_json::json;
 
 use super::{BTRFS, EXT4, block_claim, enable_btrfs_quotas, pool_on, switch_on};
@@ -32,6 +32,7 @@ fn snapshots_and_rollbacks_on(mkfs: &str) -> Result<()> {
         let pod = t.pod("writer").mount(&files).device(&disk).run_and_stay(&script)?;
 
         let (lines, (_, number)) = (written(&volume)?, parse(&pod.exec(&raw_numbers("disk"))?)?);
+        snapshot::install()?;
         plugin::run(&["snapshot", "data", "disk", "--name", "before", "-n", ns])?;
         volume.write("later", "spoilt")?;
         pod.delete()?;
@@ -86,6 +87,7 @@ fn a_subvolume_in_use_is_snapshotted_and_keeps_its_limit_through_a_rollback() ->
         assert_eq!(volume.annotation("limit")?, "btrfs");
         let pod = t.pod("writer").mount(&claim).run_and_stay(&in_turn("/data", "/data"))?;
         let lines = written(&volume)?;
+        snapshot::install()?;
         plugin::run(&["snapshot", "data", "--name", "before", "-n", ns])?;
         volume.write("later", "spoilt")?;
         pod.delete()?;
