@@ -58,7 +58,7 @@ pub fn make_special(dir: &Dir, name: &CStr, body: &Body) -> Result<(), FsError> 
     .map_err(dir.failed_on("make", name))
 }
 
-fn farm_entry(Inode { device, number }: Inode) -> CString {
+pub fn farm_entry(Inode { device, number }: Inode) -> CString {
     CString::new(format!("{device:x}-{number:x}")).unwrap_or_default()
 }
 

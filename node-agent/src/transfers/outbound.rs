@@ -66,8 +66,8 @@ impl Outbound {
         }
         let data =
             self.location.on_disk(|disk| disk.open_source(volume, (self.read == Read::Sealed).then_some(ticket)))?;
-        if let Some(device) =
-            self.location.on_disk(|disk| disk.open_device(volume))?.filter(|_| self.read != Read::Sealed)
+        if self.read != Read::Sealed
+            && let Some(device) = self.location.on_disk(|disk| disk.open_device(volume))?
         {
             device.sync_data().map_err(data.dir().failed("sync the loop device of", ""))?;
         }

@@ -72,15 +72,15 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
             written => return Ok(written.map(|()| Next::Never)?),
         }
     }
-    let (operation, too_old) = match request.spec.action {
-        Action::Restore { .. } => (Operation::Restore, i64::MAX),
-        Action::RollBack { .. } => (Operation::RollBack, i64::MAX),
-        _ => (Operation::Purge, TOO_OLD_SECONDS),
+    let operation = match request.spec.action {
+        Action::Restore { .. } => Operation::Restore,
+        Action::RollBack { .. } => Operation::RollBack,
+        _ => Operation::Purge,
     };
     state.counters.attempt(operation, &version.uid);
     let outcome = if request.stamp == Stamp::MadeAgain {
         Err(Stop::Refused("the request was made again from a saved one; run the command again".to_owned()))
-    } else if ports.now().saturating_sub(request.created) > too_old {
+    } else if operation == Operation::Purge && ports.now().saturating_sub(request.created) > TOO_OLD_SECONDS {
         Err(Stop::Refused(TOO_OLD.to_owned()))
     } else if let Action::RollBack { volume, snapshot, snapshot_uid, keep_seconds } = &request.spec.action {
         let wanted = roll_back::Wanted { volume, snapshot, snapshot_uid, keep_seconds: *keep_seconds };

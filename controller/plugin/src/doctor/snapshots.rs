@@ -34,7 +34,7 @@ pub fn check(cache: &Cache, options: &Options, attached: &BTreeSet<NodeName>, ve
     for content in contents() {
         let (key, state) = (&content.snapshot, cache.state_of(content));
         let describe = format!("run `kubectl describe volumesnapshot {} -n {}`", key.name, key.namespace);
-        let is_unbound = cache.snapshots.get(key).is_some_and(|it| content.is_of(it) && !it.is_bound);
+        let is_unbound = cache.snapshot_of(content).is_some_and(|it| !it.is_bound);
         match &content.state {
             ContentState::Failed(why) => verdicts.warn(format!("VolumeSnapshot {key} has failed. {why}")),
             _ if state == SnapshotState::Unavailable => {

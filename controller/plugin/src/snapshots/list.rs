@@ -66,7 +66,7 @@ fn rows(cache: &Cache) -> Vec<Row<'_>> {
     let named = cache.contents.values().map(|it| {
         let row =
             Row::new(&it.snapshot, cache.state_of(it), it.place.as_ref(), it.handle.as_ref(), cache.record_of(it));
-        let asked_for = || Some(cache.snapshots.get(&it.snapshot).filter(|snapshot| it.is_of(snapshot))?.claim()?.name);
+        let asked_for = || Some(cache.snapshot_of(it)?.claim()?.name);
         Row { claim: row.claim.clone().or_else(asked_for), ..row }
     });
     let orphans = cache.orphan_snapshots().into_iter();

@@ -18,9 +18,9 @@ use crate::{
     attributes::AttributeOwner,
     describe::{check_size, describe},
     error::CopyError,
-    frame::{Body, EntryStamp},
+    frame::{Body, EntryStamp, Inode},
     lease::LeaseGuard,
-    tree_writer::make_special,
+    tree_writer::{farm_entry, make_special},
     walk::{Walk, kind},
 };
 
@@ -79,7 +79,7 @@ fn examine((dir, name): Place<'_>) -> Result<Option<FileStat>, FsError> {
 }
 
 fn link_name(stat: &FileStat) -> CString {
-    CString::new(format!("{:x}-{:x}", stat.st_dev, stat.st_ino)).unwrap_or_default()
+    farm_entry(Inode { device: stat.st_dev, number: stat.st_ino })
 }
 
 impl<'a> Entries<'a> {

@@ -82,6 +82,11 @@ impl Cache {
         self.contents.get(&snapshot.content()?).map(AsRef::as_ref).filter(|it| it.is_of(snapshot))
     }
 
+    /// The snapshot must agree too.
+    pub fn snapshot_of(&self, content: &Content) -> Option<&Snapshot> {
+        self.snapshots.get(&content.snapshot).map(AsRef::as_ref).filter(|it| content.is_of(it))
+    }
+
     pub fn contents_naming<'a>(&'a self, handle: &'a Handle) -> impl Iterator<Item = &'a Content> {
         let on_disk = self.contents_by_disk.get(&handle.disk).filter_map(|name| self.contents.get(name));
         on_disk.map(AsRef::as_ref).filter(move |it| it.handle.as_ref() == Some(handle))

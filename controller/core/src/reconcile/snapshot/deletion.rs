@@ -56,7 +56,7 @@ fn excuse(state: &State, content: &Content, error: &CallError) -> Option<String>
 /// Deletes a content that was never ready, once its snapshot is gone.
 pub async fn remove_if_forsaken(state: &State, ports: &impl Ports, content: &Content) -> Result<Next, Error> {
     let has_failed = matches!(content.state, ContentState::Failed(_));
-    let seems_wanted = has_failed && state.cache().snapshots.get(&content.snapshot).is_some_and(|it| content.is_of(it));
+    let seems_wanted = has_failed && state.cache().snapshot_of(content).is_some();
     if content.volume.is_some()
         && !seems_wanted
         && !ports.live_snapshot(&content.snapshot).await?.is_some_and(|it| content.is_of(&it))

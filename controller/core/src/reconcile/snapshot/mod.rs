@@ -80,8 +80,7 @@ async fn hold(state: &State, ports: &impl Ports, snapshot: &Snapshot) -> Result<
 
 /// The snapshot, which its tenant can see, or else the content.
 fn subject(cache: &Cache, content: &Content) -> InvolvedObject {
-    let snapshot = cache.snapshots.get(&content.snapshot).filter(|it| content.is_of(it));
-    snapshot.map_or_else(|| content.into(), |it| it.as_ref().into())
+    cache.snapshot_of(content).map_or_else(|| content.into(), Into::into)
 }
 
 async fn mark(

@@ -70,7 +70,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, content: &Content, wai
 }
 
 async fn take(state: &State, ports: &impl Ports, content: &Content) -> Result<Next, Stop> {
-    let cached = state.cache().snapshots.get(&content.snapshot).filter(|it| content.is_of(it)).cloned();
+    let cached = state.cache().snapshot_of(content).cloned();
     if let Some(snapshot) = cached {
         hold(state, ports, &snapshot).await?;
     }
