@@ -224,7 +224,11 @@ impl<P: Ports> Attempt<'_, P> {
 
     async fn name_pods(&self) -> Result<NamedPods, Stop> {
         let mut pods = NamedPods::default();
-        for (member, pod) in self.users().await?.into_iter().filter(|(_, pod)| pod.node.is_some()) {
+        // One that the cache learns of later may be newer than the live list, and not over.
+        let cached = |it: &Member| Vec::from_iter(self.state.cache().users(&it.claim).map(|pod| pod.uid.clone()));
+        let known: BTreeSet<_> = self.members.iter().flat_map(cached).collect();
+        let counts = |pod: &Pod| pod.node.is_some() && (!pod.finished || known.contains(&pod.uid));
+        for (member, pod) in self.users().await?.into_iter().filter(|(_, pod)| counts(pod)) {
             if !pod.finished && pod.node.as_ref() == Some(&member.node) {
                 pods.to_pause.entry(member.node.clone()).or_default().insert(pod.uid.clone());
             } else if !pod.finished && member.is_shared {
