@@ -240,7 +240,8 @@ impl<'a> Job<'a> {
             let heirs =
                 heirs.filter(|claim| self.journal.ordinal.is_none() || part.volume.claim.as_ref() == Some(&claim.key));
             let events = heirs.map(|claim| Event::normal(claim, Reason::Recreated, message.clone())).collect();
-            let discard = part.member.discard && !part.volume.deletes;
+            // One that has been applied again from a backup may yet be bound.
+            let discard = part.member.discard && !part.volume.deletes && part.volume.phase == Phase::Released;
             plan.act(
                 Vec::new(),
                 if discard { Write::RemoveVolume { volume, version } } else { strike(part.volume) },
