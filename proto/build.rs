@@ -3,8 +3,19 @@
 use std::{env, fs, path::Path};
 
 /// The messages that have grown since commit d24b753, or hold one that has.
-const GROWN: [&str; 9] =
-    ["AgentMessage", "Call", "Reply", "DiskReport", "Depart", "Create", "Candidate", "Adopt", "Arrive"];
+const GROWN: [&str; 11] = [
+    "AgentMessage",
+    "Call",
+    "Reply",
+    "DiskReport",
+    "Depart",
+    "Create",
+    "Candidate",
+    "Adopt",
+    "Arrive",
+    "Send",
+    "Progress",
+];
 /// What they have gained has this number or a higher one, and comes last.
 const FIRST_NEW_FIELD: i32 = 30;
 

@@ -30,6 +30,8 @@ pub async fn run(node: &NodeState) -> Infallible {
         }
         tokio::time::sleep(LOOK_EVERY).await;
         node.transfers.snapshots.sweep();
+        // Rounds hold reflinks, which take space and keep their disk busy.
+        node.transfers.outbound.sweep();
         for queue in node.queues() {
             let node = node.clone();
             tokio::spawn(async move {

@@ -23,7 +23,7 @@ use crate::{
     error::CopyError,
     frame::{CHUNK_BYTES, Frame, Reply},
     lease::{LeaseGuard, TICK},
-    sink::Sink,
+    sink::{Sink, Work},
 };
 
 const PING_EVERY: Duration = Duration::from_secs(2);
@@ -227,8 +227,13 @@ impl Sink for Channel<'_> {
     }
 
     fn ask(&mut self, frame: Frame<'_>) -> Result<Reply, CopyError> {
+        self.ask_during(frame, &mut || Ok(()))
+    }
+
+    fn ask_during(&mut self, frame: Frame<'_>, work: Work<'_>) -> Result<Reply, CopyError> {
         codec::encode(&frame, &mut self.outbox);
         self.flush(true)?;
+        work()?;
         self.answer()
     }
 }

@@ -80,9 +80,9 @@ impl Checkpointer {
         written
     }
 
-    pub fn finish(&mut self) -> Result<(), CopyError> {
+    pub fn finish(&mut self, stage: CopyStage) -> Result<(), CopyError> {
         self.wait()?;
-        self.syncer.commit(CopyStage::Whole)
+        self.syncer.commit(stage)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Frames as bytes: a length of four bytes, a tag, and fields. Numbers are little-endian, and have eight bytes.
 
-use std::ffi::CString;
+use std::{ffi::CString, ops::Range};
 
 use holdfast_fs::Checkpoint;
 use holdfast_types::{rpc::Failure, text::printable};
@@ -8,11 +8,12 @@ use rustix::fs::Timespec;
 
 use crate::{
     error::CopyError,
-    frame::{Attributes, Body, CHUNK_BYTES, Entry, EntryStamp, Frame, Inode, ListingDigest, Reply},
+    frame::{Attributes, Body, CHUNK_BYTES, Entry, EntryStamp, Frame, Inode, ListingDigest, Outline, Reply},
 };
 
-/// Changes whenever the frames do.
+/// Of a stream that begins with Hello, and of one that begins with Round. Each changes whenever its frames do.
 const VERSION: u64 = 1;
+const VERSION_OF_ROUNDS: u64 = 2;
 const MAX_FRAME_BYTES: usize = 1 << 20;
 /// Of one entry's extended attributes as they are encoded. The rest of the frame is for its name and target.
 pub const MAX_EXTENDED_BYTES: usize = MAX_FRAME_BYTES - (8 << 10);
@@ -43,6 +44,15 @@ pub fn encode(frame: &Frame<'_>, out: &mut Vec<u8>) {
         }),
         Frame::Reply(Reply::Done) => to.tag(13),
         Frame::Reply(Reply::Refusal(it)) => to.tag(14).tag(it.kind as u8).bytes(it.message.as_bytes()),
+        Frame::Round { is_device, is_last } => to.tag(15).number(VERSION_OF_ROUNDS).flag(*is_device).flag(*is_last),
+        Frame::Keep(mark, it) => to.tag(16).mark(mark).number(it.kind).number(it.size).number(it.modified_seconds),
+        Frame::Patch(entry) => to.tag(17).entry(entry),
+        Frame::Compare(range) => to.tag(18).number(range.start).number(range.end),
+        Frame::Hole(range) => to.tag(19).number(range.start).number(range.end),
+        Frame::Reply(Reply::Has(size)) => to.tag(20).number(*size),
+        Frame::Reply(Reply::Sums(sums)) => {
+            to.tag(21).bytes(&Vec::from_iter(sums.iter().flat_map(|it| it.to_le_bytes())))
+        }
     };
     let length = (out.len() - start - 4) as u32;
     out[start..start + 4].copy_from_slice(&length.to_le_bytes());
@@ -156,6 +166,10 @@ impl<'a> Reader<'a> {
         self.number().filter(|number| i64::try_from(*number).is_ok())
     }
 
+    fn range(&mut self) -> Option<Range<u64>> {
+        Some(self.offset()?..self.offset()?).filter(|range| !range.is_empty())
+    }
+
     fn bytes(&mut self, most: usize) -> Option<&'a [u8]> {
         let length = usize::try_from(self.number()?).ok().filter(|length| *length <= most)?;
         self.take(length)
@@ -237,6 +251,21 @@ impl<'a> Reader<'a> {
                 kind: self.tag()?.into(),
                 message: printable(&String::from_utf8_lossy(self.bytes(16 << 10)?), 800),
             })),
+            15 if self.number()? == VERSION_OF_ROUNDS => {
+                Frame::Round { is_device: self.flag()?, is_last: self.flag()? }
+            }
+            16 => Frame::Keep(
+                self.mark()?,
+                Outline { kind: self.number()?, size: self.number()?, modified_seconds: self.number()? },
+            ),
+            17 => Frame::Patch(self.entry()?),
+            18 => Frame::Compare(self.range()?),
+            19 => Frame::Hole(self.range()?),
+            20 => Frame::Reply(Reply::Has(self.offset()?)),
+            21 => {
+                let (sums, []) = self.bytes(MAX_FRAME_BYTES)?.as_chunks() else { return None };
+                Frame::Reply(Reply::Sums(sums.iter().copied().map(u128::from_le_bytes).collect()))
+            }
             _ => return None,
         })
     }

@@ -65,6 +65,10 @@ pub enum CopyError {
         "the source volume has grown much larger than it was when the copy began; if this lasts, stop what writes to it"
     )]
     TooMuch,
+    #[error(
+        "the copy has run out of room with files that the source has since removed, so it starts again; if this is repeated, give the claim or the disk more room"
+    )]
+    Crowded,
     #[error("{} has changed during the move, when nothing should write to the volume; stop the process on the node that writes to it", quoted(.0))]
     Changed(String),
     #[error("the volume was written to while it was copied, so the copy is not of one instant")]
@@ -118,6 +122,7 @@ impl CopyError {
             | Self::Malformed(_)
             | Self::Mismatch(_)
             | Self::TooMuch
+            | Self::Crowded
             | Self::Changed(_) => FailureKind::Transient,
         }
     }

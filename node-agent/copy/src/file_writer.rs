@@ -1,6 +1,6 @@
 //! Writes one file's data, and reads it back.
 
-use std::{fs::File, num::NonZeroU64, os::unix::fs::FileExt};
+use std::{fs::File, num::NonZeroU64, ops::Range, os::unix::fs::FileExt};
 
 use holdfast_fs::Dir;
 use rustix::{
@@ -23,14 +23,30 @@ pub struct FileWriter {
     /// Of the data so far.
     pub end: u64,
     written_back: u64,
+    /// Of what has been written before that offset.
+    patched: u64,
 }
 
 impl FileWriter {
     pub fn new(file: File, entry: Entry, end: u64) -> Result<Self, CopyError> {
         match entry.body {
-            Body::File { size } if end <= size => Ok(Self { file, entry, size, end, written_back: end }),
+            Body::File { size } if end <= size => Ok(Self { file, entry, size, end, written_back: end, patched: 0 }),
             _ => Err(CopyError::Malformed("data for what is no file")),
         }
+    }
+
+    /// For a file that has `has` bytes already. What is written to those stays in the cache, for the next comparison.
+    pub fn patching(file: File, entry: Entry, has: u64) -> Result<Self, CopyError> {
+        Ok(Self { written_back: has, ..Self::new(file, entry, 0)? })
+    }
+
+    /// Passes over a range that the source has no data in.
+    pub fn clear(&mut self, dir: &Dir, range: Range<u64>, keeps_space: bool) -> Result<(), CopyError> {
+        if range.start < self.end || range.end > self.size {
+            return Err(CopyError::Malformed("a hole that is out of place"));
+        }
+        self.end = range.end;
+        Ok(blank(&self.file, range, keeps_space).map_err(dir.failed_on("write", &self.entry.mark.name))?)
     }
 
     pub fn size(&self) -> u64 {
@@ -56,10 +72,16 @@ impl FileWriter {
             return Err(CopyError::Mismatch("the copy's data"));
         }
         self.end = end;
-        if end - self.written_back >= WRITE_BACK_BYTES {
+        if end.saturating_sub(self.written_back) >= WRITE_BACK_BYTES {
             let length = NonZeroU64::new(end - self.written_back);
             let _only_slower = fadvise(&self.file, self.written_back, length, Advice::DontNeed);
             self.written_back = end;
+        } else if end <= self.written_back {
+            self.patched += bytes.len() as u64;
+            if self.patched >= WRITE_BACK_BYTES {
+                let _only_slower = holdfast_fs::kernel::start_write_back(&self.file);
+                self.patched = 0;
+            }
         }
         Ok(())
     }
@@ -73,15 +95,20 @@ impl FileWriter {
     }
 }
 
-/// Makes a loop file read as zeros, and keeps its space allocated.
-pub fn blank(file: &File, length: u64) -> Result<(), Errno> {
-    if seek(file, SeekFrom::Data(0)) == Err(Errno::NXIO) {
-        return Ok(());
-    }
+/// Makes a range read as zeros. A loop file `keeps_space`.
+pub fn blank(file: &File, range: Range<u64>, keeps_space: bool) -> Result<(), Errno> {
     // XFS wants free space for all of a range at once.
     const STEP: u64 = 64 << 20;
-    (0..length).step_by(STEP as usize).try_for_each(|start| {
-        let change = |mode| fallocate(file, mode | FallocateFlags::KEEP_SIZE, start, STEP.min(length - start));
-        change(FallocateFlags::PUNCH_HOLE).and_then(|()| change(FallocateFlags::empty()))
-    })
+    let mut at = range.start;
+    loop {
+        let start = match seek(file, SeekFrom::Data(at)) {
+            Ok(start) if start < range.end => start,
+            Ok(_) | Err(Errno::NXIO) => return Ok(()),
+            Err(errno) => return Err(errno),
+        };
+        at = range.end.min(start.saturating_add(STEP));
+        let change = |mode| fallocate(file, mode | FallocateFlags::KEEP_SIZE, start, at - start);
+        change(FallocateFlags::PUNCH_HOLE)?;
+        keeps_space.then(|| change(FallocateFlags::empty())).transpose()?;
+    }
 }

@@ -7,12 +7,23 @@
 //!
 //! A walk that resumes opens with Reenter for each directory that it was in, and Continue if it was in a file. The
 //! walk of a block volume is one file.
+//!
+//! A round brings a copy up to date, and the receiver removes from each directory what the walk has not named:
+//!
+//! ```text
+//! Round -> Offer, the walk, End -> Done
+//! the walk also has: Keep, and Patch -> Has, then Compare -> Sums, Hole and Data in the order of their offsets, Close
+//! ```
 
-use std::ffi::{CStr, CString};
+use std::{
+    ffi::{CStr, CString},
+    ops::Range,
+};
 
 use holdfast_fs::Checkpoint;
 use holdfast_types::rpc::Failure;
-use rustix::fs::Timespec;
+use nix::sys::stat::FileStat;
+use rustix::fs::{FileType, Timespec};
 use twox_hash::XxHash3_64;
 
 /// The most that one Data frame carries. It fits a processor's cache.
@@ -48,6 +59,17 @@ pub enum Frame<'a> {
         size: u64,
     },
     End(ListingDigest),
+    Round {
+        is_device: bool,
+        /// The source is sealed, and the copy is whole after this one.
+        is_last: bool,
+    },
+    /// An entry that is as an earlier round has left it.
+    Keep(EntryStamp, Outline),
+    /// A file of which only the differences follow. The copy of its inode is used, under whatever name that is.
+    Patch(Entry),
+    Compare(Range<u64>),
+    Hole(Range<u64>),
     Reply(Reply),
 }
 
@@ -57,6 +79,30 @@ pub enum Reply {
     Offer(Option<Checkpoint>),
     Done,
     Refusal(Failure),
+    /// The length of the file that is to be patched, or zero if it has no data.
+    Has(u64),
+    /// One for each block of the range that is compared.
+    Sums(Vec<u128>),
+}
+
+/// What the receiver checks of an entry that is not sent again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Outline {
+    /// The bits of the mode that give its kind.
+    pub kind: u64,
+    /// These two are zero for all but a regular file.
+    pub size: u64,
+    pub modified_seconds: u64,
+}
+
+impl Outline {
+    pub fn of(stat: &FileStat) -> Self {
+        let kind = FileType::from_raw_mode(stat.st_mode);
+        let of_file = |number: i64| if kind == FileType::RegularFile { number.cast_unsigned() } else { 0 };
+        // Some file systems store no other times.
+        let modified = stat.st_mtime.clamp(i32::MIN.into(), i32::MAX.into());
+        Self { kind: kind.as_raw_mode().into(), size: of_file(stat.st_size), modified_seconds: of_file(modified) }
+    }
 }
 
 /// A step of the walk.
@@ -67,12 +113,18 @@ pub struct EntryStamp {
     pub stamp: u64,
 }
 
-/// Tells apart the entries that have several names.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Tells apart the entries that have several names, and the files that are patched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Inode {
-    /// Counts the btrfs subvolumes, as the walk meets them.
+    /// Tells btrfs subvolumes apart. A walk that may resume counts them as it meets them, which outlasts a reboot.
     pub device: u64,
     pub number: u64,
+}
+
+impl Inode {
+    pub fn of(stat: &FileStat) -> Self {
+        Self { device: stat.st_dev, number: stat.st_ino }
+    }
 }
 
 /// Anything but a directory.
@@ -80,7 +132,7 @@ pub struct Inode {
 pub struct Entry {
     pub mark: EntryStamp,
     pub body: Body,
-    /// Set if it has further names.
+    /// Set if it has further names, or is patched.
     pub inode: Option<Inode>,
     pub attributes: Attributes,
 }

@@ -116,7 +116,7 @@ impl LeaseGuard {
         self.check()
     }
 
-    /// For a thread whose attempt has failed.
+    /// For a thread whose attempt has failed, or whose round has ended.
     pub(crate) fn mark_idle(&self) {
         self.0.iter().for_each(|lease| lease.idle_after(Duration::ZERO));
     }

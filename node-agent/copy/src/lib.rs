@@ -4,7 +4,8 @@
 //! checks them and builds the copy. Within one node the source calls the receiver directly. All of that blocks, and
 //! runs as a [`Job`] under a [`Lease`].
 //!
-//! [`Mirrors`] keeps copies of volumes that are in use up to date in rounds, of which the last gives one instant.
+//! Two things keep the copy of a volume in use up to date in rounds: [`Mirrors`] on the volume's own disk, for a
+//! snapshot, and [`Rounds`] through a receiver, for a move.
 //!
 //! The engine knows nothing of records or pool paths. It is given open data, and tells its progress through a [`Save`].
 //! Only this crate decides whether an attempt resumes: it does if the source is sealed, and has not changed up to the
@@ -25,8 +26,11 @@ mod lease;
 mod listener;
 mod mirror;
 mod receiver;
+mod rounds;
 mod sender;
 mod sink;
+mod stamps;
+mod sums;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -43,6 +47,7 @@ pub use lease::{Lease, LeaseGuard};
 pub use listener::Listener;
 pub use mirror::{Mirrors, Round};
 pub use receiver::Receiver;
+pub use rounds::{RoundFigures, Rounds};
 pub use sender::Source;
 pub use throttle::Throttle;
 pub use tls::TlsIdentity;

@@ -80,7 +80,12 @@ impl Listener {
             let Caller { socket, tls, .. } = self.accept(watch)?;
             let mut channel = Channel::new(socket, tls.into(), watch)?;
             match open().and_then(|receiver| receive(&mut channel, receiver, watch)).map_err(classify) {
-                Ok(()) => {
+                Ok(false) => {
+                    watch.mark_idle();
+                    let _then_the_next_round_compares_all = channel.reply(Reply::Done);
+                    channel.close();
+                }
+                Ok(true) => {
                     drop(self);
                     let _the_controller_asks_this_end_too = channel.reply(Reply::Done);
                     channel.close();
@@ -137,11 +142,12 @@ impl Listener {
     }
 }
 
-fn receive(channel: &mut Channel<'_>, mut receiver: Receiver, watch: &LeaseGuard) -> Result<(), CopyError> {
+/// Says whether the copy is whole, which it is not after a round before the last.
+fn receive(channel: &mut Channel<'_>, mut receiver: Receiver, watch: &LeaseGuard) -> Result<bool, CopyError> {
     loop {
         watch.advance()?;
         match receiver.take(channel.receive()?)? {
-            Some(Reply::Done) => return Ok(()),
+            Some(Reply::Done) => return Ok(receiver.ends_whole()),
             Some(reply) => channel.reply(reply)?,
             None => {}
         }

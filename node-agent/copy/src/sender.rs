@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     net::SocketAddr,
+    ops::Range,
     os::unix::fs::FileExt,
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -52,22 +53,21 @@ impl Source<'_> {
     }
 }
 
-struct Sender<'a> {
-    source: &'a Source<'a>,
-    sink: &'a mut dyn Sink,
-    walk: Walk<'a>,
-    digest: ListingDigest,
-    buffer: Vec<u8>,
+pub struct Sender<'a> {
+    pub source: &'a Source<'a>,
+    pub sink: &'a mut dyn Sink,
+    pub walk: Walk<'a>,
+    pub digest: ListingDigest,
+    pub buffer: Vec<u8>,
+    /// The bytes of data that have gone to the sink.
+    pub sent: u64,
 }
 
 /// Returns once the receiver has said that the copy is whole.
 pub fn send(source: &Source<'_>, sink: &mut dyn Sink) -> Result<(), CopyError> {
     let Source { content, is_sealed, .. } = *source;
-    let walk = Walk::new(content, is_sealed);
-    let Reply::Offer(checkpoint) = sink.ask(Frame::Hello { is_device: walk.is_device(), is_sealed })? else {
-        return Err(CopyError::Malformed("an answer out of turn"));
-    };
-    let mut sender = Sender { source, sink, walk, digest: ListingDigest::default(), buffer: vec![0; CHUNK_BYTES] };
+    let mut sender = Sender::new(source, sink);
+    let checkpoint = sender.greet(Frame::Hello { is_device: sender.walk.is_device(), is_sealed })?;
     if !checkpoint.filter(|_| is_sealed).map_or(Ok(false), |checkpoint| sender.resume(checkpoint))? {
         (sender.walk, sender.digest) = (Walk::new(content, is_sealed), ListingDigest::default());
         source.progress.store(0, Ordering::Relaxed);
@@ -77,15 +77,31 @@ pub fn send(source: &Source<'_>, sink: &mut dyn Sink) -> Result<(), CopyError> {
         source.watch.advance()?;
         sender.step(step)?;
     }
-    (source.confirm)()?;
-    source.watch.check()?;
-    match sender.sink.ask(Frame::End(sender.digest))? {
-        Reply::Done => Ok(()),
-        _ => Err(CopyError::Malformed("an answer out of turn")),
-    }
+    sender.finish()
 }
 
-impl Sender<'_> {
+impl<'a> Sender<'a> {
+    pub fn new(source: &'a Source<'a>, sink: &'a mut dyn Sink) -> Self {
+        let walk = Walk::new(source.content, source.is_sealed);
+        Self { source, sink, walk, digest: ListingDigest::default(), buffer: vec![0; CHUNK_BYTES], sent: 0 }
+    }
+
+    pub fn greet(&mut self, greeting: Frame<'_>) -> Result<Option<Checkpoint>, CopyError> {
+        match self.sink.ask(greeting)? {
+            Reply::Offer(checkpoint) => Ok(checkpoint),
+            _ => Err(CopyError::Malformed("an answer out of turn")),
+        }
+    }
+
+    pub fn finish(&mut self) -> Result<(), CopyError> {
+        (self.source.confirm)()?;
+        self.source.watch.check()?;
+        match self.sink.ask(Frame::End(self.digest))? {
+            Reply::Done => Ok(()),
+            _ => Err(CopyError::Malformed("an answer out of turn")),
+        }
+    }
+
     /// Skips what the receiver has, and says whether that is still what the source holds.
     fn resume(&mut self, checkpoint: Checkpoint) -> Result<bool, CopyError> {
         let mut last_file = None;
@@ -118,7 +134,7 @@ impl Sender<'_> {
         Ok(true)
     }
 
-    fn step(&mut self, step: Step) -> Result<(), CopyError> {
+    pub fn step(&mut self, step: Step) -> Result<(), CopyError> {
         match step {
             Step::Enter(mark) => {
                 self.digest.add(&mark);
@@ -158,28 +174,37 @@ impl Sender<'_> {
         }
     }
 
-    fn data(&mut self, file: &File, mark: &EntryStamp, stat: &FileStat, mut offset: u64) -> Result<(), CopyError> {
-        let dir = self.walk.dir();
-        while let Some(run) = next_extent(file, stat, offset).map_err(dir.failed_on("read", &mark.name))? {
-            offset = run.start;
-            while offset < run.end {
-                let wanted = &mut self.buffer[..(run.end - offset).min(CHUNK_BYTES as u64) as usize];
-                let length = file.read_at(wanted, offset).map_err(dir.failed_on("read", &mark.name))?;
-                match length {
-                    0 if self.source.is_sealed => return Err(CopyError::Changed(self.path_of(mark))),
-                    0 => return self.sink.put(Frame::Close { size: offset }),
-                    _ => self.source.throttle.pass(length as u64, self.source.watch)?,
-                }
-                let bytes = &wanted[..length];
-                self.sink.put(Frame::Data { offset, sum: checksum(offset, bytes), bytes })?;
-                self.source.progress.fetch_add(length as u64, Ordering::Relaxed);
-                offset += length as u64;
+    /// Sends a file's data from `offset` on, and closes it.
+    pub fn data(&mut self, file: &File, mark: &EntryStamp, stat: &FileStat, mut offset: u64) -> Result<(), CopyError> {
+        while let Some(run) = next_extent(file, stat, offset).map_err(self.walk.dir().failed_on("read", &mark.name))? {
+            offset = self.run(file, mark, run.clone())?;
+            if offset < run.end {
+                return self.sink.put(Frame::Close { size: offset });
             }
         }
         self.sink.put(Frame::Close { size: stat.st_size.cast_unsigned() })
     }
 
-    fn path_of(&self, mark: &EntryStamp) -> String {
+    /// Sends a range of a file. Gives its end, or less if the file has shrunk.
+    pub fn run(&mut self, file: &File, mark: &EntryStamp, run: Range<u64>) -> Result<u64, CopyError> {
+        let mut offset = run.start;
+        while offset < run.end {
+            let wanted = &mut self.buffer[..(run.end - offset).min(CHUNK_BYTES as u64) as usize];
+            let length = file.read_at(wanted, offset).map_err(self.walk.dir().failed_on("read", &mark.name))?;
+            match length {
+                0 if self.source.is_sealed => return Err(CopyError::Changed(self.path_of(mark))),
+                0 => break,
+                _ => self.source.throttle.pass(length as u64, self.source.watch)?,
+            }
+            let bytes = &wanted[..length];
+            self.sink.put(Frame::Data { offset, sum: checksum(offset, bytes), bytes })?;
+            self.source.progress.fetch_add(length as u64, Ordering::Relaxed);
+            (offset, self.sent) = (offset + length as u64, self.sent + length as u64);
+        }
+        Ok(offset)
+    }
+
+    pub fn path_of(&self, mark: &EntryStamp) -> String {
         self.walk.dir().path_of(&mark.name.to_string_lossy())
     }
 }

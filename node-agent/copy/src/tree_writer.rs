@@ -10,7 +10,7 @@ use std::{
 };
 
 use holdfast_fs::{Dir, FsError, Listing, erase_entry};
-use nix::{errno::Errno, fcntl::OFlag};
+use nix::{errno::Errno, fcntl::OFlag, sys::stat::FileStat};
 use rustix::fs::{self, AtFlags, FileType, Mode};
 
 use crate::{
@@ -26,6 +26,7 @@ pub struct TreeWriter {
     /// The directories that the walk is in.
     levels: Vec<Dir>,
     /// A directory in the root with one more name for each entry that has several, so that no list of them is needed.
+    /// Rounds keep it from one to the next, and also find there the files that have been renamed.
     farm_name: CString,
     farm: Option<Dir>,
     /// An entry has as many names as the file system allows, and none in the farm any more.
@@ -37,6 +38,29 @@ fn replacing<T>(dir: &Dir, name: &CStr, make: impl Fn() -> Result<T, FsError>) -
         Err(error) if error.errno() == Errno::EEXIST => erase_entry(dir, name).and_then(|()| make()),
         other => other,
     }
+}
+
+pub fn examine((dir, name): (&Dir, &CStr)) -> Result<Option<FileStat>, FsError> {
+    match dir.stat_entry(name) {
+        Err(error) if error.errno() == Errno::ENOENT => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Erases each entry that is `unwanted`.
+fn erase_where(dir: &Dir, unwanted: impl Fn(&CStr) -> Result<bool, FsError>) -> Result<(), FsError> {
+    let (dir, mut listing) = (dir.enter(c".")?, Listing::within(None));
+    while let Some(entry) = listing.next(&dir).map_err(dir.failed("list", ""))? {
+        if unwanted(&entry.name)? {
+            erase_entry(&dir, &entry.name)?;
+        }
+    }
+    Ok(())
+}
+
+fn open_for_writing(dir: &Dir, name: &CStr) -> Result<File, FsError> {
+    fs::chmodat(dir, name, Mode::RUSR | Mode::WUSR, AtFlags::empty()).map_err(dir.failed_on("open", name))?;
+    dir.open_entry(name, OFlag::O_RDWR).map(File::from)
 }
 
 fn link(from: &Dir, name: &CStr, to: &Dir, new_name: &CStr) -> Result<(), FsError> {
@@ -80,12 +104,36 @@ impl TreeWriter {
     pub fn wipe(&self) -> Result<(), FsError> {
         reset(&self.root).map_err(self.root.failed_on("empty", c""))?;
         while !self.root.is_empty()? {
-            let (root, mut listing) = (self.root.enter(c".")?, Listing::within(None));
-            while let Some(entry) = listing.next(&root).map_err(root.failed("list", ""))? {
-                erase_entry(&root, &entry.name)?;
-            }
+            erase_where(&self.root, |_| Ok(true))?;
         }
         Ok(())
+    }
+
+    /// The status of what an earlier round has left under this name.
+    pub fn earlier(&self, name: &CStr) -> Result<Option<FileStat>, CopyError> {
+        Ok(examine((self.parent_of(name)?, name))?)
+    }
+
+    /// Erases from the present directory what is not `named`.
+    pub fn prune(&self, named: impl Fn(&CStr) -> bool) -> Result<(), FsError> {
+        erase_where(self.dir(), |name| Ok(!named(name) && (self.depth() > 1 || name != self.farm_name.as_c_str())))
+    }
+
+    /// Opens the file that an earlier round has made for this inode, under this name. With none, it makes one.
+    pub fn find(&mut self, entry: &Entry, inode: Inode) -> Result<File, CopyError> {
+        let (farm, id, name) = (self.take_farm()?, farm_entry(inode), entry.mark.name.as_c_str());
+        let known = examine((&farm, &id))?.filter(|it| kind(it) == FileType::RegularFile);
+        let Some(known) = known else {
+            self.farm = Some(farm);
+            let file = self.make(entry)?.ok_or(CopyError::Malformed("data for what is no file"))?;
+            // At once, so that a round which is cut short leaves the next one something to compare with.
+            return self.remember(entry).map(|()| file);
+        };
+        if self.earlier(name)?.is_none_or(|it| it.st_ino != known.st_ino) {
+            link(&farm, &id, self.dir(), name)?;
+        }
+        self.farm = Some(farm);
+        Ok(open_for_writing(self.dir(), name)?)
     }
 
     /// The directory in which `name` may be made.
@@ -113,9 +161,13 @@ impl TreeWriter {
         Ok(())
     }
 
-    pub fn leave(&mut self, attributes: &Attributes) -> Result<(), CopyError> {
+    /// With `keeps_farm`, a further round is to come.
+    pub fn leave(&mut self, attributes: &Attributes, keeps_farm: bool) -> Result<(), CopyError> {
         let dir = self.levels.pop().ok_or(CopyError::Malformed("the end of a folder that it is not in"))?;
-        if self.levels.is_empty() {
+        if self.levels.is_empty() && keeps_farm {
+            let farm = self.take_farm()?;
+            erase_where(&farm, |name| Ok(farm.stat_entry(name)?.st_nlink == 1))?;
+        } else if self.levels.is_empty() {
             self.farm = None;
             erase_entry(&self.root, &self.farm_name)?;
         }
@@ -143,8 +195,7 @@ impl TreeWriter {
         if kind(&dir.stat_entry(name)?) != FileType::RegularFile {
             return Err(CopyError::Malformed("data for what is no file"));
         }
-        fs::chmodat(dir, name, Mode::RUSR | Mode::WUSR, AtFlags::empty()).map_err(dir.failed_on("open", name))?;
-        let file = File::from(dir.open_entry(name, OFlag::O_RDWR)?);
+        let file = open_for_writing(dir, name)?;
         if file.metadata().map_err(dir.failed_on("examine", name))?.len() < offset {
             return Err(CopyError::Mismatch("the part that was copied before"));
         }

@@ -234,22 +234,27 @@ pub fn measure(content: &VolumeData, is_sealed: bool, watch: &LeaseGuard) -> Res
             Some((inode, false)) => walk.note(inode),
             None => {}
         }
-        if kind(&stat) != FileType::RegularFile {
-            continue;
-        }
-        let (size, mut data) = (stat.st_size.cast_unsigned(), 0);
-        // Space that is merely allocated to a file in a tree is sent too, if it is in the cache by then.
-        let at_least = if walk.is_device() { 0 } else { allocated(&stat).min(size) };
-        if at_least < size
-            && let Some(file) = walk.unless_gone(walk.open(&name, &stat))?
-        {
-            let mut at = 0;
-            while let Some(run) = next_extent(&file, &stat, at).map_err(walk.dir().failed_on("read", &name))? {
-                watch.advance()?;
-                (data, at) = (data + run.end - run.start, run.end);
-            }
-        }
-        totals.bytes = totals.bytes.saturating_add(data.max(at_least));
+        totals.bytes = totals.bytes.saturating_add(data_bytes(&walk, &name, &stat, watch)?);
     }
     Ok(totals)
+}
+
+/// What there is to copy of one entry of the walk's directory.
+pub fn data_bytes(walk: &Walk<'_>, name: &CStr, stat: &FileStat, watch: &LeaseGuard) -> Result<u64, CopyError> {
+    if kind(stat) != FileType::RegularFile {
+        return Ok(0);
+    }
+    let (size, mut data) = (stat.st_size.cast_unsigned(), 0);
+    // Space that is merely allocated to a file in a tree is sent too, if it is in the cache by then.
+    let at_least = if walk.is_device() { 0 } else { allocated(stat).min(size) };
+    if at_least < size
+        && let Some(file) = walk.unless_gone(walk.open(name, stat))?
+    {
+        let mut at = 0;
+        while let Some(run) = next_extent(&file, stat, at).map_err(walk.dir().failed_on("read", name))? {
+            watch.advance()?;
+            (data, at) = (data + run.end - run.start, run.end);
+        }
+    }
+    Ok(data.max(at_least))
 }

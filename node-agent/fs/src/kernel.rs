@@ -1,4 +1,4 @@
-//! The project's only `unsafe`: ioctls and quota calls that no safe crate offers.
+//! The project's only `unsafe`: ioctls and other calls that no safe crate offers.
 #![allow(unsafe_code)]
 
 use std::{
@@ -32,17 +32,45 @@ macro_rules! calls {
     )*};
 }
 
-/// A `struct fiemap` with room for no extent.
+/// A `struct fiemap` with room for `N` extents.
 #[repr(C)]
-struct ExtentQuery {
+struct ExtentQuery<const N: usize> {
     start: u64,
     length: u64,
     flags: u32,
-    rest: [u32; 3],
+    found: u32,
+    room: u32,
+    reserved: u32,
+    extents: [Extent; N],
 }
 
+/// A `struct fiemap_extent`: where a part of a file lies on its disk.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    /// Within the file.
+    pub offset: u64,
+    address: u64,
+    /// In bytes.
+    pub length: u64,
+    reserved: [u64; 2],
+    flags: u32,
+    more_reserved: [u32; 3],
+}
+
+impl Extent {
+    /// Nothing if it is compressed, inline, not yet written, or in any other way not told by its address.
+    pub fn address(&self) -> Option<u64> {
+        const LAST_MERGED_OR_SHARED: u32 = 0x1 | 0x1000 | 0x2000;
+        (self.flags & !LAST_MERGED_OR_SHARED == 0).then_some(self.address)
+    }
+}
+
+const EXTENTS_AT_ONCE: usize = 512;
+
 calls! {
-    map_extents: ioctl::FS_IOC_FIEMAP, ExtentQuery;
+    map_extents: ioctl::FS_IOC_FIEMAP, ExtentQuery<0>;
+    list_extents: ioctl::FS_IOC_FIEMAP, ExtentQuery<EXTENTS_AT_ONCE>;
     clone_range: ioctl::FICLONERANGE, general::file_clone_range;
     get_flags: ioctl::FS_IOC_GETFLAGS, u32;
     set_flags: ioctl::FS_IOC_SETFLAGS, u32;
@@ -104,6 +132,19 @@ pub fn is_written_in_place(file: impl AsFd) -> bool {
 pub fn write_back(file: impl AsFd) -> Result<()> {
     const FIEMAP_FLAG_SYNC: u32 = 1;
     map_extents(file, |it| (it.length, it.flags) = (1, FIEMAP_FLAG_SYNC)).map(drop)
+}
+
+/// Has the disk start on the file's dirty pages, which stay in the cache. It does not wait, and promises nothing.
+pub fn start_write_back(file: impl AsFd) -> Result<()> {
+    // SAFETY: the call takes only numbers, and the descriptor is open.
+    Errno::result(unsafe { libc::sync_file_range(file.as_fd().as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) })
+        .map(drop)
+}
+
+/// The next few extents that end after `offset`. There are none once the last has been passed.
+pub fn extents_from(file: impl AsFd, offset: u64) -> Result<Vec<Extent>> {
+    let query = list_extents(file, |it| (it.start, it.length, it.room) = (offset, u64::MAX, EXTENTS_AT_ONCE as u32))?;
+    Ok(query.extents.into_iter().take(query.found as usize).collect())
 }
 
 /// Has `copy` share the blocks of `source` from `offset` on. A length of zero reaches to the end.

@@ -35,4 +35,4 @@ pub use resolve::ResolvedPath;
 pub use spare_space::SpareSpace;
 pub use statfs::{Capacity, block_device_in_sysfs, block_device_name};
 pub use usage::{Usage, measure, sample};
-pub use volume_data::{Checkpoint, CopyStage, MirrorPair, VolumeData};
+pub use volume_data::{Checkpoint, CopyStage, MirrorPair, ReflinkRoom, VolumeData};

@@ -1,6 +1,6 @@
 //! The size, type and health of the file system that a directory is on.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{ffi::OsString, fs::File, path::PathBuf};
 
 use nix::{
     errno::Errno,
@@ -76,8 +76,12 @@ impl Dir {
 
     /// Whether files here can share their blocks, as two nameless ones show.
     pub fn has_reflinks(&self) -> bool {
-        let nameless = || fs::openat(self, ".", OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, fs::Mode::RUSR);
-        nameless().and_then(|copy| fs::ioctl_ficlone(copy, nameless()?)).is_ok()
+        self.nameless_file().and_then(|copy| fs::ioctl_ficlone(copy, self.nameless_file()?)).is_ok()
+    }
+
+    /// A new file that goes when it is closed, also in a crash.
+    pub fn nameless_file(&self) -> rustix::io::Result<File> {
+        fs::openat(self, ".", OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, fs::Mode::RUSR).map(File::from)
     }
 
     /// Finds a read-only mount or an SELinux denial without writing anything.

@@ -54,6 +54,22 @@ impl MirrorPair {
     }
 }
 
+/// Where rounds may keep reflinks of a volume's files, to tell later which blocks have been written.
+#[derive(Debug)]
+pub struct ReflinkRoom {
+    /// A directory on the volume's disk. The reflinks have no names in it.
+    pub dir: Dir,
+    /// They are given up while fewer bytes are free, since a write to a shared block needs a new one.
+    pub keep_free: u64,
+}
+
+impl ReflinkRoom {
+    /// Whether that much is free.
+    pub fn has_space(&self) -> bool {
+        self.dir.space().is_ok_and(|space| space.free >= self.keep_free)
+    }
+}
+
 /// How far a copy has come. All that it vouches for is synced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyStage {
@@ -61,6 +77,11 @@ pub enum CopyStage {
     Filling {
         /// Where the next attempt may resume.
         checkpoint: Option<Checkpoint>,
+    },
+    /// A round has ended, and the source may have changed since.
+    Levelled {
+        /// What the copy holds.
+        bytes: u64,
     },
     /// It is complete and verified.
     Whole,

@@ -35,13 +35,20 @@ impl Node {
         from: &rpc::Departure,
     ) -> Result<rpc::Arrival, Failure> {
         let (create, totals, sender_certificate) = (Some(create), from.totals, from.certificate.clone());
-        let call = rpc::Arrive { create, ticket: ticket.into(), totals, sender_certificate, max_transfers: 1 };
+        let call = rpc::Arrive {
+            create,
+            ticket: ticket.into(),
+            totals,
+            sender_certificate,
+            max_transfers: 1,
+            in_rounds: false,
+        };
         call!(self, Arrive(call) -> Arrival)
     }
 
     async fn send(&self, to: rpc::Arrival, bytes_per_second: u64) -> Result<rpc::Progress, Failure> {
         let rpc::Arrival { address, certificate, .. } = to;
-        call!(self, Send(rpc::Send { ticket: TICKET.into(), address, certificate, bytes_per_second }) -> Progress)
+        call!(self, Send(rpc::Send { ticket: TICKET.into(), address, certificate, bytes_per_second, rest_millis: 0 }) -> Progress)
     }
 
     /// Copies the volume "pv" until it is whole.

@@ -4,6 +4,7 @@ mod inbound;
 mod location;
 mod outbound;
 mod revocable;
+mod rounds;
 mod slots;
 
 use std::{collections::BTreeSet, fmt};
@@ -68,7 +69,7 @@ impl Transfers {
     /// Whether a clone, a restore or a new snapshot needs this volume or snapshot to stay in its place.
     pub fn is_read(&self, path: &PoolPath, name: &VolumeName) -> bool {
         let is_it = |location: &VolumeLocation| location.queue.path == *path && location.volume == *name;
-        self.outbound.any(|it| it.read != Read::Sealed && is_it(&it.location))
+        self.outbound.any(|it| !matches!(it.read, Read::Sealed | Read::InRounds) && is_it(&it.location))
             || self.snapshots.any(|group| group.members.iter().any(|it| is_it(&it.location)))
     }
 }

@@ -50,7 +50,7 @@ impl Disk<'_> {
 
     fn allocation_of(&self, record: &Record, state: RecordState) -> Allocation {
         let held = match (record.backend(), record.transit.as_deref()) {
-            (None, Some(Transit::Arriving { reserved, .. })) => *reserved,
+            (None, Some(Transit::Arriving { reserved, filled, .. })) => reserved.saturating_sub(*filled),
             // Its size was never checked, and is often far more than any disk has.
             _ if record.local_path.is_some() => 0,
             (Some(backend), _) => {

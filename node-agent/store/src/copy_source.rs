@@ -5,7 +5,7 @@
 
 use std::{ffi::CString, fs::File};
 
-use holdfast_fs::{Dir, MountPattern, VolumeData, find_mounter_by_path};
+use holdfast_fs::{Dir, MountPattern, ReflinkRoom, VolumeData, find_mounter_by_path};
 use holdfast_types::{Backend, VolumeName};
 
 use crate::{
@@ -17,6 +17,9 @@ use crate::{
     record_dir::RecordState,
     transit::Transit,
 };
+
+/// One part in this many of the disk.
+const KEPT_FREE_FROM_REFLINKS: u64 = 20;
 
 impl Disk<'_> {
     /// Takes a volume out of its place. Says whether this call did, so that its users have yet to be looked for.
@@ -144,6 +147,16 @@ impl Disk<'_> {
     pub fn open_source(&mut self, volume: &VolumeName, seal: Option<&VolumeName>) -> Result<VolumeData, StoreError> {
         let (record, dir) = self.locate_source(volume, seal)?;
         self.content(&record, dir)
+    }
+
+    /// Nothing on a disk without reflinks, or for a loop file, whose blocks must stay its own.
+    pub fn reflink_room(&mut self, volume: &VolumeName) -> Result<Option<ReflinkRoom>, StoreError> {
+        let is_loop = self.recorded(volume)?.0.backend().is_some_and(Backend::is_loop);
+        if is_loop || !self.staging.has_reliable_ctimes() || !self.staging.has_reflinks() {
+            return Ok(None);
+        }
+        let keep_free = self.held_for_limits().saturating_add(self.root.space()?.total / KEPT_FREE_FROM_REFLINKS);
+        Ok(Some(ReflinkRoom { dir: self.staging.duplicate()?, keep_free }))
     }
 
     /// The loop device of a block volume, if it has one. Its file lacks the writes that are in the device's cache.

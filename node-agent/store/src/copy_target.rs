@@ -56,14 +56,16 @@ impl Disk<'_> {
             return Ok(None);
         }
         let (is_whole, backend) = (record.stage() == Some(Stage::Whole), record.backend());
+        let has_expanded = record.bytes < new.record.bytes;
         if let Some(Transit::Arriving { reserved, .. }) = record.transit.as_deref_mut()
             && !is_whole
-            && *reserved < copy.reserved
+            && (*reserved < copy.reserved || has_expanded)
         {
-            // A clone's source has grown.
-            let old = std::mem::replace(reserved, copy.reserved);
+            // The source is in use, and has grown or has been expanded. The next attempt enforces the new size.
+            let old = std::mem::replace(reserved, copy.reserved.max(*reserved));
+            record.bytes = record.bytes.max(new.record.bytes);
             self.host.accounts.with_admission_lock(&self.root.duplicate()?, || {
-                self.check_room(&new.rules, |room| room.admit(self.path, backend, Some(old), copy.reserved))?;
+                self.check_room(&new.rules, |room| room.admit(self.path, backend, Some(old), copy.reserved.max(old)))?;
                 self.records.replace(&record, state)?;
                 self.update_account().map_err(StoreError::from)
             })??;
@@ -83,6 +85,7 @@ impl Disk<'_> {
         let transit = Transit::Arriving {
             ticket: copy.ticket.clone(),
             reserved: copy.reserved,
+            filled: 0,
             parent_mode: new.parent_mode,
             stage: if with.is_some() { Stage::Building } else { empty },
         };
@@ -126,7 +129,12 @@ impl Disk<'_> {
 
     /// Records how far a copy has come. Its data must be synced that far.
     pub fn note_stage(&mut self, volume: &VolumeName, ticket: &VolumeName, stage: CopyStage) -> Result<(), StoreError> {
-        let (record, _) = self.filling(volume, ticket)?;
+        let (mut record, _) = self.filling(volume, ticket)?;
+        if let (CopyStage::Levelled { bytes }, Some(Transit::Arriving { filled, .. })) =
+            (stage, record.transit.as_deref_mut())
+        {
+            *filled = bytes;
+        }
         self.records.replace(&record.at_stage(stage.into()), RecordState::Pending)
     }
 

@@ -272,6 +272,7 @@ mod tests {
             r#"{"role":"sealed","ticket":"move"}"#,
             r#"{"role":"sealed","ticket":"move","revocable":true}"#,
             r#"{"role":"arriving","ticket":"move","reserved":7,"parentMode":511,"stage":"whole"}"#,
+            r#"{"role":"arriving","ticket":"move","reserved":7,"filled":5,"stage":"filling","checkpoint":null}"#,
             r#"{"role":"arriving","ticket":"move","reserved":7,"stage":"filling","checkpoint":{"steps":1,"hash":18446744073709551615,"offset":3,"bytes":4}}"#,
         ] {
             let stored = RECORD_V1.replace("[]\n", &format!("[], \"transit\": {transit}"));

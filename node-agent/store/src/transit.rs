@@ -18,6 +18,9 @@ pub enum Transit {
     Arriving {
         ticket: VolumeName,
         reserved: u64,
+        /// The part of that which rounds have written, and which the disk's free space therefore lacks already.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        filled: u64,
         /// For the parent of a local-path volume's directory.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         parent_mode: Option<u32>,
@@ -40,6 +43,10 @@ pub enum Stage {
     Admitted,
 }
 
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
 impl Transit {
     pub fn ticket(&self) -> &VolumeName {
         let (Self::Sealed { ticket, .. } | Self::Arriving { ticket, .. }) = self;
@@ -51,6 +58,7 @@ impl From<CopyStage> for Stage {
     fn from(stage: CopyStage) -> Self {
         match stage {
             CopyStage::Filling { checkpoint } => Self::Filling { checkpoint },
+            CopyStage::Levelled { .. } => Self::Filling { checkpoint: None },
             CopyStage::Whole => Self::Whole,
         }
     }

@@ -3,7 +3,7 @@
 use crate::rpc::{self, call::Request, permit::Call};
 
 /// The level of this release's agent.
-pub const LEVEL: u32 = 4;
+pub const LEVEL: u32 = 5;
 
 impl Request {
     /// The lowest level of an agent that may be sent this.
@@ -17,6 +17,9 @@ impl Request {
                 .any(|it| !it.mount_point.is_empty())
         };
         u32::from(match self {
+            Self::Depart(rpc::Depart { in_rounds: true, .. })
+            | Self::DepartInUse(rpc::Depart { in_rounds: true, .. })
+            | Self::Arrive(rpc::Arrive { in_rounds: true, .. }) => return 5,
             Self::TakeSnapshots(_)
             | Self::Depart(rpc::Depart { from_snapshot: true, .. } | rpc::Depart { must_rest: true, .. })
             | Self::Permit(rpc::Permit { call: Some(Call::DiscardSnapshot(_) | Call::RollBack(_)), .. }) => return 4,

@@ -18,6 +18,18 @@ const CHECK_ROOM_EVERY: u64 = 8 << 20;
 /// An open file, and its directory and name for messages.
 type Named<'a> = (&'a File, (&'a Dir, &'a CStr));
 
+/// Has an empty file share the blocks of `source`. False if it cannot, or only in part.
+pub fn share(source: &File, copy: &File, size: u64, watch: &LeaseGuard) -> Result<bool, CopyError> {
+    for start in (0..size).step_by(SHARED_AT_ONCE as usize) {
+        watch.advance()?;
+        let length = if size - start > SHARED_AT_ONCE { SHARED_AT_ONCE } else { 0 };
+        if kernel::share_range(copy, source, start, length).is_err() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 pub struct Blocks<'a> {
     pair: &'a MirrorPair,
     watch: &'a LeaseGuard,
@@ -52,7 +64,7 @@ impl<'a> Blocks<'a> {
             if old_size > 0 {
                 to.set_len(0).map_err(dir.failed_on("write", name))?;
             }
-            if self.share(from, to, size)? {
+            if share(from, to, size, self.watch)? {
                 return Ok(true);
             }
             // It may have shared a part.
@@ -79,17 +91,6 @@ impl<'a> Blocks<'a> {
                 }
             }
             at = run.end;
-        }
-        Ok(true)
-    }
-
-    fn share(&self, source: &File, copy: &File, size: u64) -> Result<bool, CopyError> {
-        for start in (0..size).step_by(SHARED_AT_ONCE as usize) {
-            self.watch.advance()?;
-            let length = if size - start > SHARED_AT_ONCE { SHARED_AT_ONCE } else { 0 };
-            if kernel::share_range(copy, source, start, length).is_err() {
-                return Ok(false);
-            }
         }
         Ok(true)
     }

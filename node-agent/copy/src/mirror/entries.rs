@@ -10,17 +10,18 @@ use std::{
 };
 
 use holdfast_fs::{Dir, FsError, MirrorPair, erase, kernel};
-use nix::{errno::Errno, fcntl::OFlag, sys::stat::FileStat};
+use nix::{fcntl::OFlag, sys::stat::FileStat};
 use rustix::fs::{self, AtFlags, FileType, Mode};
 
-use super::{Pass, blocks::Blocks, stamps::quiesce};
+use super::{Pass, blocks::Blocks};
 use crate::{
     attributes::AttributeOwner,
     describe::{check_size, describe},
     error::CopyError,
     frame::{Body, EntryStamp, Inode},
     lease::LeaseGuard,
-    tree_writer::{farm_entry, make_special},
+    stamps::quiesce,
+    tree_writer::{examine, farm_entry, make_special},
     walk::{Walk, kind},
 };
 
@@ -71,15 +72,8 @@ pub fn remove_work(home: &Dir) -> Result<(), FsError> {
     erase(home, SCRAP).and_then(|()| erase(home, LINKS))
 }
 
-fn examine((dir, name): Place<'_>) -> Result<Option<FileStat>, FsError> {
-    match dir.stat_entry(name) {
-        Err(error) if error.errno() == Errno::ENOENT => Ok(None),
-        other => other.map(Some),
-    }
-}
-
 fn link_name(stat: &FileStat) -> CString {
-    farm_entry(Inode { device: stat.st_dev, number: stat.st_ino })
+    farm_entry(Inode::of(stat))
 }
 
 impl<'a> Entries<'a> {

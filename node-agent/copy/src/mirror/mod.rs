@@ -5,7 +5,6 @@
 
 mod blocks;
 mod entries;
-mod stamps;
 mod tree;
 
 use std::{
@@ -16,11 +15,13 @@ use std::{
 use holdfast_fs::MirrorPair;
 use rustix::fs::syncfs;
 
-use self::stamps::{SETTLED_AFTER, Stamps};
 use crate::{
     error::CopyError,
     lease::{LeaseGuard, TICK},
+    stamps::{SETTLED_AFTER, Stamps},
 };
+
+pub use self::blocks::share;
 
 /// A further round would save less than this of a pause.
 const QUICK_ROUND: Duration = Duration::from_millis(50);

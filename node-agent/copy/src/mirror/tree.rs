@@ -14,7 +14,6 @@ use twox_hash::XxHash3_64;
 use super::{
     Pass, Round,
     entries::{Entries, Levelled},
-    stamps::{Stamps, is_settled},
 };
 use crate::{
     attributes::AttributeOwner,
@@ -22,6 +21,7 @@ use crate::{
     error::CopyError,
     frame::{EntryStamp, hash_words},
     lease::LeaseGuard,
+    stamps::{Stamps, is_settled},
     walk::{Step, Walk},
 };
 

@@ -10,7 +10,7 @@ use super::{
     hostile::{INODE, attributes, data, entry, feed, file, guarded, mark, pointer},
     *,
 };
-use crate::frame::{Attributes, Body, Entry, ListingDigest, checksum};
+use crate::frame::{Attributes, Body, Entry, ListingDigest, Outline, checksum};
 
 const NAMES: [&str; 8] = ["folder", "inner", "file", "twin", "to-folder", "to-file", ".", "../outside/file"];
 
@@ -50,6 +50,13 @@ fn fuzz_frames() {
         data(0),
         Frame::Close { size: 4 },
         Frame::End(ListingDigest::default()),
+        Frame::Round { is_device: false, is_last: true },
+        Frame::Keep(mark("a"), Outline { kind: 1, size: 2, modified_seconds: 3 }),
+        Frame::Patch(entry("a", Body::File { size: 4 })),
+        Frame::Compare(0..4),
+        Frame::Hole(1..2),
+        Frame::Reply(Reply::Has(4)),
+        Frame::Reply(Reply::Sums(vec![1, 2])),
         Frame::Reply(Reply::Offer(Some(Checkpoint { offset: Some(1), ..Default::default() }))),
         Frame::Reply(Reply::Refusal(Failure { kind: 1, message: "no room".into() })),
     ];
@@ -63,6 +70,8 @@ fn fuzz_frames() {
             }
             Frame::Enter(mark)
             | Frame::Link(mark, _)
+            | Frame::Keep(mark, _)
+            | Frame::Patch(Entry { mark, .. })
             | Frame::Entry(Entry { mark, .. })
             | Frame::Continue(Entry { mark, .. }) => {
                 assert!(!matches!(mark.name.to_bytes(), b"" | b"..") && !mark.name.to_bytes().contains(&b'/'));
@@ -96,7 +105,12 @@ fn any_step(rng: &mut Rng, bench: &Bench) -> Vec<Frame<'static>> {
         inode: rng.bool().then_some(INODE),
         ..entry(name, body)
     };
-    match rng.u8(..8) {
+    match rng.u8(..10) {
+        8 | 9 => {
+            let (size, range) = (any_number(rng), offset..offset.max(any_number(rng)));
+            let patch = Frame::Patch(Entry { inode: Some(INODE), ..with(rng, Body::File { size }) });
+            vec![patch, if rng.bool() { Frame::Hole(range) } else { Frame::Compare(range) }, Frame::Close { size }]
+        }
         0 => vec![file(name), data(0), Frame::Close { size: 4 }],
         1 => {
             let (size, bytes) = (any_number(rng), b"evil");
@@ -120,7 +134,13 @@ fn mutate(rng: &mut Rng, bench: &Bench, frames: &mut Vec<Frame<'_>>) {
         (0, _) => frames.swap(one, other),
         (1, _) => frames.insert(one, frames[other].clone()),
         (2, _) => drop(frames.remove(one)),
-        (3 | 4, Frame::Enter(it) | Frame::Link(it, _) | Frame::Entry(Entry { mark: it, .. })) => {
+        (
+            3 | 4,
+            Frame::Enter(it)
+            | Frame::Link(it, _)
+            | Frame::Entry(Entry { mark: it, .. })
+            | Frame::Patch(Entry { mark: it, .. }),
+        ) => {
             *it = mark(rng.choice(NAMES).unwrap());
         }
         _ => drop(frames.splice(one..one, any_step(rng, bench))),
@@ -151,6 +171,24 @@ fn fuzz_the_receiver() {
         let mut frames = valid.clone();
         let checkpoint = (rng.u8(..4) == 0).then(|| resume(rng, &mut frames));
         *lock(&bench.stage) = CopyStage::Filling { checkpoint };
+        (0..rng.u8(1..5)).for_each(|_| mutate(rng, &bench, &mut frames));
+        let outcome = feed(&bench, &encoded(&frames));
+        assert!(!bench.is_whole(), "{frames:?}");
+        unlock(&bench.path("copy"));
+        outcome.is_ok()
+    });
+}
+
+#[test]
+fn fuzz_the_receiver_of_rounds() {
+    let bench = guarded();
+    valid_stream(&bench);
+    let (outcome, valid) = bench.round_tapped(&mut crate::Rounds::default(), true, |_| true);
+    let mut valid = outcome.map(|_| frames_of(&valid)).unwrap();
+    assert!(matches!(valid.pop(), Some(Frame::End(_))));
+    holdfast_fuzz::repeat(300, |rng| {
+        let mut frames = valid.clone();
+        *lock(&bench.stage) = CopyStage::Filling { checkpoint: None };
         (0..rng.u8(1..5)).for_each(|_| mutate(rng, &bench, &mut frames));
         let outcome = feed(&bench, &encoded(&frames));
         assert!(!bench.is_whole(), "{frames:?}");

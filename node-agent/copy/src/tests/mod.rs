@@ -1,5 +1,6 @@
 //! The sender and the receiver, without the calls around them.
 
+mod changes;
 mod frozen;
 mod fuzz;
 mod hostile;
@@ -7,6 +8,7 @@ mod link;
 mod loopback;
 mod mirror;
 mod resume;
+mod rounds;
 mod trees;
 
 use std::{
@@ -71,8 +73,12 @@ impl Bench {
     }
 
     fn send(&self, is_sealed: bool, sink: &mut dyn Sink) -> Result<(), CopyError> {
+        self.with_source(is_sealed, |source| send(source, sink))
+    }
+
+    fn with_source<T>(&self, is_sealed: bool, work: impl FnOnce(&Source<'_>) -> T) -> T {
         let (content, watch, throttle) = (&content(&self.path("source")), &LeaseGuard::default(), &Throttle::default());
-        send(&Source { content, is_sealed, watch, throttle, progress: &0.into(), confirm: &|| Ok(()) }, sink)
+        work(&Source { content, is_sealed, watch, throttle, progress: &0.into(), confirm: &|| Ok(()) })
     }
 
     /// Sends through the codec, and gives the stream. `tap` sees each frame and the length so far, and may cut.

@@ -1,8 +1,10 @@
 //! Turns frames into a copy. It trusts none of them.
 
+mod round;
+
 use std::fs::File;
 
-use holdfast_fs::{Checkpoint, VolumeData};
+use holdfast_fs::{Checkpoint, CopyStage, VolumeData};
 use holdfast_types::{Backend, VolumeName, rpc::Totals};
 use nix::fcntl::OFlag;
 use rustix::{
@@ -11,6 +13,7 @@ use rustix::{
 };
 use twox_hash::XxHash3_64;
 
+use self::round::Round;
 use crate::{
     checkpointer::{CHECKPOINT_BYTES, Checkpointer, Save},
     classify::SizeLimit,
@@ -50,7 +53,7 @@ enum Phase {
     Over,
 }
 
-/// One attempt to fill a copy. It resumes an earlier one or empties the copy, as the sender decides.
+/// One attempt to fill a copy. It resumes an earlier one, empties the copy or is a round, as the sender decides.
 pub struct Receiver {
     // Dropped first, so that the tree stays locked until the last checkpoint is written.
     checkpointer: Checkpointer,
@@ -59,11 +62,13 @@ pub struct Receiver {
     device: Option<(File, u64)>,
     open: Option<FileWriter>,
     phase: Phase,
+    round: Option<Round>,
     earlier: Option<Checkpoint>,
     is_sealed: bool,
     can_share: bool,
     digest: ListingDigest,
     bytes: u64,
+    totals: Totals,
     /// What this attempt may still write.
     allowance: Totals,
     size_limit: Option<SizeLimit>,
@@ -112,6 +117,8 @@ impl Receiver {
             device,
             open: None,
             phase: Phase::New,
+            round: None,
+            totals,
             earlier: checkpoint,
             is_sealed: false,
             digest: ListingDigest::default(),
@@ -124,11 +131,13 @@ impl Receiver {
     /// After an error it takes nothing more.
     pub(crate) fn take(&mut self, frame: Frame<'_>) -> Result<Option<Reply>, CopyError> {
         self.apply(frame).map_err(|error| {
-            self.phase = Phase::Over;
+            // The record may say that the copy is whole, even if saving that has failed.
+            let may_be_whole = matches!(std::mem::replace(&mut self.phase, Phase::Over), Phase::Complete | Phase::Over);
             // What is there may be the cause, and would be again.
             if !matches!(&error, CopyError::Fs(error) if error.is_full()) {
                 let _the_first_error_counts = self.checkpointer.withdraw();
             }
+            let error = if may_be_whole { error } else { self.make_room_after(error) };
             self.size_limit.into_iter().fold(error, |error, size_limit| size_limit.blame(error))
         })
     }
@@ -145,6 +154,12 @@ impl Receiver {
                 (self.phase, self.is_sealed) = (Phase::Greeted, is_sealed);
                 return Ok(Some(Reply::Offer(self.earlier.filter(|_| is_sealed))));
             }
+            (Phase::New, Frame::Round { is_device, is_last }) => {
+                if is_device == is_tree {
+                    return Err(CopyError::ModeOrSizeMismatch);
+                }
+                return self.begin_round(is_last).map(|()| Some(Reply::Offer(None)));
+            }
             (Phase::Greeted, Frame::Begin { resumes }) => self.begin(resumes)?,
             (Phase::Resuming, Frame::Reenter(name)) if is_tree => self.tree.enter(&name, false)?,
             (Phase::Resuming, Frame::Continue(entry)) if unfinished.is_some() => self.open_file(entry, unfinished)?,
@@ -152,12 +167,14 @@ impl Receiver {
                 self.phase = Phase::Copying;
                 self.copy(frame)?;
             }
+            (Phase::Copying, frame) if self.round.is_some() => return self.level(frame),
             (Phase::Copying, frame) => self.copy(frame)?,
             (Phase::Complete, Frame::End(digest)) => {
                 if digest != self.digest {
                     return Err(CopyError::Mismatch("the copy's listing"));
                 }
-                self.checkpointer.finish()?;
+                let levelled = CopyStage::Levelled { bytes: self.totals.bytes };
+                self.checkpointer.finish(if self.ends_whole() { CopyStage::Whole } else { levelled })?;
                 self.phase = Phase::Over;
                 return Ok(Some(Reply::Done));
             }
@@ -176,7 +193,7 @@ impl Receiver {
         self.phase = Phase::Copying;
         Ok(match &self.device {
             Some((file, length)) => {
-                blank(file, *length).map_err(self.tree.dir().failed_on("blank the loop file in", c""))
+                blank(file, 0..*length, true).map_err(self.tree.dir().failed_on("blank the loop file in", c""))
             }
             None => self.tree.wipe(),
         }?)
@@ -264,7 +281,7 @@ impl Receiver {
                 self.checkpointer.withdraw()?;
             }
         }
-        self.tree.leave(attributes)
+        self.tree.leave(attributes, !self.ends_whole())
     }
 }
 
