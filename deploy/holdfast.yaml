@@ -288,10 +288,13 @@ spec:
         - {name: Phase, type: string, jsonPath: .status.phase}
         - {name: Bytes, type: integer, jsonPath: .status.bytes}
         - {name: Total, type: integer, jsonPath: .status.totalBytes}
+        - {name: Round, type: integer, jsonPath: .status.rounds.current}
+        - {name: Left, type: integer, jsonPath: .status.rounds.leftBytes}
+        - {name: Downtime(s), type: integer, jsonPath: .status.rounds.downtimeSeconds}
         - {name: Reason, type: string, jsonPath: .status.reason}
       schema:
         openAPIV3Schema:
-          description: Moves a claim's volume to another node. Deleting it before the switch cancels it.
+          description: Moves a claim's volume to another node or disk. Deleting it before the switch cancels it.
           type: object
           required: [spec]
           properties:
@@ -299,7 +302,18 @@ spec:
               type: object
               required: [claim]
               x-kubernetes-validations:
-                - {rule: self == oldSelf, message: A move cannot be edited. Delete it and create another.}
+                - rule: >-
+                    self.claim == oldSelf.claim
+                    && (has(self.to) ? has(oldSelf.to) && self.to == oldSelf.to : !has(oldSelf.to))
+                    && (has(self.toPool) ? has(oldSelf.toPool) && self.toPool == oldSelf.toPool : !has(oldSelf.toPool))
+                    && (has(self.toPath) ? has(oldSelf.toPath) && self.toPath == oldSelf.toPath : !has(oldSelf.toPath))
+                    && (has(self.together) ? has(oldSelf.together) && self.together == oldSelf.together : !has(oldSelf.together))
+                    && (has(self.follows) ? has(oldSelf.follows) && self.follows == oldSelf.follows : !has(oldSelf.follows))
+                    && (has(self.retires) ? has(oldSelf.retires) && self.retires == oldSelf.retires : !has(oldSelf.retires))
+                  message: >-
+                    A move cannot be edited, but for evict and maxDowntimeSeconds. Delete it and create another.
+                - rule: has(self.to) || !(has(self.toPool) || has(self.toPath))
+                  message: toPool and toPath need to, which may be the volume's own node.
               properties:
                 claim:
                   type: object
@@ -309,6 +323,18 @@ spec:
                     name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
                 # Without it, the scheduler chooses.
                 to: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                toPool: {type: string, minLength: 1, maxLength: 253}
+                toPath: {type: string, pattern: ^/, maxLength: 4096}
+                evict:
+                  description: Evict the pods that use the volume, once little is left to copy.
+                  type: boolean
+                maxDowntimeSeconds:
+                  description: Evict only if the last round is expected to take no longer. By default, moves.maxDowntime.
+                  type: integer
+                  format: int64
+                  minimum: 1
+                # Set by Holdfast on a move that onNodeRetire has made.
+                retires: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
                 together:
                   description: All the claims of that namespace which must end on one node. Each needs a move of its own.
                   type: array
@@ -479,6 +505,10 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [volumesnapshots.snapshot.storage.k8s.io, volumesnapshotcontents.snapshot.storage.k8s.io]
     verbs: [get]
+  # Only these say that a node has drifted.
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [list, watch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -611,6 +641,8 @@ spec:
         linkerd.io/inject: disabled
         consul.hashicorp.com/connect-inject: "false"
         kubectl.kubernetes.io/default-container: agent
+        # It must outlast the drain, to send the volumes that leave.
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
       serviceAccountName: holdfast-agent
       # An agent ends at once unless a disk hangs, and the controller then removes its pod.
@@ -620,6 +652,8 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
+        # Only Holdfast lifts this taint.
+        - {key: holdfast.storage/evicting, operator: Exists, effect: NoSchedule}
         - operator: Exists
       containers:
         - name: agent
@@ -730,6 +764,8 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
+        # Only Holdfast lifts this taint.
+        - {key: holdfast.storage/evicting, operator: Exists, effect: NoSchedule}
         - key: CriticalAddonsOnly
           operator: Exists
         - effect: NoSchedule

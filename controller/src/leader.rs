@@ -156,6 +156,7 @@ async fn lead(
     let background = async {
         tokio::join!(
             watches.run(),
+            watches.follow_node_claims(),
             OptionFuture::from(options.snapshots.then(|| watches.follow_snapshots())),
             work,
             events.keep_writing(client),

@@ -32,6 +32,8 @@ nodeLoss:
 # once, and how many it receives. bandwidth, such as 100Mi, caps what a node sends each second.
 # evictableHolders lists label selectors of the pods that are evicted so that a volume can follow another pod. The
 # default is [app.kubernetes.io/component=affinity-assistant], for Tekton.
+# maxDowntime (10s) is the longest last round for which a move evicts a pod. maxRetiring (2) is how many pods' volumes
+# leave retiring nodes at once.
 moves: {}
 
 capacity:
@@ -70,7 +72,8 @@ rbac:
   # Lets the controller delete claims and pods in every namespace. onNodeLoss: recreate needs that, and so does a pod
   # that is scheduled onto a node just as its volume leaves.
   recreate: true
-  # Lets it evict pods in every namespace. It evicts only those that moves.evictableHolders selects.
+  # Lets it evict pods in every namespace. It does so for a move with --evict, for onNodeRetire: move, and for the pods
+  # that moves.evictableHolders selects.
   evict: true
 
 # StorageClasses. Each needs only a name; mountOptions, labels and annotations are passed on too. Unless one has

@@ -1,4 +1,4 @@
-# Cloud instance stores, on nodes that Karpenter adds and removes. The data goes with its node.
+# Cloud instance stores, on nodes that Karpenter adds and removes. The data goes with its node, unless it moves.
 #   helm install holdfast deploy/chart -f deploy/examples/values-karpenter.yaml
 
 # Karpenter ignores published capacity, and may add no node for a pod that lacks only storage.
@@ -20,6 +20,11 @@ classes:
   # For caches, and databases that copy from their peers. A node is kept while a pod there uses such a volume.
   - name: holdfast
     parameters: {onNodeLoss: recreate, nodeLossGrace: 2m}
+  # For data that must last. A volume leaves when its node drifts, expires or is deleted, and the drain waits for that.
+  # Use on-demand nodes, and leave the NodePool's terminationGracePeriod unset or longer than a node's volumes take to
+  # copy. docs/reference/retiring-nodes.md says where the wait ends.
+  - name: holdfast-lasting
+    parameters: {onNodeRetire: move}
   # For generic ephemeral volumes.
   - name: holdfast-ephemeral
     parameters: {cleanup: agent, onNodeLoss: recreate, protectNode: never}

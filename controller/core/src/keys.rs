@@ -32,6 +32,10 @@ pub const SNAPSHOT_BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumes
 /// It puts this on a claim, and leaves it there while any snapshot of the claim is not ready.
 pub const SOURCE_FINALIZER: &str = "snapshot.storage.kubernetes.io/pvc-as-source-protection";
 pub const DEFAULT_SNAPSHOT_CLASS: &str = "snapshot.storage.kubernetes.io/is-default-class";
+/// Karpenter labels its nodes so, and taints one that it has begun to remove.
+pub const KARPENTER_POOL: &str = "karpenter.sh/nodepool";
+pub const KARPENTER_TAINT: &str = "karpenter.sh/disrupted";
+pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub const APP_NAME: &str = "app.kubernetes.io/name";
 pub const APP_COMPONENT: &str = "app.kubernetes.io/component";
 
@@ -59,6 +63,7 @@ pub const FOLLOW_POD: &str = "holdfast.storage/follow-pod";
 pub const FOLLOW_AFTER: &str = "holdfast.storage/follow-after";
 pub const FOLLOW_MAX_SIZE: &str = "holdfast.storage/follow-max-size";
 pub const MAX_PAUSE: &str = "holdfast.storage/max-pause";
+pub const ON_NODE_RETIRE: &str = "holdfast.storage/on-node-retire";
 pub const BOUND: &str = "holdfast.storage/bound";
 pub const LAST_MOVE: &str = "holdfast.storage/last-move";
 pub const TAKES_OLD_COPY: &str = "holdfast.storage/takes-old-copy";
@@ -87,12 +92,18 @@ pub const SCRIPT: &str = "holdfast.storage/script";
 
 // On Nodes.
 pub const NO_NEW_VOLUMES: &str = "holdfast.storage/no-new-volumes";
+pub const RETIRE: &str = "holdfast.storage/retire";
+/// A taint that keeps an evicted pod's successor off the node until its volume has moved.
+pub const EVICTING: &str = "holdfast.storage/evicting";
 /// A label by which placeholders tell nodes apart, while there are any.
 pub const NODE_NAME: &str = "holdfast.storage/node-name";
-/// Lists those of [`DO_NOT_REMOVE`] that Holdfast set.
+/// Lists those of [`DO_NOT_REMOVE`] and [`DELAY_DELETION`] that Holdfast set.
 pub const PROTECTED_WITH: &str = "holdfast.storage/protected-with";
-pub const DO_NOT_REMOVE: [&str; 2] =
-    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+pub const DO_NOT_REMOVE: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", DO_NOT_DISRUPT];
+/// On a pod, it also holds up a removal that Karpenter has begun.
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// Cluster Autoscaler heeds it only if it was there before the node was chosen.
+pub const DELAY_DELETION: &str = "delay-deletion.cluster-autoscaler.kubernetes.io/holdfast";
 
 /// The values of [`FORMAT`]: for a PV without [`LIMIT`], and for one with it.
 pub const PV_FORMATS: [&str; 2] = ["1", "2"];

@@ -39,6 +39,15 @@ pub fn complaint(plural: &str) -> String {
     )
 }
 
+/// Whether all of these kinds of someone else's API are installed. It asks discovery, which anyone may read.
+pub async fn serves(client: &Client, api_version: &str, plurals: &[&str]) -> kube::Result<bool> {
+    let served = match client.list_api_group_resources(api_version).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(false),
+        list => list?.resources,
+    };
+    Ok(plurals.iter().all(|plural| served.iter().any(|it| it.name == *plural)))
+}
+
 /// A complaint for each. It asks discovery, which anyone may read, rather than the CRDs themselves.
 pub async fn all_missing(client: &Client) -> kube::Result<Vec<String>> {
     let served = match client.list_api_group_resources(&Leader::api_version(&())).await {

@@ -1,9 +1,9 @@
-//! Builds helper pods, placeholders and probes. There is no free-form template, so no ConfigMap can lead to a
+//! Builds helper pods, placeholders, holds and probes. There is no free-form template, so no ConfigMap can lead to a
 //! privileged pod.
 
 use holdfast_core::{
     keys,
-    model::{Helper, Place, Placeholder, short_hash},
+    model::{self, Helper, Place, Placeholder, short_hash},
 };
 use holdfast_proto::{ERASING_FOLDER, NodeName, STATE_FOLDER};
 use k8s_openapi::{
@@ -11,7 +11,7 @@ use k8s_openapi::{
         Capabilities, Container, HostPathVolumeSource, LocalObjectReference, PersistentVolumeClaimVolumeSource, Pod,
         PodSpec, SELinuxOptions, SeccompProfile, SecurityContext, Toleration, Volume, VolumeMount,
     },
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 
 const CONTROLLER_CONTAINER: &str = "controller";
@@ -65,11 +65,7 @@ impl HelperTemplate {
             name: Self::PROBE_CONTAINER.to_owned(),
             command: strings(&["holdfast-agent", "probe", &mount_path]),
             volume_mounts: Some(vec![VolumeMount { name: VOLUME.to_owned(), mount_path, ..VolumeMount::default() }]),
-            security_context: Some(SecurityContext {
-                run_as_user: Some(65532),
-                run_as_non_root: Some(true),
-                ..confined(&[])
-            }),
+            security_context: Some(unprivileged()),
             ..self.container()
         };
         let persistent_volume_claim = Some(PersistentVolumeClaimVolumeSource { claim_name, read_only: None });
@@ -124,8 +120,7 @@ impl HelperTemplate {
             container.image = Some(self.image.clone());
             container.image_pull_policy = Some("IfNotPresent".to_owned());
             container.command = strings(&["holdfast-agent", if stays { "hold" } else { "--version" }]);
-            container.security_context =
-                Some(SecurityContext { run_as_user: Some(65532), run_as_non_root: Some(true), ..confined(&[]) });
+            container.security_context = Some(unprivileged());
         }
         let text = serde_json::to_string(placeholder).unwrap_or_default();
         let name = short_hash(&format!("{:?} {}", placeholder.holder, placeholder.is_strict));
@@ -142,6 +137,33 @@ impl HelperTemplate {
             }),
             status: None,
         }
+    }
+
+    /// A pod that does nothing, and that Karpenter's drain waits for. It would not for one that tolerates its taint.
+    pub fn hold(&self, node: &NodeName, owner: Option<OwnerReference>) -> Pod {
+        let container = Container {
+            name: model::Pod::HOLD_COMPONENT.to_owned(),
+            command: strings(&["holdfast-agent", "hold"]),
+            volume_mounts: None,
+            security_context: Some(unprivileged()),
+            ..self.container()
+        };
+        let (operator, effect) = (Some("Exists".to_owned()), Some("NoExecute".to_owned()));
+        let spec = PodSpec {
+            node_name: Some(node.to_string()),
+            tolerations: Some(vec![Toleration { operator, effect, ..Toleration::default() }]),
+            containers: vec![container],
+            ..PodSpec::default()
+        };
+        let labels = [(keys::APP_NAME, "holdfast"), (keys::APP_COMPONENT, model::Pod::HOLD_COMPONENT)];
+        let metadata = ObjectMeta {
+            name: Some(format!("holdfast-hold-{}", short_hash(node.as_str()))),
+            labels: map(NO_SIDECAR_LABELS, &labels),
+            annotations: map(NO_SIDECAR_ANNOTATIONS, &[(keys::DO_NOT_DISRUPT, "true")]),
+            owner_references: owner.map(|it| vec![it]),
+            ..ObjectMeta::default()
+        };
+        Pod { metadata, spec: Some(self.without_access(spec)), status: None }
     }
 
     fn without_access(&self, spec: PodSpec) -> PodSpec {
@@ -176,6 +198,10 @@ impl HelperTemplate {
             ..Container::default()
         }
     }
+}
+
+fn unprivileged() -> SecurityContext {
+    SecurityContext { run_as_user: Some(65532), run_as_non_root: Some(true), ..confined(&[]) }
 }
 
 fn confined(capabilities: &[&str]) -> SecurityContext {

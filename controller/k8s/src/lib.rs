@@ -12,13 +12,14 @@ mod frozen;
 mod helper_pod;
 pub mod leader_object;
 pub mod local_path;
+mod node_claims;
 pub mod snapshots;
 mod stream;
 pub mod watch;
 mod watch_events;
 mod watchable;
 
-pub use api::{Agents, Cluster, only, rehearse_replacement};
+pub use api::{Agents, Cluster, only, rehearse_replacement, taints};
 pub use client::{apply, create_raw, request, set_deadline};
 pub use events::Events;
 pub use helper_pod::HelperTemplate;

@@ -35,14 +35,9 @@ holdfast_proto::custom_resource!(
     "v1"
 );
 
-/// It asks discovery, which anyone may read.
 pub async fn is_served(client: &Client) -> kube::Result<bool> {
-    let served = match client.list_api_group_resources(&SnapshotObject::api_version(&())).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(false),
-        list => list?.resources,
-    };
     let needed = [SnapshotObject::plural(&()), ContentObject::plural(&()), SnapshotClassObject::plural(&())];
-    Ok(needed.iter().all(|plural| served.iter().any(|it| it.name == **plural)))
+    crate::crd::serves(client, &SnapshotObject::api_version(&()), &needed.each_ref().map(AsRef::as_ref)).await
 }
 
 /// To delete a CRD deletes all of its objects, which is no request to erase their data.

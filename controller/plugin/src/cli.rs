@@ -67,17 +67,20 @@ pub enum Command {
     Snapshots(output::Output),
     /// Give an idle claim the data of a snapshot. The data that it has now goes to the trash.
     Rollback(roll_back::Options),
-    /// Move a claim's volume to another node, once no pod uses it.
+    /// Move a claim's volume to another node or disk. It is copied while its pods run, and switched once they have stopped.
     Move {
         /// The name of the PersistentVolumeClaim.
         claim: ObjectName,
         #[command(flatten)]
         options: volume_move::Options,
     },
-    /// Move every idle volume off a node, and say what keeps the rest there.
+    /// Move every idle volume off a node, or with --evict every volume, and say what keeps the rest there.
     Drain {
         /// The name of the Node.
         node: NodeName,
+        /// Move only the volumes at this pool path.
+        #[arg(long)]
+        from_path: Option<PoolPath>,
         #[command(flatten)]
         options: volume_move::Options,
     },

@@ -46,7 +46,9 @@ impl Plugin {
             Command::Orphans(output) => list::run(&client, List::Orphans, listed, output).await,
             Command::Restore(options) => restore::run(&client, &namespace, options, self.consent).await,
             Command::Purge(options) => purge::run(&client, options, self.consent).await,
-            Command::Drain { node, options } => volume_move::drain(&client, &node, &options, self.consent).await,
+            Command::Drain { node, from_path, options } => {
+                volume_move::drain(&client, &node, from_path.as_ref(), &options, self.consent).await
+            }
             Command::Repair { volumes, node, to_local, require_directory } => {
                 let scope = repair_plan::Scope { volumes, node, to_local, require_directory };
                 repair::run(&client, &scope, self.consent).await

@@ -48,6 +48,8 @@ pub struct Api {
     pub given_up: BTreeSet<VolumeName>,
     /// When each PV and claim was made, by its UID.
     pub born: BTreeMap<String, Instant>,
+    /// A disruption budget refuses every eviction.
+    pub is_budget_spent: bool,
     pub counter: u64,
 }
 

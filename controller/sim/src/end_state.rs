@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use holdfast_core::{
-    model::{DiskRequest, Move, MovePhase, Phase, Pod, Volume, VolumeAttributes},
+    model::{DiskRequest, Move, MovePhase, Phase, PlaceholderOwner, Pod, Volume, VolumeAttributes},
     runtime::REMINDER,
 };
 use holdfast_types::NodeName;
@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use crate::{
     cluster::Cluster,
+    evictions,
     invariants::{is_due, promise},
     node::host::place,
     setup::CLASSES,
@@ -21,7 +22,10 @@ use crate::{
 pub fn check_outcome(cluster: &mut Cluster, settled_at: Instant) {
     let is_told = |uid: &String| cluster.ledger.told_at.get(uid).is_some_and(|at| *at >= settled_at);
     let check = || {
-        promise!(cluster.ledger.last_write.is_none_or(|at| at < settled_at), "a settled system writes");
+        // After a restore, an old copy may be in the way of each attempt to leave a retiring node.
+        let has_failed = |it: &Move| it.spec.retires.is_some() && it.status.phase == MovePhase::Failed;
+        let tries_again = cluster.ledger.is_out_of_date && cluster.api.moves.values().any(has_failed);
+        promise!(cluster.ledger.last_write.is_none_or(|at| at < settled_at) || tries_again, "a settled system writes");
         cluster.api.nodes.keys().filter(|node| cluster.hosts[*node].is_on).try_for_each(|node| audit(cluster, node))?;
         snapshot_checks::check_outcome(cluster, is_told)?;
         if cluster.ledger.is_out_of_date {
@@ -52,9 +56,15 @@ pub fn check_outcome(cluster: &mut Cluster, settled_at: Instant) {
             promise!(is_told(&claim.version.uid), "promise 6: claim {} waits to grow with no Event", claim.key);
         }
         check_capacities(cluster)?;
+        evictions::check_taints(cluster)?;
         cluster.api.moves.values().try_for_each(|it| check_move(cluster, it))?;
         let waiting = cluster.api.pods.values().filter(|pod| pod.helper.is_none() && !pod.ready && !pod.terminating);
-        for pod in waiting {
+        // Its move was checked above.
+        let is_for_move = |pod: &&Pod| {
+            matches!(pod.placeholder().map(|it| &it.holder), Some(PlaceholderOwner::Move(name))
+                if cluster.api.moves.get(name).is_some_and(|it| !it.status.phase.has_ended()))
+        };
+        for pod in waiting.filter(|pod| !is_for_move(pod)) {
             let claims = pod.claims.iter().filter_map(|key| cluster.api.claims.get(key));
             let uids: Vec<_> = claims.map(|claim| &claim.version.uid).collect();
             promise!(uids.len() == pod.claims.len(), "promise 5: pod {} waits for a claim that is gone", pod.key);
@@ -105,10 +115,11 @@ fn check_out_of_date(cluster: &Cluster, is_told: impl Fn(&String) -> bool) -> Re
 
 fn is_moving(cluster: &Cluster, volume: &str) -> bool {
     let unfinished = cluster.api.moves.values().filter(|it| !it.status.phase.has_ended());
+    let unfinished = unfinished.filter(|it| it.status.phase != MovePhase::PreCopying);
     unfinished.filter_map(|it| it.status.volume.as_ref()).any(|name| name.as_str() == volume)
 }
 
-/// A move may wait only for a pod, for an earlier move, or for a node or disk that is away.
+/// A move may wait only for a pod, for an earlier move, for room, or for a node or disk that is away.
 fn check_move(cluster: &Cluster, it: &Move) -> Result<(), String> {
     let unfinished = || {
         cluster.api.moves.values().filter(|other| other.spec.claim == it.spec.claim && !other.status.phase.has_ended())
@@ -121,7 +132,10 @@ fn check_move(cluster: &Cluster, it: &Move) -> Result<(), String> {
         || cluster
             .with_attrs()
             .any(|(volume, attrs)| volume.claim.as_ref() == Some(&it.spec.claim) && !cluster.is_usable(volume, attrs));
-    let may_wait = is_broken || (it.status.phase == MovePhase::Waiting && (is_used || unfinished().count() > 1));
+    let waits_for_pod = if it.spec.evict { evictions::may_wait(cluster, it) } else { is_used };
+    let may_wait = is_broken
+        || (it.status.phase.leaves_volume_in_service() && (waits_for_pod || unfinished().count() > 1))
+        || (it.status.phase == MovePhase::Waiting && it.spec.to.is_none() && evictions::has_nowhere_to_go(cluster, it));
     promise!(
         it.status.phase.has_ended() || may_wait,
         "promise 5: {} stays {:?}: {}",
@@ -200,7 +214,9 @@ fn check_wait(cluster: &Cluster, pod: &Pod, claim_uids: &[&String]) -> Result<()
     let is_blocked = own.iter().any(|(volume, attrs)| !cluster.is_usable(volume, attrs));
     // Its one claim may be held up by a directory of the same name, and the second of two by the node of the first.
     let has_all = own.len() == claim_uids.len();
-    promise!(is_blocked || !has_all, "promise 7: pod {} waits, and its volumes are fine", pod.key);
+    // A PV that is deleted between the switches of a group stays behind.
+    let is_apart = own.iter().any(|it| it.1.place.node != own[0].1.place.node) && own.iter().any(|it| it.0.terminating);
+    promise!(is_blocked || is_apart || !has_all, "promise 7: pod {} waits, and its volumes are fine", pod.key);
 
     let bound = cluster
         .with_attrs()

@@ -11,9 +11,9 @@ use crate::{
     admin,
     api::key,
     cluster::Cluster,
-    etcd_restore, leader,
+    etcd_restore, evictions, leader,
     node_fault::{NodeFault, build_host, register},
-    plots::{plot, plot_of_copies, plot_of_snapshots},
+    plots::{plot, plot_of_copies, plot_of_live_moves, plot_of_snapshots},
     setup::{CLASSES, GI, LOCAL_PATH_CLASS, NODES, OLD_NODE},
     sim::Sim,
     snapshots::Deed,
@@ -46,6 +46,15 @@ pub enum Action {
     RestartPods,
     /// A pod leaves this claim, and it is asked to move to this node.
     Move(&'static str, &'static str),
+    /// As `Move`, and the pod stays.
+    MoveInUse(&'static str, &'static str),
+    /// This claim's pod ends.
+    Leave(&'static str),
+    /// The claims of this replica are asked to move, and its pod may be evicted for that.
+    Evict(i64, Option<&'static str>),
+    /// No pod can be evicted for this long.
+    SpendBudget(Duration),
+    Write,
     /// A pod comes for this claim, if none has it.
     Return(&'static str),
     CancelMoves,
@@ -88,7 +97,7 @@ impl History {
         let pause = select(&[0, 3, 15, 50, 200, 1_000, 10_000, 60_000, 120_010, 200_000][..]);
         let single = (pause.prop_map(Duration::from_millis), Action::any()).prop_map(|step| vec![step]);
         let actions =
-            vec(prop_oneof![60 => single, 4 => plot(), 3 => plot_of_copies(), 3 => plot_of_snapshots()], 1..24)
+            vec(prop_oneof![60 => single, 4 => plot(), 3 => plot_of_copies(), 3 => plot_of_snapshots(), 2 => plot_of_live_moves()], 1..24)
                 .prop_map(|steps| steps.concat());
         (any::<u64>().no_shrink(), 0..=3i64, 1..=2usize, any::<(bool, bool, bool)>(), actions).prop_map(
             |(seed, replicas, templates, (is_ordered, publishes_capacity, has_old_node), actions)| Self {
@@ -128,6 +137,7 @@ impl Action {
             1 => length().prop_map(NodeFault::Fill),
             1 => length().prop_map(NodeFault::TurnReadOnly),
             1 => length().prop_map(NodeFault::Cordon),
+            1 => length().prop_map(NodeFault::Retire),
         ];
         let claim = || select(&CLAIMS[..]);
         prop_oneof![
@@ -135,6 +145,11 @@ impl Action {
             6 => claim().prop_map(Self::DeleteClaim),
             1 => Just(Self::RestartPods),
             3 => (claim(), select(&NODES[..])).prop_map(|(name, node)| Self::Move(name, node)),
+            1 => (claim(), select(&NODES[..])).prop_map(|(name, node)| Self::MoveInUse(name, node)),
+            1 => claim().prop_map(Self::Leave),
+            2 => (0..3_i64, proptest::option::of(select(&NODES[..]))).prop_map(|(ordinal, to)| Self::Evict(ordinal, to)),
+            1 => length().prop_map(Self::SpendBudget),
+            2 => Just(Self::Write),
             2 => claim().prop_map(Self::Return),
             1 => Just(Self::CancelMoves),
             3 => (0..8usize, 1..4u64).prop_map(|(position, more)| Self::Expand(position, more)),
@@ -218,11 +233,18 @@ impl Action {
             }
             Self::Move(name, node) => {
                 api.delete_pod(&key(name), false);
-                api.create_move(
-                    None,
-                    MoveSpec { claim: key(name), to: node.parse().ok(), together: Vec::new(), follows: None },
-                );
+                Self::MoveInUse(name, node).change(sim, cluster);
             }
+            Self::MoveInUse(name, node) => {
+                api.create_move(None, MoveSpec { to: node.parse().ok(), ..MoveSpec::of(key(name)) })
+            }
+            Self::Leave(name) => api.delete_pod(&key(name), false),
+            Self::Evict(ordinal, to) => evictions::order(api, ordinal, to),
+            Self::SpendBudget(length) => {
+                api.is_budget_spent = true;
+                sim.later(length, |cluster| cluster.api.is_budget_spent = false);
+            }
+            Self::Write => evictions::write(cluster),
             Self::Return(name) => {
                 if api.claims.get(&key(name)).is_some_and(|it| !it.terminating) && !api.pods.contains_key(&key(name)) {
                     api.create_pod(&key(name), vec![key(name)], false);

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use crate::{
     cluster::Cluster,
+    evictions,
     ledger::Milestone,
     node::disk::{Directory, Disk},
     setup::{GI, GRACE, LONGEST_TRANSIT},
@@ -91,9 +92,14 @@ pub fn note_the_time(cluster: &mut Cluster) {
 }
 
 pub fn note_write(cluster: &mut Cluster, write: &Write) {
+    if let Write::MarkMove { name, status, .. } = write
+        && let Some(it) = cluster.api.moves.get(name).cloned()
+    {
+        evictions::note_progress(cluster, &it, status);
+    }
     match write {
         // The next arm says why a node may go on being chosen, and found too small.
-        Write::RehearseReplacement(_) => {}
+        Write::RehearseReplacement(_) | Write::EvictPod { dry_run: true, .. } => {}
         Write::MarkMove { name, status, .. }
             if status.phase == MovePhase::Succeeded && name.as_str().starts_with("follow") =>
         {
@@ -191,6 +197,7 @@ pub fn check_write(cluster: &mut Cluster, write: &Write) {
         Write::AnswerRequest { name, answer, .. } if !answer.done => {
             crate::snapshot_checks::check_refusal(cluster, name)
         }
+        Write::EvictPod { pod, .. } => evictions::check(cluster, pod),
         Write::RemovePod { pod, .. } => check_pod_removal(cluster, &cluster.api.pods[pod]),
         _ => Ok(()),
     };

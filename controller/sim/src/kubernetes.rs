@@ -243,6 +243,7 @@ fn start_pod(cluster: &mut Cluster, key: &ObjectKey) {
         directory.writes += 1;
         invariants::check_mount(cluster, &volume.name, &found);
     }
+    cluster.ledger.down.remove(key);
     cluster.api.edit_pod(key, |pod| (pod.ready, pod.pending_since) = (true, None));
 }
 

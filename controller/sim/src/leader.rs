@@ -252,7 +252,7 @@ impl Ports for Link {
             if is_attached { Ok(()) } else { Err(CallError::Detached) }
         };
         check_stream()?;
-        if matches!(&request, Request::Send(_))
+        if matches!(&request, Request::Send(it) if it.rest_millis == 0)
             || matches!(&request, Request::TakeSnapshots(it) if it.step() == SnapshotStep::Level)
         {
             sleep(Duration::from_secs(1)).await;

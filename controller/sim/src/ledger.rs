@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_core::runtime::Reason;
+use holdfast_core::{model::ObjectKey, runtime::Reason};
 use holdfast_types::{NodeName, VolumeName};
 use tokio::time::Instant;
 
@@ -21,10 +21,14 @@ pub enum Milestone {
     ErasedSnapshot,
     ClonedInUse,
     RolledBack,
+    MovedInRounds,
+    MovedAfterEviction,
+    Retired,
+    GaveUpAfterEviction,
 }
 
 impl Milestone {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 16] = [
         Self::Reclaimed,
         Self::Purged,
         Self::ErasedOldCopy,
@@ -37,6 +41,10 @@ impl Milestone {
         Self::ErasedSnapshot,
         Self::ClonedInUse,
         Self::RolledBack,
+        Self::MovedInRounds,
+        Self::MovedAfterEviction,
+        Self::Retired,
+        Self::GaveUpAfterEviction,
     ];
 }
 
@@ -64,6 +72,8 @@ pub struct Ledger {
     pub written_before: BTreeMap<String, (VolumeName, u32)>,
     /// By UID.
     pub deleted_snapshots: BTreeSet<String>,
+    /// The evicted pods in whose place none has started yet, each with the UIDs of the moves that it was evicted for.
+    pub down: BTreeMap<ObjectKey, Vec<String>>,
     pub milestones: BTreeSet<Milestone>,
     pub rolled_back_at: Option<Instant>,
     /// Some objects are older than the disks. Nothing can give each pod its latest data then, and none may be erased.

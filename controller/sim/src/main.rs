@@ -12,6 +12,7 @@ mod contract;
 mod end_state;
 mod erasure_check;
 mod etcd_restore;
+mod evictions;
 mod history;
 mod invariants;
 mod kubernetes;
@@ -46,7 +47,7 @@ const HISTORIES_PER_HALF: u32 = 5_000;
 const TIME_TO_SETTLE: Duration = Duration::from_mins(15);
 
 /// A run that never got this far would prove little.
-const MUST_OCCUR: [Reason; 27] = [
+const MUST_OCCUR: [Reason; 30] = [
     Reason::Adopted,
     Reason::SnapshotFailed,
     Reason::SnapshotUnavailable,
@@ -59,6 +60,9 @@ const MUST_OCCUR: [Reason; 27] = [
     Reason::PoolPathUnusable,
     Reason::FollowWaiting,
     Reason::Moved,
+    Reason::EvictedForMove,
+    Reason::NodeRetired,
+    Reason::RetirementBlocked,
     Reason::MoveCancelled,
     Reason::MoveFailed,
     Reason::VolumeMovedAway,

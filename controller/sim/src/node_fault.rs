@@ -39,6 +39,8 @@ pub enum NodeFault {
     Fill(Duration),
     TurnReadOnly(Duration),
     Cordon(Duration),
+    /// It has the label for that for so long.
+    Retire(Duration),
 }
 
 impl NodeFault {
@@ -106,8 +108,15 @@ impl NodeFault {
             Self::Cordon(length) => {
                 let cordon =
                     Taint { key: Taint::CORDON.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() };
-                cluster.api.edit_node(&node, |it| it.taints = vec![cordon]);
-                sim.later(length, move |cluster| cluster.api.edit_node(&node, |it| it.taints.clear()));
+                cluster.api.edit_node(&node, |it| it.taints.push(cordon));
+                let uncordon = |it: &mut Node| it.taints.retain(|taint| taint.key != Taint::CORDON);
+                sim.later(length, move |cluster| cluster.api.edit_node(&node, uncordon));
+            }
+            Self::Retire(length) => {
+                cluster.api.edit_node(&node, |it| drop(it.labels.insert(keys::RETIRE.to_owned(), "true".to_owned())));
+                sim.later(length, move |cluster| {
+                    cluster.api.edit_node(&node, |it| drop(it.labels.remove(keys::RETIRE)))
+                });
             }
             Self::RemoveAgent(length) => {
                 if host.is_on && host.hung_until <= Instant::now() {
@@ -160,6 +169,7 @@ pub fn register(cluster: &mut Cluster, name: &NodeName) {
         pressure: None,
         max_pods: 110,
         taints: Vec::new(),
+        terminating: false,
     };
     cluster.api.put_node(node);
 }

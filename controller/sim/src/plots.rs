@@ -9,7 +9,7 @@ use crate::{
     node_fault::NodeFault,
     setup::{NODES, OLD_NODE},
     snapshots::Deed,
-    watches::{CLAIM_WATCH, NODE_WATCH, VOLUME_WATCH},
+    watches::{CLAIM_WATCH, NODE_WATCH, VOLUME_WATCH, WATCHES},
 };
 
 /// Races that take too many steps in the right order for chance to find them.
@@ -160,6 +160,36 @@ pub fn plot_of_snapshots() -> impl Strategy<Value = Vec<(Duration, Action)>> {
                 [(0, Claim("x", "agent")), (0, Claim("y", "trash")), (5_000, take), (moment, during), (30_000, after)];
             let steps = steps.into_iter().chain([(moment * 9, Action::Return("x"))]);
             steps.map(|(pause, action)| (Duration::from_millis(pause), action)).collect()
+        },
+    )
+}
+
+/// Something happens at some moment of a move whose pod runs and writes.
+pub fn plot_of_live_moves() -> impl Strategy<Value = Vec<(Duration, Action)>> {
+    use Action::{Claim, Evict, NewLeader, OnNode, Write};
+    let seconds = Duration::from_secs;
+    (select(&NODES[..]), select(&NODES[..2]), 0..4, 0..9, 0..9000_u64).prop_map(
+        move |(to, node, start, during, moment)| {
+            let start = match start {
+                0 => vec![Claim("x", "agent"), Action::MoveInUse("x", to), Write, Action::Leave("x")],
+                1 => vec![Write, Evict(0, Some(to))],
+                2 => vec![Write, Evict(0, None), Evict(1, None)],
+                _ => vec![Write, OnNode(node, NodeFault::Retire(seconds(200)))],
+            };
+            let during = match during {
+                0 => NewLeader(seconds(moment % 2 * 10)),
+                1 => OnNode(node, NodeFault::RestartAgent(seconds(moment % 2 * 120))),
+                2 => OnNode(node, NodeFault::RemoveAgent(seconds(20))),
+                3 => Action::CancelMoves,
+                4 => Action::SpendBudget(seconds(30)),
+                5 => Action::FreezeWatch(usize::try_from(moment).unwrap() % WATCHES, seconds(30)),
+                6 => Action::Expand(usize::try_from(moment).unwrap(), 1),
+                7 => Action::BackUp,
+                _ => Action::FlakyNetwork(seconds(30)),
+            };
+            let rest =
+                [(Duration::from_millis(moment), during), (seconds(1), Write), (seconds(30), Action::Return("x"))];
+            start.into_iter().map(|it| (seconds(3), it)).chain(rest).collect()
         },
     )
 }

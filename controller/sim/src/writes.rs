@@ -4,7 +4,7 @@ use holdfast_core::{
     keys::{MANAGER, NODE_NAME},
     model::{
         Change, Growth, Helper, HelperState, ObjectKey, Place, Placeholder, Resize, Role, SchedulingConstraints, Stamp,
-        pv, short_hash,
+        Taint, pv, short_hash,
     },
     runtime::{ApiError, Write},
 };
@@ -49,14 +49,16 @@ impl Api {
             | Write::HoldMove { name, version, .. }
             | Write::StampMove(name, version, _) => same(self.moves.get(name).map(|it| &it.version), version),
             Write::RemoveMove { name, uid } => same(self.moves.get(name).map(|it| &it.version.uid), uid),
-            Write::NameNode { .. } => Ok(true),
+            Write::NameNode { .. } | Write::TaintNode { .. } => Ok(true),
+            Write::EvictPod { .. } if self.is_budget_spent => Err(ApiError::Refused("the budget is spent".to_owned())),
+            Write::EvictPod { pod, uid, dry_run } => Ok(same(self.pods.get(pod).map(|it| &it.uid), uid)? && !dry_run),
             Write::ClassifySnapshot(..)
             | Write::CreateContent(_)
             | Write::AnnotateContent(..)
             | Write::MarkContent(..)
             | Write::HoldContent(..)
             | Write::RemoveContent(..) => self.admits_of_snapshots(write),
-            Write::StartPod(_) | Write::NudgeClaim { .. } | Write::EvictPod { .. } => {
+            Write::StartPod(_) | Write::NudgeClaim { .. } | Write::StartHold(_) => {
                 unreachable!("no history leads to {write:?}")
             }
         }
@@ -114,7 +116,12 @@ impl Api {
                 });
             }
             Write::RemovePod { pod, at_once, .. } => self.delete_pod(&pod, at_once),
-            Write::StartPod(_) | Write::NudgeClaim { .. } | Write::EvictPod { .. } | Write::RehearseReplacement(_) => {}
+            Write::EvictPod { pod, .. } => self.delete_pod(&pod, false),
+            Write::TaintNode { node, present } => self.edit_node(&node, |it| {
+                it.taints.retain(|taint| *taint != Taint::evicting());
+                it.taints.extend(present.then(Taint::evicting));
+            }),
+            Write::StartPod(_) | Write::NudgeClaim { .. } | Write::StartHold(_) | Write::RehearseReplacement(_) => {}
             Write::NameNode { node, value } => {
                 self.edit_node(&node, |it| annotate(&mut it.labels, [(NODE_NAME, value)].into()))
             }

@@ -44,8 +44,10 @@ imagePullSecrets:
 nodeSelector:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- with (index . 1).tolerations }}
 tolerations:
+  # Only Holdfast lifts this taint.
+  - {key: holdfast.storage/evicting, operator: Exists, effect: NoSchedule}
+{{- with (index . 1).tolerations }}
   {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}

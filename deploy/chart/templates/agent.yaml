@@ -11,6 +11,8 @@ spec:
   template:
     {{- include "holdfast.podMetadata" "agent" | nindent 4 }}
         kubectl.kubernetes.io/default-container: agent
+        # It must outlast the drain, to send the volumes that leave.
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
       serviceAccountName: holdfast-agent
       # An agent ends at once unless a disk hangs, and the controller then removes its pod.

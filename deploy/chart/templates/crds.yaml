@@ -157,10 +157,13 @@ spec:
         - {name: Phase, type: string, jsonPath: .status.phase}
         - {name: Bytes, type: integer, jsonPath: .status.bytes}
         - {name: Total, type: integer, jsonPath: .status.totalBytes}
+        - {name: Round, type: integer, jsonPath: .status.rounds.current}
+        - {name: Left, type: integer, jsonPath: .status.rounds.leftBytes}
+        - {name: Downtime(s), type: integer, jsonPath: .status.rounds.downtimeSeconds}
         - {name: Reason, type: string, jsonPath: .status.reason}
       schema:
         openAPIV3Schema:
-          description: Moves a claim's volume to another node. Deleting it before the switch cancels it.
+          description: Moves a claim's volume to another node or disk. Deleting it before the switch cancels it.
           type: object
           required: [spec]
           properties:
@@ -168,7 +171,15 @@ spec:
               type: object
               required: [claim]
               x-kubernetes-validations:
-                - {rule: self == oldSelf, message: A move cannot be edited. Delete it and create another.}
+                - rule: >-
+                    self.claim == oldSelf.claim
+                    {{- range list "to" "toPool" "toPath" "together" "follows" "retires" }}
+                    && (has(self.{{ . }}) ? has(oldSelf.{{ . }}) && self.{{ . }} == oldSelf.{{ . }} : !has(oldSelf.{{ . }}))
+                    {{- end }}
+                  message: >-
+                    A move cannot be edited, but for evict and maxDowntimeSeconds. Delete it and create another.
+                - rule: has(self.to) || !(has(self.toPool) || has(self.toPath))
+                  message: toPool and toPath need to, which may be the volume's own node.
               properties:
                 claim:
                   type: object
@@ -178,6 +189,18 @@ spec:
                     name: {{ $name }}
                 # Without it, the scheduler chooses.
                 to: {{ $name }}
+                toPool: {type: string, minLength: 1, maxLength: 253}
+                toPath: {type: string, pattern: ^/, maxLength: 4096}
+                evict:
+                  description: Evict the pods that use the volume, once little is left to copy.
+                  type: boolean
+                maxDowntimeSeconds:
+                  description: Evict only if the last round is expected to take no longer. By default, moves.maxDowntime.
+                  type: integer
+                  format: int64
+                  minimum: 1
+                # Set by Holdfast on a move that onNodeRetire has made.
+                retires: {{ $name }}
                 together:
                   description: All the claims of that namespace which must end on one node. Each needs a move of its own.
                   type: array

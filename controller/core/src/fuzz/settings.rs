@@ -21,7 +21,7 @@ pools:
     overcommit: 1.5
   - {name: fast, paths: [/mnt/a], reserve: 1Gi, ephemeral: true, newNodeRoom: 2Ti}
 nodeLoss: {maxShare: 25%, ownerKinds: [Cluster.postgresql.cnpg.io]}
-moves: {maxPerNode: 2, bandwidth: 100Mi, evictableHolders: ['a=b,c in (d,e),!f']}
+moves: {maxPerNode: 2, maxDowntime: 1m30s, maxRetiring: 3, bandwidth: 100Mi, evictableHolders: ['a=b,c in (d,e),!f']}
 localPath: {provisioners: [rancher.io/local-path], namespace: a, configMap: b, serviceAccount: c}
 ";
 

@@ -8,6 +8,7 @@ mod condition;
 mod disk;
 mod disk_request;
 mod node;
+mod node_claim;
 mod object;
 mod orphan;
 mod place;
@@ -38,7 +39,8 @@ pub use class::Class;
 pub use condition::Condition;
 pub use disk::{DiskObject, DiskStatus};
 pub use disk_request::{Action, Answer, DiskRequest, RequestObject, RequestSpec};
-pub use node::{LabelFlaw, Node, Pin, Taint};
+pub use node::{LabelFlaw, Node, Pin, Retirement, Taint};
+pub use node_claim::NodeClaimObject;
 pub use object::{Annotations, ObjectKey, Version, annotation, figure, short_hash, volume_name};
 pub use orphan::Orphan;
 pub use place::Place;
@@ -57,4 +59,6 @@ pub use trash::TrashEntry;
 pub use volume::{Origin, Phase, Volume};
 pub use volume_attributes::{LocalPathVolume, VolumeAttributes};
 pub use volume_copy::{CopyId, CopyLocation, Read, Side, VolumeCopy};
-pub use volume_move::{Ending, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveState, MoveStatus, Switch};
+pub use volume_move::{
+    Ending, Eviction, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveState, MoveStatus, Rounds, Switch,
+};

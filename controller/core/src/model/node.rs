@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use holdfast_types::NodeName;
 use k8s_openapi::api::core::v1 as core;
 
-use crate::{keys, settings::quantity};
+use crate::{
+    keys,
+    settings::{OnNodeLoss, OnNodeRetire, Policy, quantity},
+};
 
 /// Labels, with the value if one is needed, of nodes that go away whatever their annotations say. The first
 /// that matches counts.
@@ -16,7 +19,7 @@ const SHORT_LIVED: &[(&str, Option<&str>, &str)] = &[
     ("cloud.google.com/gke-preemptible", Some("true"), SPOT),
     ("kubernetes.azure.com/scalesetpriority", Some("spot"), SPOT),
     ("node.kubernetes.io/lifecycle", Some("spot"), SPOT),
-    ("karpenter.sh/nodepool", None, "is managed by Karpenter, which replaces it when it expires"),
+    (keys::KARPENTER_POOL, None, EXPIRES),
     ("cloud.google.com/gke-nodepool", None, MANAGED),
     ("eks.amazonaws.com/nodegroup", None, MANAGED),
     ("kubernetes.azure.com/agentpool", None, MANAGED),
@@ -26,6 +29,7 @@ const SHORT_LIVED: &[(&str, Option<&str>, &str)] = &[
     ("vke.vultr.com/node-pool", None, MANAGED),
     ("ibm-cloud.kubernetes.io/worker-pool-id", None, MANAGED),
 ];
+const EXPIRES: &str = "is managed by Karpenter, which replaces it when it expires";
 const MANAGED: &str = "is in a managed node pool, which replaces it and its disks for an upgrade or a repair";
 const SPOT: &str = "is a spot instance, which the cloud can take away at any time";
 
@@ -45,6 +49,28 @@ pub struct Node {
     pub pressure: Option<&'static str>,
     pub max_pods: u64,
     pub taints: Vec<Taint>,
+    /// It is deleted, and a finalizer keeps it.
+    pub terminating: bool,
+}
+
+/// The sign that a node is to be removed. Each text follows the node's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Retirement {
+    #[error("is being deleted")]
+    Deleted,
+    #[error("is being removed by an autoscaler")]
+    Tainted,
+    #[error("has the label {}", keys::RETIRE)]
+    Labelled,
+    #[error("has drifted, and Karpenter wants to replace it")]
+    Drifted,
+}
+
+impl Retirement {
+    /// Whether someone else is draining the node, so that no pod can start there again.
+    pub fn has_begun(self) -> bool {
+        matches!(self, Self::Deleted | Self::Tainted)
+    }
 }
 
 /// The one value of a node label that a volume's affinity demands.
@@ -64,6 +90,10 @@ pub struct Taint {
 
 impl Taint {
     pub const CORDON: &str = "node.kubernetes.io/unschedulable";
+
+    pub fn evicting() -> Self {
+        Self { key: keys::EVICTING.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() }
+    }
 }
 
 impl Node {
@@ -72,7 +102,8 @@ impl Node {
         let holds = |kind: &str| status.conditions.iter().flatten().any(|it| it.type_ == kind && it.status == "True");
         let max_pods = status.allocatable.as_ref().and_then(|limits| quantity::bytes(&limits.get("pods")?.0).ok());
         let mut annotations = node.metadata.annotations.unwrap_or_default();
-        annotations.retain(|key, _| key == keys::PROTECTED_WITH || keys::DO_NOT_REMOVE.contains(&key.as_str()));
+        let kept = [keys::PROTECTED_WITH, keys::DELAY_DELETION];
+        annotations.retain(|key, _| kept.iter().chain(&keys::DO_NOT_REMOVE).any(|it| it == key));
         let spec = node.spec.unwrap_or_default();
         let cordon =
             (spec.unschedulable == Some(true)).then(|| (Taint::CORDON.to_owned(), None, "NoSchedule".to_owned()));
@@ -83,6 +114,7 @@ impl Node {
                 .map(|(key, value, effect)| Taint { key, value: value.unwrap_or_default(), effect })
                 .collect(),
             annotations,
+            terminating: node.metadata.deletion_timestamp.is_some(),
             name: node.metadata.name?.parse().ok()?,
             uid: node.metadata.uid.unwrap_or_default(),
             created: node.metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
@@ -95,7 +127,25 @@ impl Node {
     }
 
     pub fn takes_new_volumes(&self) -> bool {
-        self.labels.get(keys::NO_NEW_VOLUMES).is_none_or(|value| value == "false")
+        self.labels.get(keys::NO_NEW_VOLUMES).is_none_or(|value| value == "false") && !self.is_labelled_to_retire()
+    }
+
+    pub fn is_labelled_to_retire(&self) -> bool {
+        self.labels.get(keys::RETIRE).is_some_and(|value| value == "true")
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn is_karpenters(&self) -> bool {
+        self.labels.contains_key(keys::KARPENTER_POOL)
+    }
+
+    /// Why a volume with this policy may be lost here, as words that follow the node's name.
+    pub fn why_at_risk(&self, policy: &Policy) -> Option<&'static str> {
+        let leaves_in_time = |why| why == EXPIRES && policy.on_node_retire == OnNodeRetire::Move;
+        self.why_short_lived().filter(|why| policy.on_node_loss == OnNodeLoss::Keep && !leaves_in_time(*why))
     }
 
     /// Why the node may go at any time, as words that follow its name.

@@ -34,6 +34,8 @@ pub enum Role {
     /// It runs local-path-provisioner under this name.
     Provisioner(String),
     Placeholder(Placeholder),
+    /// It keeps Karpenter from ending its node's machine.
+    Hold,
     /// With the end of its grace period, in seconds since 1970, once it is being deleted.
     Agent {
         ends_by: Option<i64>,
@@ -99,6 +101,8 @@ impl Helper {
 }
 
 impl Pod {
+    pub const HOLD_COMPONENT: &str = "hold";
+
     /// Only a pod in `own_namespace` can be a helper: anyone can copy a label.
     pub fn digest(pod: core::Pod, own_namespace: &str) -> Option<Self> {
         let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
@@ -130,6 +134,10 @@ impl Pod {
             let is_ours = key.namespace.as_str() == own_namespace && has(keys::APP_NAME, "holdfast");
             (is_ours && has(keys::APP_COMPONENT, "agent")).then_some(Role::Agent { ends_by })
         };
+        let hold = || {
+            let component = meta.labels.as_ref()?.get(keys::APP_COMPONENT)?;
+            (key.namespace.as_str() == own_namespace && component == Self::HOLD_COMPONENT).then_some(Role::Hold)
+        };
         let claims: Vec<_> = spec.volumes.iter().flatten().filter_map(claim).collect();
         let unschedulable = || {
             let is_refused = status.conditions.iter().flatten().any(|it| it.reason.as_deref() == Some("Unschedulable"));
@@ -148,6 +156,7 @@ impl Pod {
             .or_else(provisioner)
             .or_else(placeholder)
             .or_else(agent)
+            .or_else(hold)
             .or_else(user)
             .map(Box::new);
         let is_pending = status.phase.as_deref() == Some("Pending");
@@ -177,6 +186,10 @@ impl Pod {
 
     pub fn placeholder(&self) -> Option<&Placeholder> {
         if let Role::Placeholder(placeholder) = self.role.as_deref()? { Some(placeholder) } else { None }
+    }
+
+    pub fn is_hold(&self) -> bool {
+        self.role.as_deref() == Some(&Role::Hold)
     }
 
     /// See [`Role::Agent`].

@@ -11,6 +11,7 @@ use kube_core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
 use super::{Node, Taint};
+use crate::keys;
 
 /// The only fields of a tenant's pod that a placeholder gets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,8 +26,8 @@ pub struct SchedulingConstraints {
     /// Only to tell which affinity terms and selectors mean this pod.
     pub labels: BTreeMap<String, String>,
     /// A field that rules nodes out, and would mean something else in another namespace or for another pod.
-    #[serde(skip)]
-    pub untestable: Option<&'static str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub untestable: Option<String>,
 }
 
 impl SchedulingConstraints {
@@ -41,7 +42,7 @@ impl SchedulingConstraints {
             containers: spec.containers.iter().map(resources).collect(),
             init_containers: spec.init_containers.iter().flatten().map(init).collect(),
             labels: labels.cloned().unwrap_or_default(),
-            untestable: untestable(spec),
+            untestable: untestable(spec).map(str::to_owned),
         };
         of_containers.with_needs_of_pod(spec)
     }
@@ -68,15 +69,17 @@ impl SchedulingConstraints {
         self
     }
 
-    /// A taint of the node that the pod does not tolerate.
-    pub fn repelled_by<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
-        let tolerates = |taint: &Taint, it: &Toleration| {
-            let is = |field: &Option<String>, text: &str| field.as_deref().is_none_or(|it| it.is_empty() || it == text);
-            let has_value =
-                it.operator.as_deref() == Some("Exists") || it.value.as_deref().unwrap_or_default() == taint.value;
-            is(&it.key, &taint.key) && is(&it.effect, &taint.effect) && has_value
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        let is = |field: &Option<String>, text: &str| field.as_deref().is_none_or(|it| it.is_empty() || it == text);
+        let has_value = |it: &Toleration| {
+            it.operator.as_deref() == Some("Exists") || it.value.as_deref().unwrap_or_default() == taint.value
         };
-        node.taints.iter().find(|taint| !self.tolerations.iter().any(|it| tolerates(taint, it)))
+        self.tolerations.iter().any(|it| is(&it.key, &taint.key) && is(&it.effect, &taint.effect) && has_value(it))
+    }
+
+    /// A taint of the node that the pod does not tolerate. Holdfast's own is gone in a moment, and does not count.
+    pub fn repelled_by<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        node.taints.iter().find(|taint| taint.key != keys::EVICTING && !self.tolerates(taint))
     }
 
     /// Why the pod can never be scheduled onto the node as that is now, in words that follow the node's name.

@@ -22,6 +22,8 @@ pub enum Task {
     Trash(Place),
     Pod(ObjectKey),
     Move(ObjectName),
+    /// The volumes of all nodes that retire.
+    Retirement,
     Request(ObjectName),
     /// A VolumeSnapshot, until it has its content.
     Snapshot(ObjectKey),
@@ -40,6 +42,7 @@ impl fmt::Display for Task {
             Self::Survey(place) => write!(f, "survey of {place}"),
             Self::Trash(place) => write!(f, "trash of {place}"),
             Self::Move(name) => write!(f, "move {name}"),
+            Self::Retirement => f.write_str("retiring nodes"),
             Self::Request(name) => write!(f, "request {name}"),
             Self::Snapshot(key) => write!(f, "snapshot {key}"),
             Self::Content(name) => write!(f, "snapshot content {name}"),

@@ -37,6 +37,10 @@ pub enum CopyId {
 pub enum Read {
     /// It is first taken away from its path, so that no pod can write to it. The copy is exact.
     Sealed,
+    /// Pods go on using it, and each round sends what has changed.
+    Rounds,
+    /// As `Sealed`, after such rounds.
+    LastRound,
     /// It is a whole snapshot.
     Snapshot,
     /// No pod uses it, and the attempt fails if it changes all the same.
@@ -63,6 +67,16 @@ pub struct CopyLocation {
     pub directory: RelativePath,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Backend>,
+}
+
+impl Read {
+    pub fn seals(self) -> bool {
+        matches!(self, Self::Sealed | Self::LastRound)
+    }
+
+    pub fn is_in_rounds(self) -> bool {
+        matches!(self, Self::Rounds | Self::LastRound)
+    }
 }
 
 impl VolumeCopy {

@@ -3,8 +3,8 @@
 use std::{convert::Infallible, time::Duration};
 
 use super::{
-    claim, disk, disk_request, expansion, misspelt_keep, node_protection, pod, recreation, snapshot, storage_capacity,
-    survey, trash_expiry, volume, volume_move,
+    claim, disk, disk_request, expansion, misspelt_keep, node_protection, pod, recreation, retirement, snapshot,
+    storage_capacity, survey, trash_expiry, volume, volume_move,
 };
 use crate::{
     model::Task,
@@ -27,6 +27,7 @@ pub async fn run(state: &State, ports: &impl Ports) -> Infallible {
         Task::Trash(place) => trash_expiry::reconcile(state, ports, place).await,
         Task::Pod(key) => pod::reconcile(state, ports, key, waited).await,
         Task::Move(name) => volume_move::reconcile(state, ports, name, waited).await,
+        Task::Retirement => retirement::reconcile(state, ports).await,
         Task::Request(name) => disk_request::reconcile(state, ports, name, waited).await,
         Task::Snapshot(key) => snapshot::begin(state, ports, key, waited).await,
         Task::Content(name) => snapshot::reconcile(state, ports, name, waited).await,

@@ -30,7 +30,7 @@ fn decide(cache: &Cache, volume: &Volume, claim: &Claim) -> Option<Step> {
     let is_bound = volume.phase == Phase::Bound && claim.volume.as_deref() == Some(volume.name.as_str());
     let (attrs, growth) = (volume.attrs()?, claim.growth.as_ref().filter(|_| is_bound && !claim.terminating)?);
     if cache.provisioner_status(attrs.provisioner()) != ProvisionerStatus::Served
-        || cache.move_under_way(&volume.name).is_some()
+        || cache.move_holding(&volume.name).is_some()
     {
         return None;
     }

@@ -8,11 +8,13 @@
 //! | `trash_expiry` | Purges the entries whose time has run out |
 //! | `misspelt_keep` | Notes on a PV that its claim seems to ask for the data to be kept |
 //! | `node_protection` | Keeps autoscalers from removing a node that holds data |
+//! | `node_hold` | Holds up a removal that Karpenter has begun, and taints a node whose pod is evicted for a move |
+//! | `retirement` | Has volumes leave the nodes that retire |
 //! | `recreation` | Lets replicas whose volumes are lost start again elsewhere |
 //! | `storage_capacity` | Tells the scheduler how much room each node has |
 //! | `expansion` | Grows a volume whose claim asks for more |
 //! | `survey` | Publishes a pool path's figures |
-//! | `volume_move` | Moves a volume to another node |
+//! | `volume_move` | Moves a volume to another node or disk |
 //! | `snapshot` | Takes a VolumeSnapshot, and has its data erased when it is deleted |
 //! | `disk_request` | Restores, purges or rolls back what an operator has named |
 //! | `pod` | Has volumes follow a pod that cannot reach them, and waits for a user's script to end |
@@ -28,12 +30,14 @@ mod expansion;
 mod misspelt_keep;
 mod new_node_room;
 mod node_capacity;
+mod node_hold;
 mod node_loss;
 mod node_protection;
 mod placement;
 mod pod;
 pub mod preview;
 mod recreation;
+mod retirement;
 mod roll_back;
 mod shared_path;
 mod snapshot;
@@ -46,4 +50,4 @@ mod volume_move;
 
 pub use dispatch::run;
 pub use node_loss::known_disks;
-pub use volume_move::obstacle as obstacle_to_moving;
+pub use volume_move::{objection_to_evicting, obstacle as obstacle_to_moving};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use holdfast_types::{
-    Backend, NodeName, ObjectName,
+    Backend, NodeName, ObjectName, PoolPath,
     eligibility::{Room, check_file_system, check_identity, check_mount, choose_backend},
     rpc::{Limit, Space},
     text::size,
@@ -12,8 +12,8 @@ use tokio::time::Instant;
 
 use super::node_loss;
 use crate::{
-    keys::{CONFIG_MAP, NO_NEW_VOLUMES},
-    model::{Cache, Class, LabelFlaw, Node, Pin, Place},
+    keys::{CONFIG_MAP, NO_NEW_VOLUMES, RETIRE},
+    model::{Cache, Class, LabelFlaw, Node, Pin, Place, Retirement},
     settings::{Parameters, Pool, quantity},
 };
 
@@ -24,8 +24,14 @@ pub enum Ineligible {
     Source,
     #[error("is gone")]
     Gone,
-    #[error("has the label {NO_NEW_VOLUMES}; remove it to allow volumes there")]
-    Closed,
+    #[error("has the label {0}; remove it to allow volumes there")]
+    Closed(&'static str),
+    #[error("{0}, so no volume moves there")]
+    Retiring(Retirement),
+    #[error("is not the node that the volume is copied to")]
+    NotNamed,
+    #[error("has no pool with the path {0}; `kubectl holdfast disks` lists its paths")]
+    NoPath(PoolPath),
     #[error("is outside the allowedTopologies of StorageClass {0}")]
     Topology(String),
     #[error(transparent)]
@@ -50,6 +56,13 @@ pub enum Ineligible {
     Silent,
     #[error("cannot serve claim {0} of the same pod: it {1}")]
     Companion(ObjectName, Box<Ineligible>),
+}
+
+impl Ineligible {
+    /// For a node that takes no new volumes.
+    pub fn closed(node: &Node) -> Self {
+        Self::Closed(if node.is_labelled_to_retire() { RETIRE } else { NO_NEW_VOLUMES })
+    }
 }
 
 /// The room in a pool on one node.
@@ -85,7 +98,7 @@ pub fn offer(
     now: Instant,
 ) -> Result<Option<NodeCapacity>, Ineligible> {
     if !node.takes_new_volumes() {
-        return Err(Ineligible::Closed);
+        return Err(Ineligible::closed(node));
     }
     let (mut rooms, mut refusals) = (BTreeMap::new(), Vec::new());
     for path in &pool.paths {

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use holdfast_types::NodeName;
 
-use super::placement;
+use super::{node_hold, placement};
 use crate::{
-    keys::{DO_NOT_REMOVE, PROTECTED_WITH},
-    model::{Annotations, Cache, Condition, Move, Node, Origin, Volume, VolumeAttributes, on_node},
+    keys::{DELAY_DELETION, DO_NOT_REMOVE, PROTECTED_WITH},
+    model::{Annotations, Cache, Condition, Move, Node, Origin, TrashEntry, Volume, VolumeAttributes, on_node},
     runtime::{Error, Next, Ports, State, Write},
     settings::ProtectNode,
 };
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &NodeName, waited: Duration) -> Result<Next, Error> {
+    // First, since a workload may be waiting for it.
+    let held = node_hold::reconcile(state, ports, name).await;
     let is_settled = {
         let cache = state.cache();
         cache.nodes.get(name).is_none_or(|node| decide(&cache, node).is_empty())
@@ -29,7 +31,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &NodeName, waite
     if let Some(write) = unnaming {
         ports.write(write).await?;
     }
-    Ok(Next::Never.or_sooner(recheck))
+    held.map(|()| Next::Never.or_sooner(recheck))
 }
 
 fn decide(cache: &Cache, node: &Node) -> Annotations {
@@ -45,9 +47,15 @@ fn decide(cache: &Cache, node: &Node) -> Annotations {
     let is_awaited = |it: &Move| it.status.to.as_ref() == Some(&node.name) && it.status.phase.needs_target_node();
     let is_needed = keepers(cache, node).next().is_some()
         || cache.unfinished_moves().any(is_awaited)
-        || cache.trash_on(&node.name).any(|entry| entry.protects_node)
+        || cache.trash_on(&node.name).any(|entry| protects(cache, node, entry))
         || cache.snapshots_on(&node.name).any(|(_, snapshot)| snapshot.protects_node);
-    changes(node, is_needed || is_in_doubt())
+    let keeps = if is_needed || is_in_doubt() { &DO_NOT_REMOVE[..] } else { &[] };
+    changes(node, &[keeps, node_hold::is_wanted(cache, node).then_some(DELAY_DELETION).as_slice()].concat())
+}
+
+/// What a move has left behind does not keep a node that the volume has left so that it can go.
+pub fn protects(cache: &Cache, node: &Node, entry: &TrashEntry) -> bool {
+    entry.protects_node && !(entry.record.old_copy && cache.retirement(node).is_some())
 }
 
 /// The volumes for whose sake the node must stay.
@@ -71,22 +79,23 @@ fn needs_node(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> bool 
         ProtectNode::WhileInUse => users.any(|pod| !pod.finished),
         ProtectNode::Never => false,
     };
-    // A disk that is only unmounted may come back, if its machine is kept.
-    let is_given_up = || {
-        (volume.is_due() && attrs.policy.keep_deleted_for.is_zero())
-            || attrs.forgotten
-            || attrs.replacement.is_some()
-            || Condition::of(cache, volume, attrs) == Condition::MachineReplaced
-    };
-    is_wanted && !is_given_up()
+    is_wanted && !is_given_up(cache, volume, attrs)
 }
 
-/// An annotation that someone else set, or has changed since, is theirs.
-pub fn changes(node: &Node, protect: bool) -> Annotations {
+/// A disk that is only unmounted may come back, if its machine is kept.
+pub fn is_given_up(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> bool {
+    (volume.is_due() && attrs.policy.keep_deleted_for.is_zero())
+        || attrs.forgotten
+        || attrs.replacement.is_some()
+        || Condition::of(cache, volume, attrs) == Condition::MachineReplaced
+}
+
+/// Sets the `wanted` annotations, and clears the others. One that someone else set, or has changed since, is theirs.
+pub fn changes(node: &Node, wanted: &[&str]) -> Annotations {
     let listed = node.annotations.get(PROTECTED_WITH);
     let (mut changes, mut ours) = (Annotations::new(), Vec::new());
-    for key in DO_NOT_REMOVE {
-        let value = node.annotations.get(key);
+    for key in DO_NOT_REMOVE.into_iter().chain([DELAY_DELETION]) {
+        let (value, protect) = (node.annotations.get(key), wanted.contains(&key));
         let is_ours =
             value.is_some_and(|it| it == "true") && listed.is_some_and(|list| list.split(',').any(|it| it == key));
         if protect && (is_ours || value.is_none()) {

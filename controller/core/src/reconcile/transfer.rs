@@ -3,6 +3,8 @@
 //!
 //! The copy's owner decides when to run a round, what a failure means, and what becomes of a whole copy.
 
+use std::time::Duration;
+
 use holdfast_types::{
     NodeName, VolumeName,
     rpc::{self, FailureKind, call::Request, reply::Outcome},
@@ -22,12 +24,14 @@ pub struct Transfer<'a, P> {
     state: &'a State,
     ports: &'a P,
     limits: Moves,
+    /// Between two rounds over a volume in use.
+    pub rest: Duration,
 }
 
 #[derive(Debug)]
 pub enum Round {
     /// With the bytes so far, and whether that figure has stood still for long.
-    Partial { bytes: u64, is_stalled: bool },
+    Partial { bytes: u64, is_stalled: bool, rounds: Option<rpc::Rounds> },
     /// The copy is synced, and stays out of sight until it is admitted or aborted.
     Whole(rpc::Created),
 }
@@ -70,7 +74,7 @@ impl NodeError {
 impl<'a, P: Ports> Transfer<'a, P> {
     pub fn new(state: &'a State, ports: &'a P, copy: &'a VolumeCopy) -> Self {
         let limits = state.cache().config.as_ref().map(|config| config.moves.clone()).unwrap_or_default();
-        Self { copy, state, ports, limits }
+        Self { copy, state, ports, limits, rest: Duration::ZERO }
     }
 
     /// Has the source made ready to be read. Each round begins with this. Its agent may still revoke a seal.
@@ -94,13 +98,14 @@ impl<'a, P: Ports> Transfer<'a, P> {
     /// Takes about a second, unless the copy ends sooner. `create` describes the volume on the target.
     pub async fn round(&self, departure: rpc::Departure, create: rpc::Create) -> Result<Round, NodeError> {
         let (from, to) = (&self.copy.source.node, &self.copy.to);
-        let Some(totals) = departure.totals else { return Ok(self.partial(0)) };
+        let Some(totals) = departure.totals else { return Ok(self.partial(0, None)) };
         let arrive = Request::Arrive(rpc::Arrive {
             create: Some(create),
             ticket: self.copy.id.to_string(),
             totals: Some(totals),
             sender_certificate: if to == from { Vec::new() } else { departure.certificate },
-            max_transfers: self.limits.max_per_node.get(),
+            max_transfers: self.max_transfers(),
+            in_rounds: self.copy.read.is_in_rounds(),
         });
         let mut is_done = false;
         loop {
@@ -114,11 +119,12 @@ impl<'a, P: Ports> Transfer<'a, P> {
                 return Err(NodeError::nonsense(from));
             }
             let (ticket, bytes_per_second) = (self.copy.id.to_string(), self.limits.bandwidth.0);
-            let send =
-                rpc::Send { ticket, address: arrival.address, certificate: arrival.certificate, bytes_per_second };
+            let rpc::Arrival { address, certificate, .. } = arrival;
+            let rest_millis = u64::try_from(self.rest.as_millis()).unwrap_or(u64::MAX);
+            let send = rpc::Send { ticket, address, certificate, bytes_per_second, rest_millis };
             match self.call(from, Request::Send(send)).await? {
                 Outcome::Progress(rpc::Progress { done: true, .. }) => is_done = true,
-                Outcome::Progress(progress) => return Ok(self.partial(progress.bytes.min(totals.bytes))),
+                Outcome::Progress(it) => return Ok(self.partial(it.bytes.min(totals.bytes), it.rounds)),
                 _ => return Err(NodeError::nonsense(from)),
             }
         }
@@ -164,8 +170,16 @@ impl<'a, P: Ports> Transfer<'a, P> {
         self.state.copy_progress.rest(&self.key(), error);
     }
 
-    fn partial(&self, bytes: u64) -> Round {
-        Round::Partial { bytes, is_stalled: self.state.copy_progress.is_stalled(&self.key(), bytes) }
+    fn partial(&self, bytes: u64, rounds: Option<rpc::Rounds>) -> Round {
+        if rounds.is_some_and(|it| !it.running) {
+            self.state.copy_progress.forget(&self.key());
+        }
+        Round::Partial { bytes, is_stalled: self.state.copy_progress.is_stalled(&self.key(), bytes), rounds }
+    }
+
+    /// A last round waits for no other copy, since a workload is down meanwhile.
+    fn max_transfers(&self) -> u32 {
+        if self.copy.read == Read::LastRound { 0 } else { self.limits.max_per_node.get() }
     }
 
     fn key(&self) -> String {
@@ -177,9 +191,10 @@ impl<'a, P: Ports> Transfer<'a, P> {
             disk: self.copy.source.disk_ref(),
             volume: self.copy.volume.to_string(),
             ticket: self.copy.id.to_string(),
-            seal: self.copy.read == Read::Sealed,
-            max_transfers: self.limits.max_per_node.get(),
-            revocable: self.copy.read == Read::Sealed,
+            seal: self.copy.read.seals(),
+            max_transfers: self.max_transfers(),
+            revocable: self.copy.read.seals(),
+            in_rounds: self.copy.read.is_in_rounds(),
             from_snapshot: self.copy.read == Read::Snapshot,
             must_rest: self.copy.read == Read::AtRest,
         }

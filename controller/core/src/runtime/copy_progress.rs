@@ -73,6 +73,11 @@ impl CopyProgress {
         })
     }
 
+    /// Notes that a copy in rounds has caught up, so that what has failed before no longer counts.
+    pub fn forget(&self, copy: &str) {
+        lock(&self.0).remove(copy);
+    }
+
     /// Notes an error that might pass, and says whether it is time to give up.
     pub fn is_hopeless(&self, copy: &str) -> bool {
         self.note(copy, |record, now| {

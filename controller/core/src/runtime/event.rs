@@ -102,6 +102,10 @@ pub enum Reason {
     FollowWaiting,
     HolderEvicted,
     VolumeMovedAway,
+    EvictedForMove,
+    NodeRetiring,
+    NodeRetired,
+    RetirementBlocked,
 }
 
 /// The object that an Event is about.

@@ -47,9 +47,9 @@ pub enum DiskState {
     Unknown,
 }
 
-pub const MOVE_PHASES: [MovePhase; 9] = {
+pub const MOVE_PHASES: [MovePhase; 11] = {
     use MovePhase::*;
-    [Waiting, Copying, Copied, Switching, Cleaning, Cancelling, Succeeded, Cancelled, Failed]
+    [Waiting, PreCopying, Evicting, Copying, Copied, Switching, Cleaning, Cancelling, Succeeded, Cancelled, Failed]
 };
 
 impl Cause {

@@ -183,6 +183,13 @@ pub enum Write {
         node: NodeName,
         value: Option<String>,
     },
+    /// Sets or clears the taint that keeps an evicted pod's successor off a node.
+    TaintNode {
+        node: NodeName,
+        present: bool,
+    },
+    /// The pod that keeps Karpenter from ending the node's machine.
+    StartHold(NodeName),
     /// Through the Eviction API, which heeds disruption budgets. With `dry_run`, the pod stays.
     EvictPod {
         pod: ObjectKey,

@@ -16,6 +16,7 @@ enum Field {
     Annotation,
     Label,
     Finalizer,
+    Taint,
 }
 
 /// Where each key has a meaning. The first place of a key is the one that users are told of.
@@ -33,6 +34,7 @@ const KNOWN: &[(&str, Field, &[&str])] = &[
             keys::FOLLOW_AFTER,
             keys::FOLLOW_MAX_SIZE,
             keys::MAX_PAUSE,
+            keys::ON_NODE_RETIRE,
             keys::FORMAT,
             keys::NODE,
             keys::MACHINE_ID,
@@ -61,7 +63,8 @@ const KNOWN: &[(&str, Field, &[&str])] = &[
     ("DiskRequest", Field::Annotation, &[keys::CREATED_AS]),
     ("VolumeMove", Field::Finalizer, &[keys::MOVING]),
     ("Pod", Field::Annotation, &[keys::PLACEHOLDER, keys::SCRIPT, keys::POOL_PATH]),
-    ("Node", Field::Label, &[keys::NO_NEW_VOLUMES, keys::NODE_NAME]),
+    ("Node", Field::Label, &[keys::NO_NEW_VOLUMES, keys::RETIRE, keys::NODE_NAME]),
+    ("Node", Field::Taint, &[keys::EVICTING]),
     ("Node", Field::Annotation, &[keys::PROTECTED_WITH]),
     ("Disk", Field::Annotation, &[keys::NODE, keys::POOL_PATH]),
     ("Survey", Field::Annotation, &[keys::NODE, keys::POOL_PATH]),
@@ -135,6 +138,7 @@ impl fmt::Display for Field {
             Self::Annotation => "annotation",
             Self::Label => "label",
             Self::Finalizer => "finalizer",
+            Self::Taint => "taint",
         })
     }
 }

@@ -1,10 +1,11 @@
 //! The `moves` section of `config.yaml`: the bounds of moves and clones.
 
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, time::Duration};
 
 use serde::Deserialize;
 
 use super::{
+    policy::duration,
     quantity::{self, InvalidQuantity},
     selector::Selector,
 };
@@ -19,6 +20,10 @@ pub struct Moves {
     pub bandwidth: Bytes,
     /// A pod that one of these selects is evicted if it keeps a volume from following another.
     pub evictable_holders: Vec<Selector>,
+    /// No pod is evicted for a move whose last round is expected to take longer.
+    pub max_downtime: Downtime,
+    /// The volumes of this many pods leave retiring nodes at once, in the whole cluster.
+    pub max_retiring: NonZeroU32,
 }
 
 impl Default for Moves {
@@ -27,7 +32,23 @@ impl Default for Moves {
             max_per_node: NonZeroU32::MIN.saturating_add(1),
             bandwidth: Bytes(0),
             evictable_holders: vec![Selector::label(keys::APP_COMPONENT, "affinity-assistant")],
+            max_downtime: Downtime(Duration::from_secs(10)),
+            max_retiring: NonZeroU32::MIN.saturating_add(1),
         }
+    }
+}
+
+/// At least a second, since expected downtimes are rounded up to those.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Downtime(pub Duration);
+
+impl TryFrom<String> for Downtime {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let time = duration(&text).ok().filter(|time| time.as_secs() > 0);
+        time.map(Self).ok_or("it must be a duration of a second or more, such as 10s or 5m")
     }
 }
 

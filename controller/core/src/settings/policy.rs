@@ -28,6 +28,15 @@ pub enum OnNodeLoss {
     Recreate,
 }
 
+/// What a volume does when its node is to be removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "camelCase")]
+pub enum OnNodeRetire {
+    #[default]
+    Stay,
+    Move,
+}
+
 /// When autoscalers are told to leave the volume's node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
 #[strum(serialize_all = "camelCase")]
@@ -57,6 +66,7 @@ pub struct Policy {
     pub follow_max_size: u64,
     /// For how long its pods may be paused for a copy. Zero is never.
     pub max_pause: Duration,
+    pub on_node_retire: OnNodeRetire,
 }
 
 impl Default for Policy {
@@ -72,6 +82,7 @@ impl Default for Policy {
             follow_after: Duration::from_mins(1),
             follow_max_size: 20 << 30,
             max_pause: Duration::from_secs(2),
+            on_node_retire: OnNodeRetire::default(),
         }
     }
 }
@@ -89,6 +100,7 @@ impl Policy {
             PolicyKey::FollowAfter => self.follow_after = duration(text)?,
             PolicyKey::FollowMaxSize => self.follow_max_size = quantity::bytes(text).or(Err("a size, such as 20Gi"))?,
             PolicyKey::MaxPause => self.max_pause = duration(text)?,
+            PolicyKey::OnNodeRetire => self.on_node_retire = choice(text)?,
         }
         Ok(())
     }
@@ -127,7 +139,7 @@ impl Policy {
                     PolicyKey::ProtectNode => policy.protect_node = Some(ProtectNode::Always),
                     PolicyKey::FollowAfter | PolicyKey::FollowMaxSize => policy.follow_pod = false,
                     PolicyKey::MaxPause => policy.max_pause = Duration::ZERO,
-                    PolicyKey::Cleanup | PolicyKey::OnNodeLoss | PolicyKey::FollowPod => {}
+                    PolicyKey::Cleanup | PolicyKey::OnNodeLoss | PolicyKey::FollowPod | PolicyKey::OnNodeRetire => {}
                 }
             }
         }
@@ -146,6 +158,7 @@ impl Policy {
                 PolicyKey::FollowAfter => duration_text(self.follow_after),
                 PolicyKey::FollowMaxSize => quantity::text(self.follow_max_size),
                 PolicyKey::MaxPause => duration_text(self.max_pause),
+                PolicyKey::OnNodeRetire => self.on_node_retire.to_string(),
             };
             (setting.annotation(), text)
         })

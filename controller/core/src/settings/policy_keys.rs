@@ -13,10 +13,11 @@ pub enum PolicyKey {
     FollowAfter,
     FollowMaxSize,
     MaxPause,
+    OnNodeRetire,
 }
 
 impl PolicyKey {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Cleanup,
         Self::KeepDeletedFor,
         Self::OnNodeLoss,
@@ -26,6 +27,7 @@ impl PolicyKey {
         Self::FollowAfter,
         Self::FollowMaxSize,
         Self::MaxPause,
+        Self::OnNodeRetire,
     ];
 
     pub fn parameter(self) -> &'static str {
@@ -47,6 +49,7 @@ impl PolicyKey {
             Self::FollowAfter => ("followAfter", keys::FOLLOW_AFTER),
             Self::FollowMaxSize => ("followMaxSize", keys::FOLLOW_MAX_SIZE),
             Self::MaxPause => ("maxPause", keys::MAX_PAUSE),
+            Self::OnNodeRetire => ("onNodeRetire", keys::ON_NODE_RETIRE),
         }
     }
 }

@@ -18,7 +18,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::ListParams;
 
 pub use self::cluster::Cluster;
-pub use write::{only, rehearse_replacement};
+pub use write::{only, rehearse_replacement, taints};
 
 /// The way to the agents, which the controller holds the streams of.
 #[allow(async_fn_in_trait, reason = "the controller runs on one thread")]

@@ -3,7 +3,7 @@
 use holdfast_core::{
     keys::{self, MANAGER},
     model::{
-        Annotations, DiskObject, MoveObject, ObjectKey, Place, RequestObject, Resize, SurveyObject, Version, pv,
+        Annotations, DiskObject, MoveObject, ObjectKey, Place, RequestObject, Resize, SurveyObject, Taint, Version, pv,
         snapshot::{ContentObject, SnapshotObject},
     },
     runtime::{ApiError, Write},
@@ -16,8 +16,8 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{
-    Api,
-    api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions},
+    Api, Resource,
+    api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::{Value, json};
 
@@ -118,6 +118,22 @@ impl<A> Cluster<'_, A> {
             Write::NameNode { node, value } => {
                 let patch = json!({"metadata": {"labels": {keys::NODE_NAME: value}}});
                 self.patch(self.all::<core::Node>(), node.as_str(), patch).await
+            }
+            Write::TaintNode { node, present } => {
+                let api = self.all::<core::Node>();
+                let Some(live) = self.send(async || api.get_opt(node.as_str()).await).await? else { return Ok(()) };
+                let patch =
+                    json!({"metadata": unchanged(&Version::of(&live.metadata)), "spec": taints(&live, present)});
+                self.patch(api, node.as_str(), patch).await
+            }
+            Write::StartHold(node) => {
+                // The release's ConfigMap owns it, so that no hold outlasts Holdfast, and `kubectl drain` accepts it.
+                let (maps, own) = (Api::<core::ConfigMap>::default_namespaced(self.client.clone()), keys::CONFIG_MAP);
+                let mut owner = None;
+                let params = ListParams::default().fields(&format!("metadata.name={own}"));
+                self.list(maps, params, |it| owner = it.controller_owner_ref(&())).await?;
+                self.create(Api::default_namespaced(self.client.clone()), &*Box::new(self.helper.hold(&node, owner)))
+                    .await
             }
             Write::EvictPod { pod, uid, dry_run } => self.send(async || evict(&pod, &uid, dry_run).await).await,
             Write::StartHelper(place) => {
@@ -228,7 +244,23 @@ async fn evict(pod: &ObjectKey, uid: &str, dry_run: bool) -> kube::Result<()> {
         delete_options: Some(only(uid, None)),
         post_options: PostParams { dry_run, ..PostParams::default() },
     };
-    or_gone(Api::<core::Pod>::namespaced(client, pod.namespace.as_str()).evict(pod.name.as_str(), &params).await)
+    let mut evicted =
+        Api::<core::Pod>::namespaced(client, pod.namespace.as_str()).evict(pod.name.as_str(), &params).await;
+    // Only the cause names the budget.
+    if let Err(kube::Error::Api(status)) = &mut evicted {
+        let causes = status.details.iter().flat_map(|it| &it.causes).map(|cause| format!(" {}", cause.message));
+        let causes: String = causes.collect();
+        status.message += &causes;
+    }
+    or_gone(evicted)
+}
+
+/// The part of a Node's spec with which it has Holdfast's taint, or does not. The list is replaced whole.
+pub fn taints(node: &core::Node, present: bool) -> Value {
+    let Taint { key, effect, .. } = Taint::evicting();
+    let others = node.spec.iter().flat_map(|it| it.taints.iter().flatten()).filter(|it| it.key != key).cloned();
+    let own = present.then(|| core::Taint { key: key.clone(), effect, ..core::Taint::default() });
+    json!({"taints": Vec::from_iter(others.chain(own))})
 }
 
 /// Has admission judge each step of replacing a PV by `successor`, and changes nothing.

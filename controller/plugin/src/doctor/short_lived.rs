@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_core::{
-    model::{Cache, Node},
-    settings::OnNodeLoss,
-};
+use holdfast_core::model::{Cache, Node};
 
 /// One for each kind of node.
 pub fn warnings<'a>(cache: &Cache, nodes: impl Iterator<Item = &'a Node>) -> Vec<String> {
@@ -29,9 +26,9 @@ pub fn warnings<'a>(cache: &Cache, nodes: impl Iterator<Item = &'a Node>) -> Vec
 fn may_keep_data(cache: &Cache, node: &Node) -> bool {
     let classes = cache.classes.values().filter(|class| class.allows(&node.labels));
     let mut kept =
-        classes.filter_map(|it| it.parameters.as_ref().ok()).filter(|it| it.policy.on_node_loss == OnNodeLoss::Keep);
+        classes.filter_map(|it| it.parameters.as_ref().ok()).filter(|it| node.why_at_risk(&it.policy).is_some());
     kept.any(|it| cache.pool(&it.pool, node).is_some_and(|pool| !pool.paths.is_empty() && !pool.is_shared()))
-        || cache.volumes_on(&node.name).any(|(_, it)| it.policy.on_node_loss == OnNodeLoss::Keep && !it.is_shared())
+        || cache.volumes_on(&node.name).any(|(_, it)| node.why_at_risk(&it.policy).is_some() && !it.is_shared())
 }
 
 #[cfg(test)]

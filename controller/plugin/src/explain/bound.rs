@@ -13,7 +13,7 @@ use super::{
     Facts,
     finding::{Finding, kubectl, no_controller},
 };
-use crate::install;
+use crate::{install, volume_move::figures};
 
 /// The kubelet's words for an absent path, of a `local` and of a `hostPath` PV.
 const PATH_IS_ABSENT: [&str; 2] = ["does not exist", "is not a directory"];
@@ -45,6 +45,7 @@ pub fn diagnose(facts: &Facts, claim: &Claim) -> Vec<Finding> {
 fn moving(Move { name, status, .. }: &Move) -> Finding {
     let to = status.to.as_ref().map(|node| format!(" to node {node}")).unwrap_or_default();
     let copied = status.total_bytes.map(|total| format!(", with {} of {} copied", size(status.bytes), size(total)));
+    let copied = figures([status.stored()].into_iter()).map(|it| format!(" ({it})")).or(copied);
     let cause = format!("VolumeMove {name}{to} is {:?}{}. {}", status.phase, copied.unwrap_or_default(), status.reason);
     let can_be_cancelled = !status.phase.is_committed() && status.phase != MovePhase::Unreadable;
     let cancel = can_be_cancelled.then(|| format!("kubectl delete volumemove {name}   # to cancel it"));

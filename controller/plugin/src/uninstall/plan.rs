@@ -1,6 +1,7 @@
 //! What an uninstall must wait for, takes off, and leaves behind.
 
 use holdfast_core::{
+    keys,
     model::{Cache, Move, MovePhase, ObjectKey, Origin, Place, Volume},
     reconcile::preview::protection_changes,
 };
@@ -34,7 +35,9 @@ pub fn marks(cache: &Cache) -> Vec<Mark> {
     let claims = cache.claims.values().filter(|it| it.is_copied()).map(|it| Mark::Claim(it.key.clone()));
     let moves = cache.moves.values().filter(|it| it.has_finalizer).map(|it| Mark::Move(it.name.clone()));
     let nodes = cache.nodes.values().filter(|it| {
-        !protection_changes(it, false).is_empty() || it.labels.contains_key(holdfast_core::keys::NODE_NAME)
+        !protection_changes(it, &[]).is_empty()
+            || it.labels.contains_key(keys::NODE_NAME)
+            || it.has_taint(keys::EVICTING)
     });
     let volumes = volumes.map(|it| Mark::Volume(it.name.clone()));
     // The snapshot-controller puts it back on any other.
@@ -175,7 +178,6 @@ pub fn leftovers(cache: &Cache) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use holdfast_core::{
-        keys,
         model::{Change, MoveObject},
         testing::{cluster::*, fixtures},
     };

@@ -5,7 +5,7 @@ use holdfast_core::{
     model::{MoveObject, Node, snapshot::ContentObject},
     reconcile::preview::protection_changes,
 };
-use holdfast_k8s::Watchable;
+use holdfast_k8s::{Watchable, taints};
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume, PersistentVolumeClaim};
 use kube::{
     Api, Client, ResourceExt,
@@ -43,14 +43,13 @@ pub async fn remove(client: &Client, mark: &Mark) -> Result<(), PluginError> {
             .await
         }
         Mark::Node(name) => {
-            let changes = |node| Node::digest(node).map(|node| protection_changes(&node, false)).unwrap_or_default();
+            let changes = |node| Node::digest(node).map(|node| protection_changes(&node, &[])).unwrap_or_default();
             attempt(
                 purpose,
-                edit(
-                    Api::<core::Node>::all(client),
-                    name.as_str(),
-                    |it| json!({"annotations": changes(it), "labels": {keys::NODE_NAME: null}}),
-                ),
+                edit(Api::<core::Node>::all(client), name.as_str(), |it| {
+                    let spec = taints(&it, false);
+                    json!({"metadata": {"annotations": changes(it), "labels": {keys::NODE_NAME: null}}, "spec": spec})
+                }),
             )
             .await
         }
@@ -58,17 +57,18 @@ pub async fn remove(client: &Client, mark: &Mark) -> Result<(), PluginError> {
 }
 
 fn without(object: &impl ResourceExt, finalizers: &[&str]) -> Value {
-    json!({"finalizers": Vec::from_iter(object.finalizers().iter().filter(|it| !finalizers.contains(&it.as_str())))})
+    let kept = Vec::from_iter(object.finalizers().iter().filter(|it| !finalizers.contains(&it.as_str())));
+    json!({"metadata": {"finalizers": kept}})
 }
 
-/// Patches the metadata of the very version that `change` has seen. An object that is gone needs nothing.
+/// Patches the very version that `change` has seen. An object that is gone needs nothing.
 async fn edit<K: Watchable>(api: Api<K>, name: &str, change: impl Fn(K) -> Value) -> kube::Result<()> {
     let mut conflicts = 0;
     while let Some(object) = api.get_opt(name).await? {
         let version = object.resource_version();
-        let mut metadata = change(object);
-        metadata["resourceVersion"] = version.into();
-        match api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata}))).await {
+        let mut patch = change(object);
+        patch["metadata"]["resourceVersion"] = version.into();
+        match api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await {
             Err(kube::Error::Api(it)) if (it.is_conflict() || it.is_not_found()) && conflicts < MAX_CONFLICTS => {
                 conflicts += 1
             }

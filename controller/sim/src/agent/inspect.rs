@@ -110,7 +110,7 @@ impl Disk {
             file_system: 0,
             total: self.size,
             free: if self.is_full { 0 } else { self.size },
-            held: pending.chain(self.arriving.values().map(|it| it.reserved)).sum(),
+            held: pending.chain(self.arriving.values().map(|it| it.reserved.saturating_sub(it.filled))).sum(),
             promised: self.promised(),
         }
     }

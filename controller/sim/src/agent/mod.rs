@@ -3,6 +3,7 @@
 mod create;
 mod inspect;
 mod release;
+mod rounds;
 mod snapshots;
 mod transfer;
 mod trash;

@@ -90,7 +90,8 @@ impl Disk {
         refuse_if(!has_turn, Busy, "the node receives as many volumes as it may")?;
         self.check_room(new.reserved.saturating_sub(earlier.map_or(0, |it| it.reserved)))?;
         if let Some(earlier) = self.arriving.get_mut(name) {
-            earlier.reserved = earlier.reserved.max(new.reserved);
+            (earlier.reserved, earlier.announced) = (earlier.reserved.max(new.reserved), new.announced);
+            earlier.record.volume.bytes = earlier.record.volume.bytes.max(new.record.volume.bytes);
             return Ok((false, false));
         }
         self.check_vacant(&new.record.volume)?;
@@ -120,22 +121,39 @@ impl Cluster {
         let (certificate, outbound) = (self.new_certificate(), &mut self.transfers(node).outbound);
         // A clone is read in another way once a pod uses its source.
         let way = |it: &rpc::Depart| (it.from_snapshot, it.must_rest);
-        let is_current = |end: &Outbound| end.call.seal || call.seal || way(&end.call) == way(call);
+        let is_current = |end: &Outbound| {
+            end.call.in_rounds == call.in_rounds && (end.call.seal || call.seal || way(&end.call) == way(call))
+        };
         let (ticket, is_new) = (&call.ticket, !outbound.get(&call.ticket).is_some_and(is_current));
         if is_new {
-            let end = Outbound { call: call.clone(), certificate, totals: None, sent: None };
+            let end =
+                Outbound { call: call.clone(), certificate, totals: None, sent: None, rounds: Default::default() };
             outbound.begin(ticket, call.max_transfers, end);
         }
         let end = outbound.renew(ticket).ok_or_else(|| failure(Busy, "the node sends as many volumes as it may"))?;
         (end.call.max_transfers, end.call.revocable) = (call.max_transfers, call.revocable);
-        refuse_if(end.call != *call, Invalid, "the ticket is of another volume")?;
+        let (is_checked, asked) = (!is_new && end.call.seal, rpc::Depart { seal: call.seal, ..end.call.clone() });
+        refuse_if(
+            *call != if call.in_rounds { asked } else { end.call.clone() },
+            Invalid,
+            "the ticket is of another volume",
+        )?;
         let revocable = &mut self.transfers(node).revocable;
         revocable.remove(ticket);
         revocable.extend((call.seal && call.revocable).then(|| (ticket.clone(), call.clone())));
 
-        let (ready, outbound) = (self.ready(node, call, is_new, keeps_seal), &mut self.transfers(node).outbound);
-        let (volume, Directory { writes, .. }) = ready.inspect_err(|_| outbound.end(ticket))?;
-        let end = outbound.renew(ticket).unwrap();
+        let ready = self.ready(node, call, !is_checked, keeps_seal || call.in_rounds);
+        let outbound = &mut self.transfers(node).outbound;
+        if call.in_rounds && !is_checked && ready.as_ref().is_err_and(|it| matches!(it.kind(), InUse | Transient)) {
+            outbound.renew(ticket).unwrap().call.seal = false;
+        } else if ready.is_err() {
+            outbound.end(ticket);
+        }
+        let ((volume, Directory { writes, .. }), end) = (ready?, outbound.renew(ticket).unwrap());
+        end.call.seal = call.seal;
+        if let Some((_, found, _)) = end.rounds.latest {
+            end.totals = Some(rpc::Totals { bytes: found.into(), entries: u64::from(found) + 1 });
+        }
         let totals = *end.totals.get_or_insert(rpc::Totals { bytes: writes.into(), entries: u64::from(writes) + 1 });
         Ok(rpc::Departure { volume: Some(volume), totals: Some(totals), certificate: end.certificate.clone() })
     }
@@ -144,14 +162,14 @@ impl Cluster {
         &mut self,
         node: &NodeName,
         call: &rpc::Depart,
-        is_new: bool,
+        is_unchecked: bool,
         keeps_seal: bool,
     ) -> Answer<(rpc::Volume, Directory)> {
         let name = call.volume.parse().unwrap();
         let (is_being_cloned, disk) = (self.transfers(node).is_cloning(&name), self.expect(node, call.disk.clone())?);
         let is_fresh = call.seal && disk.seal(&name, &call.ticket, call.revocable, is_being_cloned)?;
         let (volume, data) = disk.departing(call)?;
-        if call.seal && (is_fresh || is_new) && self.is_mounted(node, &volume.directory) {
+        if call.seal && (is_fresh || is_unchecked) && self.is_mounted(node, &volume.directory) {
             // An older seal may have been copied.
             if is_fresh && !keeps_seal {
                 self.disk_of(node).unseal(&name);
@@ -162,7 +180,7 @@ impl Cluster {
     }
 
     pub(super) fn arrive(&mut self, node: &NodeName, call: rpc::Arrive) -> Answer<rpc::Arrival> {
-        let rpc::Arrive { create, ticket, totals, sender_certificate: sender, max_transfers } = call;
+        let rpc::Arrive { create, ticket, totals, sender_certificate: sender, max_transfers, .. } = call;
         let (rpc::Create { volume, candidates, rules, .. }, totals) = (create.unwrap(), totals.unwrap());
         let (volume, needed) = (volume.unwrap(), totals.bytes + totals.entries * BYTES_FOR_AN_ENTRY);
         let (name, reserved) =
@@ -174,7 +192,14 @@ impl Cluster {
             inbound.begin(&ticket, max_transfers, Inbound { sender, certificate: certificate.clone() });
         }
         let has_turn = inbound.resume(&ticket, max_transfers);
-        let new = Arriving { ticket: ticket.clone(), record: Record::new(volume, false), reserved, copy: None };
+        let new = Arriving {
+            ticket: ticket.clone(),
+            record: Record::new(volume, false),
+            reserved,
+            announced: totals.bytes,
+            filled: 0,
+            copy: None,
+        };
         let found = self
             .check_disk(node, &candidates[0])
             .and_then(|()| self.take_into_use(node, reserved)?.expect_copy(&name, new, has_turn));
@@ -205,20 +230,28 @@ impl Cluster {
             false => Some(call.certificate.clone()),
         };
         if let Some((_, bytes)) = end.sent.as_ref().filter(|(to, _)| receiver.as_ref().is_none_or(|it| it == to)) {
-            return Ok(rpc::Progress { bytes: *bytes, done: true });
+            return Ok(rpc::Progress { bytes: *bytes, done: true, rounds: None });
+        }
+        if !end.call.seal && end.rounds.is_resting(call.rest_millis) {
+            return Ok(end.rounds.progress(false));
         }
         let receiver = receiver.ok_or_else(unknown)?;
         let has_turn = transfers.outbound.resume(ticket, end.call.max_transfers);
         refuse_if(!has_turn, Busy, "the node sends as many volumes as it may")?;
 
+        let has_source = self.expect(node, end.call.disk.clone()).is_ok_and(|disk| disk.departing(&end.call).is_ok());
         let (progress, outbound) =
             (self.copy(node, &end, &call.address, &receiver), &mut self.transfers(node).outbound);
         match &progress {
-            Ok(rpc::Progress { bytes, done }) => {
+            Ok(rpc::Progress { rounds: Some(rpc::Rounds { running: false, .. }), .. }) => outbound.yield_turn(ticket),
+            Ok(rpc::Progress { bytes, done, .. }) => {
                 outbound.advance(ticket, *done);
                 outbound.renew(ticket).unwrap().sent = done.then_some((receiver, *bytes));
             }
-            Err(failure) if failure.kind() == Transient => outbound.yield_turn(ticket),
+            Err(failure) if failure.kind() == Transient => {
+                outbound.renew(ticket).unwrap().rounds.latest.take_if(|_| has_source);
+                outbound.yield_turn(ticket);
+            }
             Err(_) => outbound.end(ticket),
         }
         progress
@@ -235,10 +268,25 @@ impl Cluster {
         let mut copies = self.disk_of(&to).arriving.iter_mut();
         let copy = copies.find(|(_, it)| is_heard && it.ticket == *ticket && it.copy.is_none());
         let (name, arriving) = copy.ok_or_else(|| failure(Transient, "the link is cut"))?;
+        if from.call.in_rounds && !from.call.seal {
+            let has_ended = done || from.rounds.has_sent(receiver, data.writes);
+            if has_ended {
+                arriving.filled = arriving.announced;
+            }
+            self.transfers(&to).inbound.advance(ticket, false);
+            if has_ended {
+                self.transfers(&to).inbound.yield_turn(ticket);
+            }
+            let rounds = &mut self.transfers(node).outbound.renew(ticket).unwrap().rounds;
+            if has_ended {
+                rounds.end(receiver, data.writes);
+            }
+            return Ok(rounds.progress(!has_ended));
+        }
         refuse_if(done && is_mounted, InUse, "it is mounted")?;
         arriving.copy = done.then(|| Directory { volume: name.clone(), writes: data.writes });
         self.transfers(&to).inbound.advance(ticket, done);
-        Ok(rpc::Progress { bytes: if done { data.writes.into() } else { 0 }, done })
+        Ok(rpc::Progress { bytes: if done { data.writes.into() } else { 0 }, done, rounds: None })
     }
 
     pub(super) fn admit(&mut self, node: &NodeName, call: rpc::Admit) -> Answer<rpc::Created> {

@@ -41,6 +41,8 @@ kinds! {
     "Amend to put back": Request::Amend(Amend { change: Some(Change::PutBack(_)), .. }),
     "Amend to mark": Request::Amend(Amend { change: Some(Change::MarkOldCopy(_)), .. }),
     "Amend to drop": Request::Amend(Amend { change: Some(Change::DropRecord(_)), .. }),
+    "Depart for rounds": Request::Depart(Depart { in_rounds: true, seal: false, .. }),
+    "Depart for a last round": Request::Depart(Depart { in_rounds: true, .. }),
     "Depart for a move": Request::Depart(Depart { seal: true, .. }),
     "Depart for a restore": Request::Depart(Depart { seal: false, from_snapshot: true, .. }),
     "Depart for a clone": Request::Depart(Depart { seal: false, .. }),

@@ -9,7 +9,7 @@ use super::{
     compare::cases,
     node::{GONE, Node, Reply, SET_ASIDE, beside, call, keep, local_path_volume, volume},
     subject::{
-        Deed::{Reinstall, RestartAgent, StartPod, StopPod},
+        Deed::{Reinstall, RestartAgent, StartPod, StopPod, Write},
         MI, ROOM,
     },
 };
@@ -30,6 +30,9 @@ cases!(
     a_restart_forgets_a_transfer_and_keeps_its_seal,
     a_removal_lifts_a_revocable_seal_and_ends_its_move,
     a_seal_that_was_ever_firm_outlasts_a_removal,
+    rounds_leave_the_volume_in_service_and_only_the_sealed_one_makes_a_whole_copy,
+    rounds_keep_nothing_from_the_volume_and_its_copy_grows_with_it,
+    a_move_that_began_in_rounds_can_end_without_them,
 );
 
 const MOVE: &str = "move-1";
@@ -59,7 +62,7 @@ async fn a_move_leaves_one_copy_and_each_call_can_be_repeated(a: &mut Node, b: &
     assert!(a.files().is_empty() && a.report.transits[0].sealed && !b.report.transits[0].sealed);
     assert_eq!(b.admit("pv", MOVE).await, Err(Transient));
     for _ in 0..2 {
-        assert_eq!(a.send(MOVE, &arrival).await, Ok(rpc::Progress { bytes: 1, done: true }));
+        assert_eq!(a.send(MOVE, &arrival).await, Ok(rpc::Progress { bytes: 1, done: true, rounds: None }));
     }
     for _ in 0..2 {
         assert!(b.arrive(pv(), MOVE, &departure).await.unwrap().whole);
@@ -257,4 +260,56 @@ async fn a_seal_that_was_ever_firm_outlasts_a_removal(a: &mut Node, _: &mut Node
     depart_revocably(a, "old", "move-2").await.unwrap();
     a.undergo(Reinstall).await;
     assert!(a.files().is_empty() && a.report.transits.len() == 2);
+}
+
+async fn depart_in_rounds(a: &mut Node, seal: bool) -> Reply<rpc::Departure> {
+    call!(a, Depart(rpc::Depart { seal, in_rounds: true, ..a.departure("pv", MOVE) }) -> Departure)
+}
+
+/// Makes the volume "pv", and runs one round.
+async fn begin_rounds(a: &mut Node, b: &mut Node) -> (rpc::Departure, rpc::Arrival) {
+    a.provide("pv", "db").await;
+    let departure = depart_in_rounds(a, false).await.unwrap();
+    let arrival = b.arrive(volume("pv", "db"), MOVE, &departure).await.unwrap();
+    assert!(!a.send(MOVE, &arrival).await.unwrap().done);
+    (departure, arrival)
+}
+
+async fn rounds_leave_the_volume_in_service_and_only_the_sealed_one_makes_a_whole_copy(a: &mut Node, b: &mut Node) {
+    let (departure, arrival) = begin_rounds(a, b).await;
+    a.undergo(StartPod("pv", "db")).await;
+    a.undergo(Write("db")).await;
+    assert_eq!(a.send(MOVE, &arrival).await.unwrap().rounds.unwrap().count, 2);
+    assert!(a.report.transits.is_empty() && !b.arrive(volume("pv", "db"), MOVE, &departure).await.unwrap().whole);
+    assert_eq!(b.admit("pv", MOVE).await, Err(Transient));
+    a.undergo(Write("db")).await;
+
+    assert_eq!(depart_in_rounds(a, true).await, Err(InUse));
+    assert!(a.files().is_empty());
+    assert_eq!(a.send(MOVE, &arrival).await, Err(Transient), "no round counts before the pod is known to be gone");
+    a.undergo(StopPod).await;
+    assert_eq!(depart_in_rounds(a, true).await.unwrap().certificate, departure.certificate);
+    assert!(a.send(MOVE, &arrival).await.unwrap().done);
+    b.admit("pv", MOVE).await.unwrap();
+    assert_eq!(b.files(), ["db/0", "db/1", "db/2"]);
+}
+
+async fn rounds_keep_nothing_from_the_volume_and_its_copy_grows_with_it(a: &mut Node, b: &mut Node) {
+    let (departure, _) = begin_rounds(a, b).await;
+    a.expand("pv", 2 * MI).await.unwrap();
+    b.arrive(rpc::Volume { bytes: 2 * MI, ..volume("pv", "db") }, MOVE, &departure).await.unwrap();
+    assert_eq!(b.report.transits[0].volume.as_ref().unwrap().bytes, 2 * MI);
+    assert_eq!(b.arrive(rpc::Volume { bytes: 2 * ROOM, ..volume("pv", "db") }, MOVE, &departure).await, Err(NoRoom));
+    a.depart("pv", "move-2").await.unwrap();
+    assert_eq!(depart_in_rounds(a, false).await, Err(Transient));
+}
+
+async fn a_move_that_began_in_rounds_can_end_without_them(a: &mut Node, b: &mut Node) {
+    begin_rounds(a, b).await;
+    a.undergo(Write("db")).await;
+    let departure = a.depart("pv", MOVE).await.unwrap();
+    let arrival = b.arrive(volume("pv", "db"), MOVE, &departure).await.unwrap();
+    assert!(a.send(MOVE, &arrival).await.unwrap().done);
+    b.admit("pv", MOVE).await.unwrap();
+    assert_eq!(b.files(), ["db/0", "db/1"]);
 }

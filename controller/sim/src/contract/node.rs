@@ -94,7 +94,7 @@ impl Node {
         let outcome = loop {
             match self.subject.answer(request.clone()).await {
                 Outcome::Departure(rpc::Departure { totals: None, .. }) => {}
-                Outcome::Progress(rpc::Progress { done: false, .. }) => {}
+                Outcome::Progress(rpc::Progress { done: false, rounds, .. }) if rounds.is_none_or(|it| it.running) => {}
                 Outcome::SnapshotProgress(rpc::SnapshotProgress { done: false, .. }) => {}
                 Outcome::Released(rpc::Released { gone: false, .. }) if erases => self.inspect().await,
                 outcome => break outcome,
@@ -282,13 +282,14 @@ impl Node {
             totals: from.totals,
             sender_certificate: from.certificate.clone(),
             max_transfers: self.max_transfers,
+            in_rounds: false,
         };
         call!(self, Arrive(call) -> Arrival)
     }
 
     pub async fn send(&mut self, ticket: &str, to: &rpc::Arrival) -> Reply<rpc::Progress> {
         let rpc::Arrival { address, certificate, .. } = to.clone();
-        call!(self, Send(rpc::Send { ticket: ticket.into(), address, certificate, bytes_per_second: 0 }) -> Progress)
+        call!(self, Send(rpc::Send { ticket: ticket.into(), address, certificate, ..Default::default() }) -> Progress)
     }
 
     pub async fn admit(&mut self, name: &str, ticket: &str) -> Reply<rpc::Created> {

@@ -89,7 +89,10 @@ pub fn facts(mut outcome: Outcome) -> Vec<String> {
             blur(&mut arrival.certificate);
         }
         Outcome::Examined(it) => it.findings.iter_mut().for_each(|finding| finding.was_copied = false),
-        Outcome::Done(_) | Outcome::Released(_) | Outcome::Progress(_) | Outcome::SnapshotProgress(_) => {}
+        // What a round sends depends on how fresh the files are.
+        Outcome::Progress(it) if it.done => it.rounds = None,
+        Outcome::Progress(it) => return each("round", it.rounds.map(|it| (it.count, it.latest.is_some()))),
+        Outcome::Done(_) | Outcome::Released(_) | Outcome::SnapshotProgress(_) => {}
     }
     each("reply", [outcome])
 }

@@ -63,6 +63,9 @@ pub struct Arriving {
     pub ticket: String,
     pub record: Record,
     pub reserved: u64,
+    /// The bytes that the sender has announced, now and when the latest round ended.
+    pub announced: u64,
+    pub filled: u64,
     /// Once it is whole.
     pub copy: Option<Directory>,
 }

@@ -30,6 +30,15 @@ pub struct Outbound {
     pub totals: Option<rpc::Totals>,
     /// The certificate of the receiver that has all of it, and the bytes that it got.
     pub sent: Option<(Vec<u8>, u64)>,
+    pub rounds: Rounds,
+}
+
+#[derive(Clone, Default)]
+pub struct Rounds {
+    /// Of those that found a change.
+    pub count: u32,
+    /// The certificate of its receiver, the writes that it found, and when it ended.
+    pub latest: Option<(Vec<u8>, u32, Instant)>,
 }
 
 #[derive(Clone)]
@@ -63,7 +72,10 @@ impl Transfers {
     }
 
     pub fn is_cloning(&self, volume: &VolumeName) -> bool {
-        self.outbound.0.values().any(|slot| !slot.end.call.seal && slot.end.call.volume == volume.as_str())
+        self.outbound
+            .0
+            .values()
+            .any(|slot| !slot.end.call.seal && !slot.end.call.in_rounds && slot.end.call.volume == volume.as_str())
             || self.cuts.0.values().flat_map(|slot| &slot.end.snapshots).any(|it| it.volume == volume.as_str())
     }
 
@@ -114,7 +126,7 @@ impl<T> Registry<T> {
         }
     }
 
-    /// After an attempt that has failed.
+    /// After an attempt that has failed, and after a round.
     pub fn yield_turn(&mut self, ticket: &str) {
         if let Some(slot) = self.0.get_mut(ticket) {
             slot.idle_from = Instant::now();

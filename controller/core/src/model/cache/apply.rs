@@ -50,6 +50,12 @@ impl Cache {
                     );
                 }
             }
+            Change::Drift(claim, new) => self.apply_drift(&claim, new, &mut tasks),
+            Change::DriftsKnown => {
+                if !std::mem::replace(&mut self.are_drifts_known, true) {
+                    wake::all_moves(self, &mut tasks);
+                }
+            }
             Change::Takeover(new) => self.apply_takeover(new, &mut tasks),
             Change::Survey(place, new) => {
                 if replace(&mut self.surveys, &place, new).is_some() {
@@ -71,6 +77,7 @@ impl Cache {
                         self.reports.get(*at).is_some_and(|it| it.old_copies.contains(*name))
                     };
                     tasks.extend(places.filter(is_old).map(|(_, at)| Task::Disk(at.clone())));
+                    wake::retirement(self, &mut tasks);
                     let node = place.node.clone();
                     tasks.extend([Task::Capacity(Some(node.clone())), Task::Node(node), Task::Disk(place)]);
                 }
@@ -135,6 +142,9 @@ impl Cache {
     fn apply_claim(&mut self, key: &ObjectKey, new: Option<Claim>, tasks: &mut BTreeSet<Task>) {
         set(&mut self.unbound, key, new.as_ref().is_some_and(|claim| claim.request.is_some()));
         let Some(old) = replace(&mut self.claims, key, new) else { return };
+        if !self.claims.contains_key(key) {
+            self.former_users.remove(key);
+        }
         let named = |claim: Option<&Claim>| claim?.volume.as_ref()?.parse::<VolumeName>().ok();
         let foreign = |claim: Option<&Claim>| {
             named(claim).filter(|name| claim.and_then(Claim::own_volume).as_ref() != Some(name))
@@ -152,6 +162,7 @@ impl Cache {
         let Some(old) = replace(&mut self.nodes, name, new) else { return };
         let hostname = |node: Option<&Node>| node?.labels.get(keys::HOSTNAME).cloned();
         self.nodes_by_hostname.update(name, hostname(old.as_ref()), hostname(self.nodes.get(name)));
+        self.note_retirement(name);
         wake::node(self, name, tasks);
         let is_gone = !self.nodes.contains_key(name);
         if is_gone {
@@ -173,6 +184,7 @@ impl Cache {
 
     fn apply_pod(&mut self, key: &ObjectKey, new: Option<Pod>, tasks: &mut BTreeSet<Task>) {
         let Some(old) = replace(&mut self.pods, key, new) else { return };
+        self.note_user(key, old.as_ref());
         let (old, new) = (old.as_ref(), self.pods.get(key));
         let claims = |pod: Option<&Pod>| pod.map(|pod| pod.claims.clone()).unwrap_or_default();
         self.pods_by_claim.update(key, claims(old), claims(new));

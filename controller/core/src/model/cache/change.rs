@@ -30,6 +30,10 @@ pub enum Change {
     Content(ObjectName, Option<Box<Content>>),
     SnapshotClass(ObjectName, Option<SnapshotClass>),
     SnapshotApi(SnapshotApi),
+    /// One of Karpenter's NodeClaims, with its node if that has drifted.
+    Drift(ObjectName, Option<NodeName>),
+    /// The NodeClaims have been listed, or there is no such kind.
+    DriftsKnown,
     Config(Config),
     Takeover(Option<Box<Takeover>>),
     /// The node's agent has a new stream.

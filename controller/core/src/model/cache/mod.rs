@@ -9,6 +9,7 @@ mod moves;
 mod pools;
 mod provisioner_status;
 mod query;
+mod retirement;
 mod snapshots;
 mod takeover;
 mod transits;
@@ -68,6 +69,15 @@ pub struct Cache {
 
     /// The Nodes that have joined since the last absence began, and may be its replacements.
     pub newcomers: BTreeSet<NodeName>,
+
+    /// By NodeClaim.
+    drifts: BTreeMap<ObjectName, NodeName>,
+    drifts_by_node: Index<NodeName, ObjectName>,
+    are_drifts_known: bool,
+    /// The Nodes that retire, and those whose label for that has no known value.
+    retiring: BTreeSet<NodeName>,
+    /// By claim, a pod that has ended while its volume was about to move, until there is another.
+    former_users: BTreeMap<ObjectKey, Pod>,
 
     /// The bindings that this leader has seen, of the PVs that do not prove theirs.
     seen_bound: BTreeMap<VolumeName, String>,

@@ -6,7 +6,8 @@ use holdfast_types::ObjectName;
 
 use super::{Cache, set, wake};
 use crate::model::{
-    Claim, Move, Node, ObjectKey, Phase, PlaceholderOwner, Pod, SchedulingConstraints, Task, Volume, VolumeAttributes,
+    Claim, Move, MovePhase, Node, ObjectKey, Phase, PlaceholderOwner, Pod, SchedulingConstraints, Task, Volume,
+    VolumeAttributes,
 };
 
 impl Cache {
@@ -35,6 +36,50 @@ impl Cache {
     /// The move that may have two copies of a volume, or no PV for it.
     pub fn move_under_way(&self, volume: &holdfast_types::VolumeName) -> Option<&Move> {
         self.unfinished_moves().find(|it| it.status.volume.as_ref() == Some(volume))
+    }
+
+    /// The move that has taken the volume out of service, or is about to.
+    pub fn move_holding(&self, volume: &holdfast_types::VolumeName) -> Option<&Move> {
+        self.move_under_way(volume).filter(|it| it.status.phase != MovePhase::PreCopying)
+    }
+
+    /// A drain ends a pod at once, and its owner may take a while to make the next.
+    pub(super) fn note_user(&mut self, key: &ObjectKey, old: Option<&Pod>) {
+        let has_needs = |pod: &&Pod| pod.needs().is_some() || pod.created().is_some();
+        match (old.filter(has_needs), self.pods.get(key).filter(has_needs)) {
+            (_, Some(new)) => new.claims.iter().for_each(|claim| drop(self.former_users.remove(claim))),
+            (Some(old), None) => {
+                let retires = old.node.as_ref().is_some_and(|node| self.retiring.contains(node));
+                for claim in old.claims.iter().filter(|claim| self.claims.contains_key(claim)) {
+                    if retires || self.moves_of(claim).any(|it| !it.status.phase.has_ended()) {
+                        self.former_users.insert(claim.clone(), old.clone());
+                    }
+                }
+            }
+            (None, None) => {}
+        }
+    }
+
+    /// The claim's last pod, if that has ended while the volume was about to move.
+    pub fn former_user(&self, claim: &ObjectKey) -> Option<&Pod> {
+        self.former_users.get(claim)
+    }
+
+    /// Splits claims into those that must be on one node, since one pod or one replica of a StatefulSet has them.
+    pub fn groups_among(&self, claims: &BTreeSet<&ObjectKey>) -> Vec<BTreeSet<ObjectKey>> {
+        let mut groups: Vec<BTreeSet<ObjectKey>> = Vec::new();
+        for &claim in claims {
+            let by_pod = self.users(claim).flat_map(|pod| pod.claims.iter().cloned());
+            let ordinal = claim.name.as_str().rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse().ok());
+            let sets = self.stateful_sets.values().filter(|set| set.key.namespace == claim.namespace);
+            let replicas = sets.filter_map(|set| Some(set.claims(ordinal?).collect::<Vec<_>>()));
+            let others = by_pod.chain(replicas.filter(|own| own.contains(claim)).flatten());
+            let mut group: BTreeSet<_> = others.filter(|key| claims.contains(key)).chain([claim.clone()]).collect();
+            let joined: Vec<_> = groups.extract_if(.., |other| !other.is_disjoint(&group)).flatten().collect();
+            group.extend(joined);
+            groups.push(group);
+        }
+        groups
     }
 
     pub fn placeholders_of<'a>(&'a self, holder: &PlaceholderOwner) -> impl Iterator<Item = &'a Pod> + use<'a> {
@@ -72,7 +117,7 @@ impl Cache {
 
     /// Whether a pod that names the claim keeps the move from being made.
     pub fn stops(&self, it: &Move, pod: &Pod) -> bool {
-        pod.holds_volumes() && !(it.spec.evicts() && self.evictable(pod).is_some())
+        pod.holds_volumes() && !(it.spec.evicts_holders() && self.evictable(pod).is_some())
     }
 
     /// The pods with this claim for which the scheduler has found no node.

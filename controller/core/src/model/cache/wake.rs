@@ -37,6 +37,7 @@ pub fn volume(cache: &Cache, volume: &Volume, tasks: &mut Tasks) {
     tasks.insert(Task::Volume(volume.name.clone()));
     if let Some(node) = volume.attrs().map(|attrs| &attrs.place.node) {
         tasks.extend([Task::Node(node.clone()), Task::Capacity(Some(node.clone()))]);
+        retirement(cache, tasks);
     }
     expansion(cache, volume, tasks);
     if let (Origin::Unreadable(_), Some(pin)) = (&volume.origin, &volume.pin) {
@@ -80,8 +81,14 @@ pub fn pod(cache: &Cache, pod: &Pod, tasks: &mut Tasks) {
         let named = cache.nodes.values().filter(|node| node.labels.contains_key(crate::keys::NODE_NAME));
         tasks.extend(named.map(|node| Task::Node(node.name.clone())).chain([holder(&placeholder.holder)]));
     }
+    tasks.extend(pod.node.clone().filter(|_| pod.is_hold()).map(Task::Node));
     if !pod.claims.is_empty() {
         recovery(cache, &pod.key.namespace, tasks);
+        // The next replica's turn comes when this one is Ready.
+        let waiting =
+            cache.unfinished_moves().filter(|it| it.spec.evict && it.spec.claim.namespace == pod.key.namespace);
+        tasks.extend(waiting.map(|it| Task::Move(it.name.clone())));
+        retirement(cache, tasks);
     }
 }
 
@@ -121,7 +128,19 @@ pub fn volume_move(cache: &Cache, it: &Move, tasks: &mut Tasks) {
     it.spec.claims().for_each(|claim| movers(cache, &claim, tasks));
     tasks.extend(cache.snapshot_tasks_of(&it.spec.claim));
     let ends = || it.status.source.iter().chain(&it.status.target);
-    tasks.extend(ends().map(|end| Task::Disk(end.place())).chain(it.status.to.clone().map(Task::Node)));
+    tasks.extend(ends().map(|end| Task::Disk(end.place())));
+    tasks.extend(ends().map(|end| &end.node).chain(&it.status.to).cloned().map(Task::Node));
+    // Other replicas may wait for it.
+    tasks.extend(
+        cache
+            .unfinished_moves()
+            .filter(|other| it.spec.evict && other.spec.evict)
+            .map(|it| Task::Move(it.name.clone())),
+    );
+    retirement(cache, tasks);
+    // A status that is back from a backup may not name the copy that its move has begun.
+    let bound = cache.claims.get(&it.spec.claim).and_then(|claim| cache.volume_of(claim));
+    tasks.extend(bound.into_iter().flat_map(|volume| cache.pending_at(&volume.name)).cloned().map(Task::Disk));
     if let Some(volume) = &it.status.volume {
         tasks.extend(cache.pending_at(volume).cloned().map(Task::Disk).chain([Task::Volume(volume.clone())]));
         copies(cache, volume, tasks);
@@ -145,6 +164,11 @@ pub fn copies(cache: &Cache, volume: &VolumeName, tasks: &mut Tasks) {
 
 pub fn all_moves(cache: &Cache, tasks: &mut Tasks) {
     tasks.extend(cache.unfinished_moves().map(|it| Task::Move(it.name.clone())).chain(cache.holders().map(holder)));
+    retirement(cache, tasks);
+}
+
+pub fn retirement(cache: &Cache, tasks: &mut Tasks) {
+    tasks.extend(cache.retiring_nodes().next().map(|_| Task::Retirement));
 }
 
 /// The moves of a claim, and the pods that might want one.

@@ -1,11 +1,11 @@
-//! A VolumeMove: the request to move a volume to another node, and the journal of that.
+//! A VolumeMove: the request to move a volume to another node or disk, and the journal of that.
 
 mod state;
 mod status;
 #[cfg(test)]
 mod tests;
 
-use holdfast_types::{NodeName, ObjectName};
+use holdfast_types::{NodeName, ObjectName, PoolPath};
 use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,7 +15,7 @@ use crate::keys;
 
 pub use self::{
     state::{Ending, MoveState, ParsedStatus},
-    status::{MovePhase, MoveStatus, Switch},
+    status::{Eviction, MovePhase, MoveStatus, Rounds, Switch},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +44,20 @@ pub struct MoveSpec {
     pub together: Vec<ObjectName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<Follows>,
+    /// These two need `to`, which may then be the volume's own node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to_pool: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to_path: Option<PoolPath>,
+    /// The pods that use the volume are evicted once little is left to copy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evict: bool,
+    /// In place of `moves.maxDowntime`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_downtime_seconds: Option<u64>,
+    /// Of a move that `onNodeRetire` has made: the node that the volume is to leave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retires: Option<NodeName>,
 }
 
 /// Of a move that `followPod` has made.
@@ -78,7 +92,22 @@ impl Move {
 }
 
 impl MoveSpec {
-    pub fn evicts(&self) -> bool {
+    /// To a node that the scheduler chooses, once the volume is idle.
+    pub fn of(claim: ObjectKey) -> Self {
+        let (to, together, follows, to_pool, to_path, evict, max_downtime_seconds, retires) = Default::default();
+        Self { claim, to, together, follows, to_pool, to_path, evict, max_downtime_seconds, retires }
+    }
+
+    /// Whether Holdfast has made the move, which then ends by itself when it is not needed.
+    pub fn is_automatic(&self) -> bool {
+        self.follows.is_some() || self.retires.is_some()
+    }
+
+    pub fn names_a_disk(&self) -> bool {
+        self.to_pool.is_some() || self.to_path.is_some()
+    }
+
+    pub fn evicts_holders(&self) -> bool {
         self.follows.as_ref().is_some_and(|it| it.evicts)
     }
 

@@ -5,19 +5,23 @@ use std::ops::Deref;
 use holdfast_types::{NodeName, VolumeName, text::printable};
 use serde_json::Value;
 
-use super::status::{MovePhase, MoveStatus, Switch};
+use super::status::{Eviction, MovePhase, MoveStatus, Rounds, Switch};
 use crate::model::{CopyId, CopyLocation, Read, VolumeCopy};
 
 /// Each change of state is a compare-and-swap, so a move either switches or is cancelled, and never both.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum MoveState {
-    /// It waits for the volume to be idle, and for a node.
+    /// It waits for its turn, and for a node.
     #[default]
     Waiting,
     /// A `DirectoryOrCreate` PV is being replaced by one for which the kubelet makes no empty directory.
     Converting { volume: VolumeName, switch: Box<Switch> },
     /// It waits again after that replacement, so a claim that is not Bound is no failure.
     Rebinding { volume: VolumeName },
+    /// Pods use the volume, and rounds keep its copy nearly up to date.
+    PreCopying { copy: VolumeCopy, rounds: Rounds },
+    /// Those pods are being evicted.
+    Evicting { copy: VolumeCopy, eviction: Eviction },
     /// The source is being sealed and measured. `evicted` has the UIDs of the pods that were evicted for that.
     Sealing { copy: VolumeCopy, evicted: Vec<String> },
     /// The source is sealed, and its data is being sent.
@@ -118,7 +122,9 @@ impl ParsedStatus {
             MoveState::Waiting | MoveState::Converting { .. } | MoveState::Rebinding { .. } => {
                 MoveState::Ended(Ending::given_up(failed))
             }
-            MoveState::Sealing { copy, .. }
+            MoveState::PreCopying { copy, .. }
+            | MoveState::Evicting { copy, .. }
+            | MoveState::Sealing { copy, .. }
             | MoveState::Copying { copy, .. }
             | MoveState::Copied { copy, .. }
             | MoveState::Admitting { copy, .. }
@@ -166,6 +172,8 @@ impl MoveState {
     pub fn phase(&self) -> MovePhase {
         match self {
             Self::Waiting | Self::Converting { .. } | Self::Rebinding { .. } => MovePhase::Waiting,
+            Self::PreCopying { .. } => MovePhase::PreCopying,
+            Self::Evicting { .. } => MovePhase::Evicting,
             Self::Sealing { .. } | Self::Copying { .. } => MovePhase::Copying,
             Self::Copied { .. } => MovePhase::Copied,
             Self::Admitting { .. } | Self::Switching { .. } => MovePhase::Switching,
@@ -196,6 +204,10 @@ impl MoveStatus {
             MoveState::Waiting | MoveState::Unreadable => next,
             MoveState::Converting { volume, switch } => Self { volume: Some(volume), switch: Some(switch), ..next },
             MoveState::Rebinding { volume } => Self { volume: Some(volume), ..next },
+            MoveState::PreCopying { copy, rounds } => {
+                Self { rounds: Some(rounds), eviction: None, ..next.with_copy(copy) }
+            }
+            MoveState::Evicting { copy, eviction } => Self { eviction: Some(eviction), ..next.with_copy(copy) },
             MoveState::Sealing { copy, evicted } => Self { evicted, total_bytes: None, ..next.with_copy(copy) },
             MoveState::Copying { copy, bytes, total_bytes } => {
                 Self { bytes, total_bytes: Some(total_bytes), ..next.with_copy(copy) }
@@ -227,7 +239,12 @@ impl MoveStatus {
         let copy = || -> Result<_, Damage> {
             let source = self.source.clone().ok_or_else(|| missing("source"))?;
             let to = self.to.clone().ok_or_else(|| missing("to"))?;
-            Ok(VolumeCopy { id, volume: volume()?, source, to, read: Read::Sealed })
+            let read = match (self.phase, &self.rounds) {
+                (MovePhase::PreCopying | MovePhase::Evicting, _) => Read::Rounds,
+                (_, Some(_)) => Read::LastRound,
+                (_, None) => Read::Sealed,
+            };
+            Ok(VolumeCopy { id, volume: volume()?, source, to, read })
         };
         let target = || match self.target.clone() {
             Some(target) if self.to.as_ref() == Some(&target.node) => Ok(target),
@@ -241,6 +258,13 @@ impl MoveStatus {
             }
             MovePhase::Waiting => {
                 self.volume.clone().map_or(MoveState::Waiting, |volume| MoveState::Rebinding { volume })
+            }
+            MovePhase::PreCopying => {
+                MoveState::PreCopying { copy: copy()?, rounds: self.rounds.clone().ok_or_else(|| missing("rounds"))? }
+            }
+            MovePhase::Evicting => {
+                let eviction = self.eviction.clone().ok_or_else(|| missing("eviction"))?;
+                MoveState::Evicting { copy: copy()?, eviction }
             }
             MovePhase::Copying => match self.total_bytes {
                 None => MoveState::Sealing { copy: copy()?, evicted: self.evicted.clone() },
@@ -265,10 +289,12 @@ impl MoveStatus {
 
     /// `switch` and `admitted` say which copy counts. If they disagree with the phase, any step would be a guess.
     fn check_flags(&self) -> Result<(), Damage> {
-        use MovePhase::{Cancelling, Cleaning, Copied, Copying, Waiting};
+        use MovePhase::{Cancelling, Cleaning, Copied, Copying, Evicting, PreCopying, Waiting};
         match (self.phase, self.switch.is_some(), self.admitted) {
-            (Copying | Copied | Cleaning | Cancelling, true, _) => Err(Damage::Contradicts(self.phase, "switch")),
-            (Waiting | Copying | Copied, _, true) | (Cleaning, _, false) => {
+            (PreCopying | Evicting | Copying | Copied | Cleaning | Cancelling, true, _) => {
+                Err(Damage::Contradicts(self.phase, "switch"))
+            }
+            (Waiting | PreCopying | Evicting | Copying | Copied, _, true) | (Cleaning, _, false) => {
                 Err(Damage::Contradicts(self.phase, "admitted"))
             }
             _ => Ok(()),

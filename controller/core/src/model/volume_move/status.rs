@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{CopyLocation, Version};
 
-/// A field stays once it is set, except for `switch`, so that a move that has ended shows where it went.
+/// A field stays once it is set, so that a move that has ended shows where it went. Those that can be cleared are always
+/// written, since a merge patch would otherwise keep their last value.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MoveStatus {
     pub phase: MovePhase,
     pub reason: String,
     pub bytes: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub total_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume: Option<VolumeName>,
@@ -23,10 +23,13 @@ pub struct MoveStatus {
     pub to: Option<NodeName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<CopyLocation>,
-    /// The UIDs of the pods that were evicted for it. Those that are made in their place are left alone.
+    /// The UIDs of the holders that were evicted for a pod that it follows. Those that are made in their place are left alone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub evicted: Vec<String>,
-    /// Always written, since a merge patch would otherwise keep the last one.
+    /// Set if the volume was in use when the copy began.
+    pub rounds: Option<Rounds>,
+    /// Set once this move has decided to evict the pods of its group.
+    pub eviction: Option<Eviction>,
     pub switch: Option<Box<Switch>>,
     /// The copy is in its place, and deleting the VolumeMove does not cancel it.
     pub admitted: bool,
@@ -34,11 +37,39 @@ pub struct MoveStatus {
     pub failed: bool,
 }
 
+/// How the copy of a volume in use stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rounds {
+    /// Those that found nothing to send do not count.
+    pub current: u32,
+    /// What the first round has yet to send, or else what the latest one has sent.
+    pub left_bytes: u64,
+    /// How long the latest round took, rounded up. The last one is expected to take as long.
+    pub downtime_seconds: Option<u64>,
+    /// Further rounds would be no quicker.
+    pub steady: bool,
+    /// The UIDs of the controllers of the volume's pods.
+    pub workloads: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Eviction {
+    /// Their UIDs, which are written before any is evicted.
+    pub pods: Vec<String>,
+    /// These two are in seconds since 1970.
+    pub decided: i64,
+    pub stopped: Option<i64>,
+}
+
 /// The phase that users see. Some stand for more than one `MoveState`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum MovePhase {
     #[default]
     Waiting,
+    PreCopying,
+    Evicting,
     Copying,
     Copied,
     Switching,
@@ -80,7 +111,12 @@ impl MovePhase {
 
     /// Whether the move is under way, and has not begun to switch the PV to the new node.
     pub fn is_before_switch(self) -> bool {
-        matches!(self, Self::Waiting | Self::Copying | Self::Copied)
+        self.leaves_volume_in_service() || matches!(self, Self::Evicting | Self::Copying | Self::Copied)
+    }
+
+    /// Whether the move is under way, and keeps nothing from the volume. That can last for days.
+    pub fn leaves_volume_in_service(self) -> bool {
+        matches!(self, Self::Waiting | Self::PreCopying)
     }
 
     /// Whether only a failure of the target could still end it.

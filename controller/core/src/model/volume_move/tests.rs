@@ -62,6 +62,22 @@ fn what_earlier_states_have_stored_stays_and_misleads_no_later_one() {
 }
 
 #[test]
+fn a_move_that_began_in_rounds_ends_with_one_and_forgets_an_eviction_that_was_put_off() {
+    let (in_use, rounds) = (VolumeCopy { read: Read::Rounds, ..copy() }, Rounds { current: 3, ..Rounds::default() });
+    let eviction = Eviction { pods: vec!["pod".to_owned()], decided: 7, stopped: None };
+    let copying = MoveState::PreCopying { copy: in_use.clone(), rounds };
+    let evicting = MoveState::Evicting { copy: in_use, eviction };
+    let last = MoveState::Sealing { copy: VolumeCopy { read: Read::LastRound, ..copy() }, evicted: Vec::new() };
+    let mut stored = MoveStatus::default();
+    for (state, has_evicted) in
+        [(&copying, false), (&evicting, true), (&copying, false), (&evicting, true), (&last, true)]
+    {
+        stored = stored.with_state(state.clone());
+        assert_eq!((parse(json!(stored)).state(), stored.eviction.is_some()), (state, has_evicted));
+    }
+}
+
+#[test]
 fn giving_up_undoes_a_copy_unless_that_is_in_service() {
     let mut stored = MoveStatus::default();
     for state in life() {
@@ -112,7 +128,9 @@ fn a_damaged_status_is_unreadable_and_says_why() {
         (json!({"phase": "Cancelling"}), "`switch` contradicts"),
         (json!({"phase": "Cancelling", "switch": null, "source": null}), "no `source`"),
         (json!({"phase": "Unreadable"}), "its phase is not"),
-        (json!({"phase": "PreCopying"}), "PreCopying"),
+        (json!({"phase": "Thinking"}), "Thinking"),
+        (json!({"phase": "PreCopying", "admitted": false, "switch": null}), "no `rounds`"),
+        (json!({"phase": "Evicting", "admitted": false, "switch": null}), "no `eviction`"),
         (json!({"bytes": "many"}), "does not parse"),
     ] {
         let mut status = read::<Value>("move-switching")["status"].take();

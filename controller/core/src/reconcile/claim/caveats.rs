@@ -6,7 +6,6 @@ use super::create::CreateRequest;
 use crate::{
     model::{Cache, VolumeAttributes},
     runtime::Reason,
-    settings::OnNodeLoss,
 };
 
 /// With less than this share of its images' file system free, a stock kubelet evicts pods.
@@ -23,8 +22,7 @@ pub fn caveats(cache: &Cache, create: &CreateRequest, attrs: &VolumeAttributes) 
 
 /// For data that is meant to be kept, on a node that no annotation can keep.
 fn short_lived_node(create: &CreateRequest, attrs: &VolumeAttributes) -> Option<String> {
-    let is_kept = attrs.policy.on_node_loss == OnNodeLoss::Keep && attrs.local_path.is_none();
-    let why = create.node.why_short_lived().filter(|_| is_kept)?;
+    let why = create.node.why_at_risk(&attrs.policy).filter(|_| attrs.local_path.is_none())?;
     Some(format!(
         "Node {} {why}. The data would be lost and the pod left waiting; keep the pod off such nodes, or use a class \
          with onNodeLoss recreate",

@@ -196,7 +196,7 @@ fn on_node(
 ) -> Result<Step, Ineligible> {
     let ValidClaim { claim, request, class, parameters, .. } = valid;
     if !node.takes_new_volumes() {
-        return Err(Ineligible::Closed);
+        return Err(Ineligible::closed(node));
     }
     let (pin, pool) = pin_and_pool(cache, &request.class, class, parameters, node)?;
     // A volume here would pin the pod to a node that cannot serve its other claim.

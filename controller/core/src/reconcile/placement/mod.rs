@@ -3,6 +3,7 @@
 //! The placeholder can land only on a node that would do, or on a new one of the right kind, which an autoscaler adds
 //! for it. Where it lands is checked all the same, since nodes change.
 
+mod destination;
 mod names;
 mod request;
 mod spec;
@@ -14,21 +15,23 @@ use holdfast_types::{Backend, NodeName, rpc::Limit};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-use self::request::{pool_of_local_path_volume, ties, unbound};
+use self::request::{ties, unbound};
 use super::{
     claim::Ineligible,
     node_capacity::{Demand, offer, pin_and_pool, shortage},
 };
 use crate::{
     model::{
-        Cache, Node, Pin, Place, Placeholder, PlaceholderOwner, Pod, SchedulingConstraints, Volume, VolumeAttributes,
-        short_hash,
+        Cache, Node, Placeholder, PlaceholderOwner, Pod, SchedulingConstraints, Volume, VolumeAttributes, short_hash,
     },
     runtime::Write,
-    settings::{Pool, quantity},
+    settings::quantity,
 };
 
-pub use self::request::PlacementRequest;
+pub use self::{
+    destination::{Destination, destination, has_arrived},
+    request::PlacementRequest,
+};
 pub use names::unnaming;
 
 /// For a new node to pull the image and report its disks.
@@ -47,7 +50,9 @@ pub enum Placing {
 }
 
 pub fn decide(cache: &Cache, wanted: &PlacementRequest<'_>, waited: Duration, now: Instant) -> Placing {
-    if let Some((pod, field)) = wanted.pod.and_then(|(pod, needs)| Some((pod, needs.untestable?))) {
+    if let Some((pod, field)) = wanted.pod.and_then(|(pod, needs)| Some((pod, needs.untestable.as_ref()?)))
+        && wanted.only.is_none()
+    {
         return Placing::Wait(format!(
             "Holdfast cannot choose a node that meets the {field} of pod {}. Name a node with `kubectl holdfast \
              move --to`",
@@ -105,9 +110,18 @@ pub fn decide(cache: &Cache, wanted: &PlacementRequest<'_>, waited: Duration, no
     if placeholder.hash != hash {
         return Placing::Do(vec![removal(pod)]);
     }
+    if let Some(node) = wanted.only {
+        return Placing::Wait(format!(
+            "Node {node} cannot take the pod yet. See the Events of placeholder pod {}",
+            pod.key
+        ));
+    }
     let mut causes: Vec<_> = ineligible.iter().filter(|(_, why)| !matches!(why, Ineligible::Source)).collect();
     causes.sort_by_key(|(_, why)| {
-        matches!(why, Ineligible::Topology(_) | Ineligible::NoPool(_) | Ineligible::NoBasePath)
+        matches!(
+            why,
+            Ineligible::Retiring(_) | Ineligible::Topology(_) | Ineligible::NoPool(_) | Ineligible::NoBasePath
+        )
     });
     let causes: String =
         causes.iter().take(MAX_NAMED_NODES).map(|(node, why)| format!(". Node {node} {why}")).collect();
@@ -129,9 +143,13 @@ fn removal(pod: &Pod) -> Write {
 
 /// Whether a node could take all of the volumes, as far as its agent has reported.
 fn check(cache: &Cache, wanted: &PlacementRequest<'_>, node: &Node, now: Instant) -> Result<(), Ineligible> {
+    // The room there is the agent's to judge, which may have reserved it already.
+    if let Some(only) = wanted.only {
+        return if node.name == *only { Ok(()) } else { Err(Ineligible::NotNamed) };
+    }
     let mut demands = Vec::new();
     for (volume, attrs) in &wanted.volumes {
-        let (_, pool) = destination(cache, volume, attrs, node)?;
+        let pool = destination(cache, (volume, attrs), node, None)?.pool;
         let used =
             cache.reports.get(&attrs.place).and_then(|report| report.usage.get(&volume.name)).map_or(0, |it| it.bytes);
         // A local-path volume's size was never checked against any disk.
@@ -156,47 +174,5 @@ pub fn limit(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Limit 
     match attrs.limit {
         Some(backend) if backend != Backend::Block && wished.is_none_or(|it: Limit| it == Limit::Auto) => Limit::Auto,
         backend => Backend::code(backend).try_into().unwrap_or_default(),
-    }
-}
-
-/// The pin and the pool that a volume would have on another node, whatever the state of its disks.
-pub fn destination<'a>(
-    cache: &'a Cache,
-    volume: &Volume,
-    attrs: &VolumeAttributes,
-    node: &Node,
-) -> Result<(Pin, &'a Pool), Ineligible> {
-    let class = cache.classes.get(&volume.class);
-    if node.name == attrs.place.node {
-        return Err(Ineligible::Source);
-    } else if !node.takes_new_volumes() {
-        return Err(Ineligible::Closed);
-    } else if class.is_some_and(|class| !class.allows(&node.labels)) {
-        return Err(Ineligible::Topology(volume.class.clone()));
-    }
-    let of_class = pool_of_local_path_volume(cache, volume, attrs);
-    let name =
-        of_class.or(attrs.pool.as_ref().filter(|it| attrs.local_path.is_none() && cache.pool(it, node).is_some()));
-    let name = name
-        .or(cache.pool_at(&attrs.place).map(|pool| &pool.name))
-        .or(attrs.pool.as_ref())
-        .cloned()
-        .unwrap_or_default();
-    let pool =
-        cache.pool(&name, node).filter(|it| !it.paths.is_empty() && it.rules.guest == attrs.local_path.is_some());
-    let pool =
-        pool.ok_or_else(|| if attrs.local_path.is_some() { Ineligible::NoBasePath } else { Ineligible::NoPool(name) })?;
-    if pool
-        .paths
-        .iter()
-        .any(|path| cache.is_hidden_from_kubelet(&Place { node: node.name.clone(), path: path.clone() }))
-    {
-        return Err(Ineligible::Disk("its kubelet cannot see the pool path; bind that into its container".to_owned()));
-    }
-    let pin = cache.pin_to(node, volume.pin.as_ref().map_or(crate::keys::HOSTNAME, |pin| &pin.key))?;
-    let rival = |path| cache.rival(&Place { node: node.name.clone(), path }, Some(&pin), &attrs.directory);
-    match pool.paths.iter().cloned().filter_map(rival).find(|other| other.name != volume.name) {
-        Some(other) => Err(Ineligible::Disk(format!("the directory of volume {} is in the way", other.name))),
-        None => Ok((pin, pool)),
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use holdfast_types::NodeName;
+
 use crate::{
     model::{Cache, Class, Pin, PlaceholderOwner, Pod, Request, SchedulingConstraints, Volume, VolumeAttributes},
     settings::Parameters,
@@ -9,11 +11,13 @@ use crate::{
 
 pub struct PlacementRequest<'a> {
     pub holder: PlaceholderOwner,
-    /// The pod that is to run with the volumes, if one waits.
+    /// The pod that is to run with the volumes, if one waits or runs.
     pub pod: Option<(&'a Pod, &'a SchedulingConstraints)>,
     /// The pods that will be made or scheduled again beside it.
     pub company: &'a [(&'a Pod, SchedulingConstraints)],
     pub volumes: Vec<(&'a Volume, &'a VolumeAttributes)>,
+    /// The node is settled, and the question is whether the pods can run there.
+    pub only: Option<&'a NodeName>,
 }
 
 impl<'a> PlacementRequest<'a> {

@@ -34,7 +34,8 @@ pub fn requirement(key: &str, operator: &str, values: Vec<String>) -> NodeSelect
 /// A node must meet one of these.
 pub fn of(cache: &Cache, wanted: &PlacementRequest<'_>) -> Vec<Term> {
     // The image runs on nothing else.
-    let mut factors = vec![vec![Term::new([requirement("kubernetes.io/os", "NotIn", vec!["windows".to_owned()])])]];
+    let linux = Term::new([requirement("kubernetes.io/os", "NotIn", vec!["windows".to_owned()])]);
+    let mut factors = vec![vec![Term { is_closed: wanted.only.is_some(), ..linux }]];
     for (_, needs) in wanted.pods() {
         factors.push(vec![Term::labelled(&needs.node_selector)]);
         factors.extend(needs.required_terms().map(|terms| terms.iter().filter_map(Term::written).collect()));

@@ -99,7 +99,7 @@ pub fn decide(cache: &Cache, pod: &Pod, needs: &SchedulingConstraints, waited: D
         // The room that the placeholder holds is the pod's once its volumes are there.
         let keeps_placeholder = own.iter().any(|it| it.status.phase.is_before_switch());
         return Plan {
-            writes: orders(cache, pod, &volumes, to, own.iter().any(|it| it.spec.evicts())),
+            writes: orders(cache, pod, &volumes, to, own.iter().any(|it| it.spec.evicts_holders())),
             keeps_placeholder,
             recheck: Some(RECHECK_ROOM),
             ..Plan::default()
@@ -136,6 +136,7 @@ pub fn decide(cache: &Cache, pod: &Pod, needs: &SchedulingConstraints, waited: D
         pod: Some((pod, needs)),
         company: &company,
         volumes: volumes.iter().map(|it| (it.volume, it.attrs)).collect(),
+        only: None,
     };
     let plan = Plan { keeps_placeholder: true, recheck: Some(RECHECK_ROOM), ..Plan::default() };
     match placement::decide(cache, &wanted, waited - delay, now) {
@@ -206,7 +207,8 @@ fn orders(cache: &Cache, pod: &Pod, volumes: &[Stranded<'_>], to: &NodeName, evi
     let order = |it: &Stranded<'_>| {
         let follows =
             Some(Follows { pod: pod.key.name.clone(), max_bytes: figure(it.attrs.policy.follow_max_size), evicts });
-        let spec = MoveSpec { claim: it.claim.clone(), to: Some(to.clone()), together: together.clone(), follows };
+        let spec =
+            MoveSpec { to: Some(to.clone()), together: together.clone(), follows, ..MoveSpec::of(it.claim.clone()) };
         let name =
             move_name(pod, it.claim).filter(|name| !cache.moves.contains_key(name) && it.attrs.policy.follow_pod)?;
         Some(Write::CreateMove(name, spec))

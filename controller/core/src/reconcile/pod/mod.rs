@@ -31,6 +31,11 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
         }
         plan
     };
+    if let Some((name, uid)) = &plan.rests_on
+        && ports.live_volume(name).await?.is_none_or(|live| live.version.uid != *uid)
+    {
+        return Err(ApiError::Stale.into());
+    }
     plan.event.into_iter().for_each(|event| ports.notify(event));
     for write in plan.writes {
         let evictee = if let Write::EvictPod { pod, .. } = &write { Some(pod.name.clone()) } else { None };
@@ -95,9 +100,11 @@ fn left_behind(cache: &Cache, pod: &Pod) -> Option<Plan> {
     let mut volumes = pod.claims.iter().filter_map(|key| Some((key, cache.bound_volume(cache.claims.get(key)?)?)));
     let (claim, (volume, attrs)) =
         volumes.find(|(_, (_, attrs))| attrs.moved_from.as_ref() == Some(node) && attrs.place.node != *node)?;
+    // It may have moved back since.
+    let rests_on = Some((volume.name.clone(), volume.version.uid.clone()));
     // It took the place of one that was evicted, and runs if none of its containers mounts the volume.
     if pod.created().is_some_and(|created| created <= volume.created + SCHEDULER_LAG_SECONDS)
-        && cache.moves_of(claim).any(|it| it.spec.evicts())
+        && cache.moves_of(claim).any(|it| it.spec.evicts_holders())
         && cache.evictable(pod).is_some()
     {
         let cause = format!("Volume {} has moved from node {node} to node {}", volume.name, attrs.place.node);
@@ -105,6 +112,7 @@ fn left_behind(cache: &Cache, pod: &Pod) -> Option<Plan> {
             writes: vec![Write::EvictPod { pod: pod.key.clone(), uid: pod.uid.clone(), dry_run: false }],
             event: Some(Event::normal(pod, Reason::HolderEvicted, format!("{cause}, so this pod must follow"))),
             if_not_evicted: Some(Event::warning(pod, Reason::VolumeMovedAway, cause)),
+            rests_on,
             ..Plan::default()
         });
     }
@@ -118,5 +126,5 @@ fn left_behind(cache: &Cache, pod: &Pod) -> Option<Plan> {
         volume.name, attrs.place.node
     );
     let writes = Vec::from_iter(is_replaced.then(|| crate::runtime::script::removal(pod)));
-    Some(Plan { writes, ..Plan::telling(Event::warning(pod, Reason::VolumeMovedAway, message)) })
+    Some(Plan { writes, rests_on, ..Plan::telling(Event::warning(pod, Reason::VolumeMovedAway, message)) })
 }

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use holdfast_types::VolumeName;
+
 use crate::runtime::{Event, REMINDER, Write};
 
 #[derive(Debug, Default)]
 pub struct Plan {
     pub event: Option<Event>,
     pub writes: Vec<Write>,
+    /// A PV with its UID. Nothing is told or written unless a live read shows that one.
+    pub rests_on: Option<(VolumeName, String)>,
     pub recheck: Option<Duration>,
     /// After the writes, whatever wakes the task.
     pub pause: Option<Duration>,

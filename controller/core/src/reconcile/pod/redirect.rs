@@ -23,7 +23,7 @@ pub fn decide(cache: &Cache, pod: &Pod, waited: Duration) -> Option<Plan> {
     // No data is at stake yet, and a node that may not do is better than one that cannot.
     needs.untestable = None;
     let holder = PlaceholderOwner::Pod(pod.key.clone());
-    let wanted = PlacementRequest { holder, pod: Some((pod, &needs)), company: &[], volumes: Vec::new() };
+    let wanted = PlacementRequest { only: None, holder, pod: Some((pod, &needs)), company: &[], volumes: Vec::new() };
     let plan = Plan { keeps_placeholder: true, recheck: Some(QUIET_WAIT), ..Plan::default() };
     Some(match placement::decide(cache, &wanted, waited, Instant::now()) {
         Placing::Chosen(to) => {

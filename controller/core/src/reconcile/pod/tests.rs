@@ -219,7 +219,7 @@ fn an_assistant_goes_along_with_all_of_its_volumes_to_a_node_that_suits_it() {
     else {
         panic!("{writes:?}")
     };
-    assert!(one.evicts() && other.evicts() && one.together.len() == 2);
+    assert!(one.evicts_holders() && other.evicts_holders() && one.together.len() == 2);
 }
 
 #[test]

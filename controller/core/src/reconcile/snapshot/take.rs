@@ -198,7 +198,7 @@ async fn finish(ports: &impl Ports, content: &Content, cut: u64) -> Result<Next,
 /// Checks the member's volume live, and has its content say where the snapshot will be.
 async fn prepare(state: &State, ports: &impl Ports, snapshot: &Snapshot, content: &Content) -> Result<Member, Stop> {
     let (key, name) = snapshot.claim().zip(content.volume.as_ref()).ok_or(ApiError::Stale)?;
-    if let Some(it) = state.cache().move_under_way(name).filter(|it| it.status.source.is_some()) {
+    if let Some(it) = state.cache().move_holding(name).filter(|it| it.status.source.is_some()) {
         return Err(Stop::Wait(format!("VolumeMove {} has the volume; wait for it, or delete it", it.name), RECHECK));
     }
     let gone = || Stop::Fail(format!("claim {} no longer has the volume that it had; take a new snapshot", key.name));

@@ -11,25 +11,68 @@ use tokio::time::Instant;
 
 use super::{
     decide::{copying, scheduled},
-    evict, group,
-    step_result::StepResult,
+    group, holders,
+    step_result::{StepError, StepResult},
+    tell_wait,
 };
 use crate::{
     model::{
-        Cache, CopyLocation, Ending, Move, MoveState, MoveStatus, Place, ProvisionerStatus, Side, VolumeCopy, figure,
+        Cache, CopyLocation, Ending, Move, MoveState, MoveStatus, Place, ProvisionerStatus, Read, Side, VolumeCopy,
+        figure,
     },
     reconcile::{
-        node_loss, placement,
+        node_loss,
+        placement::{self, Destination},
         transfer::{Failure, NodeError, Round, Transfer},
     },
     runtime::{
-        ApiError, Event, Ports, Reason, State,
+        ApiError, CallError, Ports, State,
         copy_progress::{KEEPS_FAILING, STALLED},
     },
 };
 
 /// For a mount to go that a finished pod has left, or for another transfer to end.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// The same for an evicted pod, whose workload is down meanwhile.
+const PATIENCE_WHILE_DOWN: Duration = Duration::from_millis(100);
+
+/// How the rounds over a volume in use stand.
+pub struct Sent {
+    /// What the running round has looked at, of `total`.
+    pub bytes: u64,
+    pub total: u64,
+    pub is_stalled: bool,
+    /// Nothing while the volume is being measured.
+    pub rounds: Option<rpc::Rounds>,
+}
+
+/// Keeps the rounds over a volume in use going for about a second. The inner error is how the step ends instead.
+pub async fn in_use(
+    state: &State,
+    it: &Move,
+    transfer: &Transfer<'_, impl Ports>,
+) -> Result<Result<Sent, (MoveStatus, Duration)>, StepError> {
+    let departure = match transfer.depart().await {
+        Ok(departure) => departure,
+        Err(error) => return after_error(state, it, transfer, error).map(Err),
+    };
+    let (total, record) = (departure.totals.map_or(0, |it| figure(it.bytes)), departure.volume.clone());
+    let create = match create_call(&state.cache(), it, transfer.copy, record.unwrap_or_default())? {
+        Ok(create) => create,
+        Err(why) => return Ok(Err((it.status.fail(why), PATIENCE))),
+    };
+    match transfer.round(departure, create).await {
+        Ok(Round::Partial { bytes, is_stalled, rounds }) => {
+            Ok(Ok(Sent { bytes: figure(bytes), total, is_stalled, rounds }))
+        }
+        // The journal is from a backup, and pods may have written since that copy was made.
+        Ok(Round::Whole(_)) => Ok(Err((
+            it.status.fail("The volume stays where it was, because its copy is out of date".to_owned()),
+            PATIENCE,
+        ))),
+        Err(error) => after_error(state, it, transfer, error).map(Err),
+    }
+}
 
 /// The status that ends the move, if a pod has been scheduled with the volume.
 pub async fn check_idle(state: &State, ports: &impl Ports, it: &Move) -> Result<Option<MoveStatus>, ApiError> {
@@ -43,10 +86,10 @@ pub async fn seal(state: &State, ports: &impl Ports, it: &Move, copy: &VolumeCop
         return Ok((cancelled, PATIENCE));
     }
     let transfer = Transfer::new(state, ports, copy);
-    let departure = if it.spec.evicts() { transfer.depart_in_use().await } else { transfer.depart().await };
-    if it.spec.evicts()
+    let departure = if it.spec.evicts_holders() { transfer.depart_in_use().await } else { transfer.depart().await };
+    if it.spec.evicts_holders()
         && departure.as_ref().err().is_none_or(|error| error.kind() == Some(FailureKind::InUse))
-        && let Some(status) = evict::holders(state, ports, it, copy, evicted).await?
+        && let Some(status) = holders::evict(state, ports, it, copy, evicted).await?
     {
         return Ok((status, PATIENCE));
     }
@@ -80,10 +123,9 @@ async fn round<P: Ports>(
         let why = format!("The volume holds {bytes}, which is more than followMaxSize ({most}) allows");
         return Ok((status.fail(why), PATIENCE));
     }
-    let create = match create_call(&state.cache(), copy, departure.volume.clone().unwrap_or_default()) {
+    let create = match create_call(&state.cache(), it, copy, departure.volume.clone().unwrap_or_default())? {
         Ok(create) => create,
-        Err(CannotCreate::CacheBehind) => return Err(ApiError::Stale.into()),
-        Err(CannotCreate::Ineligible(why)) => return Ok((status.fail(why), PATIENCE)),
+        Err(why) => return Ok((status.fail(why), PATIENCE)),
     };
     let total = measured.or(known_total);
     let having_copied = |bytes| match total {
@@ -91,13 +133,10 @@ async fn round<P: Ports>(
         None => status.stored().clone(),
     };
     match transfer.round(departure, create.clone()).await {
-        Ok(Round::Partial { bytes, is_stalled }) => {
+        Ok(Round::Partial { bytes, is_stalled, .. }) => {
             let reason = if is_stalled { format!("{}. {STALLED}", copying(copy)) } else { copying(copy) };
-            if is_stalled
-                && reason != status.reason
-                && let Some(claim) = state.cache().claims.get(&it.spec.claim)
-            {
-                ports.notify(Event::warning(claim, Reason::MoveWaiting, format!("VolumeMove {}: {reason}", it.name)));
+            if is_stalled && reason != status.reason {
+                tell_wait(state, ports, it, &reason);
             }
             Ok((having_copied(figure(bytes)).with_reason(reason), Duration::ZERO))
         }
@@ -122,6 +161,10 @@ async fn round<P: Ports>(
 /// Waits, tries again or gives up, after an agent's error.
 fn after_error(state: &State, it: &Move, transfer: &Transfer<'_, impl Ports>, error: NodeError) -> StepResult {
     let is_sealed = matches!(it.status.state(), MoveState::Copying { .. });
+    // An agent of an earlier release knows no rounds, and copies the whole.
+    if error.error == CallError::Outdated && transfer.copy.read == Read::LastRound {
+        return Ok((MoveStatus { rounds: None, ..it.status.stored().clone() }, Duration::ZERO));
+    }
     let is_being_cloned = || state.cache().claims.get(&it.spec.claim).is_some_and(|claim| claim.is_copied());
     // The seal waits for a clone or a snapshot of the volume, however long that takes.
     if error.kind() == Some(FailureKind::Transient) && !is_sealed && is_being_cloned() {
@@ -138,17 +181,18 @@ fn after_error(state: &State, it: &Move, transfer: &Transfer<'_, impl Ports>, er
         }
         Failure::Final => it.status.fail(format!("The volume stays where it was, because {error}")),
     };
-    Ok((status, PATIENCE))
-}
-
-enum CannotCreate {
-    CacheBehind,
-    /// The new node cannot take the volume. The text is a sentence.
-    Ineligible(String),
+    Ok((status, if group::has_evicted(&state.cache(), it) { PATIENCE_WHILE_DOWN } else { PATIENCE }))
 }
 
 /// The volume to make on the other node. The PV has the last word, since the record is the source node's.
-fn create_call(cache: &Cache, copy: &VolumeCopy, record: rpc::Volume) -> Result<rpc::Create, CannotCreate> {
+///
+/// The inner error is a sentence that says why the node cannot take it.
+fn create_call(
+    cache: &Cache,
+    it: &Move,
+    copy: &VolumeCopy,
+    mut record: rpc::Volume,
+) -> Result<Result<rpc::Create, String>, ApiError> {
     let cached = || {
         let volume = cache.volumes.get(&copy.volume).filter(|_| cache.config.is_some())?;
         let attrs = volume.attrs().filter(|it| {
@@ -156,9 +200,15 @@ fn create_call(cache: &Cache, copy: &VolumeCopy, record: rpc::Volume) -> Result<
         })?;
         Some((volume, attrs, volume.claim.as_ref()?, cache.nodes.get(&copy.to)?))
     };
-    let (volume, attrs, claim, node) = cached().ok_or(CannotCreate::CacheBehind)?;
-    let (_, pool) = placement::destination(cache, volume, attrs, node)
-        .map_err(|ineligible| CannotCreate::Ineligible(format!("Node {} {ineligible}", node.name)))?;
+    let (volume, attrs, claim, node) = cached().ok_or(ApiError::Stale)?;
+    let Destination { pool, paths } = match placement::destination(cache, (volume, attrs), node, Some(&it.spec)) {
+        Ok(destination) => destination,
+        Err(ineligible) => return Ok(Err(format!("Node {} {ineligible}", node.name))),
+    };
+    // A PV that is made again from the record must name the new pool.
+    if it.spec.names_a_disk() && attrs.local_path.is_none() {
+        record.parameters.insert("pool".to_owned(), pool.name.clone());
+    }
     let limit = placement::limit(cache, volume, attrs).into();
     let record = rpc::Volume {
         name: volume.name.to_string(),
@@ -174,9 +224,9 @@ fn create_call(cache: &Cache, copy: &VolumeCopy, record: rpc::Volume) -> Result<
     };
     let candidate =
         |path| node_loss::candidate(cache, &Place { node: node.name.clone(), path }, &pool.rules, Instant::now());
-    Ok(rpc::Create {
+    Ok(Ok(rpc::Create {
         volume: Some(record),
-        candidates: pool.paths.iter().cloned().map(candidate).collect(),
+        candidates: paths.into_iter().map(candidate).collect(),
         rules: Some(pool.rules),
         // The copy brings its own owner and mode.
         mode: 0o700,
@@ -186,7 +236,7 @@ fn create_call(cache: &Cache, copy: &VolumeCopy, record: rpc::Volume) -> Result<
             .get(&volume.class)
             .and_then(|it| it.parameters.as_ref().ok()?.local_path.as_ref()?.parent_mode),
         ..rpc::Create::default()
-    })
+    }))
 }
 
 /// Returns `None` if the reply does not match the request.

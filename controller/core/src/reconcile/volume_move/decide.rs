@@ -5,14 +5,20 @@ use std::time::Duration;
 use holdfast_types::{NodeName, VolumeName};
 use tokio::time::Instant;
 
-use super::group::{self, has_dropped_out, is_ready_to_switch};
+use super::{
+    evict,
+    group::{self, has_dropped_out, is_ready_to_switch},
+    node_choice::choose,
+    turns,
+};
 use crate::{
     model::{
-        Cache, CopyLocation, Ending, Move, MoveState, MoveStatus, ObjectKey, Place, PlaceholderOwner,
-        ProvisionerStatus, Read, Stage, Switch, Volume, VolumeAttributes, VolumeCopy,
+        Cache, CopyLocation, Ending, Eviction, Move, MoveState, MoveStatus, ObjectKey, Place, ProvisionerStatus, Read,
+        Rounds, Stage, Switch, Volume, VolumeAttributes, VolumeCopy,
     },
-    reconcile::placement::{self, PlacementRequest, Placing},
+    reconcile::placement::{self, Placing},
     runtime::{QUIET_WAIT, REMINDER, Write},
+    settings::OnNodeRetire,
 };
 
 /// Room on a node wakes no move.
@@ -29,7 +35,9 @@ pub enum Step<'a> {
     PlanConversion(VolumeName),
     Convert(&'a VolumeName, &'a Switch),
     Start(Box<VolumeCopy>),
-    /// With the UIDs of the pods that were evicted.
+    PreCopy(&'a VolumeCopy, &'a Rounds),
+    Evict(&'a VolumeCopy, &'a Eviction),
+    /// With the UIDs of the holders that were evicted.
     Seal(&'a VolumeCopy, &'a [String]),
     /// With the size of the volume.
     Copy(&'a VolumeCopy, u64),
@@ -71,11 +79,14 @@ pub fn obstacle(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Opt
     })
 }
 
-pub fn decide<'a>(cache: &Cache, it: &'a Move, waited: Duration, now: Instant) -> Step<'a> {
+/// `seconds` is the time since 1970.
+pub fn decide<'a>(cache: &Cache, it: &'a Move, waited: Duration, (now, seconds): (Instant, i64)) -> Step<'a> {
     let status = &it.status;
     match status.state() {
         MoveState::Waiting
         | MoveState::Rebinding { .. }
+        | MoveState::PreCopying { .. }
+        | MoveState::Evicting { .. }
         | MoveState::Sealing { .. }
         | MoveState::Copying { .. }
         | MoveState::Copied { .. }
@@ -91,16 +102,28 @@ pub fn decide<'a>(cache: &Cache, it: &'a Move, waited: Duration, now: Instant) -
             })
         }
         MoveState::Converting { volume, switch } => Step::Convert(volume, switch),
-        MoveState::Sealing { copy, .. } | MoveState::Copying { copy, .. } | MoveState::Copied { copy, .. }
+        MoveState::PreCopying { copy, .. }
+        | MoveState::Evicting { copy, .. }
+        | MoveState::Sealing { copy, .. }
+        | MoveState::Copying { copy, .. }
+        | MoveState::Copied { copy, .. }
             if let Some(why) = overtaken(cache, it, copy) =>
         {
             note(status.cancel(why))
         }
+        MoveState::Sealing { .. } | MoveState::Copying { .. } | MoveState::Copied { .. }
+            if let Some(why) = evict::overdue(cache, it, seconds) =>
+        {
+            note(status.fail(why))
+        }
+        MoveState::PreCopying { copy, rounds } => Step::PreCopy(copy, rounds),
+        MoveState::Evicting { copy, eviction } => Step::Evict(copy, eviction),
         MoveState::Sealing { copy, evicted } => Step::Seal(copy, evicted),
         MoveState::Copying { copy, total_bytes, .. } => Step::Copy(copy, *total_bytes),
         MoveState::Copied { copy, target } => {
-            match it.spec.claims().skip(1).find(|claim| !is_ready_to_switch(cache, claim, &copy.to)) {
-                Some(claim) => note(status.with_reason(group::waiting_for(&claim))),
+            match it.spec.claims().skip(1).find(|claim| !is_ready_to_switch(cache, it, claim, &copy.to)) {
+                // Nothing wakes a move that has become overdue.
+                Some(claim) => Step::Note(Box::new(status.with_reason(group::waiting_for(&claim))), RECHECK_ROOM),
                 None => Step::Commit(copy, target),
             }
         }
@@ -130,6 +153,24 @@ fn called_off(cache: &Cache, it: &Move, waited: Duration) -> Option<String> {
             other.name
         ));
     }
+    // It would find that out only at its own switch, when this one may have gone.
+    let is_stuck = |other: &Move| {
+        let (volume, attrs) = cache.bound_volume(cache.claims.get(&other.spec.claim)?)?;
+        let why = obstacle(cache, volume, attrs)?;
+        Some(format!(
+            "The volume must move together with that of claim {}, which cannot, because {why}",
+            other.spec.claim
+        ))
+    };
+    if let Some(why) = group::others(cache, it)
+        .filter(|other| !other.status.state().is_waiting() && other.status.phase.is_before_switch())
+        .find_map(is_stuck)
+    {
+        return Some(why);
+    }
+    if let Some(node) = it.spec.retires.as_ref().filter(|_| !group::has_evicted(cache, it)) {
+        return may_stay(cache, it, node);
+    }
     let (_, attrs) = it.spec.follows.as_ref().and_then(|_| cache.bound_volume(cache.claims.get(&it.spec.claim)?))?;
     let source = cache.nodes.get(&attrs.place.node)?;
     // A volume may go only for the sake of a pod that is evicted for another.
@@ -143,10 +184,36 @@ fn called_off(cache: &Cache, it: &Move, waited: Duration) -> Option<String> {
     })
 }
 
+/// Why a volume need not leave this node after all.
+fn may_stay(cache: &Cache, it: &Move, node: &NodeName) -> Option<String> {
+    let (_, attrs) = cache.bound_volume(cache.claims.get(&it.spec.claim)?)?;
+    let mut by_hand =
+        cache.moves_of(&it.spec.claim).filter(|it| !it.spec.is_automatic() && !it.status.phase.has_ended());
+    let why = if attrs.place.node != *node {
+        format!("the volume has left node {node}")
+    } else if let Some(other) = by_hand.next().filter(|_| it.status.state().is_waiting()) {
+        format!("VolumeMove {} moves the claim", other.name)
+    } else if attrs.policy.on_node_retire != OnNodeRetire::Move {
+        "the volume's onNodeRetire is stay".to_owned()
+    } else {
+        cache.nodes.get(node).filter(|it| cache.stays(it)).map(|_| format!("node {node} does not retire"))?
+    };
+    Some(format!("The move is not needed any more, because {why}"))
+}
+
 /// What has happened since the copy began that ends it.
 fn overtaken(cache: &Cache, it: &Move, copy: &VolumeCopy) -> Option<String> {
-    if let Some(pod) = cache.users(&it.spec.claim).find(|pod| cache.stops(it, pod)) {
+    // A live read has shown those gone, and the cache may lag.
+    let was_evicted = |uid| it.status.eviction.as_ref().is_some_and(|eviction| eviction.pods.contains(uid));
+    let mut users = cache.users(&it.spec.claim).filter(|pod| !was_evicted(&pod.uid));
+    if let Some(pod) = users.find(|pod| copy.read.seals() && cache.stops(it, pod)) {
         return Some(scheduled(&pod.key));
+    }
+    let target = cache.nodes.get(&copy.to).filter(|_| copy.to != copy.source.node);
+    // A whole copy goes on, since others of its group may have.
+    if let Some(sign) = target.and_then(|node| cache.retirement(node)).filter(|_| it.status.state().target().is_none())
+    {
+        return Some(format!("The volume stays where it was, because node {} {sign}", copy.to));
     }
     let claim = cache.claims.get(&it.spec.claim).filter(|claim| !claim.terminating);
     let volume = claim.and_then(|claim| cache.volume_of(claim)).filter(|volume| volume.name == copy.volume);
@@ -161,16 +228,18 @@ pub fn scheduled(pod: &ObjectKey) -> String {
 }
 
 pub fn copying(copy: &VolumeCopy) -> String {
-    format!("Copying the volume from node {} to node {}", copy.source.node, copy.to)
+    match copy.source.node == copy.to {
+        true => format!("Copying the volume from {} to another path of node {}", copy.source.pool_path, copy.to),
+        false => format!("Copying the volume from node {} to node {}", copy.source.node, copy.to),
+    }
 }
 
 /// The error is why the move cannot be made.
 fn begin(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Result<Step<'static>, String> {
     let wait = |why: String| Ok(Step::Note(Box::new(it.status.with_reason(why)), RECHECK_ROOM));
-    let rank = |it: &Move| (it.status.state().is_waiting(), it.created, it.name.clone());
     if let Some(other) = cache
         .moves_of(&it.spec.claim)
-        .find(|other| !other.status.phase.has_ended() && other.name != it.name && rank(other) < rank(it))
+        .find(|other| !other.status.phase.has_ended() && other.name != it.name && turns::rank(other) < turns::rank(it))
     {
         return wait(format!("Waiting for VolumeMove {}, which moves the same claim, to end", other.name));
     }
@@ -187,13 +256,14 @@ fn begin(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Result<Ste
         };
     };
     obstacle(cache, volume, attrs).map_or(Ok(()), |why| Err(format!("The volume cannot be moved, because {why}")))?;
-    if it.spec.to.as_ref() == Some(&attrs.place.node) {
-        let reason = format!("The volume is already on node {}", attrs.place.node);
+    if placement::has_arrived(cache, attrs, &it.spec) {
+        let path = if it.spec.names_a_disk() { format!(", at {}", attrs.place.path) } else { String::new() };
+        let reason = format!("The volume is already on node {}{path}", attrs.place.node);
         return Ok(note(it.status.enter(MoveState::Ended(Ending::AlreadyOn(attrs.place.node.clone())), reason)));
     }
     let check = |name: &NodeName| {
         let node = cache.nodes.get(name).ok_or_else(|| format!("There is no node {name}"))?;
-        placement::destination(cache, volume, attrs, node)
+        placement::destination(cache, (volume, attrs), node, Some(&it.spec))
             .map(drop)
             .map_err(|ineligible| format!("Node {name} {ineligible}"))
     };
@@ -203,15 +273,13 @@ fn begin(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Result<Ste
         );
     }
     it.spec.to.iter().try_for_each(check)?;
-    if let Some(pod) = it.spec.claims().flat_map(|claim| cache.users(&claim)).find(|pod| cache.stops(it, pod)) {
-        return match it.spec.follows {
-            // The next attempt takes this pod into account.
-            Some(_) => Ok(note(it.status.cancel(scheduled(&pod.key)))),
-            None => wait(format!(
-                "Waiting for pod {} to finish or be deleted, because it uses the volume. This move evicts no pods",
-                pod.key
-            )),
-        };
+    let holder = group::holders(cache, it).first().copied();
+    // The next attempt takes this pod into account.
+    if let Some(pod) = holder.filter(|_| it.spec.follows.is_some()) {
+        return Ok(note(it.status.cancel(scheduled(&pod.key))));
+    }
+    if let Some(why) = turns::wait_to_begin(cache, it) {
+        return wait(why);
     }
     if !cache.nodes.contains_key(&attrs.place.node) {
         return Err(format!("The volume cannot be moved, because its node {} was deleted", attrs.place.node));
@@ -241,27 +309,6 @@ fn begin(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Result<Ste
         return Ok(Step::PlanConversion(volume.name.clone()));
     }
     let (volume, source) = (volume.name.clone(), CopyLocation::of(attrs));
-    Ok(Step::Start(Box::new(VolumeCopy { id: it.copy_id(), volume, source, to, read: Read::Sealed })))
-}
-
-/// The first of a group asks the scheduler for all of them.
-fn choose(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Placing {
-    if let Some(to) =
-        group::others(cache, it).filter(|other| !has_dropped_out(other)).find_map(|other| other.status.to.clone())
-    {
-        return Placing::Chosen(to);
-    }
-    if let Some(first) = it.spec.together.first().filter(|first| **first != it.spec.claim.name) {
-        return Placing::Wait(format!(
-            "Waiting for the move of claim {first} to choose a node, since both must move together"
-        ));
-    }
-    let volumes = it.spec.claims().filter_map(|key| cache.bound_volume(cache.claims.get(&key)?)).collect();
-    let pod = cache.waiting_users(&it.spec.claim).min_by_key(|(_, needs)| needs.leans_on_another());
-    placement::decide(
-        cache,
-        &PlacementRequest { holder: PlaceholderOwner::Move(it.name.clone()), pod, company: &[], volumes },
-        waited,
-        now,
-    )
+    let read = if holder.is_some() { Read::Rounds } else { Read::Sealed };
+    Ok(Step::Start(Box::new(VolumeCopy { id: it.copy_id(), volume, source, to, read })))
 }

@@ -17,7 +17,10 @@ pub const REASON: &str = "The VolumeMove was deleted";
 pub fn finalizer_change(cache: &Cache, it: &Move, step: &Step<'_>) -> Option<bool> {
     let is_needed = match it.status.state() {
         MoveState::Waiting | MoveState::Rebinding { .. } => matches!(step, Step::PlanConversion(_)),
-        MoveState::Sealing { .. } | MoveState::Copying { .. } => false,
+        MoveState::PreCopying { .. }
+        | MoveState::Evicting { .. }
+        | MoveState::Sealing { .. }
+        | MoveState::Copying { .. } => false,
         MoveState::Converting { .. }
         | MoveState::Copied { .. }
         | MoveState::Admitting { .. }

@@ -1,10 +1,12 @@
-//! Moves a volume to another node under the same claim.
+//! Moves a volume to another node or disk under the same claim.
 //!
 //! | State | Work | A crash leaves |
 //! |---|---|---|
-//! | Waiting, Rebinding | Waits for the volume to be idle, and for a node | The source, untouched |
+//! | Waiting, Rebinding | Waits for its turn, and for a node | The source, untouched |
 //! | Converting | Replaces a `DirectoryOrCreate` PV, which a seal could not protect | The successor in the journal |
-//! | Sealing, Copying | Seals the source, so that no pod can start with it, and copies it | The source, and a part that no pod sees |
+//! | PreCopying | Copies in rounds while pods use the volume | The source in service, and a part that no pod sees |
+//! | Evicting | Evicts those pods, once their node has the taint | The same, and their UIDs in the journal |
+//! | Sealing, Copying | Seals the source, so that no pod can start with it, and copies what is left | The source, and a part that no pod sees |
 //! | Copied | Waits for the moves that go with it. The source's agent can revoke the seal no more | The same, whole |
 //! | Admitting, Switching | Puts the copy in place, and then replaces the PV | The successor in the journal |
 //! | Cleaning | Releases the source, once the claim is Bound again | The copy in service |
@@ -17,9 +19,13 @@ mod decide;
 mod deletion;
 mod evict;
 mod group;
+mod holders;
+mod node_choice;
+mod pre_copy;
 mod preflight;
 mod step_result;
 mod switch;
+mod turns;
 
 use std::time::Duration;
 
@@ -32,23 +38,30 @@ use self::{
 };
 use super::placement;
 use crate::{
-    model::{Move, MovePhase, MoveState, MoveStatus, PlaceholderOwner, Stamp},
+    model::{Cache, Move, MovePhase, MoveState, MoveStatus, PlaceholderOwner, Read, Retirement, Stamp},
     runtime::{
         ApiError, Error, Event, Next, Ports, QUIET_WAIT, REMINDER, Reason, State, Write,
         metric_labels::{Cause, Operation},
     },
 };
 
-pub use decide::obstacle;
+pub use self::{
+    decide::obstacle,
+    evict::{keeps_pods_off, objection as objection_to_evicting},
+    turns::{earlier_replica, workloads},
+};
 
-/// An ended move is kept for this long to be read. One that `followPod` made also keeps it from trying again.
+/// An ended move is kept for this long to be read. One that Holdfast has made also keeps it from trying again.
 const KEPT_FOR: Duration = Duration::from_hours(24);
-const FOLLOW_AGAIN_AFTER_CANCEL: Duration = Duration::from_secs(30);
-const FOLLOW_AGAIN_AFTER_FAILURE: Duration = Duration::from_mins(10);
+const AGAIN_AFTER_CANCEL: Duration = Duration::from_secs(30);
+const AGAIN_AFTER_FAILURE: Duration = Duration::from_mins(10);
+const AGAIN_AFTER_EVICTION: Duration = Duration::from_hours(6);
+/// Usual for a new node, or for the replica before.
+const QUIET_WAIT_FOR_A_NODE: Duration = Duration::from_secs(10);
 
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, waited: Duration) -> Result<Next, Error> {
     let cached = state.cache().moves.get(name).cloned();
-    if cached.as_ref().is_none_or(|it| !it.status.phase.is_before_switch()) {
+    if cached.as_ref().is_none_or(|it| !node_choice::needs_placeholder(&state.cache(), it)) {
         let dismissal = placement::dismissal(&state.cache(), &PlaceholderOwner::Move(name.clone()));
         for write in dismissal {
             ports.write(write).await?;
@@ -56,7 +69,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
     }
     deletion::notice(state, ports, name, cached.as_deref()).await?;
     let Some(cached) = cached.filter(|it| it.status.phase != MovePhase::Unreadable) else { return Ok(Next::Never) };
-    if let (Stamp::Due(stamp), None, false) = (&cached.stamp, &cached.spec.follows, cached.terminating) {
+    if let (Stamp::Due(stamp), false, false) = (&cached.stamp, cached.spec.is_automatic(), cached.terminating) {
         match ports.write(Write::StampMove(name.clone(), cached.version.clone(), stamp.clone())).await {
             // The journal is read live, so a cache that lags holds up no move.
             Ok(()) | Err(ApiError::Stale) => {}
@@ -64,15 +77,22 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         }
     }
     if cached.status.phase.has_ended() {
-        return retire(ports, &cached, waited).await;
+        return expire(state, ports, &cached, waited).await;
     }
     let Some(it) = ports.live_move(name).await? else { return Ok(Next::Never) };
     state.counters.attempt(Operation::Move, &it.version.uid);
     let (status, outcome) = match advance(state, ports, &it, waited).await {
-        Ok((status, wait)) => (status, Ok(Next::After(wait))),
+        Ok((status, wait)) => {
+            if status.phase == MovePhase::Waiting && it.spec.evict && waited >= QUIET_WAIT_FOR_A_NODE {
+                tell_wait(state, ports, &it, &status.reason);
+            }
+            (status, Ok(Next::After(wait)))
+        }
         Err(StepError::Api(error @ (ApiError::Stale | ApiError::Exists))) => return Err(error.into()),
         Err(cause) => {
-            let status = it.status.with_reason(format!("Trying again after an error: {cause}"));
+            let mut status = it.status.with_reason(format!("Trying again after an error: {cause}"));
+            // So that no other move of its group evicts on the strength of older figures.
+            status.rounds.iter_mut().for_each(|rounds| rounds.steady = false);
             if let Some(claim) = state.cache().claims.get(&it.spec.claim).filter(|_| waited >= QUIET_WAIT) {
                 ports.notify(Event::warning(
                     claim,
@@ -109,7 +129,7 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
     if let Some(why) = preflight::has_run_before(&state.cache(), it) {
         return Ok((it.status.cancel(why), REMINDER));
     }
-    let step = decide::decide(&state.cache(), it, waited, Instant::now());
+    let step = decide::decide(&state.cache(), it, waited, (Instant::now(), ports.now()));
     let change = deletion::finalizer_change(&state.cache(), it, &step);
     if let Some(present) = change {
         ports.write(Write::HoldMove { name: it.name.clone(), version: it.version.clone(), present }).await?;
@@ -142,6 +162,9 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
         }
         Step::PlanConversion(volume) => switch::plan_conversion(ports, it, volume).await,
         Step::Convert(volume, planned) => switch::convert(ports, it, volume, planned).await,
+        Step::Start(copy) if copy.read == Read::Rounds => Ok((pre_copy::begin(&state.cache(), it, *copy), REMINDER)),
+        Step::PreCopy(copy, rounds) => pre_copy::round(state, ports, it, copy, rounds).await,
+        Step::Evict(copy, eviction) => evict::perform(state, ports, it, copy, eviction).await,
         Step::Start(copy) => {
             let reason = decide::copying(&copy);
             Ok((it.status.enter(MoveState::Sealing { copy: *copy, evicted: Vec::new() }, reason), REMINDER))
@@ -156,10 +179,17 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
     }
 }
 
+/// Warns the claim of a wait that may need someone's help.
+fn tell_wait(state: &State, ports: &impl Ports, it: &Move, reason: &str) {
+    if let Some(claim) = state.cache().claims.get(&it.spec.claim).filter(|_| !reason.is_empty()) {
+        ports.notify(Event::warning(claim, Reason::MoveWaiting, format!("VolumeMove {}: {reason}", it.name)));
+    }
+}
+
 fn announce(state: &State, ports: &impl Ports, it: &Move, status: &MoveStatus) {
     let (reason, warning) = match status.phase {
         phase if phase == it.status.phase => return,
-        MovePhase::Copying => (Reason::Moving, false),
+        MovePhase::PreCopying | MovePhase::Copying => (Reason::Moving, false),
         MovePhase::Succeeded => (Reason::Moved, false),
         MovePhase::Cancelled => (Reason::MoveCancelled, false),
         MovePhase::Failed => (Reason::MoveFailed, true),
@@ -178,12 +208,20 @@ fn announce(state: &State, ports: &impl Ports, it: &Move, status: &MoveStatus) {
     }
 }
 
-async fn retire(ports: &impl Ports, it: &Move, waited: Duration) -> Result<Next, Error> {
+/// Whether the volume goes with its node unless it leaves soon.
+fn is_urgent(cache: &Cache, it: &Move) -> bool {
+    let node = it.spec.retires.as_ref().and_then(|name| cache.nodes.get(name));
+    node.and_then(|node| cache.retirement(node)).is_some_and(Retirement::has_begun)
+}
+
+async fn expire(state: &State, ports: &impl Ports, it: &Move, waited: Duration) -> Result<Next, Error> {
     let (name, version) = (it.name.clone(), it.version.clone());
-    let kept_for = match (&it.spec.follows, it.status.phase) {
-        (Some(_), MovePhase::Cancelled) => FOLLOW_AGAIN_AFTER_CANCEL,
-        (Some(_), MovePhase::Failed) => FOLLOW_AGAIN_AFTER_FAILURE,
-        _ => KEPT_FOR,
+    let kept_for = match it.status.phase {
+        phase if !it.spec.is_automatic() || phase == MovePhase::Succeeded => KEPT_FOR,
+        _ if is_urgent(&state.cache(), it) => AGAIN_AFTER_CANCEL,
+        _ if it.status.eviction.is_some() => AGAIN_AFTER_EVICTION,
+        MovePhase::Cancelled => AGAIN_AFTER_CANCEL,
+        _ => AGAIN_AFTER_FAILURE,
     };
     match it.has_finalizer {
         true => ports.write(Write::HoldMove { name, version, present: false }).await?,

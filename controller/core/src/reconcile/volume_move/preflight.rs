@@ -7,19 +7,18 @@ use crate::{
         Cache, Move, Stamp, Volume,
         pv::{self, PvChange},
     },
-    reconcile::disk,
+    reconcile::{disk, placement::has_arrived},
     runtime::{ApiError, Ports, State, Write, gate},
 };
 
 /// Why a move that has not begun is not run. Backup tools make it again with its annotations, and GitOps tools without.
 pub fn has_run_before(cache: &Cache, it: &Move) -> Option<String> {
-    // One that follows a pod ends by itself when no pod needs it.
-    if !it.status.state().is_waiting() || it.spec.follows.is_some() {
+    if !it.status.state().is_waiting() || it.spec.is_automatic() {
         return None;
     }
     let attrs = cache.claims.get(&it.spec.claim).and_then(|claim| cache.volume_of(claim)?.attrs());
     let has_run = it.stamp == Stamp::MadeAgain || attrs.is_some_and(|attrs| attrs.has_moved_by(&it.fingerprint()));
-    (has_run && attrs.is_none_or(|attrs| it.spec.to.as_ref() != Some(&attrs.place.node))).then(|| {
+    (has_run && attrs.is_none_or(|attrs| !has_arrived(cache, attrs, &it.spec))).then(|| {
         "This VolumeMove was made again from an earlier one, for example by a restore, so it does not run. To move the \
          volume, create a VolumeMove with another name"
             .to_owned()

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use super::{
     copy::check_idle,
     decide::obstacle,
+    evict,
     preflight::cannot_replace,
     step_result::{StepError, StepResult},
 };
@@ -104,8 +105,10 @@ pub async fn commit(
         target.mount_point.clone(),
         attrs.policy,
     );
-    let past_moves = it.spec.follows.is_none().then(|| attrs.past_moves_after(&it.fingerprint())).flatten();
-    let moved = VolumeAttributes { limit: target.limit, moved_from: Some(source.node.clone()), past_moves, ..moved };
+    let past_moves = (!it.spec.is_automatic()).then(|| attrs.past_moves_after(&it.fingerprint())).flatten();
+    let pool = cache.pool_at(&target.place()).filter(|_| it.spec.names_a_disk()).map(|pool| pool.name.clone());
+    let (pool, moved_from) = (it.spec.to_pool.clone().or(pool), Some(source.node.clone()));
+    let moved = VolumeAttributes { limit: target.limit, moved_from, past_moves, pool, ..moved };
     let switch = plan(old, &PvChange { attrs: Some(moved), pin: Some(pin), ..PvChange::default() });
     let reason = format!("Replacing PV {name} by one on node {}", target.node);
     Ok((it.status.enter(MoveState::Admitting { copy: copy.clone(), target: target.clone(), switch }, reason), RECHECK))
@@ -123,7 +126,8 @@ pub async fn admit(
         return Ok((switching(it, (copy, target), Box::new(planned.clone())), Duration::ZERO));
     };
     let is_final = error.kind().is_some_and(|kind| kind != FailureKind::Transient);
-    if !is_final && !it.terminating && state.cache().nodes.contains_key(&target.node) {
+    let is_overdue = it.spec.together.is_empty() && evict::overdue(&state.cache(), it, ports.now()).is_some();
+    if !is_final && !is_overdue && !it.terminating && state.cache().nodes.contains_key(&target.node) {
         return Err(error.into());
     }
     let reason = format!("The volume stays where it was, because {error}");
@@ -226,9 +230,10 @@ pub async fn clean(
     };
     let release = async { Ok(gate::authorize(state, ports, Cause::Moved(it)).await?.carry_out(ports).await?) };
     match release.await {
-        Ok(released) if released.gone || it.terminating => {
-            succeed(format!("Moved from node {} to node {}", source.node, target.node))
-        }
+        Ok(released) if released.gone || it.terminating => succeed(match source.node == target.node {
+            true => format!("Moved from {} to {} on node {}", source.pool_path, target.pool_path, target.node),
+            false => format!("Moved from node {} to node {}", source.node, target.node),
+        }),
         Ok(_) => {
             let reason = format!("The volume is in service, and the old copy on node {} is being erased", source.node);
             Ok((status.with_reason(reason), RECHECK_ERASURE))
