@@ -86,6 +86,14 @@ impl Test {
         Ok(undo)
     }
 
+    /// Resets the connections over which a node sends volumes.
+    pub fn cut_transfers(&self, node: Node) -> Result<Undo> {
+        let rule = "FORWARD -p tcp --dport 9500:9531 -j REJECT --reject-with tcp-reset";
+        let undo = self.restore_later(move || node.sh(&format!("iptables -D {rule}")).map(drop));
+        node.sh(&format!("iptables -I {rule}"))?;
+        Ok(undo)
+    }
+
     /// Puts a node under real DiskPressure.
     pub fn disk_pressure(&self, node: Node) -> Result<Undo> {
         let undo = self.restore_later(move || {

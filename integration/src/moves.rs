@@ -46,6 +46,11 @@ impl Test {
         )
     }
 
+    /// Asks for a move that evicts the claim's pods.
+    pub fn start_evicting(&self, claim: &Claim, to: Node) -> Result<VolumeMove> {
+        VolumeMove::start_evicting(self.namespace(), &claim.name(), to)
+    }
+
     /// The moves of the test's claims.
     pub fn moves(&self) -> Result<Vec<VolumeMove>> {
         let mut moves = Objects::<VolumeMove>::all().list("", "")?;
@@ -67,6 +72,16 @@ impl VolumeMove {
     /// As [`Test::start_move`], from any thread.
     pub fn start(namespace: &str, claim: &str, to: Node) -> Result<Self> {
         Self::create(namespace, json!({"claim": {"namespace": namespace, "name": claim}, "to": to.0}))
+    }
+
+    /// As [`Test::start_evicting`], from any thread.
+    pub fn start_evicting(namespace: &str, claim: &str, to: Node) -> Result<Self> {
+        Self::create(namespace, json!({"claim": {"namespace": namespace, "name": claim}, "to": to.0, "evict": true}))
+    }
+
+    /// Changes fields of its spec.
+    pub fn edit(&self, fields: Value) -> Result<()> {
+        Objects::<Self>::all().patch(&self.name_any(), json!({"spec": fields})).map(drop)
     }
 
     fn create(namespace: &str, spec: Value) -> Result<Self> {

@@ -136,7 +136,7 @@ impl PodDraft {
     pub fn into_lasting_spec(self, script: &str) -> Value {
         let mut spec = self.into_spec(&format!("{script}\n{IDLE}"));
         spec["containers"][0]["startupProbe"] =
-            json!({"exec": {"command": ["test", "-e", "/tmp/ready"]}, "periodSeconds": 1, "failureThreshold": 120});
+            json!({"exec": {"command": ["test", "-e", "/tmp/ready"]}, "periodSeconds": 1, "failureThreshold": 600});
         spec
     }
 

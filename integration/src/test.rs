@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::apps::v1::{ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, Pod, ServiceAccount};
 use kube::ResourceExt;
 use serde_json::json;
@@ -152,6 +152,7 @@ impl Test {
         for namespace in Objects::<Namespace>::all().list(&format!("e2e={}", self.namespace), "")? {
             let name = namespace.name_any();
             Objects::<StatefulSet>::within(&name).delete_all()?;
+            Objects::<ReplicaSet>::within(&name).delete_all()?;
             Objects::<Pod>::within(&name).delete_all()?;
             Objects::<PersistentVolumeClaim>::within(&name).delete_all()?;
         }

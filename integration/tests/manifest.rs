@@ -129,7 +129,8 @@ fn values_reach_the_pods() -> Result<()> {
     let [controller, agent] = rendered.pods()?;
     for (pod, name) in [(controller, "controller"), (agent, "agent")] {
         assert_eq!(pod["imagePullSecrets"], secrets);
-        assert_eq!(pod["tolerations"], values[name]["tolerations"]);
+        let own = json!({"key": "holdfast.storage/evicting", "operator": "Exists", "effect": "NoSchedule"});
+        assert_eq!(pod["tolerations"], json!([own, values[name]["tolerations"][0]]));
         assert_eq!(pod["nodeSelector"]["role"], name);
         let container = &pod["containers"][0];
         assert_eq!(container["image"], "registry.example/storage/holdfast:9.9");

@@ -31,6 +31,8 @@ pub enum Benchmark {
     Erase(erase::Options),
     /// Time a move between two nodes against rsync over ssh.
     Move(moving::Options),
+    /// Measure the downtime of PostgreSQL in a move, beside a cold move and two passes of rsync.
+    LiveMove(moving::live::Options),
     /// Measure snapshots of a volume in use against cp, on XFS, btrfs and ext4.
     Snapshot(snapshot::Options),
 }
@@ -44,6 +46,7 @@ impl Benchmark {
             Self::Agent(options) => on_cluster(agent::run(options)),
             Self::Erase(options) => erase::run(options),
             Self::Move(options) => on_cluster(moving::run(options)),
+            Self::LiveMove(options) => moving::live::run(options),
             Self::Snapshot(options) => snapshot::run(options),
         }
     }

@@ -1,10 +1,13 @@
 //! Real databases under load, and the checks that a restored copy of one must pass.
 
+mod pgbench;
+
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
+pub use self::pgbench::Pgbench;
 use crate::lab::lab;
 use crate::{Claim, Node, PodDraft, Test, TestPod};
 

@@ -23,6 +23,8 @@ pub enum Feat {
     Limited,
     /// It went to another node.
     Moved,
+    /// It was written to in the rounds of a move, which then evicted its pod.
+    Evicted,
     /// It went on as its own clone.
     Cloned,
     /// It went on as a claim that was restored from its snapshot.
@@ -61,6 +63,8 @@ pub(super) enum Fate {
 pub(super) enum Detour {
     /// To the node that is this many further on.
     Move(usize),
+    /// The same, while a ReplicaSet's pod uses it.
+    LiveMove(usize),
     Clone(Node),
     /// It is restored on this node.
     Snapshot(Node),
@@ -102,7 +106,8 @@ impl Course {
             // The old copy would stay in the trash to the end, and the original of a clone under Retain.
             _ if ending == Ending::LongTerm => None,
             0..15 if fate != Fate::Retained => Some(Detour::Clone(NODES[rng.usize(..NODES.len())])),
-            15..45 => Some(Detour::Move(rng.usize(1..NODES.len()))),
+            33..45 => Some(Detour::LiveMove(rng.usize(1..NODES.len()))),
+            15..33 => Some(Detour::Move(rng.usize(1..NODES.len()))),
             roll @ 45..60 if fate != Fate::Retained => Some(Detour::Snapshot(NODES[usize::from(roll) % NODES.len()])),
             _ => None,
         };

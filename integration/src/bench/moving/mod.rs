@@ -1,5 +1,6 @@
 //! A move of a volume against rsync over ssh, between the same two nodes.
 
+pub mod live;
 mod rsync;
 
 use std::io::{BufRead, BufReader};
@@ -140,10 +141,11 @@ impl Cargo<'_> {
 
     async fn copy(&self) -> Result<Duration> {
         let (directory, _) = self.paths().await?;
-        let link = rsync::Link::open(self.rig, self.nodes[0], self.nodes[1]).await?;
+        let link = rsync::Link::open(self.nodes.map(crate::Node))?;
         self.warm(&directory)?;
-        let (took, copy) = link.copy(&directory)?;
-        self.check(&copy)?;
+        let (copy, on_host) = link.scratch_copy();
+        let took = link.copy(&directory, &copy, "")?;
+        self.check(&on_host)?;
         Ok(took)
     }
 

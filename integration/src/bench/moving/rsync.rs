@@ -1,16 +1,15 @@
 //! A copy between two lab nodes with rsync, through an sshd of the benchmark's own.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::bench::rest;
-use crate::bench::rig::Rig;
-use crate::lab::{lab, output};
+use crate::Node;
+use crate::lab::{kubectl, lab, output};
 
 const PORT: &str = "2222";
 
@@ -28,7 +27,7 @@ exit 1
 const COPY: &str = r#"
 ssh="ssh -F none -p $4 -i $1/user -o BatchMode=yes -o IdentityAgent=none -o UserKnownHostsFile=$1/known_hosts"
 start=$(date +%s%N)
-rsync -aHAXS -e "$ssh" "$2/" "$3/"
+rsync -aHAXS $5 -e "$ssh" "$2/" "$3/" || [ $? = 24 ] # files of a volume in use may vanish
 sync
 echo $(($(date +%s%N) - start))
 "#;
@@ -40,8 +39,8 @@ struct Scratch {
 }
 
 impl Scratch {
-    fn new(rig: &Rig, node: &str) -> Result<Self> {
-        let on_host = tempfile::Builder::new().prefix("rsync-").tempdir_in(rig.on_host(node, "tmp")?)?;
+    fn new(node: Node) -> Result<Self> {
+        let on_host = tempfile::Builder::new().prefix("rsync-").tempdir_in(node.on_host("/tmp")?)?;
         let name = on_host.path().file_name().context("a new folder has no name")?;
         Ok(Self { on_node: format!("/tmp/{}", name.display()), on_host })
     }
@@ -49,42 +48,45 @@ impl Scratch {
 
 /// Dropping it stops the sshd, and removes the keys and the copy.
 pub struct Link {
-    from: &'static str,
-    to: &'static str,
+    from: Node,
+    to: Node,
     address: String,
     client: Scratch,
     server: Scratch,
 }
 
 impl Link {
-    pub async fn open(rig: &Rig, from: &'static str, to: &'static str) -> Result<Self> {
-        let node = rest::get(rest::NODES, to).await?;
-        let address = node.status["addresses"].as_array().into_iter().flatten().find(|it| it["type"] == "InternalIP");
-        let address = address.and_then(|it| it["address"].as_str()).context("the node has no address")?.to_owned();
-        let link = Self { from, to, address, client: Scratch::new(rig, from)?, server: Scratch::new(rig, to)? };
+    pub fn open([from, to]: [Node; 2]) -> Result<Self> {
+        let address =
+            kubectl(&["get", "node", to.0, r#"-o=jsonpath={.status.addresses[?(@.type=="InternalIP")].address}"#])?;
+        let link = Self { from, to, address, client: Scratch::new(from)?, server: Scratch::new(to)? };
         let (client, server) = (link.client.on_host.path(), link.server.on_host.path());
         fs::write(server.join("user.pub"), make_key(&client.join("user"))?)?;
         fs::write(
             client.join("known_hosts"),
             format!("[{}]:{PORT} {}", link.address, make_key(&server.join("host"))?),
         )?;
-        lab(&["exec", to, "sh", "-ec", START, "sh", &link.server.on_node, &link.address, PORT])?;
+        lab(&["exec", to.0, "sh", "-ec", START, "sh", &link.server.on_node, &link.address, PORT])?;
         Ok(link)
     }
 
-    /// Returns the time, and where the host sees the copy.
-    pub fn copy(&self, source: &str) -> Result<(Duration, std::path::PathBuf)> {
-        let target = format!("root@{}:{}/copy", self.address, self.server.on_node);
-        let nanoseconds =
-            lab(&["exec", self.from, "sh", "-ec", COPY, "sh", &self.client.on_node, source, &target, PORT])?;
-        Ok((Duration::from_nanos(nanoseconds.parse()?), self.server.on_host.path().join("copy")))
+    /// A place for a copy that goes with the link, as the node and as the host see it.
+    pub fn scratch_copy(&self) -> (String, PathBuf) {
+        (format!("{}/copy", self.server.on_node), self.server.on_host.path().join("copy"))
+    }
+
+    /// `options` are further ones for rsync.
+    pub fn copy(&self, source: &str, target: &str, options: &str) -> Result<Duration> {
+        let (target, keys) = (format!("root@{}:{target}", self.address), &self.client.on_node);
+        let nanoseconds = lab(&["exec", self.from.0, "sh", "-ec", COPY, "sh", keys, source, &target, PORT, options])?;
+        Ok(Duration::from_nanos(nanoseconds.parse()?))
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
         if let Ok(pid) = fs::read_to_string(self.server.on_host.path().join("pid"))
-            && let Err(error) = lab(&["exec", self.to, "kill", pid.trim()])
+            && let Err(error) = lab(&["exec", self.to.0, "kill", pid.trim()])
         {
             eprintln!("cannot stop the sshd on {}: {error:#}", self.to);
         }

@@ -30,6 +30,8 @@ fn upgrade(site: &mut Site<'_>, rollout: &Rollout) -> Result<()> {
     let (restored_early, restored_late) = (site.trash("early", second)?, site.trash("late", second)?);
     let purged = site.trash("purged", second)?;
     let copy = site.begin_long_move("first", first, second)?;
+    let (held_early, held_late) =
+        (site.hold_move("held-early", third, first)?, site.hold_move("held-late", third, first)?);
 
     println!("The new controller works with the old agents");
     rollout.controller()?;
@@ -37,6 +39,7 @@ fn upgrade(site: &mut Site<'_>, rollout: &Rollout) -> Result<()> {
     copy.wait_further()?;
     site.finish(copy)?;
     site.erase("goes-early")?;
+    site.release(held_early, "")?;
     site.restore(restored_early)?;
     live_whole_lives(site, "between", third)?;
     rollout.expect_old(false, &NODES)?;
@@ -53,6 +56,7 @@ fn upgrade(site: &mut Site<'_>, rollout: &Rollout) -> Result<()> {
     rollout.expect_old(false, &[])?;
     copies.iter().try_for_each(|copy| copy.wait_further())?;
     copies.into_iter().try_for_each(|copy| site.finish(copy))?;
+    site.release(held_late, "evicts no pods")?;
 
     println!("The old plugin works with the new release");
     site.erase("goes-late")?;

@@ -35,6 +35,14 @@ pub struct LongMove {
     identity: String,
 }
 
+/// A move that waits for a pod.
+pub struct HeldMove {
+    claim: String,
+    moving: VolumeMove,
+    target: Node,
+    pod: TestPod,
+}
+
 impl LongMove {
     /// How much the receiver has noted as synced.
     fn checkpoint(&self) -> Result<u64> {
@@ -132,6 +140,24 @@ impl<'t> Site<'t> {
         let is_resumed = identity(copy.target, &self.volume(&copy.claim)?.path)? == copy.identity;
         ensure!(is_resumed, "the copy of {} was begun again, and not resumed", copy.claim);
         self.note_arrival(&copy.claim, copy.target)
+    }
+
+    /// Makes a volume that a pod uses, and asks the old release to move it.
+    pub fn hold_move(&mut self, claim: &str, source: Node, target: Node) -> Result<HeldMove> {
+        self.add(claim, source, SMALL)?;
+        let used = self.test.claim_named(claim)?;
+        let pod = self.test.pod(claim).mount(&used).run_and_stay("")?;
+        let moving = self.test.start_move(&used, target)?;
+        moving.wait("Waiting", &[claim]).map(|()| HeldMove { claim: claim.to_owned(), moving, target, pod })
+    }
+
+    /// Ends the pod, once the move's reason has these words.
+    pub fn release(&mut self, held: HeldMove, words: &str) -> Result<()> {
+        held.moving.wait("PreCopying", &[words])?;
+        ensure!(held.pod.is_ready()?, "the move has disturbed the pod of {}", held.claim);
+        held.pod.delete()?;
+        held.moving.wait("Succeeded", &["Moved from"])?;
+        self.note_arrival(&held.claim, held.target)
     }
 
     pub fn move_by_old_plugin(&mut self, claim: &str, to: Node) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::state::{Life, claims, insist};
@@ -20,23 +21,36 @@ pub(super) fn further(from: Node, steps: usize) -> Node {
 }
 
 impl Life {
-    /// Says whether the volume has arrived. A move that ends otherwise must leave it whole, and is made again.
-    pub(super) fn move_to(&mut self, to: Node, test: &Test, seen: &Snapshot) -> Result<bool> {
+    /// The move of this attempt. If there is none, this makes it.
+    pub(super) fn own_move<'a>(&self, to: Node, test: &Test, seen: &'a Snapshot) -> Result<Option<&'a VolumeMove>> {
         let name = format!("{}-{}-{}", test.namespace(), self.name, self.attempt);
-        let Some(VolumeMove { status, .. }) = seen.moves.get(&name) else {
+        if !seen.moves.contains_key(&name) {
             let spec = json!({"claim": {"namespace": test.namespace(), "name": self.name}, "to": to.0});
             let (version, metadata) = ("holdfast.storage/v1alpha1", json!({"name": name}));
             let object = json!({"apiVersion": version, "kind": "VolumeMove", "metadata": metadata, "spec": spec});
-            return Objects::<VolumeMove>::all().create(object).map(|_| false);
-        };
+            Objects::<VolumeMove>::all().create(object)?;
+        }
+        Ok(seen.moves.get(&name))
+    }
+
+    /// Says whether the volume has arrived. A move that ends otherwise must leave it whole, and is made again.
+    pub(super) fn move_to(&mut self, to: Node, test: &Test, seen: &Snapshot) -> Result<bool> {
+        let Some(it) = self.own_move(to, test, seen)? else { return Ok(false) };
+        let (name, status) = (it.name_any(), &it.status);
         match status["phase"].as_str() {
+            Some("PreCopying") if self.has_user() && it.spec["evict"] != true => {
+                it.edit(json!({"evict": true})).map(|()| false)
+            }
             Some("Succeeded") => {
                 let pv = self.pv(seen).context("the move has succeeded, and there is no PV")?;
                 let moved = self.stored()?.moved(pv)?;
                 if moved.node != to {
                     bail!("the move has succeeded, and the PV names {}", moved.node);
                 }
-                self.follow(pv, moved, Feat::Moved);
+                if self.has_user() {
+                    self.stop_user(test)?;
+                }
+                self.follow(pv, moved, if self.has_user() { Feat::Evicted } else { Feat::Moved });
                 let _one_that_stays_does_no_harm = Objects::<VolumeMove>::all().delete(&name);
                 Ok(true)
             }

@@ -1,6 +1,7 @@
 //! One volume's life: claim it, write to it, hold it, perhaps move or copy it, read it back, and let it go.
 
 mod detour;
+mod in_use;
 mod state;
 mod trash;
 mod trash_entry;
@@ -35,10 +36,13 @@ impl Life {
             Stage::Holding if round < self.held_until_round => None,
             Stage::Holding => Some(match self.course.detour {
                 Some(Detour::Move(steps)) => Stage::Moving(detour::further(self.stored()?.node, steps)),
+                Some(Detour::LiveMove(steps)) => Stage::StartingUser(detour::further(self.stored()?.node, steps)),
                 Some(Detour::Clone(node)) => Stage::Cloning(node),
                 Some(Detour::Snapshot(node)) => Stage::Snapshotting(node),
                 None => Stage::Reading,
             }),
+            Stage::StartingUser(to) => self.start_user(test, seen)?.then_some(Stage::Rewriting(to)),
+            Stage::Rewriting(to) => self.rewrite_in_rounds(to, test, seen)?.then_some(Stage::Moving(to)),
             Stage::Moving(to) => self.move_to(to, test, seen)?.then_some(Stage::Reading),
             Stage::Cloning(node) => self.clone_on(node, test, seen)?.then_some(Stage::Reading),
             Stage::Snapshotting(node) => self.take_snapshot(test, seen)?.then_some(Stage::RestoringSnapshot(node)),

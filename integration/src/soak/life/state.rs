@@ -26,6 +26,8 @@ pub enum Stage {
     Claiming,
     Writing,
     Holding,
+    StartingUser(Node),
+    Rewriting(Node),
     Moving(Node),
     Cloning(Node),
     Snapshotting(Node),

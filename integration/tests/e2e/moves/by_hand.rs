@@ -36,7 +36,7 @@ fn a_move_waits_for_its_pod_and_one_that_cannot_be_made_says_why() -> Result<()>
         let (claim, volume) = volume_with_data(t, &t.pool().create()?, SHARED_NODE)?;
         let writer = t.pod("writer").mount(&claim).run_and_stay("")?;
         let waiting = t.start_move(&claim, node)?;
-        waiting.wait("Waiting", &["writer"])?;
+        waiting.wait("PreCopying", &["writer", "evicts no pods"])?;
         writer.exec("echo last >/data/file")?;
         writer.delete()?;
         waiting.wait("Succeeded", &[])?;

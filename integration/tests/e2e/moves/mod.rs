@@ -6,6 +6,8 @@ mod destinations;
 mod follow;
 mod hard_copies;
 mod holders;
+pub mod in_use;
+mod within_a_node;
 
 use anyhow::Result;
 use holdfast_integration::{Node, Volume};

@@ -10,7 +10,9 @@ mod local_path_config;
 mod maintenance;
 mod odd_cluster;
 mod recreate_bounds;
+mod retirement;
 mod slow_moves;
+mod slow_rounds;
 mod snapshot_api;
 mod uninstall;
 

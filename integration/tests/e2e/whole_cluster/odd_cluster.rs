@@ -72,7 +72,7 @@ fn no_object_stops_a_watch_and_none_is_taken_for_absent() -> Result<()> {
             assert!(set(entry(version))?.contains(TIMES[0]));
         }
         let moving = t.start_move(&claim, NODES[1])?;
-        moving.wait("Waiting", &["holder"])?;
+        moving.wait("PreCopying", &["holder", "evicts no pods"])?;
         let name = format!("volumemove/{}", kube::ResourceExt::name_any(&moving));
         patch(namespace, &[&name, "--type=merge", "--subresource=status"], &json!({"status": {"odd": deep}}))?;
 
@@ -82,7 +82,7 @@ fn no_object_stops_a_watch_and_none_is_taken_for_absent() -> Result<()> {
         plugin::run_under(&[], &["drain", SHARED_NODE.0, "--dry-run"]).map(|run| {
             assert!(run.text.contains(&format!("pod {namespace}/holder uses it")), "{}", run.text);
         })?;
-        assert_eq!(moving.now()?["phase"], "Waiting");
+        assert_eq!(moving.now()?["phase"], "PreCopying");
 
         pod.delete()?;
         moving.wait("Succeeded", &[])?;

@@ -74,9 +74,7 @@ fn a_move_outlasts_a_cut_link_and_a_clone_the_deletion_of_its_source() -> Result
             (large(t, &pool, "data", source)?, large(t, &pool, "original", third)?);
         let (moving, class) = (t.start_move(&claim, target)?, t.class().pool(&pool).create()?);
         moving.wait_progress()?;
-        let rule = "FORWARD -p tcp --dport 9500:9531 -j REJECT --reject-with tcp-reset";
-        let mended = t.restore_later(move || source.sh(&format!("iptables -D {rule}")).map(drop));
-        source.sh(&format!("iptables -I {rule}"))?;
+        let mended = t.cut_transfers(source)?;
         moving.wait("Copying", &["Trying again"])?;
         mended.undo()?;
 

@@ -39,6 +39,29 @@ fn a_limited_volume_moves_from_one_back_end_to_another_and_keeps_its_limit() -> 
 }
 
 #[test]
+fn an_image_and_a_block_volume_move_while_pods_write_to_them() -> Result<()> {
+    switch_on()?;
+    Test::with_own_node(|t, node| {
+        let pool = t.pool().create()?;
+        let (db, claims) = t.scribes(&limited(t, &pool, "image")?, &[node], t.pod("db").on(node).on(SHARED_NODE))?;
+        let disk = block_claim(t, "disk", &t.class().pool(&pool).create()?, node)?;
+        let write = |at| format!("dd if=/dev/urandom of=/dev/disk bs=64k seek={at} count=20 2>/dev/null");
+        let writer = t.pod("writer").device(&disk).run_and_stay(&write(7))?;
+
+        let moves = [t.start_evicting(&claims[0], SHARED_NODE)?, t.start_move(&disk, SHARED_NODE)?];
+        moves[1].wait("PreCopying", &["evicts no pods"])?;
+        let sum = writer.exec(&format!("{}; {}; sha256sum </dev/disk", write(20), write(300)))?;
+        writer.delete()?;
+        moves.iter().try_for_each(|it| it.wait("Succeeded", &[]))?;
+        db.verify(0, SHARED_NODE, &[node])?;
+        assert_eq!(t.pod("reader").device(&disk).run("sha256sum </dev/disk")?.output, sum);
+        assert_eq!(pool.traces(node)?, crate::NONE);
+        assert!(!node.sh("cat /proc/mounts")?.contains(&pool.path));
+        Ok(())
+    })
+}
+
+#[test]
 fn a_block_volume_moves_and_is_cloned() -> Result<()> {
     switch_on()?;
     Test::with_own_node(|t, node| {

@@ -3,6 +3,7 @@
 mod absence;
 mod failover;
 mod kill_points;
+mod live_moves;
 mod moves;
 mod outages;
 mod pauses;
@@ -11,4 +12,5 @@ mod restore;
 mod site;
 mod snapshots;
 mod soak;
+mod strides;
 mod sweep;

@@ -1,68 +1,21 @@
 //! SIGKILL for agent and controller after the steps of a snapshot's life, of a clone, and of a rollback.
-//!
-//! With `HOLDFAST_EVERY_STEP` set they are killed after each step, and otherwise after a few that are spread evenly.
 
-use anyhow::{Context, Result, bail, ensure};
-use holdfast_integration::crash::{Process, Stepper, Steps, Stored, election, wait_none_paused};
+use anyhow::{Context, Result, ensure};
+use holdfast_integration::crash::{Process, Steps, Stored, election, wait_none_paused};
 use holdfast_integration::snapshot::{self, Snapshot};
-use holdfast_integration::{NODES, Objects, SELECTED_NODE, Test, Volume, plugin, product, wait_until};
+use holdfast_integration::{NODES, Objects, SELECTED_NODE, Test, Volume, plugin, wait_until};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::json;
 
-use super::site::Site;
+use super::{site::Site, strides::Sweep};
 use crate::snapshots::set_max_pause;
 use crate::snapshots::writer::{check, check_pair, in_turn, wait_goes_on, written};
-
-const MOST_STEPS: usize = 300;
 
 pub fn start_group(namespace: &str, name: &str, claims: [&str; 2]) -> Result<[Snapshot; 2]> {
     let group =
         json!({"metadata": {"annotations": {"holdfast.storage/group": name, "holdfast.storage/group-size": "2"}}});
     let [a, z] = claims.map(|claim| Snapshot::start(namespace, &format!("{name}-{claim}"), claim, group.clone()));
     Ok([a?, z?])
-}
-
-struct Sweep {
-    victim: fn() -> Result<Process>,
-    steps: Steps,
-    /// Of the short form.
-    stride: usize,
-    /// Fewer steps than this mean that the trace has missed some.
-    at_least: usize,
-}
-
-impl Sweep {
-    /// Does `work` again and again, and kills the victim later each time. The work must complete, and be right.
-    fn run(&self, t: &Test, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-        t.restore_later(product::wait_for_controllers);
-        t.restore_later(|| NODES.into_iter().try_for_each(|node| product::wait_for_agent(node).map(drop)));
-        let stride = if std::env::var_os("HOLDFAST_EVERY_STEP").is_some() { 1 } else { self.stride };
-        for nth in (stride.div_ceil(2)..MOST_STEPS).step_by(stride) {
-            let Some(call) = self.kill_after(nth, &work).with_context(|| format!("step {nth}"))? else { return Ok(()) };
-            println!("killed after step {nth}, {call:.160}");
-        }
-        bail!("the steps do not end")
-    }
-
-    fn kill_after(&self, nth: usize, work: &(impl Fn(usize) -> Result<()> + Sync)) -> Result<Option<String>> {
-        let process = (self.victim)()?;
-        let stepper = Stepper::after(&process, self.steps, nth)?;
-        std::thread::scope(|scope| {
-            let working = scope.spawn(|| work(nth));
-            let step = stepper.wait_halted(|| Ok(working.is_finished()))?;
-            if step.is_some() {
-                process.kill_with_pod()?;
-            }
-            let log = stepper.log();
-            drop(stepper);
-            if step.is_some() {
-                election::expire(&process)?;
-            }
-            working.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            ensure!(step.is_some() || nth > self.at_least, "the work is done in too few steps:\n{log}");
-            Ok(step.map(|step| step.call))
-        })
-    }
 }
 
 /// Takes a group of two claims that are being written to, and deletes it.

@@ -20,7 +20,8 @@ fn sixty_lives_under_every_fault_lose_and_leak_nothing() -> Result<()> {
         println!("{outcome}");
         assert!(outcome.to_string().ends_with("\n60 lives: 0 lost, 0 leaked, 0 stuck"));
         assert_eq!(outcome.faults.len(), Fault::ALL.len());
-        let feats = [Feat::Moved, Feat::Cloned, Feat::Snapshotted, Feat::Restored, Feat::Purged, Feat::Expired];
+        let feats =
+            [Feat::Moved, Feat::Evicted, Feat::Cloned, Feat::Snapshotted, Feat::Restored, Feat::Purged, Feat::Expired];
         assert_eq!(outcome.feats.into_keys().collect::<Vec<_>>(), feats);
         Ok(())
     })
