@@ -45,7 +45,13 @@ fn three_replicas_leave_their_three_nodes_one_at_a_time_with_their_data() -> Res
             let new = claim.volume()?.node;
             ensure!(!NODES.contains(&new), "claim {} is on {new}", claim.name());
             db.verify(ordinal, new, &[old])?;
-            Events::of(&old.object()?).normal("NodeRetired", &["can be removed"])?;
+            // Earlier tests may have left orphans there.
+            let events = Events::of(&old.object()?);
+            let has_only_orphans = |text: &String| text.contains("lost with it. Orphans stay");
+            wait_until(&format!("{old} is told that its volume has left"), || {
+                let is_retired = !events.messages("NodeRetired")?.is_empty();
+                Ok(is_retired || events.messages("RetirementBlocked")?.iter().any(has_only_orphans))
+            })?;
             wait_until(&format!("{old} is let go"), || Ok(!old.object()?.annotations().contains_key(DO_NOT_DISRUPT)))?;
         }
         assert_eq!(t.moves()?.len(), NODES.len());
@@ -69,7 +75,11 @@ fn an_idle_volume_leaves_too_and_the_node_is_told_of_one_that_stays() -> Result<
         volume.patch(json!({"metadata": {"annotations": {"holdfast.storage/on-node-retire": "move"}}}))?;
         wait_left(&claim, old)?;
         assert_eq!((claim.volume()?.node, &*claim.volume()?.read("file")?), (spare, "precious"));
-        Ok(())
+
+        let empty = Node("empty");
+        t.add_node_object(empty.0, empty.0)?;
+        t.label(empty, RETIRE, Some("true"))?;
+        Events::of(&empty.object()?).normal("NodeRetired", &["can be removed"]).map(drop)
     })
 }
 
