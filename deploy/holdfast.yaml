@@ -211,6 +211,10 @@ spec:
                   description: The whole snapshots here, whether or not a VolumeSnapshotContent names them.
                   type: array
                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                standbys:
+                  description: By ID, the standbys here of volumes on other nodes, each with the name of its PV.
+                  type: object
+                  additionalProperties: {type: string}
                 trashCount: {type: integer, description: The deleted volumes here that are kept.}
                 trash:
                   description: Of many, the latest 500, the 500 that expire last and the 100 that expire next. Times are in seconds since 1970.
@@ -310,10 +314,13 @@ spec:
                     && (has(self.together) ? has(oldSelf.together) && self.together == oldSelf.together : !has(oldSelf.together))
                     && (has(self.follows) ? has(oldSelf.follows) && self.follows == oldSelf.follows : !has(oldSelf.follows))
                     && (has(self.retires) ? has(oldSelf.retires) && self.retires == oldSelf.retires : !has(oldSelf.retires))
+                    && (has(self.failover) ? has(oldSelf.failover) && self.failover == oldSelf.failover : !has(oldSelf.failover))
                   message: >-
                     A move cannot be edited, but for evict and maxDowntimeSeconds. Delete it and create another.
                 - rule: has(self.to) || !(has(self.toPool) || has(self.toPath))
                   message: toPool and toPath need to, which may be the volume's own node.
+                - rule: '!has(self.failover) || !(has(self.to) || has(self.follows) || has(self.retires) || has(self.evict))'
+                  message: A failover goes to the standby's node, and takes only claim and together.
               properties:
                 claim:
                   type: object
@@ -335,6 +342,11 @@ spec:
                   minimum: 1
                 # Set by Holdfast on a move that onNodeRetire has made.
                 retires: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                failover:
+                  description: The volume is lost, and its standby takes its place. What was written since is lost too.
+                  type: object
+                  properties:
+                    automatic: {type: boolean, description: Set by Holdfast on a move that onNodeLoss has made.}
                 together:
                   description: All the claims of that namespace which must end on one node. Each needs a move of its own.
                   type: array

@@ -21,9 +21,9 @@ pools:
   - name: default
     paths: [/var/lib/holdfast]
 
-# The bounds of onNodeLoss: recreate. This goes into holdfast-config too.
+# The bounds of onNodeLoss: recreate and failover. This goes into holdfast-config too.
 nodeLoss:
-  # Nothing is recreated while more than this share of the nodes is gone with its data.
+  # Nothing is recreated or fails over by itself while more than this share of the nodes is gone with its data.
   maxShare: 40%
   # Besides StatefulSets, the owners that make a deleted claim again, such as Cluster.postgresql.cnpg.io.
   ownerKinds: []
@@ -69,8 +69,8 @@ localPath:
   classes: []
 
 rbac:
-  # Lets the controller delete claims and pods in every namespace. onNodeLoss: recreate needs that, and so does a pod
-  # that is scheduled onto a node just as its volume leaves.
+  # Lets the controller delete claims and pods in every namespace. onNodeLoss: recreate and failover need that, and so
+  # does a pod that is scheduled onto a node just as its volume leaves.
   recreate: true
   # Lets it evict pods in every namespace. It does so for a move with --evict, for onNodeRetire: move, and for the pods
   # that moves.evictableHolders selects.

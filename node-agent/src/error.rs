@@ -41,6 +41,8 @@ pub enum Error {
     Stopping,
     #[error("the node is taking as many snapshots at once as it can; this one waits for one of those to end")]
     TooManySnapshotsAtOnce,
+    #[error("the node is bringing as many standbys up to date at once as it can; this one waits for one of those")]
+    TooManyStandbysAtOnce,
 }
 
 impl Error {
@@ -50,7 +52,7 @@ impl Error {
             Self::Store(error) => error.kind(),
             Self::Copy(error) => error.kind(),
             Self::Stalled(_) | Self::System(_) | Self::PathHangs(_) | Self::Stopping => FailureKind::Transient,
-            Self::TooManySnapshotsAtOnce => FailureKind::Busy,
+            Self::TooManySnapshotsAtOnce | Self::TooManyStandbysAtOnce => FailureKind::Busy,
             Self::TicketReused(_) | Self::NoPodIp => FailureKind::Invalid,
             Self::InPodGroup(_, _, error) => error.kind(),
             Self::NoPathFits(errors) if any(errors, FailureKind::Transient) => FailureKind::Transient,

@@ -23,6 +23,7 @@ mod queue;
 pub mod removal;
 mod report;
 mod snapshots;
+mod standbys;
 #[cfg(test)]
 mod tests;
 mod transfers;

@@ -11,7 +11,10 @@ use holdfast_proto::process::lock;
 use holdfast_store::Disk;
 use tokio::task::spawn_blocking;
 
-use crate::{fingerprint::ReportFingerprint, node::NodeState, queue::PoolQueue, report::inspect};
+use crate::{
+    fingerprint::ReportFingerprint, handlers::standbys::shed_mirrors, node::NodeState, queue::PoolQueue,
+    report::inspect,
+};
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// A volume is walked again after this long, or after ten times as long as its last walk took.
@@ -32,15 +35,21 @@ pub async fn run(node: &NodeState) -> Infallible {
         node.transfers.snapshots.sweep();
         // Rounds hold reflinks, which take space and keep their disk busy.
         node.transfers.outbound.sweep();
+        node.transfers.standbys.sweep();
         for queue in node.queues() {
             let node = node.clone();
             tokio::spawn(async move {
-                let seen = ReportFingerprint::of(&inspect(&node, &queue).await);
+                let report = inspect(&node, &queue).await;
+                let (seen, has_mirrors) =
+                    (ReportFingerprint::of(&report), report.is_ok_and(|it| !it.mirrors.is_empty()));
                 if let mut reported = lock(&queue.reported)
                     && reported.as_ref().is_none_or(|before| seen.differs_from(before))
                 {
                     *reported = Some(seen);
                     node.note_change(&queue.path);
+                }
+                if has_mirrors && let Err(error) = shed_mirrors(&node, &queue).await {
+                    tracing::warn!(path = %queue.path, "cannot give up the mirrors on a disk that is nearly full: {error}");
                 }
                 tokio::join!(enforce_limits(&node, &queue), walk_volumes(&node, &queue), measure_trash(&node, &queue));
             });

@@ -5,7 +5,7 @@ use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 use crate::{
     connect,
     console::Consent,
-    disks, doctor, output,
+    disks, doctor, failover, output,
     snapshots::{roll_back, take},
     trash::{purge, restore},
     volume_move, volumes,
@@ -84,6 +84,8 @@ pub enum Command {
         #[command(flatten)]
         options: volume_move::Options,
     },
+    /// Go on with the standby of a claim whose volume is lost. This shows how old the standby is, and asks.
+    Failover(failover::Options),
     /// Pin PVs to where their data is now, and make PVs again from the records on the disks.
     Repair {
         /// Repair only these PVs. An adopted hostPath PV that is named also gets the type Directory.

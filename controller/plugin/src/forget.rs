@@ -76,7 +76,12 @@ fn fate(volume: &Volume, attrs: &VolumeAttributes) -> String {
         (Some(claim), Phase::Bound, OnNodeLoss::Recreate) => {
             format!("claim {claim} is made again, empty, with no more waiting")
         }
-        (Some(claim), Phase::Bound, OnNodeLoss::Keep) => format!("claim {claim} stays until you delete it"),
+        (Some(claim), Phase::Bound, OnNodeLoss::Failover) if !attrs.standbys.is_empty() => {
+            format!("claim {claim} fails over to its standby, with no more waiting")
+        }
+        (Some(claim), Phase::Bound, OnNodeLoss::Keep | OnNodeLoss::Failover) => {
+            format!("claim {claim} stays until you delete it")
+        }
         _ => "its PV stays until you delete it".to_owned(),
     }
 }

@@ -9,6 +9,7 @@ mod disks;
 mod doctor;
 mod error;
 mod explain;
+mod failover;
 mod forget;
 #[cfg(test)]
 mod frozen;

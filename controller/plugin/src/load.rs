@@ -73,7 +73,10 @@ pub async fn read_with(client: &Client, config: impl Into<Option<Config>>) -> Re
         surveys.iter().filter(is_current).map(|(place, _)| Change::Attached(place.node.clone(), Instant::now())),
     );
     for (place, survey) in surveys {
-        changes.extend([Change::Report(place.clone(), survey.report()), Change::Survey(place, Some(survey))]);
+        changes.extend([
+            Change::Report(place.clone(), survey.report().map(Box::new)),
+            Change::Survey(place, Some(survey)),
+        ]);
     }
     changes.into_iter().for_each(|change| drop(cache.apply(change)));
     Ok(cache)

@@ -5,7 +5,7 @@ use holdfast_core::model::ObjectKey;
 use crate::{
     Plugin, PluginError,
     cli::Command,
-    completion, connect, disks, doctor, explain, forget, migrate, repair, repair_plan, snapshots,
+    completion, connect, disks, doctor, explain, failover, forget, migrate, repair, repair_plan, snapshots,
     trash::{
         list::{self, List},
         purge, restore,
@@ -18,7 +18,11 @@ impl Plugin {
     pub async fn run(self) -> Result<(), PluginError> {
         match self.command {
             Command::Completion { shell } => return completion::script(shell),
-            Command::Explain { .. } | Command::Move { .. } | Command::Snapshot(_) | Command::Rollback(_)
+            Command::Explain { .. }
+            | Command::Move { .. }
+            | Command::Snapshot(_)
+            | Command::Rollback(_)
+            | Command::Failover(_)
                 if self.all_namespaces =>
             {
                 return Err(PluginError::Refused("a claim is named within one namespace; pass -n, not -A".to_owned()));
@@ -42,6 +46,7 @@ impl Plugin {
             Command::Snapshot(options) => snapshots::take::run(&client, &namespace, options, self.consent).await,
             Command::Snapshots(output) => snapshots::list::run(&client, listed, output).await,
             Command::Rollback(options) => snapshots::roll_back::run(&client, &namespace, options, self.consent).await,
+            Command::Failover(options) => failover::run(&client, &namespace, options, self.consent).await,
             Command::Trash(output) => list::run(&client, List::Trash, listed, output).await,
             Command::Orphans(output) => list::run(&client, List::Orphans, listed, output).await,
             Command::Restore(options) => restore::run(&client, &namespace, options, self.consent).await,

@@ -6,14 +6,16 @@ use holdfast_core::{
     model::{Cache, Condition, Origin, Phase, Volume, VolumeAttributes},
     reconcile::preview::health,
     runtime::Reason,
+    settings::duration_text,
 };
 use holdfast_proto::{Backend, NodeName, ObjectName, VolumeName};
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 
 use crate::{
     PluginError, install, load,
-    output::{Column, Output, age, or_none, size},
+    output::{Column, Output, age, or_none, size, span},
 };
 
 #[derive(Debug, clap::Args)]
@@ -53,10 +55,21 @@ struct Row {
     used_percent: Option<u64>,
     inodes: Option<u64>,
     limit: Option<Backend>,
+    standby: Option<StandbyCell>,
     health: String,
     message: Option<String>,
     /// In seconds since 1970.
     created: i64,
+}
+
+/// Of a volume that is to have a standby. The last two are absent until one is whole and within reach.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct StandbyCell {
+    every: String,
+    node: Option<NodeName>,
+    instant: Option<String>,
+    age_seconds: Option<i64>,
 }
 
 /// Without a namespace, it lists all.
@@ -76,10 +89,14 @@ pub async fn run(client: &Client, namespace: Option<&ObjectName>, options: &Opti
         Column::new("LIMIT", |row| row.limit.map_or("none".to_owned(), |it| it.to_string())),
         Column::new("HEALTH", |row| row.health.clone()),
         Column::new("PATH", |row| or_none(row.path.as_ref())),
+        Column::new("STANDBY", |row| {
+            or_none(row.standby.as_ref().map(|it| it.age_seconds.map_or("none".to_owned(), span)))
+        }),
         Column::wide("VOLUME", |row| row.volume.to_string()),
         Column::wide("CLASS", |row| row.class.clone()),
         Column::wide("INODES", |row| or_none(row.inodes)),
         Column::wide("AGE", |row| age(row.created)),
+        Column::wide("STANDBY-NODE", |row| or_none(row.standby.as_ref().and_then(|it| it.node.as_ref()))),
     ];
     let plural = namespace.map_or("volumes".to_owned(), |it| format!("volumes of namespace {it}"));
     options.output.print(&plural, &rows, &columns[usize::from(namespace.is_some())..])
@@ -118,9 +135,21 @@ fn row(cache: &Cache, volume: &Volume) -> Option<Row> {
         used_percent: usage.and_then(|it| it.bytes.saturating_mul(100).checked_div(volume.bytes)),
         inodes: usage.map(|it| it.inodes),
         limit: attrs.and_then(|attrs| attrs.limit),
+        standby: attrs.and_then(|attrs| standby(cache, volume, attrs)),
         health,
         message,
         created: volume.created,
+    })
+}
+
+fn standby(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Option<StandbyCell> {
+    let generation =
+        (attrs.policy.has_standby() || !attrs.standbys.is_empty()).then(|| cache.own_generation(volume))?;
+    Some(StandbyCell {
+        every: duration_text(attrs.policy.standby_every),
+        node: generation.as_ref().map(|it| &it.standby).or(attrs.standbys.first()).map(|it| it.node.clone()),
+        instant: generation.as_ref().map(|it| it.instant()),
+        age_seconds: generation.map(|it| Timestamp::now().as_second().saturating_sub(it.seconds()).max(0)),
     })
 }
 

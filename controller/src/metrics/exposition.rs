@@ -20,7 +20,7 @@ use super::gauges::{DiskGauges, Gauges, VolumeGauges};
 /// All that one scrape is told.
 #[derive(Debug, Default)]
 pub struct Exposition {
-    /// Absent on a standby.
+    /// Absent on a replica that does not lead.
     pub counts: Option<Counts>,
     /// Absent, too, until a new leader has read the cluster.
     pub readings: Option<Gauges>,
@@ -38,7 +38,7 @@ impl Exposition {
 impl Collector for Exposition {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let mut page = Page(encoder);
-        page.single("holdfast_leader", "1 on the leader, 0 on a standby.", self.counts.is_some().into())?;
+        page.single("holdfast_leader", "1 on the leader, 0 on any other replica.", self.counts.is_some().into())?;
         if let Some(counts) = &self.counts {
             page.counts(counts)?;
         }
@@ -140,7 +140,24 @@ impl Page<'_> {
         each("holdfast_volume_used_bytes", "What the volume takes of its disk.", |it| Some(it.usage?.bytes))?;
         each("holdfast_volume_used_inodes", "The volume's files and folders.", |it| Some(it.usage?.inodes))?;
         each("holdfast_volume_healthy", "0 if the volume is known to be in trouble.", |it| Some(it.is_healthy.into()))?;
-        each("holdfast_volume_limited", "1 if the request is a hard limit.", |it| Some(it.is_limited.into()))
+        each("holdfast_volume_limited", "1 if the request is a hard limit.", |it| Some(it.is_limited.into()))?;
+        each("holdfast_standby_age_seconds", "How old the instant is that the standby holds.", |it| {
+            Some(it.standby.as_ref()?.age_seconds)
+        })?;
+        each("holdfast_standby_interval_seconds", "The volume's standbyEvery.", |it| {
+            Some(it.standby.as_ref()?.every.as_secs())
+        })?;
+        each("holdfast_standby_whole", "1 if a whole standby is within reach.", |it| {
+            Some(it.standby.as_ref()?.is_whole.into())
+        })?;
+        let standbys = || volumes.iter().filter_map(|it| Some((labels(it), it.standby.as_ref()?)));
+        let sent = standbys().map(|(labels, it)| (labels, it.sent_bytes));
+        self.counter("holdfast_standby_sent_bytes", "The data that was sent to the standby.", sent)?;
+        let (name, help) =
+            ("holdfast_standby_pause_seconds", "For how long the pods were paused for the latest instant.");
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        let mut pauses = standbys().filter_map(|(labels, it)| Some((labels, it.pause?.as_secs_f64())));
+        pauses.try_for_each(|(labels, seconds)| family.encode_family(&labels)?.encode_gauge(&seconds))
     }
 
     fn single(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {

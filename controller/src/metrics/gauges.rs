@@ -1,6 +1,9 @@
 //! The gauges' values at one instant. Names are shared with the cache, so this is small and quick to take.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use holdfast_core::{
     model::{
@@ -15,6 +18,7 @@ use holdfast_proto::{
     Backend, NodeName, VolumeName,
     fitness::{Misfit, Room, check_file_system, check_identity, check_mount},
 };
+use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 #[derive(Debug, Default)]
@@ -57,6 +61,17 @@ pub struct VolumeGauges {
     pub usage: Option<Usage>,
     pub is_healthy: bool,
     pub is_limited: bool,
+    pub standby: Option<Box<StandbyGauges>>,
+}
+
+#[derive(Debug)]
+pub struct StandbyGauges {
+    pub every: Duration,
+    /// With none that is whole, since the leader has known that there is to be one.
+    pub age_seconds: u64,
+    pub is_whole: bool,
+    pub pause: Option<Duration>,
+    pub sent_bytes: u64,
 }
 
 impl Gauges {
@@ -158,5 +173,20 @@ fn volume(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Option<Vo
             .map(|usage| if attrs.limit == Some(Backend::Block) { Usage { inodes: 0, ..usage } } else { usage }),
         is_healthy: is_in_place && report.is_none_or(|report| !report.volume_faults.contains_key(&volume.name)),
         is_limited: attrs.limit.is_some(),
+        standby: standby(cache, volume, attrs).map(Box::new),
+    })
+}
+
+fn standby(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Option<StandbyGauges> {
+    let figures = cache.standby_figures.get(&volume.name).filter(|_| attrs.policy.has_standby())?;
+    let whole = cache.own_generation(volume).map(|it| it.seconds());
+    // The reports are a moment behind, and are gone while the standby's agent is away.
+    let instant = whole.max(figures.latest.map(|it| it.at.div_euclid(1_000_000_000))).unwrap_or(figures.since);
+    Some(StandbyGauges {
+        every: attrs.policy.standby_every,
+        age_seconds: Timestamp::now().as_second().saturating_sub(instant).try_into().unwrap_or(0),
+        is_whole: whole.is_some(),
+        pause: figures.latest.map(|it| Duration::from_micros(it.pause_micros)),
+        sent_bytes: figures.sent_bytes,
     })
 }

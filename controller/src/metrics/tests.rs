@@ -64,7 +64,7 @@ pub fn sample() -> Arc<State> {
     state.observe(Change::Node(node().name, Some(node())));
     state.observe(Change::Attached(node().name, Instant::now()));
     state.observe(volume(0, Phase::Bound, None));
-    state.observe(Change::Report(place(), Some(report())));
+    state.observe(Change::Report(place(), Some(Box::new(report()))));
     state.counters.warning(Reason::DiskNearlyFull);
     state
 }
@@ -117,7 +117,7 @@ async fn a_disk_has_its_figures_and_one_state_under_an_escaped_path() {
         (Some(Report { fault: why(), ..Report::default() }), "faulty", false, 0),
         (None, "unknown", false, 1),
     ] {
-        state.observe(Change::Report(place(), report));
+        state.observe(Change::Report(place(), report.map(Box::new)));
         let lines =
             [format!(r#"disk_state{{DISK,state="{word}"}} 1"#), format!("volume_healthy{{VOLUME}} {is_healthy}")];
         let text = expect(&state, &[&lines[0], &lines[1]]).await;

@@ -140,3 +140,16 @@ groups:
           description: >-
             They cannot be restored, so a backup may be missing. Run `kubectl holdfast snapshots -A` and `kubectl
             holdfast doctor`.
+      - alert: HoldfastStandbyBehind
+        expr: >-
+          max by (namespace, persistentvolumeclaim)
+          (holdfast_standby_age_seconds > 3 * holdfast_standby_interval_seconds + 60)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The standby of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is
+            {{ $value | humanizeDuration }} behind.
+          description: >-
+            A failover would lose all that was written in that time, or has no whole standby to go on with. Run `kubectl
+            holdfast explain CLAIM` for the cause.

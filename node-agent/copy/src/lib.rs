@@ -5,7 +5,7 @@
 //! runs as a [`Job`] under a [`Lease`].
 //!
 //! Two things keep the copy of a volume in use up to date in rounds: [`Mirrors`] on the volume's own disk, for a
-//! snapshot, and [`Rounds`] through a receiver, for a move.
+//! snapshot, and [`Rounds`] through a receiver, for a move. A standby needs both, and a [`Link`].
 //!
 //! The engine knows nothing of records or pool paths. It is given open data, and tells its progress through a [`Save`].
 //! Only this crate decides whether an attempt resumes: it does if the source is sealed, and has not changed up to the
@@ -23,6 +23,7 @@ mod file_writer;
 mod frame;
 mod job;
 mod lease;
+mod link;
 mod listener;
 mod mirror;
 mod receiver;
@@ -44,6 +45,7 @@ pub use classify::classify;
 pub use error::CopyError;
 pub use job::Job;
 pub use lease::{Lease, LeaseGuard};
+pub use link::Link;
 pub use listener::Listener;
 pub use mirror::{Mirrors, Round};
 pub use receiver::Receiver;

@@ -18,6 +18,7 @@ use crate::{
     error::CopyError,
     frame::Reply,
     lease::{LeaseGuard, TICK},
+    link::Link,
     receiver::Receiver,
     tls::TlsIdentity,
 };
@@ -79,7 +80,7 @@ impl Listener {
         loop {
             let Caller { socket, tls, .. } = self.accept(watch)?;
             let mut channel = Channel::new(socket, tls.into(), watch)?;
-            match open().and_then(|receiver| receive(&mut channel, receiver, watch)).map_err(classify) {
+            match open().and_then(|receiver| receive(&mut channel, receiver, watch)) {
                 Ok(false) => {
                     watch.mark_idle();
                     let _then_the_next_round_compares_all = channel.reply(Reply::Done);
@@ -94,17 +95,19 @@ impl Listener {
                 Err(error) => {
                     tracing::warn!("an attempt to receive a volume from another node has failed: {error}");
                     watch.mark_idle();
-                    let is_cut = matches!(error, CopyError::Link(_) | CopyError::Silent | CopyError::Stopped);
-                    let failure = Failure::from(error);
-                    if !is_cut && channel.reply(Reply::Refusal(failure.clone())).is_ok() {
-                        channel.close();
-                    }
+                    let failure = refuse(channel, error);
                     if failure.kind() != FailureKind::Transient {
                         return Err(CopyError::Relayed(failure));
                     }
                 }
             }
         }
+    }
+
+    /// Waits for the sender, and listens no more.
+    pub fn into_link(mut self, watch: &LeaseGuard) -> Result<Link<'_>, CopyError> {
+        let Caller { socket, tls, .. } = self.accept(watch)?;
+        Channel::new(socket, tls.into(), watch).map(Link)
     }
 
     fn accept(&mut self, watch: &LeaseGuard) -> Result<Caller, CopyError> {
@@ -142,8 +145,18 @@ impl Listener {
     }
 }
 
+/// Tells the sender why its attempt ends, if it can still hear that.
+pub fn refuse(mut channel: Channel<'_>, error: CopyError) -> Failure {
+    let is_cut = matches!(error, CopyError::Link(_) | CopyError::Silent | CopyError::Stopped);
+    let failure = Failure::from(classify(error));
+    if !is_cut && channel.reply(Reply::Refusal(failure.clone())).is_ok() {
+        channel.close();
+    }
+    failure
+}
+
 /// Says whether the copy is whole, which it is not after a round before the last.
-fn receive(channel: &mut Channel<'_>, mut receiver: Receiver, watch: &LeaseGuard) -> Result<bool, CopyError> {
+pub fn receive(channel: &mut Channel<'_>, mut receiver: Receiver, watch: &LeaseGuard) -> Result<bool, CopyError> {
     loop {
         watch.advance()?;
         match receiver.take(channel.receive()?)? {

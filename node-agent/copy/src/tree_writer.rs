@@ -28,6 +28,8 @@ pub struct TreeWriter {
     /// A directory in the root with one more name for each entry that has several, so that no list of them is needed.
     /// Rounds keep it from one to the next, and also find there the files that have been renamed.
     farm_name: CString,
+    /// Where the farm is, if not in the root.
+    farm_home: Option<Dir>,
     farm: Option<Dir>,
     /// An entry has as many names as the file system allows, and none in the farm any more.
     is_at_link_limit: bool,
@@ -48,7 +50,7 @@ pub fn examine((dir, name): (&Dir, &CStr)) -> Result<Option<FileStat>, FsError> 
 }
 
 /// Erases each entry that is `unwanted`.
-fn erase_where(dir: &Dir, unwanted: impl Fn(&CStr) -> Result<bool, FsError>) -> Result<(), FsError> {
+pub fn erase_where(dir: &Dir, unwanted: impl Fn(&CStr) -> Result<bool, FsError>) -> Result<(), FsError> {
     let (dir, mut listing) = (dir.enter(c".")?, Listing::within(None));
     while let Some(entry) = listing.next(&dir).map_err(dir.failed("list", ""))? {
         if unwanted(&entry.name)? {
@@ -90,7 +92,19 @@ impl TreeWriter {
     /// `salt` keeps the farm's name apart from those of the source's own entries.
     pub fn new(root: Dir, salt: u64) -> Self {
         let farm_name = CString::new(format!(".holdfast-links-{salt:016x}")).unwrap_or_default();
-        Self { root, levels: Vec::new(), farm_name, farm: None, is_at_link_limit: false }
+        Self { root, levels: Vec::new(), farm_name, farm_home: None, farm: None, is_at_link_limit: false }
+    }
+
+    pub fn keep_farm_in(&mut self, home: Dir) {
+        self.farm_home = Some(home);
+    }
+
+    fn farm_home(&self) -> &Dir {
+        self.farm_home.as_ref().unwrap_or(&self.root)
+    }
+
+    fn is_farm(&self, name: &CStr) -> bool {
+        self.farm_home.is_none() && self.depth() == 1 && name == self.farm_name.as_c_str()
     }
 
     pub fn depth(&self) -> usize {
@@ -106,7 +120,7 @@ impl TreeWriter {
         while !self.root.is_empty()? {
             erase_where(&self.root, |_| Ok(true))?;
         }
-        Ok(())
+        erase_entry(self.farm_home(), &self.farm_name)
     }
 
     /// The status of what an earlier round has left under this name.
@@ -116,16 +130,22 @@ impl TreeWriter {
 
     /// Erases from the present directory what is not `named`.
     pub fn prune(&self, named: impl Fn(&CStr) -> bool) -> Result<(), FsError> {
-        erase_where(self.dir(), |name| Ok(!named(name) && (self.depth() > 1 || name != self.farm_name.as_c_str())))
+        erase_where(self.dir(), |name| Ok(!named(name) && !self.is_farm(name)))
     }
 
-    /// Opens the file that an earlier round has made for this inode, under this name. With none, it makes one.
+    /// Opens the file that an earlier round has made for this inode, under this name. With none, it takes the file
+    /// that has this name and no other, and so is no inode's yet, or else makes one.
     pub fn find(&mut self, entry: &Entry, inode: Inode) -> Result<File, CopyError> {
         let (farm, id, name) = (self.take_farm()?, farm_entry(inode), entry.mark.name.as_c_str());
         let known = examine((&farm, &id))?.filter(|it| kind(it) == FileType::RegularFile);
         let Some(known) = known else {
             self.farm = Some(farm);
-            let file = self.make(entry)?.ok_or(CopyError::Malformed("data for what is no file"))?;
+            let file = match self.earlier(name)? {
+                Some(it) if kind(&it) == FileType::RegularFile && it.st_nlink == 1 => {
+                    open_for_writing(self.dir(), name)?
+                }
+                _ => self.make(entry)?.ok_or(CopyError::Malformed("data for what is no file"))?,
+            };
             // At once, so that a round which is cut short leaves the next one something to compare with.
             return self.remember(entry).map(|()| file);
         };
@@ -138,9 +158,8 @@ impl TreeWriter {
 
     /// The directory in which `name` may be made.
     fn parent_of(&self, name: &CStr) -> Result<&Dir, CopyError> {
-        let is_reserved = matches!(name.to_bytes(), b"" | b"." | b"..")
-            || name.to_bytes().contains(&b'/')
-            || (self.depth() == 1 && name == self.farm_name.as_c_str());
+        let is_reserved =
+            matches!(name.to_bytes(), b"" | b"." | b"..") || name.to_bytes().contains(&b'/') || self.is_farm(name);
         self.levels.last().filter(|_| !is_reserved).ok_or(CopyError::Malformed("a name that is out of place"))
     }
 
@@ -169,7 +188,7 @@ impl TreeWriter {
             erase_where(&farm, |name| Ok(farm.stat_entry(name)?.st_nlink == 1))?;
         } else if self.levels.is_empty() {
             self.farm = None;
-            erase_entry(&self.root, &self.farm_name)?;
+            erase_entry(self.farm_home(), &self.farm_name)?;
         }
         let applied = AttributeOwner::Open(dir.as_fd()).apply(attributes);
         Ok(applied.map_err(|(action, errno)| dir.failed_on(action, c"")(errno))?)
@@ -240,10 +259,10 @@ impl TreeWriter {
     }
 
     fn take_farm(&mut self) -> Result<Dir, FsError> {
-        self.farm.take().map_or_else(|| self.root.ensure(&self.farm_name.to_string_lossy(), 0o700), Ok)
+        self.farm.take().map_or_else(|| self.farm_home().ensure(&self.farm_name.to_string_lossy(), 0o700), Ok)
     }
 
     pub fn has_farm(&self) -> Result<bool, FsError> {
-        self.root.has(&self.farm_name.to_string_lossy())
+        self.farm_home().has(&self.farm_name.to_string_lossy())
     }
 }

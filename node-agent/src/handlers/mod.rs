@@ -10,6 +10,7 @@ mod reclaim;
 mod records;
 mod send;
 mod snapshots;
+pub mod standbys;
 mod unmanaged;
 mod volumes;
 
@@ -45,6 +46,8 @@ pub async fn dispatch(node: &NodeState, request: Option<Request>) -> Outcome {
         Some(Request::Amend(call)) => records::update_record(node, call).await.map(done),
         Some(Request::Reattach(call)) => records::reattach(node, call).await.map(done),
         Some(Request::TakeSnapshots(call)) => snapshots::take(node, call).await.map(Outcome::SnapshotProgress),
+        Some(Request::SendStandbys(call)) => standbys::send(node, call).await.map(Outcome::StandbyProgress),
+        Some(Request::ReceiveStandbys(call)) => standbys::receive(node, call).await.map(Outcome::StandbyArrival),
         None => Err(StoreError::UnknownCall.into()),
     };
     result.unwrap_or_else(|error| Outcome::Failure(error.into()))

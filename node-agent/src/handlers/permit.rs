@@ -4,9 +4,11 @@ use holdfast_proto::{
     VolumeName,
     rpc::{self, permit::Call, reply::Outcome},
 };
-use holdfast_store::{Disk, Permit, StoreError, parse_disk, sealed_directory, snapshot_directory, trash_directory};
+use holdfast_store::{
+    Disk, Permit, StoreError, parse_disk, sealed_directory, snapshot_directory, standby_directory, trash_directory,
+};
 
-use super::{abort, check_directories, reclaim, snapshots, volumes};
+use super::{abort, check_directories, reclaim, snapshots, standbys, volumes};
 use crate::{error::Error, node::NodeState};
 
 pub async fn run_permitted(node: &NodeState, permit: rpc::Permit) -> Result<Outcome, Error> {
@@ -45,6 +47,10 @@ pub async fn run_permitted(node: &NodeState, permit: rpc::Permit) -> Result<Outc
         Call::DiscardSnapshot(call) => {
             let permit = check(&call.disk, vec![snapshot_directory(&call.id.parse()?)]).await?;
             snapshots::discard(node, call, permit, deadline).await?;
+        }
+        Call::DiscardStandby(call) => {
+            let permit = check(&call.disk, vec![standby_directory(&call.id.parse()?)]).await?;
+            standbys::discard(node, call, permit, deadline).await?;
         }
         Call::RollBack(call) => {
             let directory = directory_of(node, &call.disk, call.volume.parse()?).await?;

@@ -1,16 +1,19 @@
 //! The calls to the node that receives a move or a clone.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+};
 
 use holdfast_copy::{CopyError, Job, LeaseGuard, Listener, TlsIdentity};
 use holdfast_proto::{VolumeName, process::lock, rpc};
-use holdfast_store::{Provisioned, StoreError, parse_create};
+use holdfast_store::{Provisioned, StoreError, parse_create, parse_disk};
 
 use super::create;
 use crate::{
     error::Error,
     node::NodeState,
-    transfers::{Inbound, Slot, VolumeLocation},
+    transfers::{FromStandby, Inbound, Slot, VolumeLocation},
 };
 
 pub async fn prepare_receive(node: &NodeState, call: rpc::Arrive) -> Result<rpc::Arrival, Error> {
@@ -23,6 +26,8 @@ pub async fn prepare_receive(node: &NodeState, call: rpc::Arrive) -> Result<rpc:
     node.open_accounts(&create.neighbours).await?;
     let (new, mut candidates) = parse_create(create)?;
     let (volume, inbound) = (new.name().clone(), &node.transfers.inbound);
+    let standby = call.standby.map(|it| locate_standby(node, &volume, it)).transpose()?;
+    let failover = standby.clone().and_then(|(standby, cut)| Some((standby, cut?)));
     let _locks = (node.transfers.lock_ticket(&ticket).await, node.volume_locks.take([volume.clone()].into()).await);
 
     let slot = match inbound.renew(&ticket).filter(|slot| slot.state.sender == sender) {
@@ -36,6 +41,10 @@ pub async fn prepare_receive(node: &NodeState, call: rpc::Arrive) -> Result<rpc:
                 location,
                 address,
                 final_failure,
+                from_standby: Mutex::new(match standby {
+                    Some((standby, None)) => FromStandby::Seed(standby),
+                    _ => FromStandby::Nothing,
+                }),
             };
             inbound.begin(&ticket, call.max_transfers, state).await?
         }
@@ -53,7 +62,9 @@ pub async fn prepare_receive(node: &NodeState, call: rpc::Arrive) -> Result<rpc:
             return Err(Error::TicketReused(ticket));
         }
     }
-    let new = new.into_copy(ticket.clone(), totals, has_slot);
+    let new = new
+        .into_copy(ticket.clone(), totals, has_slot)
+        .failing_over(failover.as_ref().map(|(it, _)| it.ticket.clone()));
     let made = create::make(node, Arc::new(new), candidates).await.map_err(Error::in_transfer);
     match (made, &slot) {
         (Ok(Provisioned { created, is_whole: true, .. }), _) => {
@@ -62,7 +73,11 @@ pub async fn prepare_receive(node: &NodeState, call: rpc::Arrive) -> Result<rpc:
         }
         (Ok(Provisioned { created, .. }), Some(slot)) => {
             *lock(&slot.state.totals) = totals;
-            listen(node, slot, volume, ticket, created).inspect_err(|_| slot.lease.stop())
+            let arrival = listen(node, slot, volume, ticket, created).inspect_err(|_| slot.lease.stop())?;
+            if let Some((standby, cut)) = failover {
+                fail_over(node, slot, standby, cut).await.inspect_err(|_| slot.lease.stop())?;
+            }
+            Ok(arrival)
         }
         (Ok(_), None) => Err(StoreError::Busy("receives").into()),
         (Err(error), _) => {
@@ -70,6 +85,37 @@ pub async fn prepare_receive(node: &NodeState, call: rpc::Arrive) -> Result<rpc:
             Err(error)
         }
     }
+}
+
+/// With the cut that is to become the copy, if any.
+fn locate_standby(
+    node: &NodeState,
+    volume: &VolumeName,
+    standby: rpc::StandbyRef,
+) -> Result<(VolumeLocation, Option<u64>), Error> {
+    let ((path, disk), ticket) = (parse_disk(standby.disk)?, standby.id.parse()?);
+    let (host, queue, volume) = (Arc::clone(&node.host), node.queue(&path), volume.clone());
+    Ok((VolumeLocation { host, queue, disk, volume, ticket }, standby.cut))
+}
+
+/// Has the standby become the copy, unless that is under way, and waits a second for it.
+async fn fail_over(
+    node: &NodeState,
+    slot: &Arc<Slot<Inbound>>,
+    standby: VolumeLocation,
+    cut: u64,
+) -> Result<(), Error> {
+    node.transfers.standbys.end(&standby.ticket).await?;
+    let mut job = match &mut *lock(&slot.state.from_standby) {
+        FromStandby::Failover(job) => job.clone(),
+        other => {
+            let (watch, own) = (LeaseGuard::new(vec![Arc::clone(&slot.lease)])?, Arc::clone(slot));
+            let job = Job::start(watch, move |watch| own.state.fail_over(&standby, cut, watch))?;
+            *other = FromStandby::Failover(job.clone());
+            job
+        }
+    };
+    Ok(job.outcome().await.map(drop)?)
 }
 
 /// Starts the listener, if one is needed and there is none.
@@ -87,7 +133,10 @@ fn listen(
         let (listener, own) = (Listener::bind(ip, identity, sender)?, Arc::clone(slot));
         address.get_or_init(|| listener.address);
         Job::start(LeaseGuard::new(vec![Arc::clone(&slot.lease)])?, move |watch| {
-            let served = listener.serve(watch, || own.state.open());
+            let served = listener.serve(watch, || {
+                own.state.seed(watch);
+                own.state.open()
+            });
             match &served {
                 Err(CopyError::Relayed(final_failure)) => _ = own.state.final_failure.set(final_failure.clone()),
                 _ => own.lease.stop(),

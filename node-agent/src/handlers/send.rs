@@ -131,8 +131,8 @@ async fn prepare_source(
         }
         let record = disk.check_source(&volume, seal.as_ref())?;
         // Asked here, since this call comes also in a long round, in a rest, and while the other node is away.
-        let room = if read == Read::InRounds && seal.is_none() { disk.reflink_room(&volume)? } else { None };
-        Ok((record, room.is_some_and(|room| !room.has_space())))
+        let is_short_of_space = read == Read::InRounds && seal.is_none() && disk.is_short_of_space()?;
+        Ok((record, is_short_of_space && disk.reflink_room(&volume)?.is_some()))
     });
     match record.await {
         Ok((record, is_short_of_space)) => {

@@ -1,9 +1,6 @@
 //! The calls that take snapshots, discard them, and roll a volume back.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use holdfast_copy::{CopyError, Job, LeaseGuard};
 use holdfast_proto::{
@@ -22,8 +19,6 @@ use crate::{
 
 /// Each has a thread, and reads as fast as its disk can.
 const MAX_GROUPS_AT_ONCE: u32 = 8;
-/// No one wants a longer pause, and no clock overflows on this one.
-const LONGEST_PAUSE: Duration = Duration::from_hours(24);
 
 pub async fn take(node: &NodeState, call: rpc::TakeSnapshots) -> Result<SnapshotProgress, Error> {
     let step = call.step.try_into().or(Err(StoreError::UnknownCall))?;
@@ -41,12 +36,7 @@ pub async fn take(node: &NodeState, call: rpc::TakeSnapshots) -> Result<Snapshot
     }
     node.open_accounts(&call.neighbours).await?;
     let slot = slot_of(node, members, step).await?;
-    let terms = Terms {
-        cut: call.cut,
-        pods: call.pods,
-        max_pause: Duration::from_millis(call.max_pause_millis).min(LONGEST_PAUSE),
-        freezer: node.freezer.clone(),
-    };
+    let terms = Terms::new(call.cut, call.pods, call.max_pause_millis, node.freezer.clone());
     let (mut job, is_own) = job_for(&slot, step, terms)?;
     drop(lock);
     match job.outcome().await {

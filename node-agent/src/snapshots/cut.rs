@@ -54,7 +54,7 @@ enum Stage {
 
 #[derive(Default)]
 pub struct Attempt {
-    mirrors: Mirrors,
+    pub mirrors: Mirrors,
     stage: Stage,
     pub has_paused: bool,
 }
@@ -65,6 +65,15 @@ fn too_slow(round: Round, pairs: &[MirrorPair], pods: &Pods<'_>) -> Obstacle {
 }
 
 impl Attempt {
+    pub fn of(mirrors: Mirrors) -> Self {
+        Self { mirrors, ..Self::default() }
+    }
+
+    /// Whether the levelling has shown that nothing writes, so that a cut needs no pause.
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self.stage, Stage::Levelled(round) if round.is_proven)
+    }
+
     pub fn level(&mut self, pairs: &[MirrorPair], max_pause: Duration, watch: &LeaseGuard) -> Result<(), CopyError> {
         (self.stage, self.has_paused) = Default::default();
         self.stage = Stage::Levelled(self.mirrors.converge(pairs, max_pause, watch)?);
@@ -104,8 +113,12 @@ impl Attempt {
     }
 
     pub fn sync(&mut self, pairs: &[MirrorPair], id: u64) -> Result<Cut, CopyError> {
+        let cut = self.take_cut(id)?;
+        self.mirrors.complete(pairs).map(|()| cut)
+    }
+
+    pub fn take_cut(&mut self, id: u64) -> Result<Cut, CopyError> {
         let Stage::Cut(at, pause) = std::mem::take(&mut self.stage) else { return Err(CopyError::Stopped) };
-        self.mirrors.complete(pairs)?;
         let at = at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
         Ok(Cut { id, at: i64::try_from(at).unwrap_or(i64::MAX), pause_micros: pause.as_micros() as u64 })
     }

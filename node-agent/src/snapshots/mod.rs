@@ -1,6 +1,6 @@
 //! The snapshots that the agent is taking. What must outlast the process is in their records.
 
-mod cut;
+pub mod cut;
 
 use std::{
     sync::{Arc, Mutex},
@@ -40,6 +40,28 @@ pub struct Terms {
     pub freezer: Option<Arc<Freezer>>,
 }
 
+impl Terms {
+    /// No one wants a longer pause, and no clock overflows on this one.
+    const LONGEST_PAUSE: Duration = Duration::from_hours(24);
+
+    pub fn new(cut: u64, pods: Vec<String>, max_pause_millis: u64, freezer: Option<Arc<Freezer>>) -> Self {
+        Self { cut, pods, max_pause: Duration::from_millis(max_pause_millis).min(Self::LONGEST_PAUSE), freezer }
+    }
+
+    pub fn pods(&self) -> Pods<'_> {
+        Pods { uids: &self.pods, max_pause: self.max_pause, freezer: self.freezer.as_deref() }
+    }
+
+    /// Or a restart of the agent's pod would count as an attempt that has failed.
+    pub fn await_guard(&self, watch: &LeaseGuard) -> Result<(), CopyError> {
+        while self.freezer.as_ref().is_some_and(|it| it.is_guard_starting()) {
+            watch.advance()?;
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Ok(())
+    }
+}
+
 impl Group {
     pub fn new(members: Vec<Member>) -> Self {
         Self { members, step: Mutex::default(), attempt: Mutex::default() }
@@ -51,17 +73,15 @@ impl Group {
         if step == SnapshotStep::Level && self.begin(watch)? {
             return Ok(SnapshotProgress { whole: true, ..done });
         }
-        // Or a restart of the agent's pod could use up the snapshot's attempts.
-        while step == SnapshotStep::Level && terms.freezer.as_ref().is_some_and(|it| it.is_guard_starting()) {
-            watch.advance()?;
-            std::thread::sleep(Duration::from_millis(100));
+        if step == SnapshotStep::Level {
+            terms.await_guard(watch)?;
         }
         // Each step opens them afresh, so an attempt that rests keeps no disk busy.
         let open = |Member { new, location }: &Member| location.on_disk(|disk| disk.open_for_rounds(new));
         let pairs: Vec<MirrorPair> = self.members.iter().map(open).collect::<Result<_, _>>()?;
         // Another agent may have the same folder for its base path.
         let _locks = pairs.iter().map(|pair| pair.home.lock()).collect::<Result<Vec<_>, _>>()?;
-        let pods = Pods { uids: &terms.pods, max_pause: terms.max_pause, freezer: terms.freezer.as_deref() };
+        let pods = terms.pods();
         let mut attempt = lock(&self.attempt);
         let outcome = match step {
             SnapshotStep::Level => attempt.level(&pairs, terms.max_pause, watch).map(Ok)?,

@@ -42,6 +42,7 @@ impl Node {
             sender_certificate,
             max_transfers: 1,
             in_rounds: false,
+            standby: None,
         };
         call!(self, Arrive(call) -> Arrival)
     }

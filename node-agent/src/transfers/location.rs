@@ -23,10 +23,15 @@ impl VolumeLocation {
     pub fn on_disk<T>(&self, step: impl FnOnce(&mut Disk<'_>) -> Result<T, StoreError>) -> Result<T, CopyError> {
         self.queue
             .run_blocking(|cache| step(&mut Disk::expect(&self.host, &self.queue.path, &self.disk, cache)?))
-            .map_err(|error| match error {
-                // The copy engine tells these apart by their error number.
-                StoreError::Fs(error) => CopyError::Fs(error),
-                other => CopyError::Relayed(Failure { kind: other.kind().into(), message: other.to_string() }),
-            })
+            .map_err(in_thread)
+    }
+}
+
+/// An error of the store, as a transfer's thread ends with it.
+pub fn in_thread(error: StoreError) -> CopyError {
+    match error {
+        // The copy engine tells these apart by their error number.
+        StoreError::Fs(error) => CopyError::Fs(error),
+        other => CopyError::Relayed(Failure { kind: other.kind().into(), message: other.to_string() }),
     }
 }

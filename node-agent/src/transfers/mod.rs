@@ -1,4 +1,4 @@
-//! The moves, clones and snapshots that the agent has in memory. What must outlast the process is in the records.
+//! The moves, clones, snapshots and standbys that the agent has in memory. What must outlast the process is in the records.
 
 mod inbound;
 mod location;
@@ -7,21 +7,22 @@ mod revocable;
 mod rounds;
 mod slots;
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use holdfast_copy::{CopyError, Throttle};
 use holdfast_proto::{PoolPath, VolumeName};
 
+use self::revocable::RevocableSeals;
 pub use self::{
-    inbound::Inbound,
-    location::VolumeLocation,
+    inbound::{FromStandby, Inbound},
+    location::{VolumeLocation, in_thread},
     outbound::{Attempt, Destination, Outbound, Read},
-    slots::Slot,
+    slots::{Slot, Slots},
 };
-use self::{revocable::RevocableSeals, slots::Slots};
 use crate::{
     name_locks::{NameGuard, NameLocks},
     snapshots::Group,
+    standbys::Standbys,
 };
 
 #[derive(Default)]
@@ -30,7 +31,8 @@ pub struct Transfers {
     pub inbound: Slots<Inbound>,
     /// By the ID of their first snapshot.
     pub snapshots: Slots<Group>,
-    pub throttle: Throttle,
+    pub standbys: Standbys,
+    pub throttle: Arc<Throttle>,
     pub revocable: RevocableSeals,
     ticket_locks: NameLocks,
 }

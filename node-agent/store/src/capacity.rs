@@ -78,7 +78,10 @@ impl Disk<'_> {
         self.host.accounts.update(
             self.path,
             &self.root,
-            volumes.chain(trash).fold(self.allocation_of_snapshots(), Allocation::plus),
+            volumes
+                .chain(trash)
+                .chain(self.allocations_of_standbys())
+                .fold(self.allocation_of_snapshots(), Allocation::plus),
         )
     }
 

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// One part in this many of the disk.
-const KEPT_FREE_FROM_REFLINKS: u64 = 20;
+pub const KEPT_FREE: u64 = 20;
 
 impl Disk<'_> {
     /// Takes a volume out of its place. Says whether this call did, so that its users have yet to be looked for.
@@ -155,8 +155,17 @@ impl Disk<'_> {
         if is_loop || !self.staging.has_reliable_ctimes() || !self.staging.has_reflinks() {
             return Ok(None);
         }
-        let keep_free = self.held_for_limits().saturating_add(self.root.space()?.total / KEPT_FREE_FROM_REFLINKS);
-        Ok(Some(ReflinkRoom { dir: self.staging.duplicate()?, keep_free }))
+        Ok(Some(ReflinkRoom { dir: self.staging.duplicate()?, keep_free: self.kept_free()? }))
+    }
+
+    /// Whether the disk has too little free space for reflinks to be kept.
+    pub fn is_short_of_space(&self) -> Result<bool, StoreError> {
+        Ok(self.root.space()?.free < self.kept_free()?)
+    }
+
+    /// The free space that is left to the disk's volumes, and that no helper of a copy may take.
+    pub(crate) fn kept_free(&self) -> Result<u64, StoreError> {
+        Ok(self.held_for_limits().saturating_add(self.root.space()?.total / KEPT_FREE))
     }
 
     /// The loop device of a block volume, if it has one. Its file lacks the writes that are in the device's cache.

@@ -1,7 +1,11 @@
 //! The target of a move or a clone. The copy stays in `staging`, under a pending record, until it is committed.
 
 use holdfast_fs::{Checkpoint, CopyStage, ResolvedPath, VolumeData};
-use holdfast_types::{Backend, VolumeName, rpc};
+use holdfast_types::{
+    Backend, PoolPath, VolumeName,
+    eligibility::{Misfit, Room},
+    rpc,
+};
 
 use crate::{
     disk::Disk,
@@ -19,6 +23,8 @@ pub struct PartialCopy {
     pub data: VolumeData,
     /// How far an earlier attempt has come.
     pub checkpoint: Option<Checkpoint>,
+    /// No round has ended in it, and no attempt has left anything to resume.
+    pub is_fresh: bool,
     /// What enforces its hard limit, and that limit in bytes.
     pub limit: Option<(Backend, u64)>,
 }
@@ -26,6 +32,17 @@ pub struct PartialCopy {
 /// A commit takes several steps, and this is true from the first.
 pub fn is_committed(record: &Record, state: RecordState) -> bool {
     state == RecordState::HandedOut || record.stage() == Some(Stage::Admitted)
+}
+
+/// `spoken_for` is the part of the copy's room that the volume's standby holds for it.
+pub fn admit_copy(
+    room: &Room,
+    path: &PoolPath,
+    backend: Option<Backend>,
+    copy: &NewCopy,
+    spoken_for: u64,
+) -> Result<(), Misfit> {
+    room.admit(path, backend, (spoken_for > 0).then_some(spoken_for.min(copy.reserved)), copy.reserved)
 }
 
 impl Disk<'_> {
@@ -79,7 +96,11 @@ impl Disk<'_> {
         copy: &NewCopy,
         with: Option<Backend>,
     ) -> Result<Record, StoreError> {
-        self.check_room(&new.rules, |room| room.admit(self.path, with, None, copy.reserved))?;
+        let (plain, spoken_for) = match &copy.fails_over {
+            Some(id) => (self.record_for_failover(id, &new.record)?, copy.reserved),
+            None => (new.record.clone(), self.held_for_standby_of(&new.record.name)),
+        };
+        self.check_room(&new.rules, |room| admit_copy(room, self.path, with, copy, spoken_for))?;
         self.check_vacant(&new.record)?;
         let empty = Stage::Filling { checkpoint: None };
         let transit = Transit::Arriving {
@@ -89,7 +110,7 @@ impl Disk<'_> {
             parent_mode: new.parent_mode,
             stage: if with.is_some() { Stage::Building } else { empty },
         };
-        let record = Record { limit: self.prepare(new, with)?, transit: Some(Box::new(transit)), ..new.record.clone() };
+        let record = Record { limit: self.prepare(new, with)?, transit: Some(Box::new(transit)), ..plain };
         self.records.add(&record, RecordState::Pending)?;
         let dir = self.staging.open(record.name.as_str())?;
         let record = record.at_stage(empty);
@@ -104,7 +125,7 @@ impl Disk<'_> {
         built.map(|()| record)
     }
 
-    fn filling(
+    pub(crate) fn filling(
         &mut self,
         volume: &VolumeName,
         ticket: &VolumeName,
@@ -124,7 +145,9 @@ impl Disk<'_> {
         self.enforce_if_lapsed(&record)?;
         let dir = self.staging.open(volume.as_str())?.ok_or_else(|| StoreError::DirectoryMissing(volume.clone()))?;
         let limit = record.backend().map(|backend| (backend, record.bytes));
-        Ok(PartialCopy { data: self.content(&record, dir)?, checkpoint, limit })
+        let is_fresh =
+            checkpoint.is_none() && matches!(record.transit.as_deref(), Some(Transit::Arriving { filled: 0, .. }));
+        Ok(PartialCopy { data: self.content(&record, dir)?, checkpoint, is_fresh, limit })
     }
 
     /// Records how far a copy has come. Its data must be synced that far.

@@ -13,6 +13,7 @@ use holdfast_types::{
 use crate::{
     accounting::Allocation,
     adopt::has_directory,
+    copy_target::admit_copy,
     disk::Disk,
     eligibility,
     error::StoreError,
@@ -62,7 +63,8 @@ pub fn offer(
         return Ok(Offer::HoldsItsData);
     }
     let backend = eligibility::backend(host, &resolved, path, new)?;
-    let offer = |room: &Room| admit(room, path, backend, new).map(|()| Offer::Room(room.largest(backend)));
+    let spoken_for = disk.as_ref().map_or(0, |disk| disk.held_for_standby_of(&new.record.name));
+    let offer = |room: &Room| admit(room, path, backend, new, spoken_for).map(|()| Offer::Room(room.largest(backend)));
     match disk {
         Some(disk) => disk.check_room(&new.rules, offer),
         None => {
@@ -72,9 +74,15 @@ pub fn offer(
 }
 
 /// A volume in a local-path base path is admitted whatever its size, unless it is a copy.
-fn admit(room: &Room, path: &PoolPath, backend: Option<Backend>, new: &NewVolume) -> Result<(), Misfit> {
+fn admit(
+    room: &Room,
+    path: &PoolPath,
+    backend: Option<Backend>,
+    new: &NewVolume,
+    spoken_for: u64,
+) -> Result<(), Misfit> {
     match &new.copy {
-        Some(copy) => room.admit(path, backend, None, copy.reserved),
+        Some(copy) => admit_copy(room, path, backend, copy, spoken_for),
         None if new.rules.guest => Ok(()),
         None => room.admit(path, backend, None, new.record.bytes),
     }
@@ -145,7 +153,7 @@ impl Disk<'_> {
     }
 
     fn make(&mut self, new: &NewVolume, backend: Option<Backend>) -> Result<Record, StoreError> {
-        self.check_room(&new.rules, |room| admit(room, self.path, backend, new))?;
+        self.check_room(&new.rules, |room| admit(room, self.path, backend, new, 0))?;
         if new.rules.guest
             && let Some(record) = self.record_in_base_path(&new.record, new.takes_existing)?
         {

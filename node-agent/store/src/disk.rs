@@ -23,6 +23,7 @@ pub const RECORDS: &str = "records";
 const LEAVING: &str = "leaving";
 const TRASH: &str = "trash";
 const SNAPSHOTS: &str = "snapshots";
+const STANDBYS: &str = "standbys";
 pub const PRIVATE: u32 = 0o700;
 
 /// Where a sealed volume is, within its pool path.
@@ -40,6 +41,11 @@ pub fn snapshot_directory(id: &VolumeName) -> String {
     format!("{STATE_FOLDER}/{SNAPSHOTS}/{id}")
 }
 
+/// Where a standby or a mirror is, within its pool path.
+pub fn standby_directory(id: &VolumeName) -> String {
+    format!("{STATE_FOLDER}/{STANDBYS}/{id}")
+}
+
 /// A pool path that shows a disk ID, locked against other agents and other paths to the same directory.
 pub struct Disk<'a> {
     pub(crate) id: DiskId,
@@ -53,6 +59,7 @@ pub struct Disk<'a> {
     pub(crate) leaving: LazyDir,
     pub(crate) trash: LazyDir,
     pub(crate) snapshots: LazyDir,
+    pub(crate) standbys: LazyDir,
     pub(crate) spare: Option<Arc<SpareSpace>>,
     _lock: Flock<OwnedFd>,
 }
@@ -73,17 +80,20 @@ impl<'a> Disk<'a> {
         let spare = SpareSpace::within(&state)?;
         let (root, state) = (root.with_spare_space(&spare), state.with_spare_space(&spare));
         let (trash, snapshots) = (LazyDir::new(&state, TRASH)?, LazyDir::new(&state, SNAPSHOTS)?);
+        let standbys = LazyDir::new(&state, STANDBYS)?;
         Ok(Some(Self {
             records: Records::load(
                 state.ensure(RECORDS, PRIVATE)?,
                 trash.existing(),
                 snapshots.existing(),
+                standbys.existing(),
                 cache,
                 &id,
             )?,
             leaving: LazyDir::new(&state, LEAVING)?,
             trash,
             snapshots,
+            standbys,
             erasing: state.ensure(ERASING_FOLDER, PRIVATE)?,
             staging: state.ensure("staging", PRIVATE)?,
             id,

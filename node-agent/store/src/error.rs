@@ -2,10 +2,10 @@
 
 use holdfast_fs::FsError;
 use holdfast_types::{
-    InvalidName, InvalidPath, MAX_SNAPSHOTS, PoolPath, RelativePath, VolumeName,
+    InvalidName, InvalidPath, MAX_SNAPSHOTS, MAX_STANDBYS, PoolPath, RelativePath, VolumeName,
     eligibility::{Misfit, WrongMount},
     rpc::FailureKind,
-    text::{printable, quoted},
+    text::{printable, quoted, size},
 };
 
 /// Why the store cannot do what it is asked.
@@ -152,6 +152,18 @@ pub enum StoreError {
     TooManySnapshots(PoolPath),
     #[error("snapshot {0} is being restored; wait until the new claim is Bound, or delete that claim")]
     SnapshotInUse(VolumeName),
+    #[error(
+        "the disk has no standby or mirror {0}, or not the instant that is asked for; if it is still wanted, the controller makes it again"
+    )]
+    NoStandby(VolumeName),
+    #[error("pool path {0} has as many standbys as one can hold, which is {MAX_STANDBYS}; add a node or a pool path")]
+    TooManyStandbys(PoolPath),
+    #[error("the disk at {path} has {} free, and needs {} so that the copy for the standby leaves room for its volumes; free some space", size(*.free), size(*.needed))]
+    TooFullForStandby { path: PoolPath, free: u64, needed: u64 },
+    #[error(
+        "the disk's record says that this is an old copy of volume {0}, so no standby is made from it; see `kubectl holdfast explain`"
+    )]
+    OldCopy(VolumeName),
 }
 
 /// A file that is left exactly as it is.
@@ -194,6 +206,7 @@ impl StoreError {
                 FailureKind::InUse
             }
             Self::Busy(_) => FailureKind::Busy,
+            Self::TooManyStandbys(_) | Self::TooFullForStandby { .. } => FailureKind::NoRoom,
             Self::Misfit(misfit) if misfit.is_lack_of_room() => FailureKind::NoRoom,
             Self::Unreadable(_)
             | Self::Misfit(_)
@@ -219,6 +232,8 @@ impl StoreError {
             | Self::NotInTrash(_)
             | Self::NoSnapshot(_)
             | Self::OtherCut(_)
+            | Self::NoStandby(_)
+            | Self::OldCopy(_)
             | Self::TooManySnapshots(_)
             | Self::BeingRestored { .. }
             | Self::WrongDirectory { .. } => FailureKind::Conflict,

@@ -9,6 +9,7 @@
 //!                       leaving/<pv>            the sealed source of a move
 //!                       trash/<id>, <id>.json   a deleted volume that is kept, and its record
 //!                       snapshots/<id>, .json   a snapshot, whose files are in `data`, and its record
+//!                       standbys/<id>, .json    the standby of another node's volume, or a volume's mirror
 //!                       erasing/<pv>            data that is to be erased
 //!                       .spare-v1/              room for these steps on a full disk
 //! ```
@@ -47,6 +48,7 @@ mod snapshot;
 mod snapshot_record;
 mod spare_space;
 mod staging;
+mod standby;
 #[cfg(test)]
 mod tests;
 mod transit;
@@ -56,7 +58,7 @@ mod trash_entry;
 pub use adopt::adopt;
 pub use copy_target::PartialCopy;
 pub use create::{Offer, Provisioned, create, offer};
-pub use disk::{Disk, sealed_directory, snapshot_directory, trash_directory};
+pub use disk::{Disk, sealed_directory, snapshot_directory, standby_directory, trash_directory};
 pub use erase_checks::Permit;
 pub use error::{StoreError, Unreadable};
 pub use host::Host;
@@ -69,3 +71,4 @@ pub use report::{Inspection, MAX_LISTED, VolumeSize, inspect};
 pub use request::{Candidate, NewVolume, parse_candidate, parse_create, parse_disk};
 pub use snapshot::NewSnapshot;
 pub use snapshot_record::Cut;
+pub use standby::{Generation, Incoming, NewMirror, NewStandby, admit_standby};

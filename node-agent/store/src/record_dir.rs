@@ -14,6 +14,7 @@ use crate::{
     format,
     record::Record,
     snapshot_record::{self, SnapshotRecords},
+    standby::{self, StandbyRecords},
     trash_entry::{TrashEntries, refresh},
 };
 
@@ -55,6 +56,8 @@ pub struct RecordCache {
     trash_listed: Option<Stamp>,
     snapshots: SnapshotRecords,
     snapshots_listed: Option<Stamp>,
+    standbys: StandbyRecords,
+    standbys_listed: Option<Stamp>,
     /// What each limited volume took of the disk when it was last read.
     taken: RefCell<BTreeMap<VolumeName, u64>>,
 }
@@ -82,6 +85,7 @@ impl<'a> Records<'a> {
         dir: Dir,
         trash: Option<&Dir>,
         snapshots: Option<&Dir>,
+        standbys: Option<&Dir>,
         cache: &'a mut RecordCache,
         disk: &DiskId,
     ) -> Result<Self, FsError> {
@@ -101,6 +105,11 @@ impl<'a> Records<'a> {
         if now.is_none() || now != cache.snapshots_listed || cache.snapshots.values().any(Result::is_err) {
             snapshot_record::refresh(snapshots, &mut cache.snapshots)?;
             cache.snapshots_listed = now;
+        }
+        let now = standbys.map(stamp).transpose()?.flatten();
+        if now.is_none() || now != cache.standbys_listed || cache.standbys.values().any(Result::is_err) {
+            standby::refresh(standbys, &mut cache.standbys)?;
+            cache.standbys_listed = now;
         }
         let (now, mut records) = (stamp(&dir)?, Self { dir, cache });
         if now.is_none() || now != records.cache.listed || records.unreadable().next().is_some() {
@@ -136,6 +145,14 @@ impl<'a> Records<'a> {
 
     pub(crate) fn snapshots_mut(&mut self) -> &mut SnapshotRecords {
         &mut self.cache.snapshots
+    }
+
+    pub(crate) fn standbys(&self) -> &StandbyRecords {
+        &self.cache.standbys
+    }
+
+    pub(crate) fn standbys_mut(&mut self) -> &mut StandbyRecords {
+        &mut self.cache.standbys
     }
 
     pub(crate) fn taken(&self) -> &RefCell<BTreeMap<VolumeName, u64>> {

@@ -153,7 +153,7 @@ impl Disk<'_> {
             return Ok(false);
         }
         let erasable = self.check_erasable(record, (parent, name), call.permit.as_ref(), call.deadline)?;
-        let old_copy = call.ticket.is_some();
+        let old_copy = call.ticket.is_some() || record.old_copy;
         if let Some(keep) = keep {
             let claim = call.last_claim.clone().unwrap_or_else(|| record.claim.clone());
             return self

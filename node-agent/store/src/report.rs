@@ -78,8 +78,8 @@ pub fn inspect<'a>(
     if is_writable {
         disk.replenish();
         disk.sweep_staging()?;
-        if let Err(error) = disk.sweep_trash().and(disk.sweep_snapshots()) {
-            tracing::warn!(%path, "cannot finish an interrupted step in the trash or of a snapshot: {error}");
+        if let Err(error) = disk.sweep_trash().and(disk.sweep_snapshots()).and(disk.sweep_standbys()) {
+            tracing::warn!(%path, "cannot finish an interrupted step in the trash, of a snapshot or of a standby: {error}");
         }
     }
     disk.forget_limit_statuses();
@@ -122,6 +122,7 @@ fn add_contents(disk: &Disk<'_>, report: &mut DiskReport) -> Result<(), StoreErr
     report.pending = disk.records.pending().take(MAX_LISTED).cloned().map(Into::into).collect();
     let unreadable = disk.records.unreadable().chain(disk.unreadable_trash());
     let unreadable = unreadable.chain(disk.records.snapshots().values().filter_map(|it| it.as_ref().err()));
+    let unreadable = unreadable.chain(disk.records.standbys().values().filter_map(|it| it.as_ref().err()));
     report.unreadable_records = unreadable.take(MAX_LISTED).map(ToString::to_string).collect();
     for (volume, is_missing) in disk.handed_out() {
         report.volumes.push(volume.to_string());
@@ -130,6 +131,7 @@ fn add_contents(disk: &Disk<'_>, report: &mut DiskReport) -> Result<(), StoreErr
     report.transits = transits(disk);
     report.trash = trash(disk);
     report.snapshots = disk.readable_snapshots().take(MAX_SNAPSHOTS).map(|(id, it)| it.describe(id)).collect();
+    disk.report_standbys(report);
     add_history(disk, report);
     report.trash_count = disk.trashed().count() as u64;
     report.trash_bytes = disk.trashed().filter_map(|(_, entry)| entry.bytes).fold(0, u64::saturating_add);

@@ -11,6 +11,11 @@ use crate::{
 /// Half a block, which is what a file wastes on average.
 const BYTES_FOR_AN_ENTRY: u64 = 2048;
 
+/// What a copy takes of a disk. A receiver allows room for each entry, so a sender must not get that for nothing.
+pub fn needed_for(totals: rpc::Totals) -> u64 {
+    totals.bytes.saturating_add(totals.entries.saturating_mul(BYTES_FOR_AN_ENTRY))
+}
+
 /// A volume to make.
 #[derive(Debug)]
 pub struct NewVolume {
@@ -49,15 +54,20 @@ impl NewVolume {
 
     /// Makes it the target of the transfer `ticket`. `has_slot` says that the node may receive it now.
     pub fn into_copy(self, ticket: VolumeName, totals: rpc::Totals, has_slot: bool) -> Self {
-        // The receiver allows room for each entry, so a sender must not get that for nothing.
-        let needed = totals.bytes.saturating_add(totals.entries.saturating_mul(BYTES_FOR_AN_ENTRY));
+        let needed = needed_for(totals);
         // The size of a local-path volume is only a wish, and may be more than any disk has.
         let reserved = if self.rules.guest { needed } else { self.record.bytes.max(needed) };
         Self {
             record: self.record.with_origin(DirOrigin::Agent),
-            copy: Some(NewCopy { ticket, reserved, has_slot }),
+            copy: Some(NewCopy { ticket, reserved, has_slot, fails_over: None }),
             ..self
         }
+    }
+
+    /// Makes a copy one that this standby on its disk will become, whose room it has.
+    pub fn failing_over(mut self, standby: Option<VolumeName>) -> Self {
+        self.copy.iter_mut().for_each(|copy| copy.fails_over.clone_from(&standby));
+        self
     }
 }
 
@@ -67,6 +77,7 @@ pub struct NewCopy {
     pub reserved: u64,
     /// The node may receive it now. Otherwise only a copy that is whole already is of use.
     pub has_slot: bool,
+    pub fails_over: Option<VolumeName>,
 }
 
 /// A pool path that may take a new volume.

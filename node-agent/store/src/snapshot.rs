@@ -15,7 +15,7 @@ use crate::{
     format,
     record::Record,
     snapshot_record::{Cut, SnapshotRecord, SnapshotStage},
-    trash_entry::{read_beside, record_name},
+    trash_entry::{read_beside, record_name, sweep_beside},
 };
 
 /// What an inode and its name take, at the least.
@@ -198,14 +198,6 @@ impl Disk<'_> {
 
     /// Removes the records that a crash has left without a directory.
     pub(crate) fn sweep_snapshots(&self) -> Result<(), StoreError> {
-        for name in self.snapshots.names()? {
-            if let Some(id) = name.strip_suffix(".json").and_then(|id| id.parse::<VolumeName>().ok())
-                && !self.records.snapshots().contains_key(&id)
-                && !self.snapshots.has(id.as_str())?
-            {
-                self.snapshots.made()?.remove_file(&name)?;
-            }
-        }
-        Ok(())
+        Ok(sweep_beside(&self.snapshots, |id| self.records.snapshots().contains_key(id))?)
     }
 }

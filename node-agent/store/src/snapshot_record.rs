@@ -41,7 +41,7 @@ pub enum SnapshotStage {
     Whole(Cut),
 }
 
-/// The instant that a snapshot holds.
+/// The instant that a snapshot or a standby holds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cut {
@@ -51,6 +51,18 @@ pub struct Cut {
     pub at: i64,
     /// For how long the pods were paused.
     pub pause_micros: u64,
+}
+
+impl From<Cut> for rpc::Cut {
+    fn from(Cut { id, at, pause_micros }: Cut) -> Self {
+        Self { id, at, pause_micros }
+    }
+}
+
+impl From<rpc::Cut> for Cut {
+    fn from(rpc::Cut { id, at, pause_micros }: rpc::Cut) -> Self {
+        Self { id, at, pause_micros }
+    }
 }
 
 /// The snapshots that have a directory.
@@ -63,7 +75,7 @@ impl SnapshotRecord {
 
     pub fn describe(&self, id: &VolumeName) -> rpc::Snapshot {
         let cut = match self.stage {
-            SnapshotStage::Whole(Cut { id, at, pause_micros }) => Some(rpc::Cut { id, at, pause_micros }),
+            SnapshotStage::Whole(cut) => Some(cut.into()),
             SnapshotStage::Filling | SnapshotStage::Synced(_) => None,
         };
         rpc::Snapshot {

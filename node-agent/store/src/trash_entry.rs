@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_fs::{Dir, FsError};
+use holdfast_fs::{Dir, FsError, LazyDir};
 use holdfast_types::VolumeName;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -55,6 +55,19 @@ pub fn read_entry(trash: &Dir, id: &VolumeName) -> Result<TrashEntry, Unreadable
 /// The directories among the names. A name with a dot is a record's.
 pub fn ids_in(parent: &Dir) -> Result<BTreeSet<VolumeName>, FsError> {
     Ok(parent.names()?.iter().filter(|name| !name.contains('.')).filter_map(|name| name.parse().ok()).collect())
+}
+
+/// Removes the records that lie beside no directory. Those that are `known` to have one are not looked at.
+pub fn sweep_beside(parent: &LazyDir, is_known: impl Fn(&VolumeName) -> bool) -> Result<(), FsError> {
+    for name in parent.names()? {
+        if let Some(id) = name.strip_suffix(".json").and_then(|id| id.parse::<VolumeName>().ok())
+            && !is_known(&id)
+            && !parent.has(id.as_str())?
+        {
+            parent.made()?.remove_file(&name)?;
+        }
+    }
+    Ok(())
 }
 
 /// Reads the records that are new to `entries`.

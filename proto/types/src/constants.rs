@@ -11,3 +11,6 @@ pub const ERASING_FOLDER: &str = "erasing";
 
 /// The most snapshots in one pool path. Its Disk object lists them all.
 pub const MAX_SNAPSHOTS: usize = 500;
+
+/// The most standbys in one pool path. Its Disk object lists them all.
+pub const MAX_STANDBYS: usize = 1000;

@@ -3,7 +3,7 @@
 use crate::rpc::{self, call::Request, permit::Call};
 
 /// The level of this release's agent.
-pub const LEVEL: u32 = 5;
+pub const LEVEL: u32 = 6;
 
 impl Request {
     /// The lowest level of an agent that may be sent this.
@@ -17,6 +17,10 @@ impl Request {
                 .any(|it| !it.mount_point.is_empty())
         };
         u32::from(match self {
+            Self::SendStandbys(_)
+            | Self::ReceiveStandbys(_)
+            | Self::Arrive(rpc::Arrive { standby: Some(_), .. })
+            | Self::Permit(rpc::Permit { call: Some(Call::DiscardStandby(_)), .. }) => return 6,
             Self::Depart(rpc::Depart { in_rounds: true, .. })
             | Self::DepartInUse(rpc::Depart { in_rounds: true, .. })
             | Self::Arrive(rpc::Arrive { in_rounds: true, .. }) => return 5,

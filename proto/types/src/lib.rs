@@ -14,7 +14,7 @@ pub mod text;
 pub mod util;
 
 pub use backend::Backend;
-pub use constants::{ERASING_FOLDER, MAX_SNAPSHOTS, STATE_FOLDER, TOKEN_AUDIENCE};
+pub use constants::{ERASING_FOLDER, MAX_SNAPSHOTS, MAX_STANDBYS, STATE_FOLDER, TOKEN_AUDIENCE};
 pub use level::LEVEL;
 pub use message_size::MAX_MESSAGE_BYTES;
 pub use names::{DiskId, InvalidName, NodeName, ObjectName, VolumeName};

@@ -36,6 +36,9 @@ pub struct DiskStatus {
     /// All that are whole, whether or not a content names them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<SnapshotRecord>,
+    /// By ID, the standbys here, each with its volume's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub standbys: BTreeMap<VolumeName, VolumeName>,
 }
 
 /// The status stays raw here, so that one object which someone has spoilt cannot stop the watch.

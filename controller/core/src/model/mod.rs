@@ -21,6 +21,7 @@ mod report;
 mod scheduling;
 mod script;
 pub mod snapshot;
+mod standby;
 mod stateful_set;
 mod survey;
 pub mod takeover;
@@ -31,7 +32,7 @@ mod volume_attributes;
 mod volume_copy;
 mod volume_move;
 
-pub use cache::{Cache, Change, Crowding, ProvisionerStatus, on_node};
+pub use cache::{Cache, Change, Crowding, Fellow, ProvisionerStatus, on_node};
 pub use capacity::{Capacity, CapacityKey};
 pub use claim::Growth;
 pub use claim::{Claim, Hold, Request, Resize, Source};
@@ -52,6 +53,7 @@ pub use recreation::{Member, Recreation};
 pub use report::{Erasure, Pending, Report, Transit, Usage};
 pub use scheduling::{SchedulingConstraints, holds};
 pub use script::{ScriptRun, Stage};
+pub use standby::{Generation, Standby, StandbyFigures, StandbyRef};
 pub use stateful_set::StatefulSet;
 pub use survey::{Stray, Survey, SurveyObject};
 pub use task::Task;
@@ -60,5 +62,5 @@ pub use volume::{Origin, Phase, Volume};
 pub use volume_attributes::{LocalPathVolume, VolumeAttributes};
 pub use volume_copy::{CopyId, CopyLocation, Read, Side, VolumeCopy};
 pub use volume_move::{
-    Ending, Eviction, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveState, MoveStatus, Rounds, Switch,
+    Ending, Eviction, Failover, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveState, MoveStatus, Rounds, Switch,
 };

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 
 use crate::{
     keys,
-    settings::{OnNodeLoss, OnNodeRetire, Policy, quantity},
+    settings::{OnNodeRetire, Policy, quantity},
 };
 
 /// Labels, with the value if one is needed, of nodes that go away whatever their annotations say. The first
@@ -145,7 +145,7 @@ impl Node {
     /// Why a volume with this policy may be lost here, as words that follow the node's name.
     pub fn why_at_risk(&self, policy: &Policy) -> Option<&'static str> {
         let leaves_in_time = |why| why == EXPIRES && policy.on_node_retire == OnNodeRetire::Move;
-        self.why_short_lived().filter(|why| policy.on_node_loss == OnNodeLoss::Keep && !leaves_in_time(*why))
+        self.why_short_lived().filter(|why| policy.waits_after_loss() && !leaves_in_time(*why))
     }
 
     /// Why the node may go at any time, as words that follow its name.

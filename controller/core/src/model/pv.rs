@@ -104,6 +104,7 @@ pub fn successor(old: PersistentVolume, change: &PvChange) -> PersistentVolume {
     if let Some(attrs) = &change.attrs {
         annotations.remove(keys::LIMIT);
         annotations.remove(keys::TAKES_OLD_COPY);
+        annotations.remove(keys::STANDBYS);
         annotations.extend(attrs.whereabouts().map(|(key, value)| (key.to_owned(), value)));
         annotations.extend(attrs.pool.clone().map(|pool| (keys::POOL.to_owned(), pool)));
         annotations.entry(SELECTED_NODE.to_owned()).and_modify(|node| *node = attrs.place.node.to_string());

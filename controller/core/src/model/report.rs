@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_types::{Backend, DiskId, MAX_SNAPSHOTS, VolumeName, rpc, text::printable};
+use holdfast_types::{Backend, DiskId, MAX_SNAPSHOTS, MAX_STANDBYS, VolumeName, rpc, text::printable};
 
 use super::{
-    ObjectKey, Place, TrashEntry, figure,
+    ObjectKey, Place, Standby, TrashEntry, figure,
     snapshot::{Handle, SnapshotRecord},
 };
 
@@ -55,6 +55,9 @@ pub struct Report {
     pub snapshots: BTreeMap<VolumeName, SnapshotRecord>,
     /// Why no pod on the node can be paused.
     pub cannot_pause: Option<String>,
+    /// These two are by ID. A mirror has its volume's name.
+    pub standbys: BTreeMap<VolumeName, Standby>,
+    pub mirrors: BTreeMap<VolumeName, VolumeName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -154,6 +157,12 @@ impl From<rpc::DiskReport> for Report {
         let snapshots = report.snapshots.into_iter().take(MAX_SNAPSHOTS).filter_map(SnapshotRecord::checked);
         Self {
             snapshots: snapshots.map(|it| (it.id.clone(), it)).collect(),
+            standbys: report.standbys.into_iter().take(MAX_STANDBYS).filter_map(Standby::checked).collect(),
+            mirrors: report
+                .mirrors
+                .iter()
+                .filter_map(|(id, name)| Some((id.parse().ok()?, name.parse().ok()?)))
+                .collect(),
             cannot_pause: text(&report.cannot_pause),
             trash: report.trash.into_iter().filter_map(entry).collect(),
             replaces: report.replaces.parse().ok(),

@@ -6,7 +6,7 @@ use holdfast_types::{DiskId, RelativePath, VolumeName, rpc};
 use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
 
-use super::{Report, Usage, figure};
+use super::{Report, Standby, Usage, figure};
 
 /// A figure that is off by less than this part of itself is not worth a write.
 const TOLERANCE: u64 = 50;
@@ -42,6 +42,9 @@ pub struct Survey {
     pub missing: BTreeSet<VolumeName>,
     pub volume_faults: BTreeMap<VolumeName, String>,
     pub strays: Vec<Stray>,
+    /// By ID.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub standbys: BTreeMap<VolumeName, Standby>,
 }
 
 /// A directory in another provisioner's base path that has no record. A large one is measured only in part.
@@ -78,6 +81,17 @@ impl Survey {
         new == *old
     }
 
+    /// The same but for how far the standbys that are whole have come, which is as `old` has it.
+    pub fn with_standbys_as_in(&self, old: &Self) -> Self {
+        let mut new = self.clone();
+        for (id, standby) in &mut new.standbys {
+            if let Some(old) = old.standbys.get(id).filter(|old| old.whole.is_some() && standby.whole.is_some()) {
+                standby.clone_from(old);
+            }
+        }
+        new
+    }
+
     /// As much of the agent's report as tells a volume's condition.
     pub fn report(&self) -> Option<Report> {
         self.current.then(|| Report {
@@ -90,6 +104,7 @@ impl Survey {
             missing: self.missing.clone(),
             usage: self.usage.clone(),
             volume_faults: self.volume_faults.clone(),
+            standbys: self.standbys.clone(),
             ..Report::default()
         })
     }

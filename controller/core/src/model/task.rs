@@ -15,6 +15,9 @@ pub enum Task {
     Node(NodeName),
     /// The lost replicas of one namespace.
     Recovery(ObjectName),
+    /// The lost volumes of one namespace that have standbys.
+    Failover(ObjectName),
+    Standby(VolumeName),
     Expansion(VolumeName),
     /// What the scheduler is told of a node or, with none, what autoscalers are told of new ones.
     Capacity(Option<NodeName>),
@@ -38,6 +41,8 @@ impl fmt::Display for Task {
             Self::Disk(place) => write!(f, "disk {place}"),
             Self::Node(name) => write!(f, "node {name}"),
             Self::Recovery(namespace) => write!(f, "recovery in {namespace}"),
+            Self::Failover(namespace) => write!(f, "failover in {namespace}"),
+            Self::Standby(name) => write!(f, "standby of {name}"),
             Self::Expansion(name) => write!(f, "expansion of {name}"),
             Self::Survey(place) => write!(f, "survey of {place}"),
             Self::Trash(place) => write!(f, "trash of {place}"),

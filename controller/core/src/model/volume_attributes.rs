@@ -3,10 +3,11 @@
 use holdfast_types::{Backend, DiskId, NodeName, PoolPath, RelativePath, rpc, text::quoted};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Node, Place, Recreation, annotation};
+use super::{Node, Place, Recreation, StandbyRef, annotation};
 use crate::{keys, settings::Policy};
 
-const MAX_PAST_MOVES: usize = 16;
+/// Of its moves, and of its failovers.
+const MAX_REMEMBERED: usize = 16;
 
 /// What the annotations of one of Holdfast's PVs say.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +37,10 @@ pub struct VolumeAttributes {
     pub moved_from: Option<NodeName>,
     /// The fingerprints of the VolumeMoves that have moved it, latest first, with commas between them.
     pub past_moves: Option<Box<str>>,
+    /// The one that is kept up to date, and after it those that count until that is whole.
+    pub standbys: Box<[StandbyRef]>,
+    /// The disks that it has failed over from, latest first, with commas between them.
+    pub failovers: Option<Box<str>>,
 }
 
 /// Of a volume whose PV stands under another provisioner's name.
@@ -77,6 +82,8 @@ impl VolumeAttributes {
             pool: None,
             moved_from: None,
             past_moves: None,
+            standbys: Box::default(),
+            failovers: None,
         }
     }
 
@@ -97,21 +104,33 @@ impl VolumeAttributes {
             .into_iter()
             .chain(moved_from)
             .chain(past_moves)
+            .chain(Self::standbys_text(&self.standbys).map(|text| (keys::STANDBYS, text)))
+            .chain(self.failovers.as_ref().map(|list| (keys::FAILOVERS, list.to_string())))
             .chain(self.takes_old_copy.then(|| (keys::TAKES_OLD_COPY, "true".to_owned())))
             .chain(self.limit.map(|limit| (keys::LIMIT, limit.to_string())))
     }
 
-    fn past_moves(&self) -> impl Iterator<Item = &str> {
-        self.past_moves.iter().flat_map(|list| list.split(','))
-    }
-
     pub fn has_moved_by(&self, fingerprint: &str) -> bool {
-        self.past_moves().any(|it| it == fingerprint)
+        entries(self.past_moves.as_deref()).any(|it| it == fingerprint)
     }
 
     /// What [`Self::past_moves`] becomes by one more move.
     pub fn past_moves_after(&self, fingerprint: &str) -> Option<Box<str>> {
-        Some(Vec::from_iter([fingerprint].into_iter().chain(self.past_moves()).take(MAX_PAST_MOVES)).join(",").into())
+        Some(put_first(fingerprint, self.past_moves.as_deref()))
+    }
+
+    /// The value of [`keys::STANDBYS`].
+    pub fn standbys_text(standbys: &[StandbyRef]) -> Option<String> {
+        (!standbys.is_empty()).then(|| serde_json::json!(standbys).to_string())
+    }
+
+    pub fn has_failed_over_from(&self, disk: &DiskId) -> bool {
+        entries(self.failovers.as_deref()).any(|it| it == disk.as_str())
+    }
+
+    /// What [`Self::failovers`] becomes when it fails over from the disk that it has now.
+    pub fn failovers_after_loss(&self) -> Option<Box<str>> {
+        Some(put_first(self.disk.as_str(), self.failovers.as_deref()))
     }
 
     /// All that a PV with these is annotated with.
@@ -147,6 +166,14 @@ impl VolumeAttributes {
     pub fn disk_ref(&self) -> rpc::DiskRef {
         rpc::DiskRef { pool_path: self.place.path.to_string(), id: self.disk.to_string() }
     }
+}
+
+fn entries(list: Option<&str>) -> impl Iterator<Item = &str> {
+    list.into_iter().flat_map(|list| list.split(','))
+}
+
+fn put_first(entry: &str, list: Option<&str>) -> Box<str> {
+    Vec::from_iter([entry].into_iter().chain(entries(list)).take(MAX_REMEMBERED)).join(",").into()
 }
 
 /// From a volume's directory to what a pod gets.
@@ -197,6 +224,9 @@ pub(super) fn read(meta: &ObjectMeta, path: Option<&str>, has_affinity: bool) ->
         pool: annotation(meta, keys::POOL).map(str::to_owned),
         moved_from: annotation(meta, keys::MOVED_FROM).and_then(|name| name.parse().ok()),
         past_moves: annotation(meta, keys::LAST_MOVE).map(Into::into),
+        // A damaged list names none. What it named is then kept or erased as any standby that no PV names.
+        standbys: annotation(meta, keys::STANDBYS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default(),
+        failovers: annotation(meta, keys::FAILOVERS).map(Into::into),
         used: annotation(meta, keys::USED) == Some("true"),
         takes_old_copy: annotation(meta, keys::TAKES_OLD_COPY) == Some("true"),
         forgotten: annotation(meta, keys::FORGOTTEN) == Some("true"),

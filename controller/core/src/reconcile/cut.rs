@@ -16,19 +16,19 @@ use holdfast_types::{
 use ring::rand;
 use tokio::time::Instant;
 
-use super::transfer::NodeError;
+use super::{
+    transfer::NodeError,
+    writers::{self, Written},
+};
 use crate::{
-    model::{Cache, ObjectKey, Pod, Volume, VolumeAttributes},
-    runtime::{
-        ApiError, CallError, Error, Ports, State,
-        cut_attempts::{Attempts, NamedPods},
-    },
+    model::{Cache, ObjectKey, Volume, VolumeAttributes},
+    runtime::{ApiError, CallError, Error, Ports, State, cut_attempts::Attempts},
     settings::{Pool, ProtectNode},
 };
 
 pub const MAX_ATTEMPTS: u32 = 3;
 /// Pods that an attempt has paused run for this many times `maxPause` before the next.
-const REST_FACTOR: u32 = 10;
+pub const REST_FACTOR: u32 = 10;
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_mins(10);
 /// The caller's live reads are made again after this long.
@@ -37,10 +37,8 @@ const ROUNDS_FOR: Duration = Duration::from_secs(10);
 /// One volume to copy.
 pub struct Member {
     pub id: VolumeName,
-    claim: ObjectKey,
     node: NodeName,
-    /// Pods on other nodes can write to it.
-    is_shared: bool,
+    written: Written,
     max_pause: Duration,
     call: rpc::NewSnapshot,
 }
@@ -92,7 +90,7 @@ impl Member {
             protects_node: !attrs.is_shared() && attrs.policy.protect_node() != ProtectNode::Never,
         };
         let (node, max_pause) = (attrs.place.node.clone(), attrs.policy.max_pause);
-        Self { id, claim, node, is_shared: attrs.is_shared() || volume.pin.is_none(), max_pause, call }
+        Self { id, node, written: Written::new(claim, (volume, attrs)), max_pause, call }
     }
 }
 
@@ -154,7 +152,7 @@ pub async fn finish(
 }
 
 /// It has 53 bits, which any reader of JSON keeps.
-fn new_cut() -> Result<u64, ApiError> {
+pub fn new_cut() -> Result<u64, ApiError> {
     let random =
         rand::generate(&rand::SystemRandom::new()).or(Err(ApiError::Unavailable("no random numbers".into())))?;
     Ok(u64::from_ne_bytes(random.expose()) >> 11)
@@ -187,6 +185,7 @@ impl<P: Ports> Attempt<'_, P> {
     async fn run(&self, key: &VolumeName) -> Result<bool, Stop> {
         let until = Instant::now() + ROUNDS_FOR;
         let is_spread = self.members.iter().any(|it| it.node != self.members[0].node);
+        let claims = Vec::from_iter(self.members.iter().map(|it| it.written.clone()));
         loop {
             let (step, mut pods) = self.state.cut_attempts.change(key, |it| (it.step, it.pods.clone()));
             let answers = self.complete(step, &pods.to_pause, until).await;
@@ -199,13 +198,17 @@ impl<P: Ports> Attempt<'_, P> {
                 // The caller finishes the rest of a group, once it has seen which cut they need.
                 _ if answers.iter().any(|it| it.whole) => return Err(ApiError::Stale.into()),
                 SnapshotStep::Level => {
-                    pods = self.name_pods().await?;
+                    pods = writers::name(self.state, self.ports, &claims)
+                        .await?
+                        .map_err(|why| Stop::Obstacle(why, false))?;
                     // No node lets its pods go on before all have paused theirs.
                     if is_spread { SnapshotStep::Pause } else { SnapshotStep::Cut }
                 }
                 SnapshotStep::Pause => SnapshotStep::Cut,
                 SnapshotStep::Cut => {
-                    self.check_no_new_pod(&pods, answers.iter().any(|it| it.has_paused)).await?;
+                    if let Some(why) = writers::newcomer(self.state, self.ports, &claims, &pods).await? {
+                        return Err(Stop::Obstacle(why, answers.iter().any(|it| it.has_paused)));
+                    }
                     SnapshotStep::Sync
                 }
                 SnapshotStep::Sync => SnapshotStep::Finish,
@@ -220,50 +223,6 @@ impl<P: Ports> Attempt<'_, P> {
         let next = Attempt { cut: new_cut()?, ..*self };
         let _ends_by_itself = next.complete(SnapshotStep::Level, &PodsByNode::new(), Instant::now()).await;
         Ok(())
-    }
-
-    async fn name_pods(&self) -> Result<NamedPods, Stop> {
-        let mut pods = NamedPods::default();
-        // One that the cache learns of later may be newer than the live list, and not over.
-        let cached = |it: &Member| Vec::from_iter(self.state.cache().users(&it.claim).map(|pod| pod.uid.clone()));
-        let known: BTreeSet<_> = self.members.iter().flat_map(cached).collect();
-        let counts = |pod: &Pod| pod.node.is_some() && (!pod.finished || known.contains(&pod.uid));
-        for (member, pod) in self.users().await?.into_iter().filter(|(_, pod)| counts(pod)) {
-            if !pod.finished && pod.node.as_ref() == Some(&member.node) {
-                pods.to_pause.entry(member.node.clone()).or_default().insert(pod.uid.clone());
-            } else if !pod.finished && member.is_shared {
-                let why = format!(
-                    "pod {} uses claim {} from another node than {}, where its writes cannot be paused; stop that pod",
-                    pod.key.name, member.claim.name, member.node
-                );
-                return Err(Stop::Obstacle(why, false));
-            }
-            pods.scheduled.insert(pod.uid);
-        }
-        Ok(pods)
-    }
-
-    async fn check_no_new_pod(&self, before: &NamedPods, has_paused: bool) -> Result<(), Stop> {
-        let is_new = |pod: &Pod| pod.node.is_some() && !before.scheduled.contains(&pod.uid);
-        let Some((_, pod)) = self.users().await?.into_iter().find(|(_, pod)| is_new(pod)) else { return Ok(()) };
-        let why = format!("pod {} has started meanwhile; wait until no more pods start with the claim", pod.key.name);
-        Err(Stop::Obstacle(why, has_paused))
-    }
-
-    /// The live list lacks the pods that have finished, and one may have run only for a moment.
-    async fn users(&self) -> Result<Vec<(&Member, Pod)>, ApiError> {
-        let mut users = Vec::new();
-        for member in self.members {
-            let live = self.ports.live_users(&member.claim).await?;
-            let is_listed = |pod: &Pod| live.iter().any(|it| it.uid == pod.uid);
-            let ended = Vec::from_iter(self.state.cache().users(&member.claim).filter(|pod| !is_listed(pod)).cloned());
-            users.extend(
-                live.into_iter()
-                    .chain(ended.into_iter().map(|pod| Pod { finished: true, ..pod }))
-                    .map(|pod| (member, pod)),
-            );
-        }
-        Ok(users)
     }
 
     /// Has every node take a step. Gives nothing if one is still at it when the time is up.

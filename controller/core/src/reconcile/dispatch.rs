@@ -3,8 +3,8 @@
 use std::{convert::Infallible, time::Duration};
 
 use super::{
-    claim, disk, disk_request, expansion, misspelt_keep, node_protection, pod, recreation, retirement, snapshot,
-    storage_capacity, survey, trash_expiry, volume, volume_move,
+    claim, disk, disk_request, expansion, failover, misspelt_keep, node_protection, pod, recreation, retirement,
+    snapshot, standby, storage_capacity, survey, trash_expiry, volume, volume_move,
 };
 use crate::{
     model::Task,
@@ -22,6 +22,8 @@ pub async fn run(state: &State, ports: &impl Ports) -> Infallible {
         Task::Disk(place) => disk::reconcile(state, ports, place).await,
         Task::Node(name) => node_protection::reconcile(state, ports, name, waited).await,
         Task::Recovery(namespace) => recreation::reconcile(state, ports, namespace, waited).await,
+        Task::Failover(namespace) => failover::reconcile(state, ports, namespace).await,
+        Task::Standby(name) => standby::reconcile(state, ports, name, waited).await,
         Task::Expansion(name) => expansion::reconcile(state, ports, name).await,
         Task::Survey(place) => survey::reconcile(state, ports, place, waited).await,
         Task::Trash(place) => trash_expiry::reconcile(state, ports, place).await,

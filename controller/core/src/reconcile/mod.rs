@@ -11,6 +11,8 @@
 //! | `node_hold` | Holds up a removal that Karpenter has begun, and taints a node whose pod is evicted for a move |
 //! | `retirement` | Has volumes leave the nodes that retire |
 //! | `recreation` | Lets replicas whose volumes are lost start again elsewhere |
+//! | `standby` | Keeps a copy of a volume on another node |
+//! | `failover` | Has the standbys of lost volumes take their place |
 //! | `storage_capacity` | Tells the scheduler how much room each node has |
 //! | `expansion` | Grows a volume whose claim asks for more |
 //! | `survey` | Publishes a pool path's figures |
@@ -27,6 +29,7 @@ mod disk;
 mod disk_request;
 mod dispatch;
 mod expansion;
+pub mod failover;
 mod misspelt_keep;
 mod new_node_room;
 mod node_capacity;
@@ -41,12 +44,14 @@ mod retirement;
 mod roll_back;
 mod shared_path;
 mod snapshot;
+mod standby;
 mod storage_capacity;
 mod survey;
 mod transfer;
 mod trash_expiry;
 mod volume;
 mod volume_move;
+mod writers;
 
 pub use dispatch::run;
 pub use node_loss::known_disks;

@@ -119,7 +119,10 @@ mod tests {
             usage: [("pv".parse().unwrap(), Usage { bytes, inodes: 1 })].into(),
             ..Report::default()
         });
-        cache.apply(Change::Report(Place { node: name.parse().unwrap(), path: "/data".parse().unwrap() }, report));
+        cache.apply(Change::Report(
+            Place { node: name.parse().unwrap(), path: "/data".parse().unwrap() },
+            report.map(Box::new),
+        ));
     }
 
     fn leave(cache: &mut Cache, name: &str) {

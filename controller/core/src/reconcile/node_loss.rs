@@ -1,12 +1,16 @@
 //! When an absent node or disk counts as lost. No loss ever erases data: at most, it leaves an orphan.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use holdfast_types::rpc;
 use tokio::time::Instant;
 
 use crate::{
-    model::{Cache, Condition, Place, Report, Volume, VolumeAttributes},
+    keys::CONFIG_MAP,
+    model::{Cache, Condition, Phase, Place, Report, Volume, VolumeAttributes},
     runtime::{ApiError, Error, Ports},
 };
 
@@ -77,6 +81,28 @@ pub fn candidate(cache: &Cache, place: &Place, rules: &rpc::PoolRules, now: Inst
         known_disks: known_disks(cache, place, rules, now),
         mount_point,
     }
+}
+
+/// Why nothing `happens` to lost volumes. Only nodes whose data is missed count, so that a scale-down stops nothing.
+pub fn brake(cache: &Cache, happens: &str) -> Option<String> {
+    let Some(config) = &cache.config else {
+        return Some(format!("Nothing {happens} until ConfigMap {CONFIG_MAP} is valid"));
+    };
+    let absent = cache.absent_since.keys().filter_map(|name| cache.volumes.get(name));
+    let missed = absent.filter_map(|volume| {
+        volume.attrs().filter(|attrs| volume.phase == Phase::Bound || attrs.replacement.is_some())
+    });
+    let lost: BTreeSet<_> = missed.filter(|attrs| !attrs.forgotten).map(|attrs| &attrs.place.node).collect();
+    let total = cache.nodes.len() - cache.newcomers.len()
+        + lost.iter().filter(|node| !cache.nodes.contains_key(**node)).count();
+    config.node_loss.is_too_many(lost.len(), total).then(|| {
+        format!(
+            "Nothing {happens}, because {} of {total} nodes are gone with their data, which looks like an outage or a \
+             mistake. To resume, bring them back, run `kubectl holdfast forget NODE` for each that will not return, or \
+             raise nodeLoss.maxShare in ConfigMap {CONFIG_MAP}",
+            lost.len()
+        )
+    })
 }
 
 /// Asks the API server and the agent, past every cache, whether the volume's node or disk is still gone.

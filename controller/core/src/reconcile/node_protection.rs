@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use holdfast_types::NodeName;
+use holdfast_types::{NodeName, VolumeName};
 
 use super::{node_hold, placement};
 use crate::{
@@ -48,9 +48,19 @@ fn decide(cache: &Cache, node: &Node) -> Annotations {
     let is_needed = keepers(cache, node).next().is_some()
         || cache.unfinished_moves().any(is_awaited)
         || cache.trash_on(&node.name).any(|entry| protects(cache, node, entry))
-        || cache.snapshots_on(&node.name).any(|(_, snapshot)| snapshot.protects_node);
+        || cache.snapshots_on(&node.name).any(|(_, snapshot)| snapshot.protects_node)
+        || cache.standbys_on(&node.name).any(|(_, volume)| is_kept_by_standby(cache, volume));
     let keeps = if is_needed || is_in_doubt() { &DO_NOT_REMOVE[..] } else { &[] };
     changes(node, &[keeps, node_hold::is_wanted(cache, node).then_some(DELAY_DELETION).as_slice()].concat())
+}
+
+/// One with no PV is on its way to the trash.
+fn is_kept_by_standby(cache: &Cache, volume: &VolumeName) -> bool {
+    cache
+        .volumes
+        .get(volume)
+        .and_then(Volume::attrs)
+        .is_none_or(|attrs| attrs.policy.protect_node() != ProtectNode::Never)
 }
 
 /// What a move has left behind does not keep a node that the volume has left so that it can go.

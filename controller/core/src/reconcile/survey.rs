@@ -11,13 +11,15 @@ use tokio::time::Instant;
 
 use super::node_capacity::room_at;
 use crate::{
-    model::{Cache, Place, Report, Stray, Survey, Volume, figure},
+    model::{Cache, Place, Report, Standby, Stray, Survey, Volume, figure},
     runtime::{CallError, Error, Next, Ports, State, Write, gate},
     settings::Pool,
 };
 
 /// After a write or a search, so that a burst of claims costs few.
 const PAUSE: Duration = Duration::from_secs(2);
+/// The instants of standbys go on all the time, and are published about this often.
+const STANDBYS_EVERY: Duration = Duration::from_secs(10);
 /// A restart of either end writes nothing.
 const AGENT_IS_AWAY: Duration = Duration::from_secs(20);
 /// No call makes a stray, so they are looked for. A PV that nothing pins can get one at any time.
@@ -49,7 +51,12 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited:
         (next, is_costly) = (next.or_sooner(Some(again)), true);
     }
     let is_due = match (&new, state.cache().surveys.get(place)) {
-        (Some(new), Some(old)) => !new.is_near(old),
+        (Some(new), Some(old)) if new.is_near(old) => false,
+        (Some(new), Some(old)) if is_fresh(old, ports.now()) && new.with_standbys_as_in(old).is_near(old) => {
+            next = next.or_sooner(Some(PAUSE));
+            false
+        }
+        (Some(_), Some(_)) => true,
         (new, old) => new.is_some() != old.is_some(),
     };
     if is_due {
@@ -59,6 +66,12 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited:
         tokio::time::sleep(PAUSE).await;
     }
     Ok(next)
+}
+
+/// Whether it shows a standby whose instant is recent, and so was written a moment ago.
+fn is_fresh(survey: &Survey, now: i64) -> bool {
+    let instants = survey.standbys.values().filter_map(|it| it.whole);
+    instants.map(|it| it.at.div_euclid(1_000_000_000)).any(|at| now.abs_diff(at) < STANDBYS_EVERY.as_secs())
 }
 
 fn decide(cache: &Cache, place: &Place, waited: Duration) -> (Option<Survey>, Next) {
@@ -79,6 +92,8 @@ fn of_report(cache: &Cache, place: &Place, report: &Report) -> Survey {
     let (pool, space) = (cache.pool_at(place), report.space.unwrap_or_default());
     let refusal = pool.and_then(|pool| room_at(cache, place, pool, rpc::Limit::None, Instant::now()).err());
     let room = Room::new(&pool.map_or(Pool::DEFAULT_RULES, |pool| pool.rules), space);
+    let confirmed =
+        |it: &Standby| Standby { whole: it.whole.map(|taken| cache.confirmed(&it.volume, taken)), ..it.clone() };
     Survey {
         pool: pool.map(|pool| pool.name.clone()).unwrap_or_default(),
         current: true,
@@ -96,6 +111,7 @@ fn of_report(cache: &Cache, place: &Place, report: &Report) -> Survey {
         missing: report.missing.iter().take(MAX_MISSING).cloned().collect(),
         volume_faults: report.volume_faults.iter().take(100).map(|(name, why)| (name.clone(), why.clone())).collect(),
         strays: Vec::new(),
+        standbys: report.standbys.iter().map(|(id, it)| (id.clone(), confirmed(it))).collect(),
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Transfer<'a, P> {
     limits: Moves,
     /// Between two rounds over a volume in use.
     pub rest: Duration,
+    /// The standby on the target that the first round starts from.
+    seed: Option<rpc::StandbyRef>,
 }
 
 #[derive(Debug)]
@@ -73,8 +75,10 @@ impl NodeError {
 
 impl<'a, P: Ports> Transfer<'a, P> {
     pub fn new(state: &'a State, ports: &'a P, copy: &'a VolumeCopy) -> Self {
-        let limits = state.cache().config.as_ref().map(|config| config.moves.clone()).unwrap_or_default();
-        Self { copy, state, ports, limits, rest: Duration::ZERO }
+        let cache = state.cache();
+        let limits = cache.config.as_ref().map(|config| config.moves.clone()).unwrap_or_default();
+        let seed = copy.read.is_in_rounds().then(|| cache.standby_to_start_from(&copy.volume, &copy.to)).flatten();
+        Self { copy, state, ports, limits, rest: Duration::ZERO, seed }
     }
 
     /// Has the source made ready to be read. Each round begins with this. Its agent may still revoke a seal.
@@ -106,6 +110,7 @@ impl<'a, P: Ports> Transfer<'a, P> {
             sender_certificate: if to == from { Vec::new() } else { departure.certificate },
             max_transfers: self.max_transfers(),
             in_rounds: self.copy.read.is_in_rounds(),
+            standby: self.seed.clone(),
         });
         let mut is_done = false;
         loop {

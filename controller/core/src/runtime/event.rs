@@ -106,6 +106,13 @@ pub enum Reason {
     NodeRetiring,
     NodeRetired,
     RetirementBlocked,
+    StandbyPlaced,
+    StandbyReady,
+    StandbyBehind,
+    StandbyKept,
+    FailoverWaiting,
+    FailedOver,
+    OldPrimaryKept,
 }
 
 /// The object that an Event is about.

@@ -13,6 +13,7 @@ mod outcome;
 mod ports;
 mod queue;
 pub(crate) mod script;
+pub(crate) mod standby_cycles;
 mod state;
 
 pub use event::{Event, InvolvedObject, REPORTER, Reason, Reporter};

@@ -1,11 +1,11 @@
 //! What a leader holds in memory.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use holdfast_types::{ObjectName, util::lock};
+use holdfast_types::{ObjectName, VolumeName, util::lock};
 
 use crate::{
     model::{Cache, Change, Move, Place, Task},
@@ -25,6 +25,9 @@ pub struct State {
     pub(crate) cut_attempts: crate::runtime::cut_attempts::CutAttempts,
     /// The unfinished moves that have no finalizer, as they were last seen.
     pub(crate) unheld_moves: Mutex<BTreeMap<ObjectName, Move>>,
+    pub(crate) standby_cycles: crate::runtime::standby_cycles::StandbyCycles,
+    /// The IDs of the standbys whose volumes this leader has erased while their nodes were away.
+    pub(crate) spent_standbys: Mutex<BTreeSet<VolumeName>>,
     pub(crate) listing: Listing,
     pub(crate) queue: Queue,
     pub(crate) doubts: Mutex<Doubts>,

@@ -25,7 +25,7 @@ pub use moves::{Downtime, Moves};
 pub use parameters::names as parameter_names;
 pub use parameters::{LocalPathParameters, ParameterError, Parameters, VolumeType};
 pub use pattern::{PathPattern, clean};
-pub use policy::{Cleanup, OnNodeLoss, OnNodeRetire, Policy, ProtectNode, duration, duration_text};
+pub use policy::{Cleanup, ENDLESS, OnNodeLoss, OnNodeRetire, Policy, ProtectNode, duration, duration_text};
 pub use policy_keys::PolicyKey;
 pub use pool::{MAX_PATHS_PER_ENTRY, Nodes, Pool};
 pub use template::{Absent, PatternError, PatternInput, render};

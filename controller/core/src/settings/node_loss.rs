@@ -1,4 +1,4 @@
-//! The `nodeLoss` section of `config.yaml`: the bounds of `onNodeLoss: recreate`.
+//! The `nodeLoss` section of `config.yaml`: the bounds of `onNodeLoss: recreate` and `failover`.
 
 use holdfast_types::{ObjectName, text::quoted};
 use serde::Deserialize;

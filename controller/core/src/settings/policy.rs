@@ -26,6 +26,7 @@ pub enum OnNodeLoss {
     #[default]
     Keep,
     Recreate,
+    Failover,
 }
 
 /// What a volume does when its node is to be removed.
@@ -48,7 +49,8 @@ pub enum ProtectNode {
 }
 
 /// A century: a grace that no one outlasts, and that no clock overflows on.
-const ENDLESS: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+pub const ENDLESS: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+const SHORTEST_STANDBY_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -67,6 +69,8 @@ pub struct Policy {
     /// For how long its pods may be paused for a copy. Zero is never.
     pub max_pause: Duration,
     pub on_node_retire: OnNodeRetire,
+    /// How often its standby is brought up to date. Zero if it has none.
+    pub standby_every: Duration,
 }
 
 impl Default for Policy {
@@ -83,6 +87,7 @@ impl Default for Policy {
             follow_max_size: 20 << 30,
             max_pause: Duration::from_secs(2),
             on_node_retire: OnNodeRetire::default(),
+            standby_every: Duration::ZERO,
         }
     }
 }
@@ -101,6 +106,11 @@ impl Policy {
             PolicyKey::FollowMaxSize => self.follow_max_size = quantity::bytes(text).or(Err("a size, such as 20Gi"))?,
             PolicyKey::MaxPause => self.max_pause = duration(text)?,
             PolicyKey::OnNodeRetire => self.on_node_retire = choice(text)?,
+            PolicyKey::StandbyEvery => {
+                let every = duration(text).ok().filter(|it| it.is_zero() || *it >= SHORTEST_STANDBY_INTERVAL);
+                self.standby_every =
+                    every.ok_or("a duration of a second or more, such as 10s or 5m, or 0s for no standby")?;
+            }
         }
         Ok(())
     }
@@ -139,6 +149,8 @@ impl Policy {
                     PolicyKey::ProtectNode => policy.protect_node = Some(ProtectNode::Always),
                     PolicyKey::FollowAfter | PolicyKey::FollowMaxSize => policy.follow_pod = false,
                     PolicyKey::MaxPause => policy.max_pause = Duration::ZERO,
+                    // With none, the standby that it has would be erased.
+                    PolicyKey::StandbyEvery => policy.standby_every = Duration::from_mins(1),
                     PolicyKey::Cleanup | PolicyKey::OnNodeLoss | PolicyKey::FollowPod | PolicyKey::OnNodeRetire => {}
                 }
             }
@@ -159,6 +171,7 @@ impl Policy {
                 PolicyKey::FollowMaxSize => quantity::text(self.follow_max_size),
                 PolicyKey::MaxPause => duration_text(self.max_pause),
                 PolicyKey::OnNodeRetire => self.on_node_retire.to_string(),
+                PolicyKey::StandbyEvery => duration_text(self.standby_every),
             };
             (setting.annotation(), text)
         })
@@ -166,9 +179,22 @@ impl Policy {
 
     pub fn protect_node(&self) -> ProtectNode {
         self.protect_node.unwrap_or(match self.on_node_loss {
-            OnNodeLoss::Keep => ProtectNode::Always,
+            OnNodeLoss::Keep | OnNodeLoss::Failover => ProtectNode::Always,
             OnNodeLoss::Recreate => ProtectNode::WhileInUse,
         })
+    }
+
+    pub fn has_standby(&self) -> bool {
+        !self.standby_every.is_zero()
+    }
+
+    /// Whether its claim is of no more use once its node is lost, until someone acts.
+    pub fn waits_after_loss(&self) -> bool {
+        match self.on_node_loss {
+            OnNodeLoss::Keep => true,
+            OnNodeLoss::Recreate => false,
+            OnNodeLoss::Failover => !self.has_standby(),
+        }
     }
 
     pub fn grace_text(&self) -> String {

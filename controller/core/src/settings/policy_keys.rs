@@ -14,10 +14,11 @@ pub enum PolicyKey {
     FollowMaxSize,
     MaxPause,
     OnNodeRetire,
+    StandbyEvery,
 }
 
 impl PolicyKey {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Cleanup,
         Self::KeepDeletedFor,
         Self::OnNodeLoss,
@@ -28,6 +29,7 @@ impl PolicyKey {
         Self::FollowMaxSize,
         Self::MaxPause,
         Self::OnNodeRetire,
+        Self::StandbyEvery,
     ];
 
     pub fn parameter(self) -> &'static str {
@@ -50,6 +52,7 @@ impl PolicyKey {
             Self::FollowMaxSize => ("followMaxSize", keys::FOLLOW_MAX_SIZE),
             Self::MaxPause => ("maxPause", keys::MAX_PAUSE),
             Self::OnNodeRetire => ("onNodeRetire", keys::ON_NODE_RETIRE),
+            Self::StandbyEvery => ("standbyEvery", keys::STANDBY_EVERY),
         }
     }
 }

@@ -62,7 +62,7 @@ pub fn survey(cache: &mut Cache, change: impl FnOnce(&mut Survey)) {
     cache.apply(link(place().node, Instant::now()));
     // A snapshot does not know since when an agent is away.
     cache.detached_at.clear();
-    cache.apply(Change::Report(place(), survey.report()));
+    cache.apply(Change::Report(place(), survey.report().map(Box::new)));
     cache.apply(Change::Survey(place(), Some(survey)));
 }
 

@@ -29,6 +29,8 @@ pub struct Facts {
     pub classless: BTreeSet<ObjectKey>,
     /// The message of the latest Warning that may still hold, by the object's UID.
     pub warnings: BTreeMap<String, String>,
+    /// The same for those about a standby or a failover, each with its time.
+    pub standby_warnings: BTreeMap<String, (i64, String)>,
 }
 
 impl Facts {
@@ -44,6 +46,7 @@ impl Facts {
         load::add_pods(client, &mut cache, Some(namespace.as_str())).await?;
         crate::snapshots::add_if_allowed(client, &mut cache).await;
         add_room(&mut cache);
+        let standby_warnings = super::warnings::of_standbys(&events, Timestamp::now());
         let warnings = super::warnings::standing(&cache, events, Timestamp::now());
         let classless = claims.iter().filter(|it| it.spec.as_ref().is_some_and(|it| it.storage_class_name.is_none()));
         Ok(Self {
@@ -54,6 +57,7 @@ impl Facts {
             provisioners: classes.into_iter().map(|class| (class.name_any(), class.provisioner)).collect(),
             classless: classless.filter_map(|claim| ObjectKey::of(&claim.metadata)).collect(),
             warnings,
+            standby_warnings,
         })
     }
 }
@@ -67,7 +71,7 @@ pub fn add_room(cache: &mut Cache) {
         let mut space = Space { file_system, total: survey.size, free: survey.free, promised, ..Space::default() };
         space.held = Room::new(&pool.rules, space).unheld().saturating_sub(survey.free.saturating_sub(survey.reserved));
         let report = Report { space: Some(space), unwritable: survey.refusal.clone(), ..report };
-        changes.push(Change::Report(place.clone(), Some(report)));
+        changes.push(Change::Report(place.clone(), Some(Box::new(report))));
     }
     changes.into_iter().for_each(|change| drop(cache.apply(change)));
 }

@@ -4,6 +4,7 @@ mod bound;
 mod facts;
 mod finding;
 mod snapshots;
+mod standby;
 #[cfg(test)]
 mod tests;
 mod unbound;
@@ -23,6 +24,7 @@ pub async fn run(client: &Client, key: &ObjectKey) -> Result<(), PluginError> {
     let facts = Facts::read(client, &key.namespace).await?;
     let claim = facts.cache.claims.get(key).unwrap_or(&claim);
     say(headline(&facts, claim));
+    standby::summary(&facts, claim).into_iter().for_each(say);
     let findings = diagnose(&facts, claim);
     if findings.is_empty() {
         say("Nothing is waiting.");
@@ -50,7 +52,11 @@ pub fn diagnose(facts: &Facts, claim: &Claim) -> Vec<Finding> {
     match &claim.request {
         _ if claim.terminating => deletion(facts, claim),
         Some(request) => unbound::diagnose(facts, claim, request),
-        None => bound::diagnose(facts, claim).into_iter().chain(snapshots::diagnose(facts, claim)).collect(),
+        None => bound::diagnose(facts, claim)
+            .into_iter()
+            .chain(standby::diagnose(facts, claim))
+            .chain(snapshots::diagnose(facts, claim))
+            .collect(),
     }
 }
 

@@ -17,6 +17,7 @@ fn facts(mut cache: Cache) -> Facts {
         provisioners: [("ebs".to_owned(), "ebs.csi.aws.com".to_owned())].into(),
         classless: Default::default(),
         warnings: Default::default(),
+        standby_warnings: Default::default(),
     }
 }
 

@@ -38,6 +38,17 @@ pub fn standing(cache: &Cache, mut events: Vec<Event>, now: Timestamp) -> BTreeM
     warnings
 }
 
+/// The latest of each claim about its standby or its failover, with its time.
+pub fn of_standbys(events: &[Event], now: Timestamp) -> BTreeMap<String, (i64, String)> {
+    let told = |event: &Event| {
+        event.reason.as_deref().filter(|it| ["StandbyBehind", "FailoverWaiting"].contains(it))?;
+        let at = time(event).filter(|at| now.as_second() - at <= REPEATED_WITHIN)?;
+        Some((at, event.involved_object.uid.clone()?, event.message.clone()?))
+    };
+    let told: BTreeSet<_> = events.iter().filter_map(told).collect();
+    told.into_iter().map(|(at, uid, message)| (uid, (at, message))).collect()
+}
+
 fn time(event: &Event) -> Option<i64> {
     let in_series = event.series.as_ref().and_then(|it| it.last_observed_time.as_ref());
     let precise = in_series.or(event.event_time.as_ref()).map(|time| time.0);

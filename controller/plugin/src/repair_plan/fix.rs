@@ -6,6 +6,7 @@ use holdfast_core::model::{NewVolume, Volume, pv::PvChange};
 use holdfast_proto::text::quoted;
 
 #[derive(Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a plan is short and does not last")]
 pub enum Fix {
     /// Replaces a PV, with the words for what that does.
     Replace(Volume, PvChange, String),

@@ -207,6 +207,8 @@ fn repin(
                 seen.node,
                 VolumeAttributes {
                     local_path: attrs.local_path.clone(),
+                    // Another copy may be older than they are, and they must not be brought level with it.
+                    standbys: if is_the_disk { attrs.standbys.clone() } else { Box::default() },
                     ..attrs_at(cache, seen, &old_pin.key, attrs.policy)?.0
                 },
             )

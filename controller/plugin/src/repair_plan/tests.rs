@@ -39,6 +39,7 @@ fn record(name: &str, claim: &str, directory: &str) -> Orphan {
 fn show(cache: &mut Cache, node: &str, path: &str, orphans: Vec<Orphan>) {
     let disk_status = DiskStatus {
         snapshots: Vec::new(),
+        standbys: BTreeMap::new(),
         rebound: BTreeMap::new(),
         transits: Default::default(),
         trash: Vec::new(),

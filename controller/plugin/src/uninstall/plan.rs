@@ -172,7 +172,14 @@ pub fn leftovers(cache: &Cache) -> Vec<String> {
             it.snapshots.len()
         )
     });
-    due.chain(orphans).chain(trash).chain(snapshots).chain(clones).chain(kept).collect()
+    let standbys = cache.disks.iter().filter(|(_, it)| !it.standbys.is_empty()).map(|(place, it)| {
+        format!(
+            "Standbys that stay at {place}: {}. They age, and nothing fails over to them. To free their room, first set \
+             standbyEvery to 0s",
+            it.standbys.len()
+        )
+    });
+    due.chain(orphans).chain(trash).chain(snapshots).chain(standbys).chain(clones).chain(kept).collect()
 }
 
 #[cfg(test)]

@@ -55,7 +55,7 @@ pub async fn drain(
         say(format!("Nothing on node {node} can be moved now."));
     } else if consent.ask()? {
         let specs = groups.iter().flat_map(|group| options.specs(group, Some(node))).collect();
-        start(client, &cache, specs, options).await?;
+        start(client, &cache, specs, options.no_wait).await?;
     }
     if blockers.is_empty() {
         Ok(())

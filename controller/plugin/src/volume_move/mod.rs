@@ -131,7 +131,7 @@ pub async fn one(client: &Client, claim: ObjectKey, options: &Options, consent: 
             return Ok(());
         }
     }
-    start(client, &cache, options.specs(&group, from), options).await
+    start(client, &cache, options.specs(&group, from), options.no_wait).await
 }
 
 /// The move under way that differs from this one at most in what it may do to pods.
@@ -144,7 +144,7 @@ fn same<'a>(cache: &'a Cache, spec: &MoveSpec) -> Option<&'a Move> {
     cache.unfinished_moves().find(|it| !it.terminating && it.spec == like(it))
 }
 
-async fn start(client: &Client, cache: &Cache, specs: Vec<MoveSpec>, options: &Options) -> Result<(), PluginError> {
+pub async fn start(client: &Client, cache: &Cache, specs: Vec<MoveSpec>, no_wait: bool) -> Result<(), PluginError> {
     let (api, mut names) = (Api::<MoveObject>::all(client.clone()), Vec::new());
     for spec in specs {
         // It keeps what it has copied, and gets the new terms.
@@ -157,7 +157,7 @@ async fn start(client: &Client, cache: &Cache, specs: Vec<MoveSpec>, options: &O
         }
         names.push(name);
     }
-    if options.no_wait {
+    if no_wait {
         names.iter().for_each(|name| say(format!("volumemove.holdfast.storage/{name} created")));
         return Ok(());
     }

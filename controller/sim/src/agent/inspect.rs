@@ -40,6 +40,8 @@ impl Cluster {
             rebound: disk.records.values().filter(is_rebound).map(|it| claim(&it.volume)).collect(),
             transits: disk.transits(),
             snapshots: disk.snapshots.values().map(|it| it.listed.clone()).collect(),
+            standbys: disk.standbys.iter().map(|(id, it)| it.listed(id)).collect(),
+            mirrors: disk.mirrors.iter().map(|(id, volume)| (id.to_string(), volume.to_string())).collect(),
             trash: disk.listed_trash(),
             trash_count: disk.trash.len() as u64,
             deleted: disk.trash.iter().filter(|(_, it)| it.is_deleted).map(|(id, _)| id.to_string()).collect(),
@@ -106,6 +108,7 @@ impl Disk {
 
     fn space(&self) -> rpc::Space {
         let pending = self.records.values().filter(|it| !it.handed_out).map(Record::promised);
+        let pending = pending.chain(self.standbys.values().map(|it| it.reserved));
         rpc::Space {
             file_system: 0,
             total: self.size,

@@ -2,9 +2,11 @@
 
 mod create;
 mod inspect;
+mod mirrors;
 mod release;
 mod rounds;
 mod snapshots;
+mod standbys;
 mod transfer;
 mod trash;
 
@@ -28,7 +30,7 @@ pub fn is_a_look(request: &Request) -> bool {
 
 impl Cluster {
     pub fn answer(&mut self, node: &NodeName, request: Request) -> Outcome {
-        let changes_a_disk = !is_a_look(&request) && !matches!(request, Request::Send(_));
+        let changes_a_disk = !is_a_look(&request) && !matches!(request, Request::Send(_) | Request::SendStandbys(_));
         let outcome = self.check_health(node, &request).and_then(|()| self.serve(node, request));
         if changes_a_disk && outcome.is_ok() {
             self.ring(node);
@@ -73,6 +75,8 @@ impl Cluster {
             Request::Arrive(call) => self.arrive(node, call).map(Outcome::Arrival),
             Request::Send(call) => self.send(node, &call).map(Outcome::Progress),
             Request::TakeSnapshots(call) => self.take_snapshots(node, call).map(Outcome::SnapshotProgress),
+            Request::SendStandbys(call) => self.send_standbys(node, call).map(Outcome::StandbyProgress),
+            Request::ReceiveStandbys(call) => self.receive_standbys(node, call).map(Outcome::StandbyArrival),
             Request::Admit(call) => self.admit(node, call).map(Outcome::Created),
         }
     }

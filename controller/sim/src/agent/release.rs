@@ -32,6 +32,7 @@ impl Cluster {
             Call::Abort(call) => self.abort(node, call, permit.keep_whole_copy)?,
             Call::Purge(call) => self.purge(node, call, permit)?,
             Call::DiscardSnapshot(call) => self.discard_snapshot(node, call)?,
+            Call::DiscardStandby(call) => self.discard_standby(node, call)?,
             Call::RollBack(call) => self.roll_back(node, call, permit)?,
             Call::Settle(call) => {
                 let (name, disk) = (call.volume.parse().unwrap(), self.expect(node, call.disk)?);
@@ -164,6 +165,7 @@ impl Cluster {
             (volume.claim_namespace, volume.claim_name) = (call.claim_namespace.clone(), call.claim_name.clone());
             volume.claim_uid.clear();
         }
+        let is_old_copy = is_old_copy || record.is_old_copy;
         let record = Record { is_old_copy, admitted: None, restored_from: None, ..record };
         self.disk_of(node).trash.insert(id, Entry { record, data, keep, is_deleted: !is_old_copy });
     }

@@ -22,6 +22,14 @@ use crate::{
 /// What a receiver reserves for each file or folder, beside its data.
 const BYTES_FOR_AN_ENTRY: u64 = 2048;
 
+pub(super) fn totals_of(writes: u32) -> rpc::Totals {
+    rpc::Totals { bytes: writes.into(), entries: u64::from(writes) + 1 }
+}
+
+pub(super) fn needed_for(totals: rpc::Totals) -> u64 {
+    totals.bytes + totals.entries * BYTES_FOR_AN_ENTRY
+}
+
 impl Disk {
     /// Says whether this call has taken the volume out of its place.
     pub(super) fn seal(
@@ -77,7 +85,13 @@ impl Disk {
     }
 
     /// Finds the ticket's copy or makes room for it. Says whether it is whole, and whether it is new.
-    fn expect_copy(&mut self, name: &VolumeName, new: Arriving, has_turn: bool) -> Answer<(bool, bool)> {
+    fn expect_copy(
+        &mut self,
+        name: &VolumeName,
+        new: Arriving,
+        has_turn: bool,
+        fails_over: Option<&rpc::StandbyRef>,
+    ) -> Answer<(bool, bool)> {
         if let Some(record) = self.records.get(name) {
             let is_admitted = record.admitted.as_ref() == Some(&new.ticket);
             return refuse_if(!is_admitted, Conflict, "another volume has its name").map(|()| (true, false));
@@ -88,7 +102,12 @@ impl Disk {
             return Ok((true, false));
         }
         refuse_if(!has_turn, Busy, "the node receives as many volumes as it may")?;
-        self.check_room(new.reserved.saturating_sub(earlier.map_or(0, |it| it.reserved)))?;
+        let spoken_for = match (earlier.map(|it| it.reserved), fails_over) {
+            (Some(reserved), _) => reserved,
+            (None, Some(from)) => self.standby(&from.id.parse().unwrap()).map(|_| new.reserved)?,
+            (None, None) => self.held_for_standby_of(name),
+        };
+        self.check_room(new.reserved.saturating_sub(spoken_for))?;
         if let Some(earlier) = self.arriving.get_mut(name) {
             (earlier.reserved, earlier.announced) = (earlier.reserved.max(new.reserved), new.announced);
             earlier.record.volume.bytes = earlier.record.volume.bytes.max(new.record.volume.bytes);
@@ -113,7 +132,7 @@ impl Disk {
 }
 
 impl Cluster {
-    fn new_certificate(&mut self) -> Vec<u8> {
+    pub(super) fn new_certificate(&mut self) -> Vec<u8> {
         self.rng.u32(..).to_be_bytes().into()
     }
 
@@ -152,9 +171,9 @@ impl Cluster {
         let ((volume, Directory { writes, .. }), end) = (ready?, outbound.renew(ticket).unwrap());
         end.call.seal = call.seal;
         if let Some((_, found, _)) = end.rounds.latest {
-            end.totals = Some(rpc::Totals { bytes: found.into(), entries: u64::from(found) + 1 });
+            end.totals = Some(totals_of(found));
         }
-        let totals = *end.totals.get_or_insert(rpc::Totals { bytes: writes.into(), entries: u64::from(writes) + 1 });
+        let totals = *end.totals.get_or_insert(totals_of(writes));
         Ok(rpc::Departure { volume: Some(volume), totals: Some(totals), certificate: end.certificate.clone() })
     }
 
@@ -180,9 +199,10 @@ impl Cluster {
     }
 
     pub(super) fn arrive(&mut self, node: &NodeName, call: rpc::Arrive) -> Answer<rpc::Arrival> {
-        let rpc::Arrive { create, ticket, totals, sender_certificate: sender, max_transfers, .. } = call;
+        let rpc::Arrive { create, ticket, totals, sender_certificate: sender, max_transfers, standby, .. } = call;
+        let fails_over = standby.filter(|it| it.cut.is_some());
         let (rpc::Create { volume, candidates, rules, .. }, totals) = (create.unwrap(), totals.unwrap());
-        let (volume, needed) = (volume.unwrap(), totals.bytes + totals.entries * BYTES_FOR_AN_ENTRY);
+        let (volume, needed) = (volume.unwrap(), needed_for(totals));
         let (name, reserved) =
             (volume.name.parse().unwrap(), if rules.unwrap().guest { needed } else { volume.bytes.max(needed) });
 
@@ -202,7 +222,7 @@ impl Cluster {
         };
         let found = self
             .check_disk(node, &candidates[0])
-            .and_then(|()| self.take_into_use(node, reserved)?.expect_copy(&name, new, has_turn));
+            .and_then(|()| self.take_into_use(node, reserved)?.expect_copy(&name, new, has_turn, fails_over.as_ref()));
 
         let inbound = &mut self.transfers(node).inbound;
         if found.as_ref().map_or(!is_known, |(whole, _)| *whole) {
@@ -217,6 +237,9 @@ impl Cluster {
             if !end.sender.is_empty() {
                 (arrival.address, arrival.certificate) = (node.to_string(), end.certificate.clone());
             }
+        }
+        if let Some(from) = fails_over.filter(|_| !whole) {
+            self.take_generation(node, from, &name).inspect_err(|_| self.transfers(node).inbound.end(&ticket))?;
         }
         Ok(rpc::Arrival { created: Some(self.created(node, &name)), whole, ..arrival })
     }

@@ -1,6 +1,6 @@
 //! Every kind of request has a case.
 
-use super::{compare::block_on, gate, kinds::KINDS, moves, snapshots, trash, volumes};
+use super::{compare::block_on, gate, kinds::KINDS, moves, snapshots, standbys, trash, volumes};
 
 #[test]
 fn every_request_succeeds_in_some_case() {
@@ -10,6 +10,7 @@ fn every_request_succeeds_in_some_case() {
             gate::on_the_model().await,
             trash::on_the_model().await,
             moves::on_the_model().await,
+            standbys::on_the_model().await,
             snapshots::on_the_model().await,
         ]
     });

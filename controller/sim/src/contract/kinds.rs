@@ -1,6 +1,8 @@
 //! The kinds of request. A new one does not compile until it is listed here.
 
-use holdfast_types::rpc::{Amend, Depart, Permit, amend::Change, call::Request, permit::Call};
+use holdfast_types::rpc::{
+    Amend, Arrive, Depart, Permit, SendStandbys, StandbyRef, amend::Change, call::Request, permit::Call,
+};
 
 macro_rules! kinds {
     ($($kind:literal: $pattern:pat,)+) => {
@@ -47,6 +49,12 @@ kinds! {
     "Depart for a restore": Request::Depart(Depart { seal: false, from_snapshot: true, .. }),
     "Depart for a clone": Request::Depart(Depart { seal: false, .. }),
     "DepartInUse": Request::DepartInUse(_),
+    "SendStandbys to send": Request::SendStandbys(SendStandbys { arrival: Some(_), .. }),
+    "SendStandbys to cut": Request::SendStandbys(_),
+    "ReceiveStandbys": Request::ReceiveStandbys(_),
+    "Permit to discard a standby": Request::Permit(Permit { call: Some(Call::DiscardStandby(_)), .. }),
+    "Arrive for a failover": Request::Arrive(Arrive { standby: Some(StandbyRef { cut: Some(_), .. }), .. }),
+    "Arrive from a standby": Request::Arrive(Arrive { standby: Some(_), .. }),
     "Arrive": Request::Arrive(_),
     "Send": Request::Send(_),
     "Admit": Request::Admit(_),

@@ -11,6 +11,7 @@
 //! - A disk that hangs, is full, is read-only or is unmounted. The cases lack room only by the pool's `overcommit`.
 //! - A real mount. The cases write a mount table for the agent to read.
 //! - A pause, and a cut that fails for want of one.
+//! - A fault between the standbys of a group, while they receive one cut.
 //! - Time: a transfer that is idle for 20 seconds, or forgotten after a minute.
 //!
 //! The model lacks these, so no history and no case has them:
@@ -18,6 +19,7 @@
 //! - Hard limits, scripts, several pool paths on a node, and usage figures.
 //! - Crashes within a call, damaged records, malformed calls, and erasures that take time or fail.
 //! - A folder above a volume's directory as a thing of its own, and the times that show a directory to be a copy.
+//! - The limits on standbys and on the groups that send at once, and a mirror that is dropped for its room.
 //! - A bare `Release`, `Purge` or `Abort`. Only an agent of an earlier release is sent one, and the model panics.
 
 mod compare;
@@ -30,6 +32,7 @@ mod node;
 mod random;
 mod real;
 mod snapshots;
+mod standbys;
 mod stream;
 mod subject;
 mod transcript;

@@ -90,9 +90,21 @@ impl Node {
     /// An agent answers before slow work has ended, so this asks again as the controller does.
     pub async fn call(&mut self, request: Request) -> Reply<Outcome> {
         let erases = matches!(&request, Request::Permit(rpc::Permit { call: Some(Call::Release(it)), .. }) if it.erase);
-        let began = Instant::now();
+        let fails_over = kind_of(&request) == "Arrive for a failover";
+        let is_sent = matches!(&request, Request::ReceiveStandbys(it) if it.is_sent);
+        let (began, mut next) = (Instant::now(), request.clone());
         let outcome = loop {
-            match self.subject.answer(request.clone()).await {
+            match self.subject.answer(next.clone()).await {
+                Outcome::StandbyProgress(rpc::StandbyProgress { done: false, .. }) => {}
+                // Whether levelling proves an instant by itself depends on how fresh the files are.
+                Outcome::StandbyProgress(rpc::StandbyProgress { cut: None, .. })
+                    if let Request::SendStandbys(call) = &mut next
+                        && call.step() == rpc::StandbyStep::Level =>
+                {
+                    call.set_step(rpc::StandbyStep::Cut);
+                }
+                Outcome::StandbyArrival(it) if !it.done && (is_sent || it.address.is_empty()) => {}
+                Outcome::Arrival(rpc::Arrival { whole: false, .. }) if fails_over => {}
                 Outcome::Departure(rpc::Departure { totals: None, .. }) => {}
                 Outcome::Progress(rpc::Progress { done: false, rounds, .. }) if rounds.is_none_or(|it| it.running) => {}
                 Outcome::SnapshotProgress(rpc::SnapshotProgress { done: false, .. }) => {}
@@ -283,6 +295,7 @@ impl Node {
             sender_certificate: from.certificate.clone(),
             max_transfers: self.max_transfers,
             in_rounds: false,
+            standby: None,
         };
         call!(self, Arrive(call) -> Arrival)
     }

@@ -92,6 +92,15 @@ pub fn facts(mut outcome: Outcome) -> Vec<String> {
         // What a round sends depends on how fresh the files are.
         Outcome::Progress(it) if it.done => it.rounds = None,
         Outcome::Progress(it) => return each("round", it.rounds.map(|it| (it.count, it.latest.is_some()))),
+        Outcome::StandbyProgress(it) => {
+            it.cut.iter_mut().for_each(|cut| cut.at = 0);
+            it.sent_bytes = 0;
+            blur(&mut it.certificate);
+        }
+        Outcome::StandbyArrival(it) => {
+            blur(&mut it.address);
+            blur(&mut it.certificate);
+        }
         Outcome::Done(_) | Outcome::Released(_) | Outcome::SnapshotProgress(_) => {}
     }
     each("reply", [outcome])
@@ -100,14 +109,17 @@ pub fn facts(mut outcome: Outcome) -> Vec<String> {
 fn facts_of_report(mut report: rpc::DiskReport) -> Vec<String> {
     use std::mem::take;
     let rpc::Space { held, promised, .. } = report.space.take().unwrap();
-    // What a copy holds until it is whole depends on whether the test's file system has reflinks.
-    let held = report.snapshots.iter().all(|it| it.cut.is_some()).then_some(held);
+    // What a copy holds until it is whole, and a standby at any time, depends on whether the file system has reflinks.
+    let held = (report.standbys.is_empty() && report.snapshots.iter().all(|it| it.cut.is_some())).then_some(held);
+    report.standbys.iter_mut().flat_map(|it| it.whole.iter_mut().chain(&mut it.next)).for_each(|cut| cut.at = 0);
     for snapshot in &mut report.snapshots {
         snapshot.shares_blocks = false;
         snapshot.cut.iter_mut().for_each(|cut| cut.at = 0);
     }
     let lists = [
         each("snapshot", take(&mut report.snapshots)),
+        each("standby", take(&mut report.standbys)),
+        each("mirror", take(&mut report.mirrors)),
         each("held and promised", [(held, promised)]),
         each("pending", take(&mut report.pending)),
         each("handed out", take(&mut report.volumes)),

@@ -13,7 +13,10 @@ use holdfast_types::{
     },
 };
 
-use super::failure::{Answer, failure, refuse_if};
+use super::{
+    failure::{Answer, failure, refuse_if},
+    standby::Standby,
+};
 
 #[derive(Default)]
 pub struct Disk {
@@ -29,6 +32,9 @@ pub struct Disk {
     pub arriving: BTreeMap<VolumeName, Arriving>,
     pub trash: BTreeMap<VolumeName, Entry>,
     pub snapshots: BTreeMap<VolumeName, SnapshotCopy>,
+    pub standbys: BTreeMap<VolumeName, Standby>,
+    /// By ID, each with its volume's name. What they hold is in the agent's memory.
+    pub mirrors: BTreeMap<VolumeName, VolumeName>,
     /// From one name in the pool path to another.
     pub symlinks: BTreeMap<String, String>,
     pub is_full: bool,
@@ -163,6 +169,7 @@ impl Disk {
 
     pub fn promised(&self) -> u64 {
         self.all_records().chain(self.trash.values().map(|entry| &entry.record)).map(Record::promised).sum::<u64>()
+            + self.standbys.values().map(Standby::promised).sum::<u64>()
             + self
                 .snapshots
                 .values()

@@ -4,3 +4,4 @@ pub mod disk;
 pub mod failure;
 pub mod host;
 pub mod registry;
+pub mod standby;

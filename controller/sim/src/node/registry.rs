@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use holdfast_types::{VolumeName, rpc};
 use tokio::time::Instant;
 
+use super::standby::{Reception, Source};
+
 /// A transfer is forgotten once no call has named it for this long.
 const LEASE: Duration = Duration::from_mins(1);
 /// One that has come no further for this long leaves its turn to others.
@@ -18,6 +20,9 @@ pub struct Transfers {
     pub inbound: Registry<Inbound>,
     /// By the ID of their first snapshot.
     pub cuts: Registry<rpc::TakeSnapshots>,
+    pub sources: Vec<Source>,
+    /// By the ID of their first standby.
+    pub receptions: Registry<Reception>,
     /// By ticket, the last departure of each move that has not asked for a firm seal.
     pub revocable: BTreeMap<String, rpc::Depart>,
 }
@@ -68,6 +73,7 @@ impl Transfers {
     pub fn forget_expired(&mut self) {
         self.outbound.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
         self.cuts.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
+        self.receptions.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
         self.inbound.0.retain(|_, slot| slot.named_at.elapsed() < LEASE);
     }
 
@@ -79,6 +85,12 @@ impl Transfers {
             || self.cuts.0.values().flat_map(|slot| &slot.end.snapshots).any(|it| it.volume == volume.as_str())
     }
 
+    /// Ends the work of the group that has this standby or mirror.
+    pub fn end_standby(&mut self, id: &str) {
+        self.receptions.0.retain(|_, slot| slot.end.ids.iter().all(|it| it.as_str() != id));
+        self.sources.retain(|source| source.mirrors.iter().all(|it| it.id != id));
+    }
+
     pub fn end_cut_of(&mut self, id: &str) {
         self.cuts.0.retain(|_, slot| slot.end.snapshots.iter().all(|it| it.id != id));
     }
@@ -87,6 +99,10 @@ impl Transfers {
 impl<T> Registry<T> {
     pub fn get(&self, ticket: &str) -> Option<&T> {
         Some(&self.0.get(ticket)?.end)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.0.values().map(|slot| &slot.end)
     }
 
     pub fn renew(&mut self, ticket: &str) -> Option<&mut T> {

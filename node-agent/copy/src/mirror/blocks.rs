@@ -18,7 +18,7 @@ const CHECK_ROOM_EVERY: u64 = 8 << 20;
 /// An open file, and its directory and name for messages.
 type Named<'a> = (&'a File, (&'a Dir, &'a CStr));
 
-/// Has an empty file share the blocks of `source`. False if it cannot, or only in part.
+/// Has a file that is no longer than `size` share the blocks of `source`. False if it cannot, or only in part.
 pub fn share(source: &File, copy: &File, size: u64, watch: &LeaseGuard) -> Result<bool, CopyError> {
     for start in (0..size).step_by(SHARED_AT_ONCE as usize) {
         watch.advance()?;
@@ -61,8 +61,9 @@ impl<'a> Blocks<'a> {
         let size = stat.st_size.cast_unsigned();
         let mut old_size = seek(to, SeekFrom::End(0)).map_err(dir.failed_on("examine", name))?;
         if shares {
-            if old_size > 0 {
-                to.set_len(0).map_err(dir.failed_on("write", name))?;
+            // What it shares already stays, which makes a file with few changes quick.
+            if old_size > size {
+                to.set_len(size).map_err(dir.failed_on("write", name))?;
             }
             if share(from, to, size, self.watch)? {
                 return Ok(true);

@@ -21,7 +21,7 @@ use crate::{
     frame::{Body, EntryStamp, Inode},
     lease::LeaseGuard,
     stamps::quiesce,
-    tree_writer::{examine, farm_entry, make_special},
+    tree_writer::{erase_where, examine, farm_entry, make_special},
     walk::{Walk, kind},
 };
 
@@ -72,6 +72,17 @@ pub fn remove_work(home: &Dir) -> Result<(), FsError> {
     erase(home, SCRAP).and_then(|()| erase(home, LINKS))
 }
 
+/// Has the next round find each file by its name, since inode and device numbers may have changed.
+pub fn forget_inodes(home: &Dir) -> Result<(), FsError> {
+    erase(home, LINKS)
+}
+
+/// Removes the inodes that the copy has no name for any more.
+pub fn prune_links(home: &Dir) -> Result<(), FsError> {
+    let Some(links) = home.open(LINKS)? else { return Ok(()) };
+    erase_where(&links, |name| Ok(links.stat_entry(name)?.st_nlink == 1))
+}
+
 fn link_name(stat: &FileStat) -> CString {
     farm_entry(Inode::of(stat))
 }
@@ -106,7 +117,7 @@ impl<'a> Entries<'a> {
         Ok((parent.enter(name)?, true))
     }
 
-    /// For an entry of the walk's directory that has one name.
+    /// For an entry of the walk's directory that has one name. A block volume's file may have to keep its inode.
     pub fn leaf(
         &mut self,
         walk: &Walk<'_>,
@@ -114,19 +125,27 @@ impl<'a> Entries<'a> {
         stat: &FileStat,
         is_settled: bool,
         to: Place<'_>,
+        keeps_inode: bool,
     ) -> Result<Levelled, CopyError> {
-        self.writer.level(walk, mark, stat, is_settled, to, false)
+        self.writer.level(walk, mark, stat, is_settled, to, keeps_inode)
     }
 
-    /// For one that has several, each of which is then given to [`Self::link`].
+    /// For one that is found by its inode. Each of its names, of which `to` is one, is then given to [`Self::link`].
     pub fn shared_inode(
         &mut self,
         walk: &Walk<'_>,
         mark: EntryStamp,
         stat: &FileStat,
         is_settled: bool,
+        to @ (dir, name): Place<'_>,
     ) -> Result<Levelled, CopyError> {
-        self.writer.level(walk, mark, stat, is_settled, (&self.links, &link_name(stat)), true)
+        let inode = link_name(stat);
+        let is_unclaimed = |old: FileStat| kind(&old) == FileType::RegularFile && old.st_nlink == 1;
+        // It probably has most of the data.
+        if examine((&self.links, &inode))?.is_none() && examine(to)?.is_some_and(is_unclaimed) {
+            fs::linkat(dir, name, &self.links, &inode, AtFlags::empty()).map_err(dir.failed_on("link", name))?;
+        }
+        self.writer.level(walk, mark, stat, is_settled, (&self.links, &inode), true)
     }
 
     pub fn link(&mut self, stat: &FileStat, to @ (dir, name): Place<'_>) -> Result<(), FsError> {
@@ -166,9 +185,10 @@ impl Writer<'_> {
         };
         check_size(&entry.attributes, || walk.dir().path_of(&entry.mark.name.to_string_lossy()))?;
         let shares = self.shares_blocks && (is_settled || stat.st_size > SMALL_FILE);
-        let is_left_for_later = shares && !is_settled && !is_linked && self.pass == Pass::Early;
-        // That also leaves the last round's reflink less to wait for.
-        let is_clean = (is_settled || is_left_for_later) && source.as_ref().is_none_or(quiesce);
+        let is_hot = shares && !is_settled && self.pass == Pass::Early;
+        let is_left_for_later = is_hot && !is_linked;
+        // That also leaves a reflink less to wait for.
+        let is_clean = (is_settled || is_hot) && source.as_ref().is_none_or(quiesce);
         if is_left_for_later && source.is_some() {
             return Ok(Levelled::ForNow);
         }

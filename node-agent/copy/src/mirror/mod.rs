@@ -58,17 +58,51 @@ enum Pass {
 ///
 /// It is in memory only, at 8 bytes for each file. Without it, the next round compares every byte.
 #[derive(Debug, Default)]
-pub struct Mirrors(Vec<Stamps>);
+pub struct Mirrors {
+    stamps: Vec<Stamps>,
+    is_lasting: bool,
+    changes: u64,
+}
 
 impl Mirrors {
+    /// For copies that are brought level again and again, and are never completed.
+    pub fn lasting() -> Self {
+        Self { is_lasting: true, ..Self::default() }
+    }
+
+    /// Stays the same for as long as no round may have changed a copy.
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    /// Has the next round compare every byte.
+    pub fn forget(&mut self) {
+        self.stamps.clear();
+    }
+
+    /// Removes what lasting copies no longer have, and makes them durable.
+    pub fn settle(&mut self, pairs: &[MirrorPair]) -> Result<(), CopyError> {
+        let settle = |pair: &MirrorPair| {
+            entries::remove_scrap(&pair.home)?;
+            entries::prune_links(&pair.home)?;
+            sync(pair)
+        };
+        pairs.iter().try_for_each(settle).inspect_err(|_| self.forget())
+    }
+
     /// Runs rounds until they get no quicker, and gives the last. `budget` is what a round should fit in.
     pub fn converge(&mut self, pairs: &[MirrorPair], budget: Duration, watch: &LeaseGuard) -> Result<Round, CopyError> {
         let settled = Instant::now() + SETTLED_AFTER;
         // A reflink writes its file's dirty pages first, which takes far longer file by file.
-        pairs.iter().filter(|pair| pair.shares_blocks).try_for_each(sync)?;
+        pairs.iter().filter(|pair| pair.shares_blocks && self.stamps.is_empty()).try_for_each(sync)?;
         let mut before = self.round(pairs, Pass::Early, watch)?;
+        if self.is_lasting && (before.is_proven || (before.took < QUICK_ROUND && !before.seems_same)) {
+            return Ok(before);
+        }
         // Or the kernel would slow the last round's writes, for all that is still dirty.
-        pairs.iter().try_for_each(sync)?;
+        if !self.is_lasting || before.bytes_read > 0 {
+            pairs.iter().try_for_each(sync)?;
+        }
         let mut settled_rounds = 0;
         for _ in 1..MAX_ROUNDS {
             settled_rounds += u32::from(Instant::now() >= settled);
@@ -104,13 +138,17 @@ impl Mirrors {
 
     /// Removes what only the rounds needed, and makes the copies durable.
     pub fn complete(&mut self, pairs: &[MirrorPair]) -> Result<(), CopyError> {
-        self.0.clear();
+        self.forget();
         pairs.iter().try_for_each(|pair| entries::remove_work(&pair.home).map_err(Into::into).and_then(|()| sync(pair)))
     }
 
     fn round(&mut self, pairs: &[MirrorPair], pass: Pass, watch: &LeaseGuard) -> Result<Round, CopyError> {
         // After an error nothing is known, since the copies are half way between two rounds.
-        let mut earlier = std::mem::take(&mut self.0);
+        let mut earlier = std::mem::take(&mut self.stamps);
+        self.changes += 1;
+        if self.is_lasting && earlier.is_empty() {
+            pairs.iter().try_for_each(|pair| entries::forget_inodes(&pair.home))?;
+        }
         earlier.resize_with(pairs.len(), Stamps::default);
         let (began, timer) = (SystemTime::now(), Instant::now());
         let mut round = Round {
@@ -124,7 +162,7 @@ impl Mirrors {
         };
         let mut later = Vec::new();
         for (pair, earlier) in pairs.iter().zip(earlier) {
-            let stamps = tree::level(pair, &earlier, pass, watch, &mut round)?;
+            let stamps = tree::level(pair, &earlier, (pass, self.is_lasting), watch, &mut round)?;
             round.is_proven &= stamps.proves_rest_since(&earlier);
             round.seems_same &= stamps.seem_same_as(&earlier);
             later.push(stamps);
@@ -135,7 +173,8 @@ impl Mirrors {
         if pass == Pass::Early {
             pairs.iter().try_for_each(|pair| entries::remove_scrap(&pair.home))?;
         }
-        self.0 = later;
+        self.changes -= u64::from(round.is_proven);
+        self.stamps = later;
         Ok(round)
     }
 }

@@ -21,6 +21,7 @@ use crate::{
     error::CopyError,
     frame::{EntryStamp, hash_words},
     lease::LeaseGuard,
+    rounds::SMALL,
     stamps::{Stamps, is_settled},
     walk::{Step, Walk},
 };
@@ -49,6 +50,7 @@ struct Leveller<'a> {
     earlier: &'a Stamps,
     stamps: Stamps,
     has_reliable_ctimes: bool,
+    is_lasting: bool,
     levels: Vec<Level>,
     /// The inodes with several names that this round has levelled, by their stamps, and whether those are trusted.
     linked: BTreeMap<u64, bool>,
@@ -60,7 +62,7 @@ struct Leveller<'a> {
 pub fn level(
     pair: &MirrorPair,
     earlier: &Stamps,
-    pass: Pass,
+    (pass, is_lasting): (Pass, bool),
     watch: &LeaseGuard,
     round: &mut Round,
 ) -> Result<Stamps, CopyError> {
@@ -74,6 +76,7 @@ pub fn level(
         earlier,
         stamps: Stamps::default(),
         has_reliable_ctimes: pair.source.dir().has_reliable_ctimes(),
+        is_lasting,
         levels: Vec::new(),
         linked: BTreeMap::new(),
         is_confused: false,
@@ -138,11 +141,13 @@ impl Leveller<'_> {
         } else {
             let (name, is_settled) = (mark.name.clone(), self.has_reliable_ctimes && is_settled(stat, now));
             let to = place(parent, self.home, &name);
-            if stat.st_nlink > 1 && parent.is_some() {
+            // Its copy then outlasts a rename, and a sender knows it for the same file.
+            let is_patched = self.is_lasting && stat.st_size.cast_unsigned() > SMALL;
+            if (stat.st_nlink > 1 || is_patched) && parent.is_some() {
                 let inode = hash_words([stat.st_dev, mark.stamp]);
                 let levelled = match self.linked.get(&inode) {
                     Some(&is_trusted) => Levelled::trusted_if(is_trusted),
-                    None => self.entries.shared_inode(&self.walk, mark, stat, is_settled)?,
+                    None => self.entries.shared_inode(&self.walk, mark, stat, is_settled, to)?,
                 };
                 if levelled != Levelled::Gone {
                     self.linked.insert(inode, levelled == Levelled::Trusted);
@@ -150,7 +155,7 @@ impl Leveller<'_> {
                 }
                 levelled
             } else {
-                self.entries.leaf(&self.walk, mark, stat, is_settled, to)?
+                self.entries.leaf(&self.walk, mark, stat, is_settled, to, is_patched)?
             }
         };
         self.stamps.note(stamp, levelled == Levelled::Trusted);

@@ -4,7 +4,7 @@ mod round;
 
 use std::fs::File;
 
-use holdfast_fs::{Checkpoint, CopyStage, VolumeData};
+use holdfast_fs::{Checkpoint, CopyStage, Dir, VolumeData};
 use holdfast_types::{Backend, VolumeName, rpc::Totals};
 use nix::fcntl::OFlag;
 use rustix::{
@@ -91,6 +91,12 @@ impl Receiver {
         let receiver =
             Self::new(Target { content, totals, checkpoint, checkpoint_bytes: CHECKPOINT_BYTES, save, salt })?;
         Ok(Self { size_limit: limit.map(|(backend, bytes)| SizeLimit { backend, bytes, totals }), ..receiver })
+    }
+
+    /// Has it keep in `home` what only later rounds need, so that each round leaves an exact copy.
+    pub fn working_in(mut self, home: Dir) -> Self {
+        self.tree.keep_farm_in(home);
+        self
     }
 
     pub(crate) fn new(
@@ -253,11 +259,17 @@ impl Receiver {
             (None, None) => self.tree.make(&entry)?,
         };
         self.open = file.map(|file| FileWriter::new(file, entry, resumed_at.unwrap_or(0))).transpose()?;
-        if self.open.as_ref().zip(self.device.as_ref()).is_some_and(|(open, (_, length))| open.size() > *length) {
-            return Err(CopyError::ModeOrSizeMismatch);
-        }
         self.phase = Phase::Copying;
-        Ok(())
+        self.check_fits_device()
+    }
+
+    fn check_fits_device(&self) -> Result<(), CopyError> {
+        let sizes = self.open.as_ref().zip(self.device.as_ref());
+        if sizes.is_some_and(|(open, (_, length))| open.size() > *length) {
+            Err(CopyError::ModeOrSizeMismatch)
+        } else {
+            Ok(())
+        }
     }
 
     fn close_file(&mut self, open: &FileWriter, size: u64) -> Result<(), CopyError> {

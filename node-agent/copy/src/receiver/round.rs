@@ -126,10 +126,7 @@ impl Receiver {
             _ => seek(&file, SeekFrom::End(0)),
         };
         let has = has.map_err(self.tree.dir().failed_on("examine", &entry.mark.name))?;
-        let open = self.open.insert(FileWriter::patching(file, entry, has)?);
-        if self.device.as_ref().is_some_and(|(_, length)| open.size() > *length) {
-            return Err(CopyError::ModeOrSizeMismatch);
-        }
-        Ok(has)
+        self.open = Some(FileWriter::patching(file, entry, has)?);
+        self.check_fits_device().map(|()| has)
     }
 }

@@ -3,7 +3,12 @@
 //! A write to a shared block goes to a new one, and the reflink keeps the old one from being used again. So two parts
 //! at one address are equal. The reflinks have no names, and so a crash leaves none.
 
-use std::{collections::BTreeMap, fs::File, ops::Range};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use holdfast_fs::{
     ReflinkRoom,
@@ -16,9 +21,10 @@ use crate::{error::CopyError, frame::Inode, lease::LeaseGuard, mirror::share, st
 
 /// A smaller file is as quick to compare.
 const SMALLEST: i64 = 4 << 20;
-/// Each is a descriptor, and one transfer takes no more than this share of those that the agent may have.
-const MOST: u64 = 8192;
-const SHARE_OF_DESCRIPTORS: u64 = 8;
+/// Each is a descriptor, and all together take no more than this share of those that the agent may have.
+const MOST: u64 = 32_768;
+const SHARE_OF_DESCRIPTORS: u64 = 4;
+static OPEN: AtomicU64 = AtomicU64::new(0);
 
 /// A file that nothing writes to.
 #[derive(Debug)]
@@ -27,14 +33,23 @@ pub struct Base {
     pub stat: FileStat,
 }
 
+impl Base {
+    fn new(file: File, stat: FileStat) -> Self {
+        OPEN.fetch_add(1, Ordering::Relaxed);
+        Self { file, stat }
+    }
+}
+
+impl Drop for Base {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Bases(BTreeMap<Inode, Base>);
 
 impl Bases {
-    pub fn count(&self) -> usize {
-        self.0.len()
-    }
-
     pub fn remove(&mut self, inode: Inode) -> Option<Base> {
         self.0.remove(&inode)
     }
@@ -47,15 +62,14 @@ impl Bases {
         self.insert(inode, earlier.remove(inode));
     }
 
-    /// Gives nothing where none can be had, or is worth having beside this many `others`.
+    /// Gives nothing where none can be had, or is worth having.
     pub fn reflink(
         room: &ReflinkRoom,
         (source, stat): (&File, &FileStat),
-        others: usize,
         watch: &LeaseGuard,
     ) -> Result<Option<Base>, CopyError> {
         let most = || getrlimit(Resource::Nofile).current.map_or(MOST, |it| MOST.min(it / SHARE_OF_DESCRIPTORS));
-        if stat.st_size < SMALLEST || others as u64 >= most() || !room.has_space() {
+        if stat.st_size < SMALLEST || OPEN.load(Ordering::Relaxed) >= most() || !room.has_space() {
             return Ok(None);
         }
         let Ok(file) = room.dir.nameless_file() else { return Ok(None) };
@@ -65,7 +79,7 @@ impl Bases {
         // The reflink would write the dirty pages too, and keep the file's writers waiting meanwhile.
         quiesce(source);
         let is_shared = share(source, &file, stat.st_size.cast_unsigned(), watch)?;
-        Ok(fstat(&file).ok().filter(|_| is_shared).map(|stat| Base { file, stat }))
+        Ok(fstat(&file).ok().filter(|_| is_shared).map(|stat| Base::new(file, stat)))
     }
 }
 

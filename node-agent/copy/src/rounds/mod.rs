@@ -18,14 +18,16 @@ use holdfast_fs::ReflinkRoom;
 use holdfast_types::rpc::Totals;
 
 use self::bases::Bases;
+pub(crate) use self::patch::SMALL;
 use crate::{
     channel::Channel,
     error::CopyError,
     frame::Frame,
+    link::Link,
     receiver::Receiver,
     sender::{Sender, Source},
     sink::Sink,
-    stamps::Stamps,
+    stamps::{SETTLED_AFTER, Stamps},
     tls::TlsIdentity,
 };
 
@@ -53,7 +55,18 @@ pub struct RoundFigures {
     pub has_changes: bool,
 }
 
+/// Who may write to a source that is not sealed.
+#[derive(Clone, Copy, PartialEq)]
+enum Writers {
+    Pods,
+    /// Only the caller, and so late that even the newest stamps can be trusted.
+    Resting,
+}
+
 impl Rounds {
+    /// See [`Self::send_mirror`].
+    pub const MIRROR_RESTS: Duration = SETTLED_AFTER;
+
     /// Runs a round with the listener at `address`, which must hold `certificate`. It is the last if `source` is sealed.
     pub fn send_to(
         &mut self,
@@ -64,6 +77,16 @@ impl Rounds {
         certificate: &[u8],
     ) -> Result<RoundFigures, CopyError> {
         self.run(source, room, &mut Channel::dial(address, identity.client(certificate)?, source.watch)?)
+    }
+
+    /// Runs a round over a lasting mirror, which nothing writes to until [`Self::MIRROR_RESTS`] after its last change.
+    pub fn send_mirror(
+        &mut self,
+        source: &Source<'_>,
+        room: Option<&ReflinkRoom>,
+        link: &mut Link<'_>,
+    ) -> Result<RoundFigures, CopyError> {
+        self.run_over(Writers::Resting, source, room, &mut link.0)
     }
 
     /// As [`Self::send_to`], within this node.
@@ -87,11 +110,24 @@ impl Rounds {
         room: Option<&ReflinkRoom>,
         sink: &mut dyn Sink,
     ) -> Result<RoundFigures, CopyError> {
+        self.run_over(Writers::Pods, source, room, sink)
+    }
+
+    fn run_over(
+        &mut self,
+        writers: Writers,
+        source: &Source<'_>,
+        room: Option<&ReflinkRoom>,
+        sink: &mut dyn Sink,
+    ) -> Result<RoundFigures, CopyError> {
         let (timer, mut sender) = (Instant::now(), Sender::new(source, sink));
         source.progress.store(0, Ordering::Relaxed);
         sender.greet(Frame::Round { is_device: sender.walk.is_device(), is_last: source.is_sealed })?;
         // After an error nothing is known, since the copy is half way between two rounds.
-        let (later, figures) = tree::level(&mut sender, std::mem::take(self), room)?;
+        let (later, figures) = tree::level(&mut sender, std::mem::take(self), room, writers)?;
+        if writers == Writers::Resting && sender.walk.is_disturbed.get() {
+            return Err(CopyError::NotAtRest);
+        }
         sender.finish()?;
         *self = later;
         // Rounds may go on for days, and other copies get their turn between them.

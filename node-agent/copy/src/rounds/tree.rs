@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 use twox_hash::XxHash3_64;
 
 use super::{
-    RoundFigures, Rounds,
+    RoundFigures, Rounds, Writers,
     bases::Bases,
     patch::{Patch, SMALL},
 };
@@ -36,6 +36,7 @@ struct Leveller<'a, 'b> {
     figures: RoundFigures,
     levels: Vec<Level>,
     began: SystemTime,
+    writers: Writers,
     /// A loop device's writes are not known to change the times of its file.
     trusts_stamps: bool,
     /// Some stamp of this round may vouch for what the copy does not have.
@@ -47,10 +48,12 @@ pub fn level(
     sender: &mut Sender<'_>,
     earlier: Rounds,
     room: Option<&ReflinkRoom>,
+    writers: Writers,
 ) -> Result<(Rounds, RoundFigures), CopyError> {
     let trusts_stamps = !sender.walk.is_device() && sender.source.content.dir().has_reliable_ctimes();
     let (later, figures, levels, began) = (Rounds::default(), RoundFigures::default(), Vec::new(), SystemTime::now());
-    let mut it = Leveller { sender, earlier, later, room, figures, levels, began, trusts_stamps, is_in_doubt: false };
+    let mut it =
+        Leveller { sender, earlier, later, room, figures, levels, began, writers, trusts_stamps, is_in_doubt: false };
     loop {
         let now = SystemTime::now();
         let Some(step) = it.sender.walk.next()? else { break };
@@ -81,6 +84,10 @@ impl Leveller<'_, '_> {
         XxHash3_64::oneshot_with_seed(self.levels.last().map_or(0, |it| it.path), mark.name.to_bytes())
     }
 
+    fn is_settled(&self, stat: &FileStat, now: SystemTime) -> bool {
+        self.writers == Writers::Resting || is_settled(stat, now)
+    }
+
     /// `now` is from before the entry was examined.
     fn leaf(&mut self, mark: EntryStamp, stat: &FileStat, now: SystemTime) -> Result<(), CopyError> {
         let (stamp, inode) = (hash_words([self.path_of(&mark), stat.st_dev, mark.stamp]), Inode::of(stat));
@@ -101,9 +108,9 @@ impl Leveller<'_, '_> {
             self.sender.digest.add(&mark);
             self.sender.sink.put(Frame::Link(mark, inode))?;
             // Its data went under the first name, at some time since the round began.
-            may_be_kept && is_settled(stat, self.began)
+            may_be_kept && self.is_settled(stat, self.began)
         } else {
-            let is_settled = may_be_kept && is_settled(stat, now);
+            let is_settled = may_be_kept && self.is_settled(stat, now);
             let Some(is_clean) = self.send(mark, stat, is_settled)? else { return Ok(()) };
             self.is_in_doubt |= is_settled && !is_clean && linked.is_some();
             is_clean
@@ -121,14 +128,14 @@ impl Leveller<'_, '_> {
         let Some((entry, file)) = sender.walk.unless_gone(described)? else { return Ok(None) };
         check_size(&entry.attributes, || sender.path_of(&mark))?;
         sender.digest.add(&mark);
-        let is_clean = is_settled && (sender.source.is_sealed || file.as_ref().is_none_or(quiesce));
+        let is_still = sender.source.is_sealed || self.writers == Writers::Resting;
+        let is_clean = is_settled && (is_still || file.as_ref().is_none_or(quiesce));
         match file {
             // One with several names keeps its inode in the copy, since this round may pass over the others.
             Some(file) if stat.st_size.cast_unsigned() > SMALL || stat.st_nlink > 1 || sender.walk.is_device() => {
                 let base = self.later.bases.remove(inode).or_else(|| self.earlier.bases.remove(inode));
-                let others = self.earlier.bases.count() + self.later.bases.count();
                 let reflink = match self.room.filter(|_| !sender.source.is_sealed) {
-                    Some(room) => Bases::reflink(room, (&file, stat), others, sender.source.watch)?,
+                    Some(room) => Bases::reflink(room, (&file, stat), sender.source.watch)?,
                     None => None,
                 };
                 self.figures.compared += Patch::send(sender, entry, (&file, stat), base.as_ref(), reflink.as_ref())?;

@@ -118,10 +118,16 @@ impl Cache {
                 self.detached_at.insert(node.clone(), at);
                 self.drop_reports(&node, &mut tasks);
             }
-            Change::Report(place, new) => self.apply_report(&place, new, &mut tasks),
+            Change::Report(place, new) => self.apply_report(&place, new.map(|it| *it), &mut tasks),
             Change::Reclaimed(name, uid) => {
                 let is_cached = self.volumes.get(&name).is_some_and(|volume| volume.version.uid == uid);
                 set(&mut self.reclaimed, &name, is_cached);
+            }
+            Change::StandbyFigures(name, new) => {
+                if replace(&mut self.standby_figures, &name, new).is_some() {
+                    let attrs = self.volumes.get(&name).and_then(Volume::attrs);
+                    tasks.extend(attrs.and_then(|it| it.standbys.first()).map(|it| Task::Survey(it.place())));
+                }
             }
             Change::Compared(name, new) => drop(replace(&mut self.compared, &name, new)),
             Change::Absence(name, new) => {
@@ -260,6 +266,7 @@ impl Cache {
                 self.reports.iter().filter(|(_, it)| it.holds(name)).map(|(place, _)| Task::Disk(place.clone())),
             );
         }
+        wake::standby_disks(self, name, [old, new], tasks);
         if was_troubled_in.is_some() {
             wake::all_recoveries(self, tasks);
         }
@@ -292,6 +299,9 @@ impl Cache {
                 both(&old, new).filter_map(|it| it.disk.as_ref()).flat_map(|disk| self.volumes_by_disk.get(disk));
             let here = self.volumes_at(place).map(|(volume, _)| &volume.name);
             tasks.extend(on_disks.chain(here).cloned().map(Task::Volume));
+            self.volumes_at(place).for_each(|(volume, _)| wake::standby(volume, tasks));
+            let standbys = both(&old, new).flat_map(|it| it.standbys.values());
+            tasks.extend(standbys.map(|it| Task::Standby(it.volume.clone())));
             tasks.insert(Task::Node(place.node.clone()));
             self.disks.get(place).into_iter().for_each(|it| wake::disk_status(self, it, tasks));
             wake::all_recoveries(self, tasks);
@@ -299,7 +309,7 @@ impl Cache {
         }
     }
 
-    /// The namespace of a volume's claim, if the volume may need `onNodeLoss: recreate` or is in the middle of it.
+    /// The namespace of a volume's claim, if the volume may need what `onNodeLoss` says, or is being recreated.
     fn troubled_in(&self, name: &VolumeName) -> Option<ObjectName> {
         let volume = self.volumes.get(name)?;
         let attrs = volume.attrs()?;

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use crate::{
     model::{
         Capacity, CapacityKey, Claim, Class, DiskRequest, DiskStatus, Move, Node, ObjectKey, Place, Pod, Report,
-        StatefulSet, Survey, Volume,
+        StandbyFigures, StatefulSet, Survey, Volume,
         snapshot::{Content, Snapshot, SnapshotApi, SnapshotClass},
         takeover::Takeover,
     },
@@ -39,9 +39,10 @@ pub enum Change {
     /// The node's agent has a new stream.
     Attached(NodeName, Instant),
     Detached(NodeName, Instant),
-    Report(Place, Option<Report>),
+    Report(Place, Option<Box<Report>>),
     /// Since when this leader has seen a volume's node or disk to be gone.
     Absence(VolumeName, Option<Instant>),
+    StandbyFigures(VolumeName, Option<StandbyFigures>),
     /// This leader has removed the PV with this UID, which the cache may show for a moment yet.
     Reclaimed(VolumeName, String),
     /// The volume's record names the claim of this binding.

@@ -11,6 +11,7 @@ mod provisioner_status;
 mod query;
 mod retirement;
 mod snapshots;
+mod standbys;
 mod takeover;
 mod transits;
 mod wake;
@@ -23,7 +24,7 @@ use tokio::time::Instant;
 use self::index::Index;
 use super::{
     Capacity, CapacityKey, Claim, Class, DiskRequest, DiskStatus, Move, Node, ObjectKey, Pin, Place, PlaceholderOwner,
-    Pod, Report, StatefulSet, Survey, Volume,
+    Pod, Report, StandbyFigures, StatefulSet, Survey, Volume,
     snapshot::{Content, Snapshot, SnapshotApi, SnapshotClass},
 };
 use crate::{model::takeover::Takeover, settings::Config};
@@ -31,6 +32,7 @@ use crate::{model::takeover::Takeover, settings::Config};
 pub use self::{
     change::{Change, Crowding},
     provisioner_status::ProvisionerStatus,
+    standbys::Fellow,
 };
 
 /// The maps are for reading. [`Cache::apply`] changes them, and keeps the indexes true.
@@ -70,6 +72,8 @@ pub struct Cache {
     /// The Nodes that have joined since the last absence began, and may be its replacements.
     pub newcomers: BTreeSet<NodeName>,
 
+    /// Of the volumes that are to have a standby.
+    pub standby_figures: BTreeMap<VolumeName, StandbyFigures>,
     /// By NodeClaim.
     drifts: BTreeMap<ObjectName, NodeName>,
     drifts_by_node: Index<NodeName, ObjectName>,

@@ -16,7 +16,15 @@ impl Cache {
             None => self.disks.get(place).map(|it| it.transits.clone()).unwrap_or_default(),
         };
         for it in self.unfinished_moves().filter(|it| it.status.phase != MovePhase::Waiting) {
-            if it.status.source.iter().chain(&it.status.target).any(|end| end.place() == *place) {
+            // A failover seals nothing.
+            if it
+                .status
+                .source
+                .iter()
+                .filter(|_| it.spec.failover.is_none())
+                .chain(&it.status.target)
+                .any(|end| end.place() == *place)
+            {
                 transits.extend(it.status.volume.clone().map(|volume| (volume, it.ticket())));
             }
         }

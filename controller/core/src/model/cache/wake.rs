@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use holdfast_types::{NodeName, ObjectName, VolumeName};
 
 use crate::model::{
-    Action, Cache, Claim, DiskRequest, DiskStatus, Move, ObjectKey, Origin, Pin, PlaceholderOwner, Pod, Request, Task,
-    Volume, VolumeAttributes,
+    Action, Cache, Claim, DiskRequest, DiskStatus, Move, ObjectKey, Origin, Pin, PlaceholderOwner, Pod, Report,
+    Request, Task, Volume, VolumeAttributes,
 };
 
 type Tasks = BTreeSet<Task>;
@@ -35,6 +35,7 @@ pub fn volume(cache: &Cache, volume: &Volume, tasks: &mut Tasks) {
     }
     scripts(cache, &volume.name, tasks);
     tasks.insert(Task::Volume(volume.name.clone()));
+    standby(volume, tasks);
     if let Some(node) = volume.attrs().map(|attrs| &attrs.place.node) {
         tasks.extend([Task::Node(node.clone()), Task::Capacity(Some(node.clone()))]);
         retirement(cache, tasks);
@@ -50,6 +51,27 @@ pub fn volume(cache: &Cache, volume: &Volume, tasks: &mut Tasks) {
         let is_moved = volume.attrs().is_some_and(|attrs| attrs.moved_from.is_some());
         tasks.extend(cache.users(key).filter(|_| is_moved).map(|pod| Task::Pod(pod.key.clone())));
         recovery(cache, &key.namespace, tasks);
+    }
+}
+
+pub fn standby(volume: &Volume, tasks: &mut Tasks) {
+    if volume.attrs().is_some_and(|attrs| attrs.policy.has_standby() || !attrs.standbys.is_empty()) {
+        tasks.insert(Task::Standby(volume.name.clone()));
+    }
+}
+
+/// The disks and nodes that keep a standby or a mirror for as long as a PV asks for it.
+pub fn standby_disks(cache: &Cache, name: &VolumeName, states: [Option<&Volume>; 2], tasks: &mut Tasks) {
+    let [old, new] = states.map(|it| {
+        let attrs = it?.attrs()?;
+        Some((&attrs.place, &attrs.standbys, attrs.policy.has_standby(), attrs.policy.protect_node(), it?.phase))
+    });
+    let with_standbys =
+        [old, new].into_iter().flatten().filter(|(_, standbys, is_on, ..)| *is_on || !standbys.is_empty());
+    for (place, standbys, ..) in with_standbys.filter(|_| old != new) {
+        tasks.extend(standbys.iter().flat_map(|it| [Task::Disk(it.place()), Task::Node(it.node.clone())]));
+        tasks.extend([Task::Disk(place.clone()), Task::Standby(name.clone())]);
+        retirement(cache, tasks);
     }
 }
 
@@ -99,6 +121,7 @@ pub fn node(cache: &Cache, node: &NodeName, tasks: &mut Tasks) {
     tasks.extend(cache.places_on(node).into_iter().map(Task::Disk));
     tasks.extend(super::on_node(&cache.disks, node).flat_map(|(_, it)| cache.content_tasks_on(&it.disk_id)));
     tasks.extend(cache.pods_on(node).filter(|pod| pod.agent().is_some()).map(|pod| Task::Pod(pod.key.clone())));
+    tasks.extend(cache.standbys_on(node).map(|(_, volume)| Task::Standby(volume.clone())));
     tasks.extend(super::on_node(&cache.surveys, node).map(|(place, _)| Task::Survey(place.clone())));
     if cache.takeover.is_some() {
         let is_waiting = |(_, attrs): &(&Volume, &VolumeAttributes)| !cache.shows(attrs);
@@ -114,6 +137,7 @@ pub fn node(cache: &Cache, node: &NodeName, tasks: &mut Tasks) {
     }
     for (volume, _) in cache.volumes_on(node) {
         tasks.insert(Task::Volume(volume.name.clone()));
+        standby(volume, tasks);
         expansion(cache, volume, tasks);
         if let Some(claim) = &volume.claim {
             recovery(cache, &claim.namespace, tasks);
@@ -144,7 +168,10 @@ pub fn volume_move(cache: &Cache, it: &Move, tasks: &mut Tasks) {
     if let Some(volume) = &it.status.volume {
         tasks.extend(cache.pending_at(volume).cloned().map(Task::Disk).chain([Task::Volume(volume.clone())]));
         copies(cache, volume, tasks);
-        cache.volumes.get(volume).into_iter().for_each(|volume| expansion(cache, volume, tasks));
+        cache.volumes.get(volume).into_iter().for_each(|volume| {
+            standby(volume, tasks);
+            expansion(cache, volume, tasks);
+        });
     }
     recovery(cache, &it.spec.claim.namespace, tasks);
 }
@@ -158,7 +185,11 @@ pub fn disk_request(cache: &Cache, it: &DiskRequest, tasks: &mut Tasks) {
 
 /// The disks with a record of the volume. None lists it as an orphan while it is moved, restored or adopted.
 pub fn copies(cache: &Cache, volume: &VolumeName, tasks: &mut Tasks) {
-    let reports = cache.reports.iter().filter(|(_, report)| report.volumes.contains(volume));
+    let has_copy = |it: &Report| {
+        it.volumes.contains(volume)
+            || it.standbys.values().map(|it| &it.volume).chain(it.mirrors.values()).any(|it| it == volume)
+    };
+    let reports = cache.reports.iter().filter(|(_, report)| has_copy(report));
     tasks.extend(reports.map(|(place, _)| Task::Disk(place.clone())));
 }
 
@@ -237,17 +268,18 @@ pub fn claims(cache: &Cache, concerns: impl Fn(&Request) -> bool, tasks: &mut Ta
 
 pub fn recovery(cache: &Cache, namespace: &ObjectName, tasks: &mut Tasks) {
     if cache.troubled(namespace).next().is_some() {
-        tasks.insert(Task::Recovery(namespace.clone()));
+        tasks.extend([Task::Recovery(namespace.clone()), Task::Failover(namespace.clone())]);
     }
 }
 
 pub fn all_recoveries(cache: &Cache, tasks: &mut Tasks) {
-    tasks.extend(cache.troubled_namespaces().cloned().map(Task::Recovery));
+    cache.troubled_namespaces().for_each(|namespace| recovery(cache, namespace, tasks));
 }
 
 fn bound_volume(cache: &Cache, claim: &Claim, tasks: &mut Tasks) {
     if let Some((volume, attrs)) = cache.volume_of(claim).and_then(|volume| Some((volume, volume.attrs()?))) {
         tasks.extend([Task::Volume(volume.name.clone()), Task::Node(attrs.place.node.clone())]);
+        standby(volume, tasks);
         expansion(cache, volume, tasks);
     }
 }

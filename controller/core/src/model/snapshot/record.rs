@@ -27,7 +27,7 @@ pub struct SnapshotRecord {
     pub taken: Option<Taken>,
 }
 
-/// The instant that a snapshot holds.
+/// The instant that a snapshot or a standby holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Taken {
@@ -36,6 +36,12 @@ pub struct Taken {
     /// In nanoseconds since 1970.
     pub at: i64,
     pub pause_micros: u64,
+}
+
+impl From<rpc::Cut> for Taken {
+    fn from(cut: rpc::Cut) -> Self {
+        Self { cut: figure(cut.id), at: cut.at, pause_micros: figure(cut.pause_micros) }
+    }
 }
 
 impl SnapshotRecord {
@@ -51,11 +57,7 @@ impl SnapshotRecord {
             is_block: volume.limit() == rpc::Limit::Block,
             shares_blocks: snapshot.shares_blocks,
             protects_node: snapshot.protects_node,
-            taken: snapshot.cut.map(|it| Taken {
-                cut: figure(it.id),
-                at: it.at,
-                pause_micros: figure(it.pause_micros),
-            }),
+            taken: snapshot.cut.map(Into::into),
         })
     }
 

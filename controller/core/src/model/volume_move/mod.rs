@@ -58,6 +58,16 @@ pub struct MoveSpec {
     /// Of a move that `onNodeRetire` has made: the node that the volume is to leave.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retires: Option<NodeName>,
+    /// The volume is lost, and its standby takes its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Failover {
+    /// `onNodeLoss` has made the move, which therefore keeps to the grace and to `nodeLoss.maxShare`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub automatic: bool,
 }
 
 /// Of a move that `followPod` has made.
@@ -94,13 +104,14 @@ impl Move {
 impl MoveSpec {
     /// To a node that the scheduler chooses, once the volume is idle.
     pub fn of(claim: ObjectKey) -> Self {
-        let (to, together, follows, to_pool, to_path, evict, max_downtime_seconds, retires) = Default::default();
-        Self { claim, to, together, follows, to_pool, to_path, evict, max_downtime_seconds, retires }
+        let (to, together, follows, to_pool, to_path, evict, max_downtime_seconds, retires, failover) =
+            Default::default();
+        Self { claim, to, together, follows, to_pool, to_path, evict, max_downtime_seconds, retires, failover }
     }
 
     /// Whether Holdfast has made the move, which then ends by itself when it is not needed.
     pub fn is_automatic(&self) -> bool {
-        self.follows.is_some() || self.retires.is_some()
+        self.follows.is_some() || self.retires.is_some() || self.failover.is_some_and(|it| it.automatic)
     }
 
     pub fn names_a_disk(&self) -> bool {

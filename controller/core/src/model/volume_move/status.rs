@@ -4,7 +4,7 @@ use holdfast_types::{NodeName, VolumeName};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CopyLocation, Version};
+use crate::model::{CopyLocation, Generation, Version};
 
 /// A field stays once it is set, so that a move that has ended shows where it went. Those that can be cleared are always
 /// written, since a merge patch would otherwise keep their last value.
@@ -30,6 +30,9 @@ pub struct MoveStatus {
     pub rounds: Option<Rounds>,
     /// Set once this move has decided to evict the pods of its group.
     pub eviction: Option<Eviction>,
+    /// Of a failover: what the volume goes on with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<Box<Generation>>,
     pub switch: Option<Box<Switch>>,
     /// The copy is in its place, and deleting the VolumeMove does not cancel it.
     pub admitted: bool,
@@ -114,6 +117,11 @@ impl MovePhase {
         self.leaves_volume_in_service() || matches!(self, Self::Evicting | Self::Copying | Self::Copied)
     }
 
+    /// Whether the move is under way, and has yet to put a PV in place that names the copy.
+    pub fn is_before_new_pv(self) -> bool {
+        self.is_before_switch() || self == Self::Switching
+    }
+
     /// Whether the move is under way, and keeps nothing from the volume. That can last for days.
     pub fn leaves_volume_in_service(self) -> bool {
         matches!(self, Self::Waiting | Self::PreCopying)
@@ -131,6 +139,6 @@ impl MovePhase {
 
     /// Whether the new node must stay for the move's sake, since no PV says yet that it has the data.
     pub fn needs_target_node(self) -> bool {
-        self.is_before_switch() || matches!(self, Self::Switching | Self::Unreadable)
+        self.is_before_new_pv() || self == Self::Unreadable
     }
 }

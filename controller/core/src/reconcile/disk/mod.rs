@@ -5,6 +5,7 @@ mod erase;
 mod pending;
 mod reattach;
 mod records;
+mod standbys;
 mod status;
 mod troubles;
 
@@ -57,7 +58,9 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
     let settled = pending::perform(state, ports, place, &report).await;
     let amended = records::perform(state, ports, place, &report).await;
     let reattached = reattach::perform(state, ports, place, &report).await;
-    let outcome = settled.and(swept).and(erased).and(listed).and(amended).and(reattached);
+    let swept_standbys = standbys::sweep(state, ports, place, &report).await;
+    let remind = if matches!(swept_standbys, Ok(true)) { Some(EXAMINE_AGAIN) } else { remind };
+    let outcome = swept_standbys.and(settled).and(swept).and(erased).and(listed).and(amended).and(reattached);
     if let Err(Error::Call(error @ CallError::Failed { .. })) = &outcome {
         complain(state, ports, place, error);
     }
@@ -72,13 +75,13 @@ async fn inspect(state: &State, ports: &impl Ports, place: &Place) -> Result<Opt
             records::add_unrecorded(state, ports, place, &expected, &mut report).await;
             records::add_superseded(&state.cache(), place, &mut report);
             let matters = report.disk.is_some() || state.cache().cares_about(place);
-            state.observe(Change::Report(place.clone(), matters.then(|| report.clone())));
+            state.observe(Change::Report(place.clone(), matters.then(|| Box::new(report.clone()))));
             Ok(Some(report))
         }
         Err(CallError::Detached) => Ok(None),
         Err(error) => {
             let fault = Report { fault: Some(error.to_string()), ..Report::default() };
-            state.observe(Change::Report(place.clone(), Some(fault)));
+            state.observe(Change::Report(place.clone(), Some(Box::new(fault))));
             complain(state, ports, place, &error);
             Err(error.into())
         }

@@ -78,7 +78,9 @@ fn decide(cache: &Cache, place: &Place, report: Option<&Report>) -> Step {
 
     let shown = report.filter(|_| has_node).and_then(|report| Some((report, report.disk.as_ref()?)));
     let Some((report, disk)) = shown.filter(|(report, _)| !stands_in(cache, place, report)) else {
-        let kept = old.filter(|old| old.orphan_count + old.trash_count + old.snapshots.len() > 0 || is_named());
+        let kept = old.filter(|old| {
+            old.orphan_count + old.trash_count + old.snapshots.len() + old.standbys.len() > 0 || is_named()
+        });
         return write(kept.map(|old| DiskStatus { present: false, ..old.clone() }));
     };
     let is_empty = report.volumes.is_empty()
@@ -86,6 +88,8 @@ fn decide(cache: &Cache, place: &Place, report: Option<&Report>) -> Step {
         && report.transits.is_empty()
         && report.trash.is_empty()
         && report.snapshots.is_empty()
+        && report.standbys.is_empty()
+        && report.mirrors.is_empty()
         && report.erasures.is_empty();
     if is_empty && report.unreadable_records.is_empty() && !is_named() {
         return write(None);
@@ -127,6 +131,7 @@ fn decide(cache: &Cache, place: &Place, report: Option<&Report>) -> Step {
         trash: trash.into_iter().take(MAX_LISTED_TRASH).map(|it| TrashEntry { deleted: false, ..it.clone() }).collect(),
         transits: cache.transits_at(place, Some(report)),
         snapshots: report.snapshots.values().filter(|it| it.is_kept()).cloned().collect(),
+        standbys: report.standbys.iter().map(|(id, it)| (id.clone(), it.volume.clone())).collect(),
         missing: names.iter().filter(|name| report.missing.contains(*name)).cloned().collect(),
     };
     match old.filter(|old| old.disk_id == *disk && old.orphans.iter().map(|orphan| &orphan.name).eq(&names)) {

@@ -11,7 +11,10 @@ mod terms;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use holdfast_types::{Backend, NodeName, rpc::Limit};
+use holdfast_types::{
+    Backend, NodeName,
+    rpc::{self, Limit},
+};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -166,6 +169,22 @@ fn check(cache: &Cache, wanted: &PlacementRequest<'_>, node: &Node, now: Instant
         demands.push(Demand { pool, limit, bytes });
     }
     shortage(cache, &node.name, &demands, now).map_or(Ok(()), |it| Err(Ineligible::Full(it.room)))
+}
+
+/// The record of a volume on another node. The PV has the last word, since `told` is the old node's.
+pub fn record(cache: &Cache, (volume, attrs): (&Volume, &VolumeAttributes), told: rpc::Volume) -> rpc::Volume {
+    let of_pv = volume.record();
+    rpc::Volume {
+        directory: attrs.directory.to_string(),
+        bytes: volume.bytes.max(told.bytes),
+        provisioner: attrs.local_path.as_ref().map(|local_path| local_path.provisioner.clone()).unwrap_or_default(),
+        class: if volume.class.is_empty() && !told.class.is_empty() { told.class } else { of_pv.class.clone() },
+        limit: limit(cache, volume, attrs).into(),
+        parameters: told.parameters,
+        access_modes: told.access_modes,
+        mount_options: told.mount_options,
+        ..of_pv
+    }
 }
 
 /// The limit that a volume must have on another node.

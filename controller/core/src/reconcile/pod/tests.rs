@@ -37,7 +37,10 @@ fn node(cache: &mut Cache, name: &str, labels: Value, disks: &[(&str, u64, u64)]
     for &(path, file_system, free) in disks {
         let space = Some(Space { file_system, total: free, free, ..Space::default() });
         let report = Report { disk: Some(DiskId::from_bits(1)), space, ..Report::default() };
-        cache.apply(Change::Report(Place { node: name.parse().unwrap(), path: path.parse().unwrap() }, Some(report)));
+        cache.apply(Change::Report(
+            Place { node: name.parse().unwrap(), path: path.parse().unwrap() },
+            Some(Box::new(report)),
+        ));
     }
 }
 

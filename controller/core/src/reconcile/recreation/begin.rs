@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     keys::CONFIG_MAP,
-    model::{Cache, Claim, Member, ObjectKey, Phase, Recreation, Volume, VolumeAttributes},
+    model::{Cache, Claim, Member, ObjectKey, Recreation, Volume, VolumeAttributes},
     reconcile::node_loss,
     runtime::{Event, Reason},
     settings::OnNodeLoss,
@@ -66,7 +66,9 @@ pub fn all(cache: &Cache, namespace: &ObjectName, under_way: &[UnderWay<'_>], no
             let hold = if !time_left.is_zero() {
                 plan.recheck = Some(plan.recheck.map_or(time_left, |other| other.min(time_left)));
                 continue;
-            } else if let Some(message) = brake(cache).filter(|_| !gone.iter().all(|it| it.attrs.forgotten)) {
+            } else if let Some(message) =
+                node_loss::brake(cache, "is recreated").filter(|_| !gone.iter().all(|it| it.attrs.forgotten))
+            {
                 (Reason::RecreateHalted, message)
             } else if position > 0 || under_way.iter().any(is_held_up) {
                 let name = quoted(replica.maker.name);
@@ -94,12 +96,13 @@ fn assess<'a>(cache: &'a Cache, first: &Gone<'a>, now: Instant) -> Result<(Repli
     })?;
     let gone: Vec<_> = replica.claims.iter().filter_map(|key| Gone::of(cache, cache.claims.get(key)?, now)).collect();
     let is_kept = |it: &&Gone<'_>| {
-        it.attrs.policy.on_node_loss == OnNodeLoss::Keep || Maker::of(cache, it.claim).as_ref() != Some(&replica.maker)
+        it.attrs.policy.on_node_loss != OnNodeLoss::Recreate
+            || Maker::of(cache, it.claim).as_ref() != Some(&replica.maker)
     };
     if let Some(kept) = gone.iter().find(is_kept) {
         return Err(format!(
             "The claim is not deleted, because its pod also needs claim {}, which is lost and is not to be recreated. \
-             Delete that claim to go on",
+             Have that claim fail over, or delete it, to go on",
             kept.claim.key.name
         ));
     }
@@ -149,28 +152,6 @@ fn assess<'a>(cache: &'a Cache, first: &Gone<'a>, now: Instant) -> Result<(Repli
         }
     }
     Ok((replica, gone))
-}
-
-/// Why nothing may be recreated. Only nodes whose data is missed count, so that a scale-down stops nothing.
-fn brake(cache: &Cache) -> Option<String> {
-    let Some(config) = &cache.config else {
-        return Some(format!("Nothing is recreated until ConfigMap {CONFIG_MAP} is valid"));
-    };
-    let absent = cache.absent_since.keys().filter_map(|name| cache.volumes.get(name));
-    let missed = absent.filter_map(|volume| {
-        volume.attrs().filter(|attrs| volume.phase == Phase::Bound || attrs.replacement.is_some())
-    });
-    let lost: BTreeSet<_> = missed.filter(|attrs| !attrs.forgotten).map(|attrs| &attrs.place.node).collect();
-    let total = cache.nodes.len() - cache.newcomers.len()
-        + lost.iter().filter(|node| !cache.nodes.contains_key(**node)).count();
-    config.node_loss.is_too_many(lost.len(), total).then(|| {
-        format!(
-            "Nothing is recreated, because {} of {total} nodes are gone with their data, which looks like an outage or a \
-             mistake. To resume, bring them back, run `kubectl holdfast forget NODE` for each that will not return, or \
-             raise nodeLoss.maxShare in ConfigMap {CONFIG_MAP}",
-            lost.len()
-        )
-    })
 }
 
 /// One write starts it, so that two leaders cannot start it in two ways.

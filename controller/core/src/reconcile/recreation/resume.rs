@@ -95,7 +95,7 @@ impl<'a> Job<'a> {
         let is_called_off = |part: &Part<'_>| {
             self.cache.shows(part.attrs)
                 || matches!(Condition::of(self.cache, part.volume, part.attrs), Condition::DiskMoved(_))
-                || part.attrs.policy.on_node_loss == OnNodeLoss::Keep
+                || part.attrs.policy.on_node_loss != OnNodeLoss::Recreate
         };
         if can_turn_back && self.parts.iter().any(is_called_off) {
             return self.cancel(plan);

@@ -101,6 +101,8 @@ fn plan(cache: &Cache, now: i64) -> Plan {
             }
             leaving += group.len();
         }
+        // Each is made again elsewhere.
+        leaving += cache.standbys_on(&node.name).count();
         staying.extend(leftovers(cache, node));
         plan.events.extend(events(node, sign, leaving, &staying));
     }
@@ -193,8 +195,9 @@ fn leftovers(cache: &Cache, node: &Node) -> impl Iterator<Item = String> {
 fn events(node: &Node, sign: Retirement, leaving: usize, staying: &[String]) -> Vec<Event> {
     let (name, mut events) = (&node.name, Vec::new());
     if leaving > 0 {
-        let message =
-            format!("Node {name} {sign}. Volumes that have yet to leave: {leaving}. See `kubectl get volumemoves`");
+        let message = format!(
+            "Node {name} {sign}. Volumes and standbys that have yet to leave: {leaving}. See `kubectl get volumemoves`"
+        );
         events.push(Event::normal(node, Reason::NodeRetiring, message));
     }
     if !staying.is_empty() {

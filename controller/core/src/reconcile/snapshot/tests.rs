@@ -41,7 +41,7 @@ fn show(cache: &mut Cache, node: &str) {
         Report { disk: DISK.parse().ok(), snapshots: [(record.id.clone(), record)].into(), ..Report::default() };
     let object = serde_json::from_value(json!({"metadata": {"name": node}})).unwrap();
     cache.apply(Change::Node(place(node).node, Node::digest(object)));
-    cache.apply(Change::Report(place(node), Some(report)));
+    cache.apply(Change::Report(place(node), Some(Box::new(report))));
 }
 
 fn add_snapshot(cache: &mut Cache, namespace: &str, uid: &str) {

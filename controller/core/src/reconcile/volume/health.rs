@@ -123,7 +123,14 @@ fn outlook(volume: &Volume, attrs: &VolumeAttributes) -> String {
     match attrs.policy.on_node_loss {
         _ if volume.is_due() => "Cleanup waits for it".to_owned(),
         _ if attrs.replacement.is_some() => "The claim is being made again, empty".to_owned(),
-        OnNodeLoss::Keep => {
+        OnNodeLoss::Failover if !attrs.standbys.is_empty() => format!(
+            "After {} the claim fails over to its standby, unless an Event FailoverWaiting says why not",
+            attrs.policy.grace_text()
+        ),
+        OnNodeLoss::Keep if !attrs.standbys.is_empty() => {
+            "The claim is kept for its return; to go on with its standby, run `kubectl holdfast failover`".to_owned()
+        }
+        OnNodeLoss::Keep | OnNodeLoss::Failover => {
             "The claim is kept for its return; delete the claim to start again with an empty volume".to_owned()
         }
         OnNodeLoss::Recreate => crate::reconcile::recreation::outlook(attrs),

@@ -6,6 +6,7 @@ use holdfast_types::rpc;
 
 use crate::{
     model::{Change, Volume, VolumeAttributes},
+    reconcile::standby,
     runtime::{
         ApiError, CallError, Error, Event, Next, Ports, QUIET_WAIT, REMINDER, Reason, State, Write,
         gate::{self, Cause, Denial},
@@ -53,6 +54,9 @@ pub async fn perform(
             return Err(error);
         }
     };
+    if !kept {
+        standby::end_with_volume(state, ports, attrs).await;
+    }
     ports.write(Write::RemoveVolume { volume: volume.name.clone(), version: volume.version.clone() }).await?;
     state.observe(Change::Reclaimed(volume.name.clone(), volume.version.uid.clone()));
     state.counters.success(Operation::Reclaim, &volume.version.uid);

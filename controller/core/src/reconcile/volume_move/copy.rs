@@ -184,7 +184,7 @@ fn after_error(state: &State, it: &Move, transfer: &Transfer<'_, impl Ports>, er
     Ok((status, if group::has_evicted(&state.cache(), it) { PATIENCE_WHILE_DOWN } else { PATIENCE }))
 }
 
-/// The volume to make on the other node. The PV has the last word, since the record is the source node's.
+/// The volume to make on the other node.
 ///
 /// The inner error is a sentence that says why the node cannot take it.
 fn create_call(
@@ -198,9 +198,9 @@ fn create_call(
         let attrs = volume.attrs().filter(|it| {
             copy.source.is(it) && cache.provisioner_status(it.provisioner()) != ProvisionerStatus::Unknown
         })?;
-        Some((volume, attrs, volume.claim.as_ref()?, cache.nodes.get(&copy.to)?))
+        volume.claim.as_ref().and(Some((volume, attrs, cache.nodes.get(&copy.to)?)))
     };
-    let (volume, attrs, claim, node) = cached().ok_or(ApiError::Stale)?;
+    let (volume, attrs, node) = cached().ok_or(ApiError::Stale)?;
     let Destination { pool, paths } = match placement::destination(cache, (volume, attrs), node, Some(&it.spec)) {
         Ok(destination) => destination,
         Err(ineligible) => return Ok(Err(format!("Node {} {ineligible}", node.name))),
@@ -209,19 +209,7 @@ fn create_call(
     if it.spec.names_a_disk() && attrs.local_path.is_none() {
         record.parameters.insert("pool".to_owned(), pool.name.clone());
     }
-    let limit = placement::limit(cache, volume, attrs).into();
-    let record = rpc::Volume {
-        name: volume.name.to_string(),
-        directory: attrs.directory.to_string(),
-        bytes: volume.bytes.max(record.bytes),
-        claim_namespace: claim.namespace.to_string(),
-        claim_name: claim.name.to_string(),
-        claim_uid: volume.claim_uid.clone().unwrap_or_default(),
-        provisioner: attrs.local_path.as_ref().map(|local_path| local_path.provisioner.clone()).unwrap_or_default(),
-        class: Some(volume.class.clone()).filter(|it| !it.is_empty()).unwrap_or(record.class),
-        limit,
-        ..record
-    };
+    let record = placement::record(cache, (volume, attrs), record);
     let candidate =
         |path| node_loss::candidate(cache, &Place { node: node.name.clone(), path }, &pool.rules, Instant::now());
     Ok(Ok(rpc::Create {
@@ -240,7 +228,7 @@ fn create_call(
 }
 
 /// Returns `None` if the reply does not match the request.
-fn target(copy: &VolumeCopy, request: &rpc::Create, created: &rpc::Created) -> Option<CopyLocation> {
+pub fn target(copy: &VolumeCopy, request: &rpc::Create, created: &rpc::Created) -> Option<CopyLocation> {
     let (limit, is_offered) =
         (Backend::named(created.limit()), request.candidates.iter().any(|it| it.pool_path == created.pool_path));
     let wanted = Backend::serving(request.volume.as_ref()?.limit());

@@ -46,6 +46,9 @@ pub enum Step<'a> {
     Switch(&'a VolumeCopy, &'a CopyLocation, &'a Switch),
     Clean(&'a VolumeCopy, &'a CopyLocation),
     Undo(&'a VolumeCopy, Ending),
+    /// These two are a failover's.
+    ChooseGeneration,
+    TakeStandby(&'a VolumeCopy),
 }
 
 fn note(status: MoveStatus) -> Step<'static> {
@@ -81,7 +84,7 @@ pub fn obstacle(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Opt
 
 /// `seconds` is the time since 1970.
 pub fn decide<'a>(cache: &Cache, it: &'a Move, waited: Duration, (now, seconds): (Instant, i64)) -> Step<'a> {
-    let status = &it.status;
+    let (status, is_failover) = (&it.status, it.spec.failover.is_some());
     match status.state() {
         MoveState::Waiting
         | MoveState::Rebinding { .. }
@@ -93,6 +96,12 @@ pub fn decide<'a>(cache: &Cache, it: &'a Move, waited: Duration, (now, seconds):
             if let Some(why) = called_off(cache, it, waited) =>
         {
             note(status.cancel(why))
+        }
+        MoveState::Waiting if is_failover => Step::ChooseGeneration,
+        MoveState::Evicting { copy, .. } | MoveState::Sealing { copy, .. } | MoveState::Copying { copy, .. }
+            if is_failover =>
+        {
+            Step::TakeStandby(copy)
         }
         MoveState::Waiting | MoveState::Rebinding { .. } => {
             begin(cache, it, waited, now).unwrap_or_else(|why| match waited {
@@ -107,7 +116,7 @@ pub fn decide<'a>(cache: &Cache, it: &'a Move, waited: Duration, (now, seconds):
         | MoveState::Sealing { copy, .. }
         | MoveState::Copying { copy, .. }
         | MoveState::Copied { copy, .. }
-            if let Some(why) = overtaken(cache, it, copy) =>
+            if let Some(why) = overtaken(cache, it, copy).filter(|_| !is_failover) =>
         {
             note(status.cancel(why))
         }
@@ -309,6 +318,11 @@ fn begin(cache: &Cache, it: &Move, waited: Duration, now: Instant) -> Result<Ste
         return Ok(Step::PlanConversion(volume.name.clone()));
     }
     let (volume, source) = (volume.name.clone(), CopyLocation::of(attrs));
-    let read = if holder.is_some() { Read::Rounds } else { Read::Sealed };
+    // Only rounds can start from files that are there.
+    let read = if holder.is_some() || cache.standby_to_start_from(&volume, &to).is_some() {
+        Read::Rounds
+    } else {
+        Read::Sealed
+    };
     Ok(Step::Start(Box::new(VolumeCopy { id: it.copy_id(), volume, source, to, read })))
 }

@@ -50,8 +50,7 @@ pub fn keeps_pods_off(cache: &Cache, node: &NodeName) -> bool {
 }
 
 fn tainting(cache: &Cache) -> impl Iterator<Item = &Move> {
-    let is_down = |it: &&Move| it.status.phase.is_before_switch() || it.status.phase == MovePhase::Switching;
-    cache.unfinished_moves().filter(is_down).filter(|it| group::has_evicted(cache, it))
+    cache.unfinished_moves().filter(|it| it.status.phase.is_before_new_pv() && group::has_evicted(cache, it))
 }
 
 fn leaves(it: &Move, node: &NodeName) -> bool {
@@ -77,7 +76,7 @@ pub fn overdue(cache: &Cache, it: &Move, now: i64) -> Option<String> {
 /// Why the pods are not evicted however little is left, with the fix.
 pub fn hindrance(cache: &Cache, it: &Move, copy: &VolumeCopy) -> Option<String> {
     if let Some(why) = cache.reports.get(&copy.source.place()).and_then(|report| report.unwritable.as_ref()) {
-        return Some(format!("No pod is evicted, because the volume could not be sealed: {why}"));
+        return Some(format!("No pod is evicted, because a move must write to the disk that it leaves: {why}"));
     }
     let mut holders = group::holders(cache, it).into_iter().filter(|pod| !pod.terminating);
     let own = |pod: &Pod| Vec::from_iter(it.spec.claims().filter(|key| pod.claims.contains(key)));
@@ -91,15 +90,21 @@ pub fn hindrance(cache: &Cache, it: &Move, copy: &VolumeCopy) -> Option<String> 
 
 /// Why this pod is not evicted for a move of these claims of its own. It completes "because".
 pub fn objection(cache: &Cache, pod: &Pod, claims: &[ObjectKey]) -> Option<String> {
-    let mut owners = claims.iter().filter_map(|key| cache.claims.get(key)).flat_map(|claim| &claim.owners);
     let is_twin = |other: &Pod| other.uid != pod.uid && other.controller == pod.controller && !other.terminating;
     let mut sharers = claims.iter().flat_map(|key| cache.users(key));
+    let has_twin = sharers.any(|other| other.holds_volumes() && is_twin(other));
+    let both_down =
+        || has_twin.then(|| "another replica uses the same volume, and both would be down at once".to_owned());
+    objection_to_replacing(cache, pod, claims).or_else(both_down)
+}
+
+/// Why no successor of this pod would wait for these claims to be on another node. It completes "because".
+pub fn objection_to_replacing(cache: &Cache, pod: &Pod, claims: &[ObjectKey]) -> Option<String> {
+    let mut owners = claims.iter().filter_map(|key| cache.claims.get(key)).flat_map(|claim| &claim.owners);
     if pod.controller.is_none() {
         Some("nothing would make it again".to_owned())
     } else if owners.any(|owner| owner.uid == pod.uid) {
         Some("its claim would be deleted with it".to_owned())
-    } else if sharers.any(|other| other.holds_volumes() && is_twin(other)) {
-        Some("another replica uses the same volume, and both would be down at once".to_owned())
     } else {
         let tolerates = pod.needs_anywhere().is_some_and(|needs| needs.tolerates(&Taint::evicting()));
         tolerates.then(|| format!("it tolerates the taint {EVICTING}, and so would start on the old node again"))
@@ -124,7 +129,10 @@ pub async fn keep_room(
         Placing::Chosen(_) => return Ok(None),
         Placing::Wait(why) => return Ok(Some(why)),
         Placing::Do(writes) => writes,
-        Placing::Reject(write) => vec![write],
+        Placing::Reject(write) => {
+            node_choice::reject(ports, write).await?;
+            Vec::new()
+        }
     };
     for write in writes {
         match ports.write(write).await {
@@ -153,7 +161,7 @@ pub async fn decide(
     if holders.iter().all(|pod| pod.terminating) || !holders.iter().all(is_known) {
         return Ok((status, wait));
     }
-    if let Some(Refusal { why, .. }) = refusal(ports, &holders, true).await? {
+    if let Some(Refusal { why, .. }) = try_evicting(ports, &holders, true).await? {
         tell_wait(state, ports, it, &why);
         return Ok((status.with_reason(why), wait));
     }
@@ -190,7 +198,7 @@ fn wait_for_others(cache: &Cache, it: &Move, copy: &VolumeCopy) -> Option<String
     }
 }
 
-async fn live_holders(ports: &impl Ports, it: &Move) -> Result<Vec<Pod>, ApiError> {
+pub async fn live_holders(ports: &impl Ports, it: &Move) -> Result<Vec<Pod>, ApiError> {
     let mut holders: Vec<Pod> = Vec::new();
     for claim in it.spec.claims() {
         let mut users = ports.live_users(&claim).await?;
@@ -208,7 +216,7 @@ struct Refusal {
 }
 
 /// Evicts those that are not ending yet, up to the first refusal.
-async fn refusal(ports: &impl Ports, pods: &[Pod], dry_run: bool) -> Result<Option<Refusal>, ApiError> {
+async fn try_evicting(ports: &impl Ports, pods: &[Pod], dry_run: bool) -> Result<Option<Refusal>, ApiError> {
     for (before, pod) in pods.iter().filter(|pod| !pod.terminating).enumerate() {
         match ports.write(Write::EvictPod { pod: pod.key.clone(), uid: pod.uid.clone(), dry_run }).await {
             Err(ApiError::Refused(why)) => {
@@ -259,7 +267,7 @@ pub async fn perform(
         if !state.cache().nodes.get(&copy.source.node).is_some_and(|node| node.has_taint(EVICTING)) {
             return Ok((it.status.stored().clone(), RECHECK));
         }
-        match refusal(ports, &holders, false).await? {
+        match try_evicting(ports, &holders, false).await? {
             Some(Refusal { why, is_after_others: true }) => return Ok((it.status.cancel(why), RECHECK)),
             Some(Refusal { why, .. }) => return give_way(why),
             None => {}

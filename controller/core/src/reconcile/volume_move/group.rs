@@ -10,9 +10,11 @@ use crate::model::{Cache, Move, MovePhase, MoveState, ObjectKey, Pod};
 pub fn others<'a>(cache: &'a Cache, it: &'a Move) -> impl Iterator<Item = &'a Move> {
     let is_member = |other: &&Move| {
         // A leader that has died between two of them leaves the second to the next.
-        let is_late =
-            it.spec.retires.is_some() && other.spec.retires == it.spec.retires && !other.status.phase.has_ended();
-        other.spec.together == it.spec.together && (other.created.abs_diff(it.created) <= 60 || is_late)
+        let is_late = (it.spec.retires.is_some() || it.spec.failover.is_some())
+            && other.spec.retires == it.spec.retires
+            && !other.status.phase.has_ended();
+        (&other.spec.together, other.spec.failover) == (&it.spec.together, it.spec.failover)
+            && (other.created.abs_diff(it.created) <= 60 || is_late)
     };
     it.spec
         .claims()

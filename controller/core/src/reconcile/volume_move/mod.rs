@@ -12,12 +12,15 @@
 //! | Cleaning | Releases the source, once the claim is Bound again | The copy in service |
 //! | Cancelling | Lifts the seal, and erases the copy | The source |
 //!
+//! A failover goes through the same states from Evicting on, with the steps of `fail_over`.
+//!
 //! Each run reads the journal live, takes one step, and writes it by compare-and-swap.
 
 mod copy;
 mod decide;
 mod deletion;
 mod evict;
+mod fail_over;
 mod group;
 mod holders;
 mod node_choice;
@@ -47,7 +50,7 @@ use crate::{
 
 pub use self::{
     decide::obstacle,
-    evict::{keeps_pods_off, objection as objection_to_evicting},
+    evict::{keeps_pods_off, objection as objection_to_evicting, objection_to_replacing},
     turns::{earlier_replica, workloads},
 };
 
@@ -135,6 +138,12 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
         ports.write(Write::HoldMove { name: it.name.clone(), version: it.version.clone(), present }).await?;
         return Ok((it.status.stored().clone(), Duration::ZERO));
     }
+    if let Step::TakeStandby(copy) | Step::Commit(copy, _) | Step::Admit(copy, ..) | Step::Switch(copy, ..) = &step
+        && it.spec.failover.is_some()
+        && let Some(instead) = fail_over::check(state, ports, it, copy).await?
+    {
+        return Ok(instead);
+    }
     // Before the source is touched, and again before the point of no return.
     let at_stake = match &step {
         Step::PlanConversion(volume) => Some(volume),
@@ -156,12 +165,11 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
             Ok((it.status.stored().clone(), REMINDER))
         }
         Step::RejectPlaceholder(write) => {
-            ports.write(write).await?;
-            tokio::time::sleep(placement::AFTER_REJECTION).await;
+            node_choice::reject(ports, write).await?;
             Ok((it.status.stored().clone(), REMINDER))
         }
         Step::PlanConversion(volume) => switch::plan_conversion(ports, it, volume).await,
-        Step::Convert(volume, planned) => switch::convert(ports, it, volume, planned).await,
+        Step::Convert(volume, planned) => switch::convert(state, ports, it, volume, planned).await,
         Step::Start(copy) if copy.read == Read::Rounds => Ok((pre_copy::begin(&state.cache(), it, *copy), REMINDER)),
         Step::PreCopy(copy, rounds) => pre_copy::round(state, ports, it, copy, rounds).await,
         Step::Evict(copy, eviction) => evict::perform(state, ports, it, copy, eviction).await,
@@ -174,6 +182,9 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
         Step::Commit(copy, target) => switch::commit(state, ports, it, copy, target).await,
         Step::Admit(copy, target, planned) => switch::admit(state, ports, it, (copy, target), planned).await,
         Step::Switch(copy, target, planned) => switch::finish(state, ports, it, (copy, target), planned).await,
+        Step::ChooseGeneration => Ok(fail_over::begin(state, ports, it, waited)),
+        Step::TakeStandby(copy) => fail_over::take(state, ports, it, copy).await,
+        Step::Clean(copy, _) if it.spec.failover.is_some() => Ok(fail_over::finish(state, ports, it, copy)),
         Step::Clean(copy, target) => switch::clean(state, ports, it, copy, target).await,
         Step::Undo(copy, ending) => copy::undo(state, ports, it, copy, ending).await,
     }
@@ -189,6 +200,11 @@ fn tell_wait(state: &State, ports: &impl Ports, it: &Move, reason: &str) {
 fn announce(state: &State, ports: &impl Ports, it: &Move, status: &MoveStatus) {
     let (reason, warning) = match status.phase {
         phase if phase == it.status.phase => return,
+        // It has an Event of its own.
+        MovePhase::Succeeded if it.spec.failover.is_some() => {
+            return state.counters.success(Operation::Move, &it.version.uid);
+        }
+        MovePhase::Copying if it.spec.failover.is_some() => return,
         MovePhase::PreCopying | MovePhase::Copying => (Reason::Moving, false),
         MovePhase::Succeeded => (Reason::Moved, false),
         MovePhase::Cancelled => (Reason::MoveCancelled, false),
@@ -218,7 +234,7 @@ async fn expire(state: &State, ports: &impl Ports, it: &Move, waited: Duration) 
     let (name, version) = (it.name.clone(), it.version.clone());
     let kept_for = match it.status.phase {
         phase if !it.spec.is_automatic() || phase == MovePhase::Succeeded => KEPT_FOR,
-        _ if is_urgent(&state.cache(), it) => AGAIN_AFTER_CANCEL,
+        _ if it.spec.failover.is_some() || is_urgent(&state.cache(), it) => AGAIN_AFTER_CANCEL,
         _ if it.status.eviction.is_some() => AGAIN_AFTER_EVICTION,
         MovePhase::Cancelled => AGAIN_AFTER_CANCEL,
         _ => AGAIN_AFTER_FAILURE,

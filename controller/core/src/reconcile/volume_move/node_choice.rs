@@ -11,6 +11,7 @@ use crate::{
     keys::HOSTNAME,
     model::{Cache, Move, MovePhase, PlaceholderOwner, Pod, SchedulingConstraints},
     reconcile::placement::{self, PlacementRequest, Placing},
+    runtime::{ApiError, Ports, Write},
 };
 
 /// Only this one replica of a StatefulSet has its value of this label.
@@ -26,6 +27,13 @@ pub fn needs_placeholder(cache: &Cache, it: &Move) -> bool {
         MovePhase::PreCopying => it.spec.evict,
         phase => phase.is_before_switch(),
     }
+}
+
+/// Removes a placeholder whose node will not do, and gives the scheduler a rest.
+pub async fn reject(ports: &impl Ports, removal: Write) -> Result<(), ApiError> {
+    ports.write(removal).await?;
+    tokio::time::sleep(placement::AFTER_REJECTION).await;
+    Ok(())
 }
 
 /// The first of a group asks for all of them.

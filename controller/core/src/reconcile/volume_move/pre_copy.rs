@@ -42,7 +42,8 @@ pub fn begin(cache: &Cache, it: &Move, copy: VolumeCopy) -> MoveStatus {
         workloads: turns::workloads(cache, it.spec.claims()).into_iter().collect(),
         ..Rounds::default()
     };
-    let reason = group::holders(cache, it).first().map(|pod| running(&copy, &pod.key)).unwrap_or_default();
+    let reason =
+        group::holders(cache, it).first().map(|pod| running(&copy, &pod.key)).unwrap_or_else(|| copying(&copy));
     it.status.enter(MoveState::PreCopying { copy, rounds }, reason)
 }
 

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use super::{
     copy::check_idle,
     decide::obstacle,
-    evict,
+    evict, fail_over,
     preflight::cannot_replace,
     step_result::{StepError, StepResult},
 };
@@ -44,12 +44,19 @@ pub async fn plan_conversion(ports: &impl Ports, it: &Move, volume: VolumeName) 
     Ok((it.status.enter(MoveState::Converting { volume, switch }, reason), RECHECK))
 }
 
-pub async fn convert(ports: &impl Ports, it: &Move, volume: &VolumeName, planned: &Switch) -> StepResult {
-    Ok(match replace(ports, it, volume, planned).await? {
+pub async fn convert(
+    state: &State,
+    ports: &impl Ports,
+    it: &Move,
+    volume: &VolumeName,
+    planned: &Switch,
+) -> StepResult {
+    Ok(match replace(state, ports, it, volume, planned).await? {
         Replaced::NotYet(switch) => {
             (it.status.with_state(MoveState::Converting { volume: volume.clone(), switch }), Duration::ZERO)
         }
         Replaced::Refused(why) => (refused(it, &why), RECHECK),
+        Replaced::Held(why) => (it.status.with_reason(why), RECHECK),
         Replaced::Done => (await_binding(it, MoveState::Rebinding { volume: volume.clone() }), RECHECK),
     })
 }
@@ -64,11 +71,15 @@ pub async fn commit(
 ) -> StepResult {
     let cancel = |why: String| Ok((it.status.cancel(why), RECHECK));
     let (name, source) = (&copy.volume, &copy.source);
-    if let Some(cancelled) = check_idle(state, ports, it).await? {
+    let is_failover = it.spec.failover.is_some();
+    if !is_failover && let Some(cancelled) = check_idle(state, ports, it).await? {
         return Ok((cancelled, RECHECK));
     }
     let old = ports.live_object(name).await?;
-    let volume = old.clone().and_then(Volume::digest).filter(|it| it.phase == Phase::Bound && !it.makes_stand_in);
+    let volume = old
+        .clone()
+        .and_then(Volume::digest)
+        .filter(|it| it.phase == Phase::Bound && (is_failover || !it.makes_stand_in));
     let (Some(old), Some((volume, attrs))) =
         (old, volume.as_ref().and_then(|it| Some((it, it.attrs().filter(|attrs| source.is(attrs))?))))
     else {
@@ -108,7 +119,10 @@ pub async fn commit(
     let past_moves = (!it.spec.is_automatic()).then(|| attrs.past_moves_after(&it.fingerprint())).flatten();
     let pool = cache.pool_at(&target.place()).filter(|_| it.spec.names_a_disk()).map(|pool| pool.name.clone());
     let (pool, moved_from) = (it.spec.to_pool.clone().or(pool), Some(source.node.clone()));
-    let moved = VolumeAttributes { limit: target.limit, moved_from, past_moves, pool, ..moved };
+    // After a failover they may be newer than the volume, and must not be brought level with it.
+    let standbys = attrs.standbys.iter().filter(|named| !is_failover && named.node != target.node).cloned().collect();
+    let failovers = if is_failover { attrs.failovers_after_loss() } else { attrs.failovers.clone() };
+    let moved = VolumeAttributes { limit: target.limit, moved_from, past_moves, pool, standbys, failovers, ..moved };
     let switch = plan(old, &PvChange { attrs: Some(moved), pin: Some(pin), ..PvChange::default() });
     let reason = format!("Replacing PV {name} by one on node {}", target.node);
     Ok((it.status.enter(MoveState::Admitting { copy: copy.clone(), target: target.clone(), switch }, reason), RECHECK))
@@ -142,9 +156,10 @@ pub async fn finish(
     (copy, target): (&VolumeCopy, &CopyLocation),
     planned: &Switch,
 ) -> StepResult {
-    Ok(match replace(ports, it, &copy.volume, planned).await? {
+    Ok(match replace(state, ports, it, &copy.volume, planned).await? {
         Replaced::NotYet(switch) => (switching(it, (copy, target), switch), Duration::ZERO),
         Replaced::Refused(why) => (refused(it, &why), RECHECK),
+        Replaced::Held(why) => (it.status.with_reason(why), RECHECK),
         Replaced::Done => {
             state.wake([Task::Node(copy.to.clone())]);
             (await_binding(it, MoveState::Cleaning { copy: copy.clone(), target: target.clone() }), RECHECK)
@@ -169,11 +184,19 @@ enum Replaced {
     NotYet(Box<Switch>),
     /// A rule that is newer than the dry run forbids the deletion. The PV still names the source, which is whole.
     Refused(String),
+    /// The old PV is gone, and a pod may have got the old volume at the last moment.
+    Held(String),
     Done,
 }
 
 /// Goes on from wherever the replacement in the journal stands.
-async fn replace(ports: &impl Ports, it: &Move, name: &VolumeName, planned: &Switch) -> Result<Replaced, StepError> {
+async fn replace(
+    state: &State,
+    ports: &impl Ports,
+    it: &Move,
+    name: &VolumeName,
+    planned: &Switch,
+) -> Result<Replaced, StepError> {
     let current = ports.live_object(name).await?;
     if let Some(old) = current.as_ref().filter(|it| Version::of(&it.metadata).uid == planned.old.uid) {
         let renewed = renewed(planned, old.clone()).ok_or(ApiError::Stale)?;
@@ -193,6 +216,11 @@ async fn replace(ports: &impl Ports, it: &Move, name: &VolumeName, planned: &Swi
                 ports.write(Write::FreeVolume { volume: name.clone(), uid: planned.old.uid.clone() }).await?;
             }
             pv_replacement::Step::Create(successor) => {
+                if let (MoveState::Switching { copy, .. }, Some(_)) = (it.status.state(), it.spec.failover)
+                    && let Some(why) = fail_over::clear(state, ports, it, copy).await?
+                {
+                    return Ok(Replaced::Held(why));
+                }
                 let claim = ports.live_claim(&it.spec.claim).await?.filter(|claim| !claim.terminating);
                 let claim = claim.map_or(LiveClaim::Gone, |claim| LiveClaim::Present(claim.version.uid));
                 ports.write(Write::PutVolume(Box::new(successor.given(claim)))).await?;

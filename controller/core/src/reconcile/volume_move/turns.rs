@@ -51,7 +51,7 @@ pub fn earlier_replica<'a>(cache: &'a Cache, claims: &BTreeSet<ObjectKey>, own: 
     let has_begun = own.is_some_and(|it| it.status.phase != MovePhase::Waiting);
     let goes_first = |other: &Move| match other.status.phase {
         MovePhase::Waiting => group::leads(cache, other) && own.is_none_or(|it| rank(other) < rank(it)),
-        phase => phase.is_before_switch() || phase == MovePhase::Switching,
+        phase => phase.is_before_new_pv(),
     };
     let siblings = cache.moves.values().map(AsRef::as_ref).filter(|other| is_sibling(cache, other, claims, &workloads));
     siblings

@@ -10,6 +10,7 @@
 //! | `purge` | `purge`, and the end of an entry of the trash |
 //! | `old_copy` | A move has finished |
 //! | `snapshot` | A snapshot is deleted, purged or given up, or a volume is rolled back to one |
+//! | `standby` | A standby or a mirror is of no more use, or a volume has failed over from a copy that is back |
 //! | `unfinished` | A volume was never handed out, or a copy was never put in its place |
 
 mod denial;
@@ -20,6 +21,7 @@ mod permit;
 mod purge;
 mod reclaim;
 mod snapshot;
+mod standby;
 mod unfinished;
 
 use std::time::Duration;
@@ -29,7 +31,7 @@ use tokio::time::Instant;
 
 use super::{Ports, State};
 use crate::model::{
-    CopyId, Move, Pending, Place, Side, Transit, Volume, VolumeCopy,
+    CopyId, Move, Pending, Place, Side, Standby, StandbyRef, Transit, Volume, VolumeCopy,
     snapshot::{Handle, SnapshotRecord},
 };
 
@@ -40,6 +42,7 @@ pub use self::{
     purge::{Leftover, cached_objection as objection_to_expiry, check_unnamed},
     reclaim::objection as objection_to_reclaim,
     snapshot::is_wanted as is_snapshot_wanted,
+    standby::is_named as is_standby_named,
     unfinished::{Verdict, is_wanted, judge},
 };
 
@@ -77,6 +80,14 @@ pub enum Cause<'a> {
     SnapshotGivenUp(&'a Place, &'a Handle),
     /// The volume's data goes to the trash for this many seconds, and this whole copy takes its place.
     RolledBack(&'a Volume, &'a CopyId, u32),
+    /// A standby of this ID that no PV seems to name. If it may be the last copy of something, it goes to the trash.
+    StandbyUnnamed(&'a Place, &'a DiskId, &'a VolumeName, &'a Standby),
+    /// The gate has let its volume go, and that is done.
+    StandbySpent(&'a StandbyRef, &'a DiskId),
+    /// The mirror of this ID is only a cache, and is made again if it is needed after all.
+    MirrorUnused(&'a Place, &'a DiskId, &'a VolumeName),
+    /// An orphan from which its volume has failed over goes to the trash, and never expires there.
+    Superseded(Leftover<'a>),
 }
 
 pub async fn authorize(state: &State, ports: &impl Ports, cause: Cause<'_>) -> Result<Permit, Denial> {
@@ -97,6 +108,10 @@ pub async fn authorize(state: &State, ports: &impl Ports, cause: Cause<'_>) -> R
         Cause::RolledBack(volume, copy, seconds) => {
             snapshot::authorize_roll_back(state, ports, volume, copy, seconds).await
         }
+        Cause::StandbyUnnamed(place, disk, id, it) => standby::authorize(state, ports, (place, disk), id, it).await,
+        Cause::StandbySpent(named, disk) => Ok(standby::permit(state, (&named.place(), disk), &named.id, None, &[])),
+        Cause::MirrorUnused(place, disk, id) => Ok(standby::permit(state, (place, disk), id, None, &[])),
+        Cause::Superseded(it) => standby::authorize_superseded(state, ports, it).await,
         Cause::GivenUp(copy, side) => unfinished::authorize_abort(state, ports, copy, side).await,
         Cause::Unowned { place, disk, name, transit } => {
             unfinished::authorize_sweep(state, ports, (place, disk), name, transit).await

@@ -23,6 +23,11 @@ impl Permit {
         Self { node: node.clone(), terms: rpc::Permit { call: Some(call), others, ..rpc::Permit::default() } }
     }
 
+    /// Whether a standby goes to the trash, and is not erased.
+    pub fn keeps_standby(&self) -> bool {
+        matches!(&self.terms.call, Some(Call::DiscardStandby(call)) if call.keep.is_some())
+    }
+
     /// Anything but a release is done when this returns.
     pub async fn carry_out(self, ports: &impl Ports) -> Result<rpc::Released, CallError> {
         self.send(ports).await
@@ -73,7 +78,7 @@ impl Permit {
             Call::Purge(call) => Request::Purge(call),
             Call::Settle(call) => Request::Settle(call),
             Call::Abort(call) => Request::Abort(call),
-            Call::DiscardSnapshot(_) | Call::RollBack(_) => return None,
+            Call::DiscardSnapshot(_) | Call::RollBack(_) | Call::DiscardStandby(_) => return None,
         })
     }
 }

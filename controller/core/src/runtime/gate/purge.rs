@@ -147,7 +147,7 @@ pub fn cached_objection(cache: &Cache, it: Leftover<'_>) -> Option<String> {
 }
 
 /// The PV of this name, read past the caches. It is kept out of reach while a move may have taken it away.
-async fn live_namesake(ports: &impl Ports, name: &VolumeName) -> Result<Option<Volume>, Denial> {
+pub async fn live_namesake(ports: &impl Ports, name: &VolumeName) -> Result<Option<Volume>, Denial> {
     let before = ports.live_volume(name).await?;
     let moves = ports.live_moves().await?;
     if let Some(it) = moves.iter().find(|it| !it.status.phase.has_ended() && it.status.volume.as_ref() == Some(name)) {
