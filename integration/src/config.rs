@@ -76,6 +76,15 @@ impl Test {
         Ok(Config(()))
     }
 
+    /// Sets one section of the config, for an exclusive test.
+    pub fn set_config(&self, name: &str, section: Value) -> Result<()> {
+        self.config()?;
+        edit_config(|config| {
+            config[name] = section;
+            Ok(())
+        })
+    }
+
     /// Drafts a pool that has one new path, on every node.
     pub fn pool(&self) -> PoolDraft<'_> {
         PoolDraft { test: self, name: self.unique_name(), path: None, further_paths: Vec::new(), entry: json!({}) }

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 
 use crate::api::Objects;
 use crate::claim::Claim;
-use crate::config::edit_config;
 use crate::node::Node;
 use crate::test::Test;
 
@@ -60,11 +59,7 @@ impl Test {
 
     /// Sets the `moves` section of the config, for an exclusive test.
     pub fn bound_moves(&self, section: Value) -> Result<()> {
-        self.config()?;
-        edit_config(|config| {
-            config["moves"] = section;
-            Ok(())
-        })
+        self.set_config("moves", section)
     }
 }
 

@@ -363,3 +363,22 @@ tests:
       - expr: count_over_time(ALERTS{alertstate="firing"}[90m])
         eval_time: 85m
         exp_samples: []
+
+  - name: HoldfastStandbyBehind
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_standby_age_seconds{namespace="shop",persistentvolumeclaim="stuck"}', values: '0+60x90'}
+      - {series: 'holdfast_standby_interval_seconds{namespace="shop",persistentvolumeclaim="stuck"}', values: '60x90'}
+      - {series: 'holdfast_standby_age_seconds{namespace="shop",persistentvolumeclaim="daily"}', values: '0+60x90'}
+      - {series: 'holdfast_standby_interval_seconds{namespace="shop",persistentvolumeclaim="daily"}', values: '86400x90'}
+    alert_rule_test:
+      - {alertname: HoldfastStandbyBehind, eval_time: 9m, exp_alerts: []}
+      - alertname: HoldfastStandbyBehind
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, persistentvolumeclaim: stuck}
+            exp_annotations:
+              summary: The standby of claim shop/stuck is behind.
+              description: >-
+                A failover would lose more than three intervals of writes, or has no whole standby to go on with. Run
+                `kubectl holdfast explain CLAIM` for the cause.

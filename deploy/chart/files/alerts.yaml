@@ -143,13 +143,11 @@ groups:
       - alert: HoldfastStandbyBehind
         expr: >-
           max by (namespace, persistentvolumeclaim)
-          (holdfast_standby_age_seconds > 3 * holdfast_standby_interval_seconds + 60)
+          (holdfast_standby_age_seconds - 3 * holdfast_standby_interval_seconds) > 60
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: >-
-            The standby of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is
-            {{ $value | humanizeDuration }} behind.
+          summary: The standby of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is behind.
           description: >-
-            A failover would lose all that was written in that time, or has no whole standby to go on with. Run `kubectl
-            holdfast explain CLAIM` for the cause.
+            A failover would lose more than three intervals of writes, or has no whole standby to go on with. Run
+            `kubectl holdfast explain CLAIM` for the cause.

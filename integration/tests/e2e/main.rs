@@ -29,6 +29,7 @@ mod restored;
 mod sick_disks;
 mod sizes;
 mod snapshots;
+mod standby;
 mod trash;
 mod whole_cluster;
 mod with_limits;

@@ -6,9 +6,11 @@ use holdfast_integration::prometheus::{Prometheus, checked_exposition};
 use holdfast_integration::{SHARED_NODE, Test, wait_until};
 use serde_json::Value;
 
+use crate::standby::{every_second, pool_with_shared_node, write_through};
+
 #[test]
 fn prometheus_follows_a_volume_and_every_shipped_query_has_data() -> Result<()> {
-    Test::shared(|t| {
+    Test::with_own_node(|t, node| {
         let prometheus = Prometheus::start()?;
         let leader = prometheus.values("sort(holdfast_leader)")?;
         assert_eq!((leader.len(), leader.iter().sum()), (prometheus.targets.len(), 1.0));
@@ -45,11 +47,22 @@ fn prometheus_follows_a_volume_and_every_shipped_query_has_data() -> Result<()> 
             assert_eq!(prometheus.values(&format!("holdfast_volume_{metric}{own}"))?, [f64::from(value)], "{metric}");
         }
 
+        let guarded = every_second(t, &pool_with_shared_node(t, node)?).create()?;
+        write_through(&t.claim("guarded", &guarded).provision(node)?.0, "precious")?;
+        let of_guarded = format!(r#"{{namespace="{}",persistentvolumeclaim="guarded"}}"#, t.namespace());
+        for (metric, test) in [("whole", "== 1"), ("interval_seconds", "== 1"), ("sent_bytes_total", "> 0")] {
+            prometheus.wait_data(&format!("holdfast_standby_{metric}{of_guarded} {test}"))?;
+        }
+
         let mut lengths = Vec::new();
         for target in &prometheus.targets {
             lengths.push(checked_exposition(target)?.lines().filter(|line| !line.starts_with('#')).count());
         }
-        assert_eq!(lengths.iter().filter(|series| **series > 1).count(), 1, "a standby has one series: {lengths:?}");
+        assert_eq!(
+            lengths.iter().filter(|series| **series > 1).count(),
+            1,
+            "a replica that does not lead has one series: {lengths:?}"
+        );
         every_query_has_data(&prometheus)?;
 
         wait_for_more(&successes("reclaim"), &|| claim.delete_and_wait_erased())?;

@@ -36,7 +36,9 @@ pub fn is_lost(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> bool
 pub fn assess(cache: &Cache, group: &[Fellow<'_>]) -> Result<Vec<Generation>, String> {
     for &Fellow { claim, volume, attrs } in group {
         let (claim, node) = (&claim.key.name, &attrs.place.node);
-        if cache.shows_data(volume) {
+        // The plugin knows of a volume's data only once that is measured.
+        let is_healthy = Condition::of(cache, volume, attrs) == Condition::Healthy && !is_lost(cache, volume, attrs);
+        if cache.shows_data(volume) || is_healthy {
             return Err(format!(
                 "the volume of claim {claim} is in order on node {node}; use `kubectl holdfast move` for it"
             ));

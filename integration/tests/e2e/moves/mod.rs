@@ -19,7 +19,7 @@ const FILL: &str = r#"mkdir -p dir/empty; echo precious >file; ln file dir/hard;
     setfacl -m u:9:rx -m d:u:9:r dir; touch -hd @1000000000.123456789 file dir/soft dir ."#;
 
 /// All that must be the same in a copy.
-const LIST: &str = r#"find . -printf '%p %y %m %U:%G %T@ %n %l\n' | sort; cat file; tail -c 4 holes; du -m holes
+pub const LIST: &str = r#"find . -printf '%p %y %m %U:%G %T@ %n %l\n' | sort; cat file; tail -c 4 holes; du -m holes
     stat -c %t:%T null; getfattr -dm- -ehex file dir"#;
 
 /// Returns the listing.

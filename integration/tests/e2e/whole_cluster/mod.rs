@@ -14,6 +14,7 @@ mod retirement;
 mod slow_moves;
 mod slow_rounds;
 mod snapshot_api;
+mod standbys;
 mod uninstall;
 
 pub use maintenance::data_outlasts_a_drain;

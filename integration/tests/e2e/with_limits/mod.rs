@@ -7,6 +7,7 @@ mod moves;
 mod removal;
 mod sick_disks;
 mod snapshots;
+mod standbys;
 mod trash;
 
 use std::sync::LazyLock;

@@ -35,7 +35,8 @@ const TELL_IDLE_EVERY: Duration = Duration::from_mins(5);
 /// A cut that cannot be sent is tried again for this long, or for an interval, before pods are paused for another.
 const RESEND_FOR: Duration = Duration::from_mins(1);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_mins(1);
+/// Retries slow down to one for each interval, within these bounds.
+const LONGEST_RETRY: (Duration, Duration) = (Duration::from_secs(10), Duration::from_mins(1));
 const AFTER_BUSY: Duration = Duration::from_millis(500);
 
 /// All that the calls for one group need.
@@ -304,12 +305,14 @@ fn give_way(members: &Members, cycle: &mut Cycle, stop: Stop) {
         }
         // Which end is at fault is not known, and another node may have a better link.
         Stop::Agent(error) => {
-            (error.to_string(), is_sending, is_sending && (error.node == members.to || cycle.failures == 0))
+            // A later cut may be smaller.
+            let may_fit = error.kind() != Some(FailureKind::NoRoom);
+            (error.to_string(), is_sending, is_sending && may_fit && (error.node == members.to || cycle.failures == 0))
         }
         Stop::Api(error) => (error.to_string(), false, true),
     };
     cycle.failures = cycle.failures.saturating_add(1);
-    cycle.due = now + backoff(cycle.failures, FIRST_RETRY, LONGEST_RETRY);
+    cycle.due = now + backoff(cycle.failures, FIRST_RETRY, members.every.clamp(LONGEST_RETRY.0, LONGEST_RETRY.1));
     cycle.step = match std::mem::take(&mut cycle.step) {
         _ if !may_resume || cycle.began.elapsed() > members.every.max(RESEND_FOR) => Step::Idle,
         Step::Send(held, _) => Step::Send(held, None),

@@ -12,5 +12,6 @@ mod restore;
 mod site;
 mod snapshots;
 mod soak;
+mod standbys;
 mod strides;
 mod sweep;
