@@ -38,7 +38,12 @@ pub fn assess(cache: &Cache, group: &[Fellow<'_>]) -> Result<Vec<Generation>, St
         let (claim, node) = (&claim.key.name, &attrs.place.node);
         // The plugin knows of a volume's data only once that is measured.
         let is_healthy = Condition::of(cache, volume, attrs) == Condition::Healthy && !is_lost(cache, volume, attrs);
-        if cache.shows_data(volume) || is_healthy {
+        if cache.shows_data(volume) && !cache.nodes.contains_key(node) {
+            return Err(format!(
+                "the machine of the deleted node {node} still runs with the volume of claim {claim}; switch it off, or \
+                 restart its kubelet"
+            ));
+        } else if cache.shows_data(volume) || is_healthy {
             return Err(format!(
                 "the volume of claim {claim} is in order on node {node}; use `kubectl holdfast move` for it"
             ));
