@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::{
     keys::HOSTNAME,
-    model::{Cache, Fellow, Node, Place, Pod, SchedulingConstraints, StandbyRef, short_hash},
+    model::{Cache, Fellow, Node, Place, Pod, SchedulingConstraints, StandbyRef, Volume, VolumeAttributes, short_hash},
     reconcile::{
         node_capacity::{Ineligible, room_at},
         placement::{self, Destination},
@@ -19,6 +19,10 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 /// Of the standbys that a PV names: the one that is kept up to date, and earlier ones until that is whole.
 const MAX_NAMED: usize = 3;
 const MAX_NAMED_NODES: usize = 3;
+/// What an agent reserves for each file or folder, beside its data.
+const BYTES_FOR_AN_ENTRY: u64 = 2048;
+/// For what has not been measured yet.
+const LEAST_DATA: u64 = 256 << 10;
 
 pub enum Placed {
     /// For each of the group, what its PV is to name.
@@ -98,6 +102,20 @@ pub fn decide(cache: &Cache, group: &[Fellow<'_>], is_given_up: bool, now: Insta
     }
 }
 
+/// No less than the agent will ask for, or a standby would go to and fro between two nodes that both refuse it.
+fn room_needed(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> u64 {
+    let usage = cache.reports.get(&attrs.place).and_then(|it| it.usage.get(&volume.name));
+    let data = usage.map_or(0, |it| it.bytes.saturating_add(it.inodes.saturating_mul(BYTES_FOR_AN_ENTRY)));
+    let data = data.max(LEAST_DATA);
+    data.saturating_add(match attrs.limit {
+        // It is built beside the two copies.
+        Some(_) => data.saturating_add(volume.bytes),
+        // The size of a local-path volume is only a wish.
+        None if attrs.local_path.is_some() => data,
+        None => data.max(volume.bytes),
+    })
+}
+
 impl Wanted<'_> {
     fn unreachable(&self) -> Option<Flaw> {
         let fault = |it: &Fellow<'_>| match self.cache.reports.get(&it.attrs.standbys.first()?.place()) {
@@ -116,10 +134,7 @@ impl Wanted<'_> {
                 placement::destination(cache, (volume, attrs), node, None).map_err(|why| why.to_string())?;
             let earlier =
                 attrs.standbys.iter().find(|it| it.node == node.name && cache.standby(&volume.name, it).is_some());
-            let usage =
-                cache.reports.get(&attrs.place).and_then(|it| it.usage.get(&volume.name)).map_or(0, |it| it.bytes);
-            // As the agent reckons it. The size of a local-path volume is only a wish.
-            let needed = usage.saturating_add(if attrs.local_path.is_some() { usage } else { usage.max(volume.bytes) });
+            let needed = room_needed(cache, volume, attrs);
             let (mut rooms, mut refusal) = (Vec::new(), Ineligible::Silent);
             for path in candidates {
                 let place = Place { node: node.name.clone(), path };
