@@ -173,21 +173,25 @@ pub async fn check(
             RECHECK,
         )));
     }
-    Ok(clear(state, ports, it, copy).await?.map(|why| (it.status.with_reason(why), RECHECK)))
+    Ok(clear(state, ports, it, copy, must_follow).await?.map(|why| (it.status.with_reason(why), RECHECK)))
 }
 
 /// Deletes the pods that have the claims on the old node. Says why it waits, while there are any.
+///
+/// One that is Ready has the old volume, which may just have returned. It is deleted only if there is no way back.
 pub async fn clear(
     state: &State,
     ports: &impl Ports,
     it: &Move,
     copy: &VolumeCopy,
+    has_no_way_back: bool,
 ) -> Result<Option<String>, ApiError> {
     let holders: Vec<Pod> =
         live_holders(ports, it).await?.into_iter().filter(|pod| pod.node.as_ref() == Some(&copy.source.node)).collect();
     let mut why = holders.first().map(|pod| format!("Waiting for pod {} on node {} to end", pod.key, copy.source.node));
     for pod in holders.iter().filter(|pod| !pod.terminating) {
         let objection = super::evict::objection_to_replacing(&state.cache(), pod, &Vec::from_iter(it.spec.claims()));
+        let objection = objection.or_else(|| (pod.ready && !has_no_way_back).then(|| "it is Ready".to_owned()));
         let removal = Write::RemovePod { pod: pod.key.clone(), uid: pod.uid.clone(), at_once: false };
         let refusal = match objection {
             Some(why) => Some(why),

@@ -217,7 +217,7 @@ async fn replace(
             }
             pv_replacement::Step::Create(successor) => {
                 if let (MoveState::Switching { copy, .. }, Some(_)) = (it.status.state(), it.spec.failover)
-                    && let Some(why) = fail_over::clear(state, ports, it, copy).await?
+                    && let Some(why) = fail_over::clear(state, ports, it, copy, true).await?
                 {
                     return Ok(Replaced::Held(why));
                 }
