@@ -165,7 +165,7 @@ pub async fn decide(
         tell_wait(state, ports, it, &why);
         return Ok((status.with_reason(why), wait));
     }
-    if let Some(why) = preflight::objection(state, ports, &copy.volume).await? {
+    if let Some(why) = preflight::objection(state, ports, it, &copy.volume).await? {
         return Ok((it.status.fail(format!("The volume stays where it was, because {why}")), wait));
     }
     let reason = format!("Evicting pod {}", Vec::from_iter(holders.iter().map(|it| it.key.to_string())).join(" and "));

@@ -148,11 +148,12 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
     let at_stake = match &step {
         Step::PlanConversion(volume) => Some(volume),
         Step::Start(copy) => Some(&copy.volume),
+        Step::TakeStandby(copy) if it.status.phase == MovePhase::Evicting => Some(&copy.volume),
         Step::Commit(copy, _) => Some(&copy.volume),
         _ => None,
     };
     if let Some(volume) = at_stake
-        && let Some(why) = preflight::objection(state, ports, volume).await?
+        && let Some(why) = preflight::objection(state, ports, it, volume).await?
     {
         return Ok((it.status.fail(format!("The volume stays where it was, because {why}")), REMINDER));
     }

@@ -1,6 +1,7 @@
 //! What would go wrong with a move, found out while it can still be given up.
 
 use holdfast_types::VolumeName;
+use k8s_openapi::api::core::v1::PersistentVolume;
 
 use crate::{
     model::{
@@ -26,13 +27,22 @@ pub fn has_run_before(cache: &Cache, it: &Move) -> Option<String> {
 }
 
 /// Why the volume must stay where it is. It completes "because".
-pub async fn objection(state: &State, ports: &impl Ports, name: &VolumeName) -> Result<Option<String>, ApiError> {
+pub async fn objection(
+    state: &State,
+    ports: &impl Ports,
+    it: &Move,
+    name: &VolumeName,
+) -> Result<Option<String>, ApiError> {
     let old = ports.live_object(name).await?;
     let volume = old.clone().and_then(Volume::digest);
     // The next step ends a move whose PV has changed.
     let (Some(old), Some((volume, attrs))) = (old, volume.as_ref().and_then(|it| Some((it, it.attrs()?)))) else {
         return Ok(None);
     };
+    // A failover leaves the old directory as it is, so another PV loses nothing by it.
+    if it.spec.failover.is_some() {
+        return rehearse(ports, old).await;
+    }
     let (report, others) = {
         let cache = state.cache();
         if let Some(other) =
@@ -51,6 +61,10 @@ pub async fn objection(state: &State, ports: &impl Ports, name: &VolumeName) -> 
     if let Some(finding) = findings.unwrap_or_default().into_iter().find(|it| !it.named_by.is_empty()) {
         return Ok(Some(gate::named_by(finding.named_by)));
     }
+    rehearse(ports, old).await
+}
+
+async fn rehearse(ports: &impl Ports, old: PersistentVolume) -> Result<Option<String>, ApiError> {
     match ports.write(Write::RehearseReplacement(Box::new(pv::successor(old, &PvChange::default())))).await {
         Err(ApiError::Refused(why)) => Ok(Some(cannot_replace(&why))),
         outcome => outcome.map(|()| None),
