@@ -70,6 +70,9 @@ pub fn purge(cluster: &mut Cluster, node: &NodeName, position: usize) {
     let recorded = disk.records.keys().cloned().map(Action::PurgeOrphan);
     let all = Vec::from_iter(strays.chain(disk.trash.keys().cloned().map(Action::PurgeTrash)).chain(recorded));
     if let Some(position) = position.checked_rem(all.len()) {
+        if let Action::PurgeOrphan(id) | Action::PurgeTrash(id) = &all[position] {
+            cluster.ledger.standbys.purges.insert(id.clone());
+        }
         ask(cluster, node, all[position].clone());
     }
 }

@@ -35,6 +35,8 @@ pub struct Cluster {
     pub stalled_until: Instant,
     /// StatefulSets start one pod after another.
     pub is_ordered: bool,
+    /// Most classes ask for a standby.
+    pub has_standbys: bool,
     /// What a restore of etcd would bring back.
     pub backup: Option<Api>,
     pub blindness: Option<Blindness>,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use holdfast_core::{
     model::{DiskRequest, Move, MovePhase, Phase, PlaceholderOwner, Pod, Volume, VolumeAttributes},
     runtime::REMINDER,
+    settings::OnNodeLoss,
 };
 use holdfast_types::NodeName;
 use tokio::time::Instant;
@@ -13,9 +14,9 @@ use crate::{
     cluster::Cluster,
     evictions,
     invariants::{is_due, promise},
-    node::host::place,
+    node::{disk::Entry, host::place},
     setup::CLASSES,
-    snapshot_checks,
+    snapshot_checks, standby_outcome,
 };
 
 /// Long after the last action. Nodes stay as broken as they were left.
@@ -55,6 +56,7 @@ pub fn check_outcome(cluster: &mut Cluster, settled_at: Instant) {
             promise!(!fits || !cluster.is_usable(volume, attrs), "promise 5: claim {} never grows", claim.key);
             promise!(is_told(&claim.version.uid), "promise 6: claim {} waits to grow with no Event", claim.key);
         }
+        standby_outcome::check_outcome(cluster, is_told)?;
         check_capacities(cluster)?;
         evictions::check_taints(cluster)?;
         cluster.api.moves.values().try_for_each(|it| check_move(cluster, it))?;
@@ -165,6 +167,7 @@ fn audit(cluster: &Cluster, node: &NodeName) -> Result<(), String> {
     let disk = cluster.shown_on(node);
     promise!(disk.erasing.is_empty(), "promise 5: {:?} is never erased on {node}", disk.erasing);
     snapshot_checks::audit(cluster, node)?;
+    standby_outcome::audit(cluster, node)?;
     let orphans = cluster.api.disks.get(&place(node)).filter(|it| disk.id.as_ref() == Some(&it.disk_id));
     // Those beneath a disk that is not mounted have an Event, while the Disk object remembers that disk.
     let told_at = cluster.ledger.told_at.get(&cluster.api.nodes[node].0.uid);
@@ -183,7 +186,9 @@ fn audit(cluster: &Cluster, node: &NodeName) -> Result<(), String> {
         let is_wanted = is_wanted || cluster.api.requests.values().any(is_asked_for);
         promise!(is_wanted, "promise 5: {} is never undone on {node}", transit.ticket);
     }
-    for (id, entry) in &disk.trash {
+    // These wait for a purge.
+    let is_kept = |it: &Entry| cluster.has_standbys && it.record.is_old_copy && it.keep.until > i32::MAX.into();
+    for (id, entry) in disk.trash.iter().filter(|(_, entry)| !is_kept(entry)) {
         let is_named = cluster.api.volumes.values().any(|it| it.name == entry.data.volume || it.attrs().is_none());
         let is_awaited = cluster.api.claims.values().any(|it| it.volume.as_deref() == Some(id.as_str()));
         promise!(
@@ -214,8 +219,9 @@ fn check_wait(cluster: &Cluster, pod: &Pod, claim_uids: &[&String]) -> Result<()
     let is_blocked = own.iter().any(|(volume, attrs)| !cluster.is_usable(volume, attrs));
     // Its one claim may be held up by a directory of the same name, and the second of two by the node of the first.
     let has_all = own.len() == claim_uids.len();
-    // A PV that is deleted between the switches of a group stays behind.
-    let is_apart = own.iter().any(|it| it.1.place.node != own[0].1.place.node) && own.iter().any(|it| it.0.terminating);
+    // A PV that is deleted between the switches of a group stays behind, and `--alone` leaves the others.
+    let is_parted = |it: &Volume| it.terminating || cluster.ledger.standbys.has_failed_over_alone(&it.name);
+    let is_apart = own.iter().any(|it| it.1.place.node != own[0].1.place.node) && own.iter().any(|it| is_parted(it.0));
     promise!(is_blocked || is_apart || !has_all, "promise 7: pod {} waits, and its volumes are fine", pod.key);
 
     let bound = cluster
@@ -231,6 +237,7 @@ fn check_wait(cluster: &Cluster, pod: &Pod, claim_uids: &[&String]) -> Result<()
     let is_alone =
         troubled.len() == 1 && is_one_of_three && cluster.with_attrs().all(|(_, attrs)| attrs.replacement.is_none());
     let is_owed = pod.controller.is_some() && is_alone && own.iter().any(is_loss) && !has_earlier_loss(cluster, pod);
+    let is_owed = is_owed && own.iter().all(|(_, attrs)| attrs.policy.on_node_loss == OnNodeLoss::Recreate);
     // One with a volume left on that node, or with a PV that an admin has deleted, is left to a person.
     let is_owed = is_owed && own.iter().all(|(volume, attrs)| cluster.is_absent(attrs) && !volume.terminating);
     // So is one of which another disk has a copy.

@@ -17,7 +17,7 @@ pub fn order(api: &mut Api, ordinal: i64, to: Option<&str>) {
     }
 }
 
-/// Each pod that runs writes once more.
+/// Each pod that runs writes once more, even behind a partition.
 pub fn write(cluster: &mut Cluster) {
     let running =
         cluster.api.pods.values().filter(|pod| pod.ready).flat_map(|pod| pod.claims.iter().map(move |it| (pod, it)));
@@ -30,6 +30,16 @@ pub fn write(cluster: &mut Cluster) {
         if let Some(data) = cluster.disk_of(&node).directories.get_mut(&directory).filter(|it| it.volume == volume) {
             data.writes += 1;
             *cluster.ledger.writes.entry(volume).or_default() += 1;
+        }
+    }
+    for host in cluster.hosts.values() {
+        let disk = &mut cluster.disks[host.shown()];
+        for (_, data) in
+            disk.directories.iter_mut().filter(|it| host.unseen_mounts.iter().flatten().any(|own| own == it.0))
+        {
+            data.writes += 1;
+            let is_left = disk.records.get(&data.volume).is_some_and(|it| it.is_old_primary);
+            *cluster.ledger.writes.entry(data.volume.clone()).or_default() += u32::from(!is_left);
         }
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     setup::{CLASSES, GI, LOCAL_PATH_CLASS, NODES, OLD_NODE},
     sim::Sim,
     snapshots::Deed,
+    standby_plots::{self, plot_of_failovers},
     watches::WATCHES,
 };
 
@@ -32,6 +33,7 @@ pub struct History {
     is_ordered: bool,
     publishes_capacity: bool,
     has_old_node: bool,
+    has_standbys: bool,
     /// Each with the pause before it.
     pub actions: Vec<(Duration, Action)>,
 }
@@ -90,23 +92,49 @@ pub enum Action {
     ApplyAgain(Duration, Duration),
     Repair,
     OnSnapshots(Deed),
+    OnStandbys(standby_plots::Deed),
+}
+
+type Steps = Vec<(Duration, Action)>;
+
+fn single(action: impl Strategy<Value = Action>) -> impl Strategy<Value = Steps> {
+    let pause = select(&[0, 3, 15, 50, 200, 1_000, 10_000, 60_000, 120_010, 200_000][..]);
+    (pause.prop_map(Duration::from_millis), action).prop_map(|step| vec![step])
+}
+
+fn steps() -> impl Strategy<Value = Steps> {
+    prop_oneof![
+        60 => single(Action::any()),
+        4 => plot(),
+        3 => plot_of_copies(),
+        3 => plot_of_snapshots(),
+        2 => plot_of_live_moves(),
+    ]
 }
 
 impl History {
     pub fn any() -> impl Strategy<Value = Self> {
-        let pause = select(&[0, 3, 15, 50, 200, 1_000, 10_000, 60_000, 120_010, 200_000][..]);
-        let single = (pause.prop_map(Duration::from_millis), Action::any()).prop_map(|step| vec![step]);
-        let actions =
-            vec(prop_oneof![60 => single, 4 => plot(), 3 => plot_of_copies(), 3 => plot_of_snapshots(), 2 => plot_of_live_moves()], 1..24)
-                .prop_map(|steps| steps.concat());
+        Self::of(vec(steps(), 1..24), false)
+    }
+
+    pub fn with_standbys() -> impl Strategy<Value = Self> {
+        let steps = || prop_oneof![6 => steps(), 2 => single(standby_plots::single()), 2 => plot_of_failovers()];
+        // The plot can tell when the replicas' cuts are taken only if it comes first.
+        let plot_first = (plot_of_failovers(), vec(steps(), 0..4)).prop_map(|(plot, rest)| [vec![plot], rest].concat());
+        Self::of(prop_oneof![vec(steps(), 1..12), plot_first], true)
+    }
+
+    fn of(runs: impl Strategy<Value = Vec<Steps>>, has_standbys: bool) -> impl Strategy<Value = Self> {
+        let actions = runs.prop_map(|steps| steps.concat());
         (any::<u64>().no_shrink(), 0..=3i64, 1..=2usize, any::<(bool, bool, bool)>(), actions).prop_map(
-            |(seed, replicas, templates, (is_ordered, publishes_capacity, has_old_node), actions)| Self {
+            move |(seed, replicas, templates, (is_ordered, publishes_capacity, has_old_node), actions)| Self {
                 seed,
                 replicas,
                 templates,
                 is_ordered,
                 publishes_capacity,
                 has_old_node,
+                has_standbys,
                 actions,
             },
         )
@@ -122,6 +150,7 @@ impl History {
         let (uid, ordinals) = (cluster.api.fresh(), 0..self.replicas);
         cluster.api.stateful_set = Some(StatefulSet { key: key("db"), uid, ordinals, templates });
         (cluster.is_ordered, cluster.api.publishes_capacity) = (self.is_ordered, self.publishes_capacity);
+        cluster.has_standbys = self.has_standbys;
     }
 }
 
@@ -227,6 +256,7 @@ impl Action {
             }
             Self::Repair => api.bind_again(),
             Self::OnSnapshots(deed) => deed.perform(cluster),
+            Self::OnStandbys(ref deed) => deed.perform(cluster).iter().for_each(|it| it.change(sim, cluster)),
             Self::DeleteClaim(name) | Self::ForceOut(name) => {
                 api.delete_pod(&key(name), matches!(self, Self::ForceOut(_)));
                 api.edit_claim(&key(name), |claim| claim.terminating = true);

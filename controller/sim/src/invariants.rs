@@ -17,10 +17,11 @@ use crate::{
     ledger::Milestone,
     node::disk::{Directory, Disk},
     setup::{GI, GRACE, LONGEST_TRANSIT},
+    standby_checks,
 };
 
 /// How stale a live read can be when it is acted on: the transits of a few requests.
-const LIVE_READ: Duration = LONGEST_TRANSIT.saturating_mul(6);
+pub const LIVE_READ: Duration = LONGEST_TRANSIT.saturating_mul(6);
 /// The same for the gate's lists, which other reads follow.
 pub const LIVE: Duration = LONGEST_TRANSIT.saturating_mul(14);
 
@@ -88,6 +89,21 @@ pub fn note_the_time(cluster: &mut Cluster) {
     let absent: Vec<_> =
         cluster.with_attrs().filter(|(_, attrs)| cluster.is_absent(attrs)).map(|it| it.0.name.clone()).collect();
     absent.into_iter().for_each(|name| cluster.ledger.absent.entry(name).or_insert((now, now)).1 = now);
+    if cluster.has_standbys {
+        let is_seen = |(volume, attrs): &(&Volume, &VolumeAttributes)| {
+            let disk = cluster.shown_on(&attrs.place.node);
+            cluster.hosts[&attrs.place.node].is_on
+                && disk.id.as_ref() == Some(&attrs.disk)
+                && disk.records.contains_key(&volume.name)
+        };
+        let seen = Vec::from_iter(cluster.with_attrs().filter(is_seen).map(|it| (it.0.name.clone(), now)));
+        cluster.ledger.seen_at.extend(seen);
+        let is_gone = |node: &NodeName| !cluster.api.nodes.contains_key(node);
+        let has_lost_both =
+            |it: &VolumeAttributes| is_gone(&it.place.node) && it.standbys.first().is_some_and(|it| is_gone(&it.node));
+        let has_lost_both = cluster.with_attrs().any(|(_, attrs)| has_lost_both(attrs));
+        cluster.ledger.milestones.extend(has_lost_both.then_some(Milestone::LostBothNodes));
+    }
     cluster.ledger.due_at.extend(cluster.api.volumes.values().filter(|it| is_due(it)).map(|it| (it.name.clone(), now)));
 }
 
@@ -107,6 +123,14 @@ pub fn note_write(cluster: &mut Cluster, write: &Write) {
         }
         Write::Capacity(..) | Write::HoldClaim { .. }
             if cluster.api.claims.values().any(|claim| claim.request.is_some()) => {}
+        // The instants of standbys go on for ever.
+        Write::Survey(place, Some(survey)) if !survey.standbys.is_empty() => {
+            let mut survey = (**survey).clone();
+            survey.standbys.values_mut().flat_map(|it| &mut it.whole).for_each(|it| it.at = 0);
+            if cluster.ledger.surveys.insert(place.clone(), survey.clone()) != Some(survey) {
+                cluster.ledger.last_write = Some(Instant::now());
+            }
+        }
         // As long as the scheduler chooses a node that will not do, the claim is handed back.
         Write::SelectNode { version, .. } => drop(cluster.ledger.handed_back.insert(version.uid.clone())),
         _ => cluster.ledger.last_write = Some(Instant::now()),
@@ -138,6 +162,7 @@ pub fn check_condemned(cluster: &mut Cluster, name: &VolumeName) {
         Ok(())
     };
     cluster.report(check());
+    cluster.ledger.reclaimed.insert(name.clone());
 }
 
 pub fn check_mount(cluster: &mut Cluster, wanted: &VolumeName, found: &Directory) {
@@ -199,7 +224,7 @@ pub fn check_write(cluster: &mut Cluster, write: &Write) {
         }
         Write::EvictPod { pod, .. } => evictions::check(cluster, pod),
         Write::RemovePod { pod, .. } => check_pod_removal(cluster, &cluster.api.pods[pod]),
-        _ => Ok(()),
+        _ => standby_checks::check_write(cluster, write),
     };
     // One that was decided before a restore of etcd rests on reads of the state that was lost.
     if cluster.ledger.rolled_back_at.is_none_or(|at| at.elapsed() > LIVE_READ) {
@@ -211,7 +236,7 @@ fn check_claim_removal(cluster: &mut Cluster, key: &ObjectKey) -> Result<(), Str
     let claim = &cluster.api.claims[key];
     let own = cluster.with_attrs().find(|(volume, _)| volume.claim_uid.as_ref() == Some(&claim.version.uid));
     let (volume, attrs) = own.ok_or_else(|| format!("promise 8: claim {key} is deleted, and no PV names it"))?;
-    let replica = |key: &ObjectKey| key.name.as_str().split_once("-db-").map(|(_, ordinal)| ordinal.to_owned());
+    let replica = |key: &ObjectKey| standby_checks::replica_of(key).map(str::to_owned);
     promise!(replica(key).is_some(), "claim {key} is deleted, and nothing makes it again");
     promise!(attrs.policy.on_node_loss == OnNodeLoss::Recreate, "claim {key} is deleted under onNodeLoss keep");
     promise!(!volume.deletes, "promise 1: claim {key} is deleted while its PV has the policy Delete");
@@ -239,7 +264,7 @@ fn check_pod_removal(cluster: &Cluster, pod: &Pod) -> Result<(), String> {
         pod.claims.iter().any(|key| cluster.api.claims.get(key).is_none_or(|claim| claim.terminating));
     let is_harmless = pod.helper.is_some()
         || pod.placeholder().is_some()
-        || (pod.controller.is_some() && (has_lost_a_claim || !pod.ready));
+        || (pod.controller.is_some() && (has_lost_a_claim || !pod.ready || standby_checks::may_delete(cluster, pod)));
     promise!(is_harmless, "pod {} is deleted, and is not stuck", pod.key);
     Ok(())
 }

@@ -12,7 +12,7 @@ use crate::{
     invariants,
     setup::{GI, LOCAL_PATH_CLASS, OLD_NODE},
     sim::Sim,
-    snapshots,
+    snapshots, standby_checks,
 };
 
 const LONGEST_MOVE: Duration = Duration::from_millis(60);
@@ -80,8 +80,7 @@ fn possible_moves(cluster: &mut Cluster) -> (Vec<Move>, Vec<Move>) {
                 {
                     slow.push(Move::SelectNode(claim, node));
                 }
-                // Only a cordon strands a pod here.
-                None if pod.role.is_none() && api.nodes.values().any(|(node, _)| !node.taints.is_empty()) => {
+                None if pod.role.is_none() && may_be_stranded(api, pod) => {
                     prompt.push(Move::Refuse(pod.key.clone()));
                 }
                 other => prompt.extend(other),
@@ -89,6 +88,12 @@ fn possible_moves(cluster: &mut Cluster) -> (Vec<Move>, Vec<Move>) {
         }
     }
     (prompt, slow)
+}
+
+/// Only a taint or a failover strands a pod here.
+fn may_be_stranded(api: &Api, pod: &Pod) -> bool {
+    let mut volumes = pod.claims.iter().filter_map(|key| volume_of(api, api.claims.get(key)?)?.attrs());
+    api.nodes.values().any(|(node, _)| !node.taints.is_empty()) || volumes.any(|it| it.failovers.is_some())
 }
 
 fn bind(api: &Api, volume: &Volume) -> Option<Move> {
@@ -241,9 +246,11 @@ fn start_pod(cluster: &mut Cluster, key: &ObjectKey) {
         let directory = cluster.disk_of(&node).directories.get_mut(&name).unwrap();
         let found = directory.clone();
         directory.writes += 1;
+        standby_checks::check_served(cluster, &node, &volume.name);
         invariants::check_mount(cluster, &volume.name, &found);
     }
     cluster.ledger.down.remove(key);
+    cluster.ledger.standbys.started_at.insert(key.clone(), Instant::now());
     cluster.api.edit_pod(key, |pod| (pod.ready, pod.pending_since) = (true, None));
 }
 

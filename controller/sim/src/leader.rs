@@ -8,7 +8,7 @@ use holdfast_core::{
         Change, Claim, DiskRequest, Move, Node, ObjectKey, Pod, Version, Volume,
         snapshot::{Content, Handle, Snapshot},
     },
-    runtime::{ApiError, CallError, Event, Message, Ports, State, Write},
+    runtime::{ApiError, CallError, Event, Message, Ports, Reason, State, Write},
 };
 use holdfast_types::{
     NodeName, ObjectName, VolumeName,
@@ -25,9 +25,9 @@ use crate::{
     agent::is_a_look,
     cluster::Cluster,
     invariants,
-    setup::{LONGEST_TRANSIT, SETTINGS},
+    setup::{LONGEST_TRANSIT, settings},
     sim::Sim,
-    snapshots,
+    snapshots, standby_checks,
     watches::{Leader, WATCHES},
 };
 
@@ -39,7 +39,7 @@ pub fn start(sim: &Sim, overlap: Duration) {
     let (watches, inboxes): (Vec<_>, Vec<_>) = (0..WATCHES).map(|_| mpsc::unbounded_channel()).unzip();
     sim.peek(|cluster| {
         let id = cluster.leaders.last_key_value().map_or(0, |(id, _)| id + 1);
-        SETTINGS
+        settings(cluster.has_standbys)
             .iter()
             .cloned()
             .chain(snapshots::settings())
@@ -273,6 +273,10 @@ impl Ports for Link {
     fn notify(&self, event: Event) {
         self.sim.peek(|cluster| {
             cluster.trace(format_args!("Event {:?} on {}: {}", event.reason, event.subject.name, event.message));
+            if event.reason == Reason::FailedOver {
+                let outcome = standby_checks::check_instant(cluster, &event);
+                cluster.report(outcome);
+            }
             cluster.ledger.reasons.insert(event.reason);
             cluster.ledger.told_at.insert(event.subject.uid, Instant::now());
         });

@@ -2,9 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_core::{model::ObjectKey, runtime::Reason};
+use holdfast_core::{
+    model::{ObjectKey, Place, Survey},
+    runtime::Reason,
+};
 use holdfast_types::{NodeName, VolumeName};
 use tokio::time::Instant;
+
+use crate::standby_checks;
 
 /// What some history must lead to, and no Event tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,10 +30,43 @@ pub enum Milestone {
     MovedAfterEviction,
     Retired,
     GaveUpAfterEviction,
+    SentUnderTwoLeaders,
+    RefusedByFullStandby,
+    SwitchedOn,
+    SwitchedOff,
+    MovedToStandby,
+    FailedOverByItself,
+    FailedOverByHand,
+    FailedOverTogether,
+    FailedOverFromPartition,
+    FailedOverUnderTwoLeaders,
+    LostWritesInFailover,
+    LostBothNodes,
+    KeptOldPrimary,
+    ErasedSpareStandby,
+    ErasedStandbyWithVolume,
 }
 
 impl Milestone {
-    pub const ALL: [Self; 16] = [
+    pub const OF_STANDBYS: [Self; 15] = [
+        Self::SentUnderTwoLeaders,
+        Self::RefusedByFullStandby,
+        Self::SwitchedOn,
+        Self::SwitchedOff,
+        Self::MovedToStandby,
+        Self::FailedOverByItself,
+        Self::FailedOverByHand,
+        Self::FailedOverTogether,
+        Self::FailedOverFromPartition,
+        Self::FailedOverUnderTwoLeaders,
+        Self::LostWritesInFailover,
+        Self::LostBothNodes,
+        Self::KeptOldPrimary,
+        Self::ErasedSpareStandby,
+        Self::ErasedStandbyWithVolume,
+    ];
+
+    pub const OTHERS: [Self; 16] = [
         Self::Reclaimed,
         Self::Purged,
         Self::ErasedOldCopy,
@@ -74,6 +112,13 @@ pub struct Ledger {
     pub deleted_snapshots: BTreeSet<String>,
     /// The evicted pods in whose place none has started yet, each with the UIDs of the moves that it was evicted for.
     pub down: BTreeMap<ObjectKey, Vec<String>>,
+    /// The volumes that were erased or put into the trash because their claim was deleted.
+    pub reclaimed: BTreeSet<VolumeName>,
+    /// When each PV last named data on a node that was on, in a history with standbys.
+    pub seen_at: BTreeMap<VolumeName, Instant>,
+    /// The latest of each, without the instants of its standbys.
+    pub surveys: BTreeMap<Place, Survey>,
+    pub standbys: standby_checks::Notes,
     pub milestones: BTreeSet<Milestone>,
     pub rolled_back_at: Option<Instant>,
     /// Some objects are older than the disks. Nothing can give each pod its latest data then, and none may be erased.

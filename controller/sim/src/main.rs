@@ -25,10 +25,13 @@ mod setup;
 mod sim;
 mod snapshot_checks;
 mod snapshots;
+mod standby_checks;
+mod standby_outcome;
+mod standby_plots;
 mod watches;
 mod writes;
 
-use std::{collections::BTreeSet, sync::Mutex, time::Duration};
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use holdfast_core::runtime::{REMINDER, Reason};
 use proptest::{
@@ -42,6 +45,8 @@ use crate::{ledger::Milestone, sim::Sim};
 
 /// Each half is a test of its own, so that two cores share the work.
 const HISTORIES_PER_HALF: u32 = 5_000;
+
+const HISTORIES_WITH_STANDBYS: u32 = 1_500;
 
 /// For all that is under way to end, once nothing more goes wrong.
 const TIME_TO_SETTLE: Duration = Duration::from_mins(15);
@@ -80,6 +85,16 @@ const MUST_OCCUR: [Reason; 30] = [
     Reason::OrphansFound,
 ];
 
+const MUST_OCCUR_WITH_STANDBYS: [Reason; 7] = [
+    Reason::StandbyPlaced,
+    Reason::StandbyReady,
+    Reason::StandbyBehind,
+    Reason::StandbyKept,
+    Reason::FailoverWaiting,
+    Reason::FailedOver,
+    Reason::OldPrimaryKept,
+];
+
 async fn play(history: &History, sim: &Sim) {
     sim.step(|cluster| history.set_the_stage(cluster));
     tokio::task::spawn_local(kubernetes::run(sim.clone()));
@@ -104,17 +119,27 @@ fn run(history: &History, is_traced: bool, blindness: Option<Blindness>) -> Sim 
     })
 }
 
-fn explore(half: u64) {
-    let variable = |name| std::env::var(name).ok().map(|text| text.parse::<u32>().expect(name));
-    let cases = variable("HOLDFAST_HISTORIES").map_or(HISTORIES_PER_HALF, |total| total.div_ceil(2));
+fn variable(name: &str) -> Option<u32> {
+    std::env::var(name).ok().map(|text| text.parse().expect(name))
+}
+
+/// Prints how many histories have led to each goal, and gives those that none has.
+fn explore(
+    histories: &impl Strategy<Value = History>,
+    half: u64,
+    cases: u32,
+    (reasons, milestones): (&[Reason], &[Milestone]),
+) -> Vec<String> {
     let rng_seed = RngSeed::Fixed(u64::from(variable("HOLDFAST_SEED").unwrap_or(0)) * 2 + half);
     let config = Config { cases, rng_seed, failure_persistence: None, max_shrink_iters: 300, ..Config::default() };
-    let unseen = Mutex::new(BTreeSet::from(MUST_OCCUR));
-    let undone = Mutex::new(BTreeSet::from(Milestone::ALL));
-    let outcome = TestRunner::new(config).run(&History::any(), |history| {
+    let counts = Mutex::new(BTreeMap::<String, u32>::new());
+    let outcome = TestRunner::new(config).run(histories, |history| {
         run(&history, false, None).step(|cluster| {
-            unseen.lock().unwrap().retain(|reason| !cluster.ledger.reasons.contains(reason));
-            undone.lock().unwrap().retain(|milestone| !cluster.ledger.milestones.contains(milestone));
+            let told = reasons.iter().map(|it| (format!("{it:?}"), cluster.ledger.reasons.contains(it)));
+            let done = milestones.iter().map(|it| (format!("{it:?}"), cluster.ledger.milestones.contains(it)));
+            for (goal, is_reached) in told.chain(done) {
+                *counts.lock().unwrap().entry(goal).or_default() += u32::from(is_reached);
+            }
             cluster.ledger.broken.take().map_or(Ok(()), |promise| Err(TestCaseError::fail(promise)))
         })
     });
@@ -123,21 +148,33 @@ fn explore(half: u64) {
         panic!("{promise}\n{history:?}");
     }
     outcome.unwrap();
-    let (unseen, undone) = (unseen.into_inner().unwrap(), undone.into_inner().unwrap());
-    assert!(
-        (unseen.is_empty() && undone.is_empty()) || cases < HISTORIES_PER_HALF,
-        "no history led to {unseen:?} {undone:?}"
-    );
+    let counts = counts.into_inner().unwrap();
+    println!("of {cases} histories: {counts:?}");
+    counts.into_iter().filter(|(_, count)| *count == 0).map(|(goal, _)| goal).collect()
+}
+
+fn explore_half(half: u64) {
+    let cases = variable("HOLDFAST_HISTORIES").map_or(HISTORIES_PER_HALF, |total| total.div_ceil(2));
+    let missed = explore(&History::any(), half, cases, (&MUST_OCCUR, &Milestone::OTHERS));
+    assert!(missed.is_empty() || cases < HISTORIES_PER_HALF, "no history led to {missed:?}");
 }
 
 #[test]
 fn the_promises_hold_in_the_first_half_of_the_histories() {
-    explore(0);
+    explore_half(0);
 }
 
 #[test]
 fn the_promises_hold_in_the_second_half_of_the_histories() {
-    explore(1);
+    explore_half(1);
+}
+
+#[test]
+fn the_promises_hold_in_the_histories_with_standbys() {
+    let cases = variable("HOLDFAST_HISTORIES").unwrap_or(HISTORIES_WITH_STANDBYS);
+    let goals = (&MUST_OCCUR_WITH_STANDBYS[..], &Milestone::OF_STANDBYS[..]);
+    let missed = explore(&History::with_standbys(), 0, cases, goals);
+    assert!(missed.is_empty() || cases < HISTORIES_WITH_STANDBYS, "no history led to {missed:?}");
 }
 
 #[test]

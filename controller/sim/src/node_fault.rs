@@ -5,6 +5,7 @@ use std::time::Duration;
 use holdfast_core::{
     keys,
     model::{Node, Taint},
+    reconcile::failover::OUT_OF_SERVICE,
 };
 use holdfast_types::NodeName;
 use tokio::time::Instant;
@@ -20,6 +21,10 @@ use crate::{
 #[derive(Clone, Debug)]
 pub enum NodeFault {
     PowerOff,
+    /// Nothing reaches it for so long, and its pods go on.
+    Partition(Duration),
+    /// The power is cut, and the Node has the taint that says so until it boots.
+    OutOfService,
     DeleteNode,
     /// The power is cut and the Node is deleted.
     Vanish,
@@ -49,7 +54,34 @@ impl NodeFault {
         match *self {
             Self::PowerOff => {
                 (host.is_on, host.off_since) = (false, Instant::now());
+                host.unseen_mounts = None;
                 leader::detach(cluster, &node);
+            }
+            Self::Partition(_) if !host.is_on => {}
+            Self::Partition(length) => {
+                let directories = cluster.shown_on(&node).directories.keys();
+                let mounts = directories.filter(|it| cluster.is_mounted(&node, it)).cloned().collect();
+                Self::PowerOff.inject(sim, cluster, node.clone());
+                cluster.hosts.get_mut(&node).unwrap().unseen_mounts = Some(mounts);
+                let own_sim = sim.clone();
+                sim.later(length, move |cluster| {
+                    let host = cluster.hosts.get_mut(&node).unwrap();
+                    if host.unseen_mounts.take().is_some() {
+                        host.is_on = true;
+                        register(cluster, &node);
+                        leader::attach_after(&own_sim, node, Duration::ZERO);
+                    }
+                });
+            }
+            Self::OutOfService => {
+                Self::PowerOff.inject(sim, cluster, node.clone());
+                let taint =
+                    Taint { key: OUT_OF_SERVICE.to_owned(), value: String::new(), effect: "NoExecute".to_owned() };
+                cluster.api.edit_node(&node, |it| it.taints.push(taint));
+                let pods = cluster.api.pods.values().filter(|pod| pod.node.as_ref() == Some(&node));
+                Vec::from_iter(pods.map(|pod| pod.key.clone()))
+                    .iter()
+                    .for_each(|key| cluster.api.delete_pod(key, true));
             }
             Self::DeleteNode => {
                 cluster.api.drop_node(&node);
@@ -59,7 +91,11 @@ impl NodeFault {
                 [Self::PowerOff, Self::DeleteNode].iter().for_each(|it| it.inject(sim, cluster, node.clone()))
             }
             Self::Boot => {
-                host.is_on = true;
+                (host.is_on, host.unseen_mounts) = (true, None);
+                if cluster.api.nodes.get(&node).is_some_and(|it| it.0.has_taint(OUT_OF_SERVICE)) {
+                    cluster.api.edit_node(&node, |it| it.taints.retain(|taint| taint.key != OUT_OF_SERVICE));
+                    cluster.ledger.standbys.out_of_service.insert(node.clone(), Instant::now());
+                }
                 register(cluster, &node);
                 Self::RestartAgent(cluster.delay(Duration::from_secs(10))).inject(sim, cluster, node);
             }
@@ -142,6 +178,7 @@ pub fn build_host(cluster: &mut Cluster, name: &NodeName) {
         id,
         is_on: true,
         off_since: hung_until,
+        unseen_mounts: None,
         hung_until,
         leader: None,
         root_disk,

@@ -34,7 +34,12 @@ pub const LOCAL_PATH_CLASS: &str = "local-path";
 /// Of a request on its way out, and again of its reply.
 pub const LONGEST_TRANSIT: Duration = Duration::from_secs(7);
 
-pub static SETTINGS: LazyLock<Vec<Change>> = LazyLock::new(|| {
+pub fn settings(has_standbys: bool) -> &'static [Change] {
+    static BOTH: LazyLock<[Vec<Change>; 2]> = LazyLock::new(|| [false, true].map(make_settings));
+    &BOTH[usize::from(has_standbys)]
+}
+
+fn make_settings(has_standbys: bool) -> Vec<Change> {
     let class = |name: &str| {
         let mut parameters = match name {
             "agent" => json!({"cleanup": "agent"}),
@@ -44,6 +49,10 @@ pub static SETTINGS: LazyLock<Vec<Change>> = LazyLock::new(|| {
             "follow" => json!({"followPod": "true", "followAfter": "5s"}),
             _ => json!({}),
         };
+        if has_standbys && !matches!(name, "retain" | "by-name") {
+            parameters["standbyEvery"] = "1m".into();
+            parameters["onNodeLoss"] = if name == "helper" { "keep" } else { "failover" }.into();
+        }
         parameters["nodeLossGrace"] = format!("{}s", GRACE.as_secs()).into();
         let class = json!({
             "provisioner": keys::PROVISIONER,
@@ -65,4 +74,4 @@ pub static SETTINGS: LazyLock<Vec<Change>> = LazyLock::new(|| {
     let old_class = json!({"metadata": {"name": LOCAL_PATH_CLASS}, "provisioner": LOCAL_PATH, "volumeBindingMode": "WaitForFirstConsumer"});
     let takeover = local_path::translate(settings, Some(&setup), [serde_json::from_value(old_class).unwrap()].iter());
     CLASSES.into_iter().map(class).chain([Change::Config(config), Change::Takeover(Some(Box::new(takeover)))]).collect()
-});
+}

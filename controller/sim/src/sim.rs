@@ -30,6 +30,7 @@ impl Sim {
             flaky_until: Instant::now(),
             stalled_until: Instant::now(),
             is_ordered: false,
+            has_standbys: false,
             backup: None,
             blindness: None,
             hidden: BTreeSet::new(),

@@ -62,13 +62,24 @@ pub fn assess(cache: &Cache, group: &[Fellow<'_>]) -> Result<Vec<Generation>, St
             return Err(format!("claim {claim} cannot change its node, since {why}"));
         }
     }
-    cache.newest_generation(group).ok_or_else(|| match group.iter().find(|it| cache.newest_generation(&[**it]).is_none()) {
+    let all = cache.newest_generation(group).ok_or_else(|| match group.iter().find(|it| cache.newest_generation(&[**it]).is_none()) {
         Some(Fellow { claim, attrs, .. }) => match attrs.standbys.first() {
             Some(named) => format!("no agent reports a whole standby of claim {} on node {}", claim.key.name, named.node),
             None => format!("claim {} has no standby", claim.key.name),
         },
         None => "the standbys of its pod's claims are not of one instant; `kubectl holdfast failover --alone` takes each as it is".to_owned(),
-    })
+    })?;
+    let is_in_the_way = |(it, generation): &(&Fellow<'_>, &Generation)| {
+        cache.reports.get(&generation.standby.place()).is_some_and(|report| report.volumes.contains(&it.volume.name))
+    };
+    match group.iter().zip(&all).find(is_in_the_way) {
+        Some((it, generation)) => Err(format!(
+            "an orphan of PV {} is in the way at {}; see `kubectl holdfast orphans -A`",
+            it.volume.name,
+            generation.standby.place()
+        )),
+        None => Ok(all),
+    }
 }
 
 /// Why a pod that has a lost volume is not deleted. It completes "because".

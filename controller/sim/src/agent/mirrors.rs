@@ -67,7 +67,9 @@ impl Cluster {
             return Ok(StandbyProgress { obstacle: "the last round is too slow".into(), has_paused, ..done });
         }
         let id = source.held.as_ref().map_or(call.cut, |(cut, _)| cut.id);
-        let cut = rpc::Cut { id, at: self.began.elapsed().as_nanos().try_into().unwrap(), pause_micros: 0 };
+        let cut = rpc::Cut { id, at: self.nanos(), pause_micros: 0 };
+        let instants = volumes.iter().zip(&writes).map(|(it, writes)| ((it.name.parse().unwrap(), cut.at), *writes));
+        self.ledger.standbys.instants.extend(instants);
         let mirrored = volumes.into_iter().zip(&writes).map(|(volume, writes)| rpc::Mirrored {
             volume: Some(volume),
             totals: Some(totals_of(*writes)),

@@ -14,11 +14,13 @@ use crate::{
     cluster::{Blindness, Cluster},
     erasure_check::{self, Erased},
     invariants,
+    ledger::Milestone,
     node::{
         disk::{Entry, Record, is_within, overlap},
         failure::{Answer, refuse_if},
     },
     setup::POOL_PATH,
+    standby_checks,
 };
 
 const GONE: rpc::Released = rpc::Released { gone: true, kept: false };
@@ -77,6 +79,7 @@ impl Cluster {
         let vacated = disk.trash.get(&id).map(|it| it.record.volume.directory.clone()).filter(|it| !disk.is_taken(it));
         vacated.map_or(Ok(()), |directory| self.check_unnamed(node, &directory, permit))?;
         if let Some(entry) = self.disk_of(node).trash.remove(&id) {
+            standby_checks::check_unasked(self, &id, &entry.record, Erased::FromTrash);
             self.disk_of(node).erasing.insert(id);
             erasure_check::check(self, node, &entry.data, Erased::FromTrash);
         }
@@ -157,9 +160,11 @@ impl Cluster {
         };
         erasure_check::check(self, node, &data, erased);
         let Some(keep) = call.keep else {
+            standby_checks::check_unasked(self, &name, &record, erased);
             self.disk_of(node).erasing.insert(name);
             return;
         };
+        self.ledger.milestones.extend(record.is_old_primary.then_some(Milestone::KeptOldPrimary));
         if !call.claim_name.is_empty() {
             let volume = &mut record.volume;
             (volume.claim_namespace, volume.claim_name) = (call.claim_namespace.clone(), call.claim_name.clone());

@@ -12,11 +12,13 @@ use holdfast_types::{
 use super::transfer::needed_for;
 use crate::{
     cluster::Cluster,
+    ledger::Milestone,
     node::{
         disk::{Directory, Disk, Entry, Record},
         failure::{Answer, failure, refuse_if},
         standby::{Generation, Reception, Source, Stage, Standby},
     },
+    standby_checks,
 };
 
 impl Disk {
@@ -49,7 +51,11 @@ impl Cluster {
             return self.disk_of(node).keep_generations(&ids, &[cut.id]).map(|()| done);
         }
         ids.iter().for_each(|id| self.transfers(node).end_standby(id.as_str()));
-        call.standbys.iter().try_for_each(|new| self.reserve(node, new.clone(), cut))?;
+        call.standbys.iter().try_for_each(|new| self.reserve(node, new.clone(), cut)).inspect_err(|_| {
+            let disk = self.shown_on(node);
+            let is_full = disk.is_full && disk.standbys.get(&ids[0]).is_some_and(|it| it.stage.whole().is_some());
+            self.ledger.milestones.extend(is_full.then_some(Milestone::RefusedByFullStandby));
+        })?;
 
         let disk = self.disk_of(node);
         let wholes = Vec::from_iter(ids.iter().filter_map(|id| Some(disk.standbys[id].stage.whole()?.cut.id)));
@@ -87,6 +93,10 @@ impl Cluster {
         }
         let (source_node, source_disk) = (new.source_node, new.source_disk);
         disk.standbys.insert(id, Standby { volume, source_node, source_disk, totals, reserved, stage });
+        // Another of its group may yet be refused.
+        if reserved != before {
+            self.ring(node);
+        }
         Ok(())
     }
 
@@ -104,6 +114,7 @@ impl Cluster {
         }
         let until = self.rng.usize(received..=ids.len() + 1).min(ids.len());
         for (nth, id) in ids.iter().enumerate().take(until + 1).skip(received) {
+            standby_checks::check_received(self, (&node, id), source, nth);
             let stage = &mut self.disk_of(&node).standby(id)?.stage;
             let (kept, incoming) = (stage.kept(), Generation { cut, writes: writes[nth] });
             *stage = if nth < until { Stage::Received { kept, incoming } } else { Stage::Receiving { kept } };
@@ -123,7 +134,10 @@ impl Cluster {
         let disk = self.expect(node, from.disk)?;
         let taken = disk.standby(&from.id.parse().unwrap())?.stage.take(from.cut.unwrap());
         let writes = taken.ok_or_else(|| failure(Conflict, "the standby lacks that cut"))?.writes;
-        disk.arriving.get_mut(name).unwrap().copy = Some(Directory { volume: name.clone(), writes });
+        let arriving = disk.arriving.get_mut(name).unwrap();
+        arriving.copy = Some(Directory { volume: name.clone(), writes });
+        let ticket = arriving.ticket.clone();
+        self.ledger.standbys.taken.insert(ticket, writes);
         Ok(())
     }
 
@@ -136,11 +150,14 @@ impl Cluster {
         refuse_if(!disk.erasing.insert(id.clone()), Transient, "earlier data of its name is being erased")?;
         disk.mirrors.remove(&id);
         let Some(Standby { volume, stage, .. }) = disk.standbys.remove(&id) else { return Ok(()) };
-        if let Some((keep, Generation { cut, writes })) = call.keep.zip(stage.whole().or(stage.next())) {
-            let data = Directory { volume: volume.name.parse().unwrap(), writes };
+        let Some(Generation { cut, writes }) = stage.whole().or(stage.next()) else { return Ok(()) };
+        let data = Directory { volume: volume.name.parse().unwrap(), writes };
+        if let Some(keep) = call.keep {
             let record = Record { is_old_copy: true, ..Record::new(volume, true) };
             let entry = Entry { record, data, keep, is_deleted: false };
             disk.trash.entry(format!("{id}-{:x}", cut.id).parse().unwrap()).or_insert(entry);
+        } else {
+            standby_checks::check_erased(self, &data.volume);
         }
         Ok(())
     }

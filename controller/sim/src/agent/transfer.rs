@@ -200,6 +200,7 @@ impl Cluster {
 
     pub(super) fn arrive(&mut self, node: &NodeName, call: rpc::Arrive) -> Answer<rpc::Arrival> {
         let rpc::Arrive { create, ticket, totals, sender_certificate: sender, max_transfers, standby, .. } = call;
+        let has_seed = standby.as_ref().is_some_and(|it| it.cut.is_none());
         let fails_over = standby.filter(|it| it.cut.is_some());
         let (rpc::Create { volume, candidates, rules, .. }, totals) = (create.unwrap(), totals.unwrap());
         let (volume, needed) = (volume.unwrap(), needed_for(totals));
@@ -238,6 +239,7 @@ impl Cluster {
                 (arrival.address, arrival.certificate) = (node.to_string(), end.certificate.clone());
             }
         }
+        self.ledger.milestones.extend((has_seed && whole).then_some(Milestone::MovedToStandby));
         if let Some(from) = fails_over.filter(|_| !whole) {
             self.take_generation(node, from, &name).inspect_err(|_| self.transfers(node).inbound.end(&ticket))?;
         }

@@ -80,7 +80,10 @@ impl Disk {
         let (name, writes): (VolumeName, _) =
             (record.volume.name.parse().unwrap(), self.trash.remove(id).unwrap().data.writes);
         self.directories.insert(record.volume.directory.clone(), Directory { volume: name.clone(), writes });
-        self.records.insert(name, Record { handed_out: true, restored_from: Some(id.clone()), ..record });
+        self.records.insert(
+            name,
+            Record { handed_out: true, is_old_primary: false, restored_from: Some(id.clone()), ..record },
+        );
         Ok(writes)
     }
 

@@ -48,6 +48,8 @@ pub struct Record {
     /// Its directory was there before it.
     pub is_found: bool,
     pub is_old_copy: bool,
+    /// Its volume has failed over from it. Only the checks know.
+    pub is_old_primary: bool,
     /// By UID.
     pub former_claims: BTreeSet<String>,
     pub ended_moves: BTreeSet<String>,

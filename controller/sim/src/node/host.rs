@@ -13,6 +13,8 @@ pub struct Host {
     pub id: String,
     pub is_on: bool,
     pub off_since: Instant,
+    /// While it only seems to be off, the directories that its pods go on writing to.
+    pub unseen_mounts: Option<Vec<String>>,
     /// Until then, its disk answers nothing.
     pub hung_until: Instant,
     /// The leader that its agent has a stream to.

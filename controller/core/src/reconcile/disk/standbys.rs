@@ -13,7 +13,7 @@ use crate::{
 /// Says whether anything waits for what will not wake this task.
 pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Report) -> Result<bool, Error> {
     let Some(disk) = &report.disk else { return Ok(false) };
-    let (mirrors, standbys, primaries) = {
+    let (mirrors, standbys, orphans) = {
         let cache = state.cache();
         let is_at_rest = |volume: &VolumeName| cache.move_under_way(volume).is_none();
         let mirrors = report.mirrors.iter().filter(|(_, it)| !is_mirrored(&cache, (place, disk), it) && is_at_rest(it));
@@ -21,11 +21,7 @@ pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Re
             is_at_rest(&it.volume) && cache.volumes.get(&it.volume).is_none_or(|it| !is_standby_named(it, place, id))
         };
         let standbys = report.standbys.iter().filter(is_unnamed);
-        (
-            Vec::from_iter(mirrors.map(|(id, _)| id)),
-            Vec::from_iter(standbys),
-            old_primaries(&cache, (place, disk), report),
-        )
+        (Vec::from_iter(mirrors.map(|(id, _)| id)), Vec::from_iter(standbys), old_copies(&cache, (place, disk), report))
     };
     let mut outcomes = Vec::new();
     for id in mirrors {
@@ -37,7 +33,7 @@ pub async fn sweep(state: &State, ports: &impl Ports, place: &Place, report: &Re
     for (id, standby) in standbys {
         outcomes.push(end_standby(state, ports, (place, disk), id, standby).await);
     }
-    for orphan in primaries {
+    for orphan in orphans {
         outcomes.push(put_away(state, ports, (place, disk), &orphan).await);
     }
     outcomes.into_iter().try_fold(false, |waits, outcome| match outcome {
@@ -54,11 +50,13 @@ fn is_mirrored(cache: &Cache, (place, disk): (&Place, &DiskId), volume: &VolumeN
     attrs.is_some_and(|it| it.policy.has_standby() && (it.is_at(place, disk) || is_a_neighbours(it)))
 }
 
-/// The orphans here whose PVs have failed over from this disk, and are in service with another copy.
-fn old_primaries(cache: &Cache, (place, disk): (&Place, &DiskId), report: &Report) -> Vec<Orphan> {
+/// The orphans here whose PVs are in service with another copy, and have failed over from this disk or may fail over to
+/// it. A failover that is given up leaves one of the second kind, which would be in the way of the next.
+fn old_copies(cache: &Cache, (place, disk): (&Place, &DiskId), report: &Report) -> Vec<Orphan> {
     let is_superseded = |orphan: &&Orphan| {
         let attrs = cache.volumes.get(&orphan.name).and_then(|it| it.attrs());
-        attrs.is_some_and(|attrs| attrs.disk != *disk && attrs.has_failed_over_from(disk))
+        let has_standby_here = |attrs: &VolumeAttributes| attrs.standbys.iter().any(|it| it.place() == *place);
+        attrs.is_some_and(|attrs| attrs.disk != *disk && (attrs.has_failed_over_from(disk) || has_standby_here(attrs)))
             && report.has_data_of(&orphan.name, disk)
             && report.old_copies.contains(&orphan.name)
     };
@@ -107,11 +105,16 @@ async fn put_away(
     let cache = state.cache();
     if let Some(volume) = cache.volumes.get(&orphan.name) {
         let subject = cache.claim_of(volume).map_or_else(|| InvolvedObject::from(volume), InvolvedObject::from);
-        let message = format!(
-            "The copy that the volume has failed over from is back, at {place}. It is not used, and may have writes that the \
-             volume lacks. {fate}"
-        );
-        ports.notify(Event::warning(subject, Reason::OldPrimaryKept, message));
+        ports.notify(if volume.attrs().is_some_and(|attrs| attrs.has_failed_over_from(disk)) {
+            let message = format!(
+                "The copy that the volume has failed over from is back, at {place}. It is not used, and may have writes \
+                 that the volume lacks. {fate}"
+            );
+            Event::warning(subject, Reason::OldPrimaryKept, message)
+        } else {
+            let message = format!("An old copy of the volume at {place} would be in the way of a failover. {fate}");
+            Event::warning(subject, Reason::StandbyKept, message)
+        });
     }
     outcome.map(drop)
 }

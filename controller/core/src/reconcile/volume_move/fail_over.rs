@@ -17,7 +17,8 @@ use super::{
 use crate::{
     keys::EVICTING,
     model::{
-        Cache, CopyLocation, Ending, Eviction, Fellow, Generation, Move, MoveState, MoveStatus, Pod, Read, VolumeCopy,
+        Cache, CopyLocation, Ending, Eviction, Fellow, Generation, Move, MoveState, MoveStatus, Pod, Read,
+        VolumeAttributes, VolumeCopy,
     },
     reconcile::{failover, node_loss, placement, transfer::NodeError},
     runtime::{ApiError, Event, Ports, QUIET_WAIT, Reason, State, Write},
@@ -121,7 +122,9 @@ pub fn begin(state: &State, ports: &impl Ports, it: &Move, waited: Duration) -> 
                 Some((_, Some(sentence))) => return tell(sentence, false),
                 _ => {}
             }
-            for pod in group::holders(&cache, it) {
+            // One that an earlier move has left on another node cannot have the volume.
+            let holders = group::holders(&cache, it).into_iter();
+            for pod in holders.filter(|pod| pod.node.as_ref() == Some(&attrs.place.node)) {
                 if let Some(why) = failover::objection_to_deleting(&cache, pod, &group) {
                     return wait(why, pod.node.as_ref().is_some_and(|node| !cache.nodes.contains_key(node)));
                 }
@@ -135,6 +138,23 @@ pub fn begin(state: &State, ports: &impl Ports, it: &Move, waited: Duration) -> 
     let eviction = Eviction { pods: Vec::new(), decided: ports.now(), stopped: None };
     let status = it.status.enter(MoveState::Evicting { copy, eviction }, reason);
     (MoveStatus { generation: Some(Box::new(generation)), ..status }, Duration::ZERO)
+}
+
+/// Whether another of its group has gone. This one must then go too, or the pod would have data of two instants.
+pub async fn must_follow(state: &State, ports: &impl Ports, it: &Move, copy: &VolumeCopy) -> Result<bool, ApiError> {
+    if it.spec.together.is_empty() {
+        return Ok(false);
+    }
+    let cut = |it: &Move| it.status.generation.as_ref().map(|generation| generation.cut);
+    let is_ahead =
+        |other: &Move| other.spec.claim != it.spec.claim && cut(other) == cut(it) && other.status.phase.is_committed();
+    let is_under_way = ports.live_moves().await?.iter().any(is_ahead);
+    // Its move may have been deleted since.
+    let has_gone =
+        |attrs: &VolumeAttributes| attrs.place.node == copy.to && attrs.moved_from.as_ref() == Some(&copy.source.node);
+    let cache = state.cache();
+    let mut others = it.spec.claims().skip(1).filter_map(|key| cache.volume_of(cache.claims.get(&key)?)?.attrs());
+    Ok(is_under_way || others.any(has_gone))
 }
 
 /// For as long as the old PV is there: how the step ends instead, if the failover must be given up or wait for a pod.
@@ -151,11 +171,10 @@ pub async fn check(
         let is_ours = matches!(it.status.state(), MoveState::Switching { .. });
         return if is_ours { Ok(None) } else { cancel(format!("PV {} was changed or deleted", copy.volume)) };
     };
-    // Once one has gone, the others must follow, or the pod could run nowhere.
-    let must_follow = group::others(&state.cache(), it).any(|other| other.status.phase.is_committed());
     let (node, live_node) = (&copy.source.node, ports.live_node(&copy.source.node).await?.map(|(node, _)| node));
     let is_off = live_node.as_ref().is_none_or(|it| it.has_taint(failover::OUT_OF_SERVICE) && !it.ready);
-    match ports.look(&attrs.place).await {
+    let (report, must_follow) = (ports.look(&attrs.place).await, must_follow(state, ports, it, copy).await?);
+    match report {
         _ if must_follow => {}
         Ok(report) if report.has_data_of(&volume.name, &attrs.disk) => {
             return cancel(format!("node {node} has the data again"));

@@ -132,7 +132,22 @@ async fn advance(state: &State, ports: &impl Ports, it: &Move, waited: Duration)
     if let Some(why) = preflight::has_run_before(&state.cache(), it) {
         return Ok((it.status.cancel(why), REMINDER));
     }
-    let step = decide::decide(&state.cache(), it, waited, (Instant::now(), ports.now()));
+    let step = match it.status.state() {
+        // To delete it is no way out of its group, unless it cannot go on.
+        MoveState::Copied { copy, target }
+            if it.terminating
+                && it.spec.failover.is_some()
+                && state
+                    .cache()
+                    .reports
+                    .get(&target.place())
+                    .is_some_and(|it| it.disk.as_ref() == Some(&target.disk_id))
+                && fail_over::must_follow(state, ports, it, copy).await? =>
+        {
+            Step::Commit(copy, target)
+        }
+        _ => decide::decide(&state.cache(), it, waited, (Instant::now(), ports.now())),
+    };
     let change = deletion::finalizer_change(&state.cache(), it, &step);
     if let Some(present) = change {
         ports.write(Write::HoldMove { name: it.name.clone(), version: it.version.clone(), present }).await?;
