@@ -48,6 +48,7 @@ pub mod prometheus;
 mod scribes;
 pub mod snapshot;
 pub mod soak;
+mod standby_view;
 mod stateful_set;
 mod test;
 mod volume;

@@ -49,11 +49,14 @@ pub fn refusal(args: &[&str]) -> Result<String> {
     Ok(text)
 }
 
+/// The rows of a list, such as `trash`, for a namespace.
+pub fn list(list: &str, namespace: &str) -> Result<Vec<Value>> {
+    let text = run(&[list, "-n", namespace, "-o", "json"])?;
+    let printed: Value = serde_json::Deserializer::from_str(&text).into_iter().next().context("no JSON")??;
+    printed["items"].as_array().cloned().with_context(|| format!("{list} has no items: {text}"))
+}
+
 /// Waits until `trash` or `orphans` lists this many for a namespace, and returns the rows.
-pub fn wait_listed(list: &str, namespace: &str, count: usize) -> Result<Vec<Value>> {
-    wait_for(&format!("{list} to list {count}"), || {
-        let text = run(&[list, "-n", namespace, "-o", "json"])?;
-        let printed: Value = serde_json::Deserializer::from_str(&text).into_iter().next().context("no JSON")??;
-        Ok(printed["items"].as_array().cloned().filter(|rows| rows.len() == count))
-    })
+pub fn wait_listed(name: &str, namespace: &str, count: usize) -> Result<Vec<Value>> {
+    wait_for(&format!("{name} to list {count}"), || Ok(Some(list(name, namespace)?).filter(|rows| rows.len() == count)))
 }

@@ -109,7 +109,8 @@ impl Test {
         undo
     }
 
-    fn run(body: impl FnOnce(&Test) -> Result<()>) -> Result<()> {
+    /// Takes no share of the cluster, so that an exclusive test can run several of these side by side.
+    pub(crate) fn run(body: impl FnOnce(&Test) -> Result<()>) -> Result<()> {
         connection()?;
         let test = Test {
             namespace: format!("e2e-{:08x}", fastrand::u32(..)),

@@ -1,6 +1,8 @@
 //! Real databases under load, and the checks that a restored copy of one must pass.
 
+pub mod failover;
 mod pgbench;
+mod survivor;
 
 use std::path::Path;
 
@@ -62,12 +64,16 @@ fn paths(claims: &[Claim]) -> String {
     claims.iter().map(|claim| format!("/{}", claim.name())).collect::<Vec<_>>().join(" ")
 }
 
-/// A busybox pod that also has the lab's programs, and the node's C library for them.
 fn pod(t: &Test, name: &str, node: Node) -> Result<PodDraft> {
+    with_programs(t.pod(name).on(node))
+}
+
+/// Gives a busybox pod the lab's programs, and the node's C library for them.
+pub(crate) fn with_programs(pod: PodDraft) -> Result<PodDraft> {
     let host = |path: &str| json!({"hostPath": {"path": path}});
     // PostgreSQL looks for its own files where they were installed.
     let installed = Path::new(&lab(&["tools"])?).ancestors().nth(2).context("the lab has no cache")?.join("apps");
-    let pod = t.pod(name).on(node).user(USER).volume("lib", host("/lib"));
+    let pod = pod.user(USER).volume("lib", host("/lib"));
     let pod = pod.volume("apps", host("/lab/apps")).mount_point("apps", json!({"mountPath": installed}));
     let pod = pod.volume("users", host("/etc/passwd")).mount_point("users", json!({"mountPath": "/etc/passwd"}));
     Ok(if Path::new("/lib64").exists() { pod.volume("lib64", host("/lib64")) } else { pod })

@@ -9,6 +9,8 @@ start() { # DATA WAL [OPTIONS]
   pg_ctl start -s -t 100 -D "$1/db" -l /tmp/server.log -o "${3:-}" || { tail -n 20 /tmp/server.log; exit 1; }
 }
 
+load() { pgbench --no-vacuum --client=2 --rate=100 --time=7200 & }
+
 serve() { # DATA WAL
   ln -s "$2" /tmp/wal
   # With so little log and cache, checkpoints and writes of pages never stop, and a torn copy does not recover.
@@ -20,7 +22,7 @@ serve() { # DATA WAL
   for name in template0 template1; do sql -c "ALTER DATABASE $name IS_TEMPLATE false" -c "DROP DATABASE $name"; done
   pgbench --initialize --quiet >/dev/null 2>&1
   sql -c 'CREATE EXTENSION amcheck' -c 'ALTER TABLE pgbench_history ADD id bigserial PRIMARY KEY'
-  pgbench --no-vacuum --client=2 --rate=100 --time=7200 &
+  load
   until [ -n "$(acknowledged)" ]; do sleep 0.1; done
 }
 

@@ -8,6 +8,7 @@ mod admission;
 mod attach;
 mod capacity;
 mod cleanup;
+mod database_failover;
 mod databases;
 mod disks;
 mod events;
