@@ -4,7 +4,7 @@ use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::{Child, Command};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -89,15 +89,33 @@ pub fn checked_exposition(target: &str) -> Result<String> {
 
 /// Waits until a controller serves a series of `metric` that has all the `words` in its labels, and a value that `holds`.
 pub fn wait_series(metric: &str, words: &[&str], holds: impl Fn(f64) -> bool) -> Result<()> {
-    let is_it = |line: &str| {
-        let Some((labels, value)) = line.strip_prefix(metric).and_then(|it| it.rsplit_once(' ')) else { return false };
-        labels.starts_with('{') && words.iter().all(|word| labels.contains(word)) && value.parse().is_ok_and(&holds)
-    };
     wait_until(&format!("{metric} with {words:?} has the expected value"), || {
         let addresses = Component::Controller.ready_pods()?.into_iter().filter_map(|pod| pod.status?.pod_ip);
         let mut texts = addresses.filter_map(|ip| output(curl().arg(format!("http://{ip}:8080/metrics"))).ok());
-        Ok(texts.any(|text| text.lines().any(is_it)))
+        Ok(texts.any(|text| Exposition(text).values(metric, words).into_iter().any(&holds)))
     })
+}
+
+/// What a controller has served at one time.
+pub(crate) struct Exposition(String);
+
+impl Exposition {
+    pub(crate) fn of_leader() -> Result<Self> {
+        for ip in Component::Controller.ready_pods()?.into_iter().filter_map(|pod| pod.status?.pod_ip) {
+            let text = output(curl().arg(format!("http://{ip}:8080/metrics")))?;
+            if text.lines().any(|line| line == "holdfast_leader 1") {
+                return Ok(Self(text));
+            }
+        }
+        bail!("no controller leads")
+    }
+
+    /// The values of the series of `metric` that have all the `words` in their labels.
+    pub(crate) fn values(&self, metric: &str, words: &[&str]) -> Vec<f64> {
+        let series = self.0.lines().filter_map(|line| line.strip_prefix(metric)?.rsplit_once(' '));
+        let own = series.filter(|(labels, _)| labels.starts_with('{') && words.iter().all(|it| labels.contains(it)));
+        own.filter_map(|(_, value)| value.parse().ok()).collect()
+    }
 }
 
 fn curl() -> Command {

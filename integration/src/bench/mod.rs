@@ -10,6 +10,7 @@ mod rig;
 mod scale;
 mod snapshot;
 mod speed;
+mod standby;
 mod timeline;
 mod tree;
 
@@ -35,6 +36,8 @@ pub enum Benchmark {
     LiveMove(moving::live::Options),
     /// Measure snapshots of a volume in use against cp, on XFS, btrfs and ext4.
     Snapshot(snapshot::Options),
+    /// Measure what a standby costs a pod, the network and the agents, and how soon it takes over.
+    Standby(standby::Options),
 }
 
 impl Benchmark {
@@ -48,6 +51,7 @@ impl Benchmark {
             Self::Move(options) => on_cluster(moving::run(options)),
             Self::LiveMove(options) => moving::live::run(options),
             Self::Snapshot(options) => snapshot::run(options),
+            Self::Standby(options) => standby::run(options),
         }
     }
 }

@@ -70,6 +70,10 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn is_empty(&self) -> bool {
+        self.cells.is_empty()
+    }
+
     pub fn set(&mut self, row: &str, column: &str, text: String) {
         let index = |names: &mut Vec<String>, name: &str| {
             names.iter().position(|other| other == name).unwrap_or_else(|| {

@@ -61,6 +61,11 @@ impl Pgbench {
             .map(drop)
     }
 
+    /// The ID of its next transaction, a space, and its time in seconds.
+    pub fn progress(&self) -> Result<String> {
+        self.exec("sql -F ' ' -c 'SELECT pg_snapshot_xmax(pg_current_snapshot()), extract(epoch FROM now())'")
+    }
+
     /// Deletes its pod, and waits until that has ended.
     pub fn stop_pod(&self) -> Result<()> {
         kubectl(&["delete", "pod", "-n", &self.namespace, POD]).map(drop)
