@@ -6,11 +6,12 @@ use serde_json::Value;
 
 use crate::{Claim, Node, Test, plugin, wait_for};
 
-/// Waits until each claim of the test has a whole standby on `node` of `since` or later, and gives the oldest instant.
-pub fn wait_standbys(t: &Test, node: Node, since: Timestamp) -> Result<Timestamp> {
-    wait_for(&format!("standbys on {node} of {since} or later"), || {
+/// Waits until each claim of the test has a whole standby of `since` or later, on `node` if that is given.
+/// Returns the oldest instant.
+pub fn wait_standbys(t: &Test, node: Option<Node>, since: Timestamp) -> Result<Timestamp> {
+    wait_for(&format!("standbys on {node:?} of {since} or later"), || {
         let instant = |row: &Value| {
-            let standby = Some(&row["standby"]).filter(|it| it["node"] == node.0)?;
+            let standby = Some(&row["standby"]).filter(|it| node.is_none_or(|node| it["node"] == node.0))?;
             standby["instant"].as_str()?.parse::<Timestamp>().ok()
         };
         let oldest = plugin::list("volumes", t.namespace())?.iter().map(instant).min().flatten();

@@ -14,7 +14,7 @@ use super::stored::entries;
 use super::{
     freezer::paused_pods,
     loops,
-    stored::{Ledger, Stored, directory, on_host, owner},
+    stored::{Ledger, Stored, directory, on_host, owner, standbys},
 };
 use crate::{
     api::Objects,
@@ -132,6 +132,11 @@ impl Audit {
         if !ledger.contains_key(&name) {
             found.remove(&state.join("erasing").join(&name));
         }
+        let mirror = mirror_of(&name, &state)?;
+        for home in standbys(pv)?.iter().map(|(node, home)| on_host(*node, home)).chain(mirror.map(Ok)) {
+            let home = home?;
+            found.retain(|path| *path != home && *path != home.with_extension("json"));
+        }
         match ledger.get(&name).map(Stored::verify) {
             None => self.stuck.push(format!("{name}: the PV should be gone")),
             Some(_) if !has_directory => self.lost.push(format!("{name}: the directory is gone")),
@@ -155,16 +160,26 @@ fn volumes_in(pool: &Pool) -> Result<Vec<PersistentVolume>> {
     Ok(Objects::all().list("", "")?.into_iter().filter(|pv| is_in(pool, pv)).collect())
 }
 
+fn read_record(record: &Path) -> Option<Value> {
+    serde_json::from_slice(&std::fs::read(record).ok()?).ok()
+}
+
 fn is_in_transit(record: &Path) -> bool {
-    let record = std::fs::read(record).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-    record.is_some_and(|record| !record["transit"].is_null())
+    read_record(record).is_some_and(|record| !record["transit"].is_null())
+}
+
+/// The directory from which a volume's standby is sent.
+fn mirror_of(volume: &str, state: &Path) -> Result<Option<PathBuf>> {
+    let is_it = |record: Value| record["role"] == "mirror" && record["volume"]["name"] == volume;
+    let mut records = entries(&state.join("standbys"))?.into_iter();
+    Ok(records.find(|path| read_record(path).is_some_and(is_it)).map(|path| path.with_extension("")))
 }
 
 /// All in a pool path that belongs to some volume or snapshot.
 fn contents(pool: &Path) -> Result<Vec<PathBuf>> {
     let state = pool.join(STATE);
     let mut paths = entries(pool)?;
-    for folder in ["records", "staging", "leaving", "trash", "erasing", "snapshots"] {
+    for folder in ["records", "staging", "leaving", "trash", "erasing", "snapshots", "standbys"] {
         paths.extend(entries(&state.join(folder))?);
     }
     paths.retain(|path| *path != state && !path.ends_with(DRAFT));

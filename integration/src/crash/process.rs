@@ -91,6 +91,12 @@ impl Process {
         wait_until(&format!("nothing of {} runs", self.name()), || Ok(self.node.sh(&left)?.is_empty()))
     }
 
+    /// Keeps it from running for as long as `meanwhile` takes.
+    pub(crate) fn halted(&self, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.signal("STOP")?;
+        meanwhile().and(self.signal("CONT"))
+    }
+
     /// Removes its pod at once, so that another is made.
     pub fn remove_pod(&self) -> Result<()> {
         call(product::pods().api()?.delete_opt(&self.name(), &DeleteParams::default().grace_period(0)))??;

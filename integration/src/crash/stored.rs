@@ -63,6 +63,13 @@ impl Stored {
         Ok(())
     }
 
+    /// Whether the standby that `pv` names first has the file as it was written.
+    pub(crate) fn is_in_standby(&self, pv: &PersistentVolume) -> Result<bool> {
+        let Some((node, home)) = standbys(pv)?.into_iter().next() else { return Ok(false) };
+        let copy = Self { node, file: format!("{home}/kept/data/{}", Self::FILE), is_in_image: false, ..self.clone() };
+        copy.is_intact()
+    }
+
     /// Fails if the file cannot be read.
     pub(crate) fn is_intact(&self) -> Result<bool> {
         Ok(self.checksum_after("true")? == self.sha256)
@@ -77,6 +84,22 @@ impl Stored {
         };
         Ok(line?.split(' ').next().unwrap_or_default().to_owned())
     }
+}
+
+/// The node and the directory of each standby that a PV names.
+pub(super) fn standbys(pv: &PersistentVolume) -> Result<Vec<(Node, String)>> {
+    #[derive(serde::Deserialize)]
+    struct Named {
+        id: String,
+        node: String,
+        path: String,
+    }
+    let text = pv.annotations().get("holdfast.storage/standbys").map_or("[]", String::as_str);
+    let place = |Named { id, node, path }| {
+        let node = NODES.into_iter().find(|it| it.0 == node).context("a standby is on no standing node")?;
+        Ok((node, format!("{path}/.holdfast/standbys/{id}")))
+    };
+    serde_json::from_str::<Vec<Named>>(text)?.into_iter().map(place).collect()
 }
 
 pub(super) fn is_image(pv: &PersistentVolume) -> bool {

@@ -32,7 +32,7 @@ pub struct Series<'a> {
 pub struct Loss {
     /// From the power cut until its pod was Running on another node.
     pub until_running: Duration,
-    /// From the instant that the Event names until the power cut.
+    /// From the instant that the Event names until the last commit on the lost node.
     pub age: Duration,
     /// The commits that the lost node had taken by that instant.
     pub kept: usize,
@@ -43,11 +43,8 @@ pub struct Loss {
 impl fmt::Display for Loss {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { until_running, age, kept, later } = self;
-        write!(
-            formatter,
-            "Running after {until_running:.1?}, with all {kept} commits up to {age:.1?} before the loss"
-        )?;
-        write!(formatter, ", and without {later} later ones")
+        write!(formatter, "Running after {until_running:.1?}, with all {kept} commits up to the instant, ")?;
+        write!(formatter, "and without the {later} of the {age:.1?} after it")
     }
 }
 
@@ -77,9 +74,9 @@ impl Series<'_> {
         let mut heir = node(1)?;
         db.wait_sound(home)?;
         for nth in 1..=self.losses {
-            let shown = wait_standbys(t, heir, Timestamp::now() + Duration::from_secs(1))?;
+            let shown = wait_standbys(t, Some(heir), Timestamp::now() + Duration::from_secs(1))?;
             std::thread::sleep(STANDBY_EVERY.mul_f64(3.0 * rng.f64()));
-            let (lost, lost_at) = (Instant::now(), Timestamp::now());
+            let lost = Instant::now();
             home.vanish()?;
 
             // As a cloud would, this replaces the machine meanwhile.
@@ -94,10 +91,11 @@ impl Series<'_> {
             let instant = instants[0];
             ensure!(instants.iter().all(|it| *it == instant), "the claims are of different instants: {instants:?}");
             ensure!(instant >= shown, "the data is of {instant}, although the standby was listed with {shown}");
-            let (kept, later) = db.compare(home, heir, instant)?;
+            let commits = db.compare(home, heir, instant)?;
 
-            let age = lost_at.duration_since(instant).try_into().unwrap_or_default();
-            let loss = Loss { until_running, age, kept, later };
+            let age = commits.iter().filter_map(|at| at.duration_since(instant).try_into().ok()).max();
+            let kept = commits.iter().filter(|at| **at <= instant).count();
+            let loss = Loss { until_running, age: age.unwrap_or_default(), kept, later: commits.len() - kept };
             eprintln!("{home}, on {}: {loss}", self.file_system);
             losses.push(loss);
             (home, heir) = (heir, next?);

@@ -56,8 +56,8 @@ impl Survivor {
         })
     }
 
-    /// Checks that `heir` began with exactly what `lost` had at `instant`. Gives the commits there before and after it.
-    pub fn compare(&self, lost: Node, heir: Node, instant: Timestamp) -> Result<(usize, usize)> {
+    /// Checks that `heir` began with exactly what `lost` had at `instant`. Gives the times of its commits.
+    pub fn compare(&self, lost: Node, heir: Node, instant: Timestamp) -> Result<Vec<Timestamp>> {
         let read = |node: Node, file: &str| -> Result<String> {
             Ok(std::fs::read_to_string(node.on_host(&format!("{}/{file}", self.receipts))?)?)
         };
@@ -68,7 +68,7 @@ impl Survivor {
         let due = began_with + before;
         ensure!(found >= due, "{lost} had {due} commits at {instant}, and {heir} has found only {found}");
         ensure!(found <= due + CLIENTS, "{heir} has found {found} commits, so its data is later than {instant}: {due}");
-        Ok((before, commits.len() - before))
+        Ok(commits)
     }
 }
 

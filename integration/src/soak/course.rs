@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::iter::repeat;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -35,11 +36,21 @@ pub enum Feat {
     Purged,
     /// Its time in the trash ran out.
     Expired,
+    /// Its data has reached a standby.
+    Standby,
+    /// Its standby has taken its place, and its old primary came back and was kept.
+    FailedOver,
+    /// Its standby went to the trash, and was not erased with it.
+    StandbyKept,
 }
 
 impl fmt::Display for Feat {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&format!("{self:?}").to_lowercase())
+        match self {
+            Self::FailedOver => formatter.write_str("failed over"),
+            Self::StandbyKept => formatter.write_str("standby kept"),
+            _ => formatter.write_str(&format!("{self:?}").to_lowercase()),
+        }
     }
 }
 
@@ -117,18 +128,23 @@ impl Course {
     }
 }
 
-/// One pool, and a class for each ending, with a limit and without.
+/// One pool, and a class for each ending, with a limit and without, and with a standby and without.
 pub(super) struct Storage {
     pub(super) pool: Pool,
     pub(super) has_limits: bool,
-    classes: BTreeMap<(Ending, bool), Class>,
+    pub(super) has_standbys: bool,
+    classes: BTreeMap<(Ending, bool, bool), Class>,
 }
 
 impl Storage {
-    pub(super) fn create(test: &Test, has_limits: bool) -> Result<Self> {
+    pub(super) fn create(test: &Test, has_limits: bool, has_standbys: bool) -> Result<Self> {
         let (pool, mut classes) = (test.pool().create()?, BTreeMap::new());
-        for is_limited in [false].into_iter().chain(has_limits.then_some(true)) {
-            let plain = || test.class().pool(&pool);
+        let choices = |is_offered: bool| [false].into_iter().chain(is_offered.then_some(true));
+        for (is_limited, has_standby) in choices(has_limits).flat_map(|it| repeat(it).zip(choices(has_standbys))) {
+            let plain = || match test.class().pool(&pool) {
+                draft if has_standby => draft.parameter("standbyEvery", "2s").parameter("onNodeLoss", "failover"),
+                draft => draft,
+            };
             let class = || if is_limited { plain().parameter("limit", "image") } else { plain() };
             for (ending, draft) in [
                 (Ending::ByHelper, class()),
@@ -137,13 +153,13 @@ impl Storage {
                 (Ending::LongTerm, class().parameter("keepDeletedFor", "168h")),
                 (Ending::ShortTerm, class().parameter("keepDeletedFor", &format!("{}s", SHORT_TERM.as_secs()))),
             ] {
-                classes.insert((ending, is_limited), draft.create()?);
+                classes.insert((ending, is_limited, has_standby), draft.create()?);
             }
         }
-        Ok(Self { pool, has_limits, classes })
+        Ok(Self { pool, has_limits, has_standbys, classes })
     }
 
-    pub(super) fn class(&self, ending: Ending, is_limited: bool) -> &Class {
-        &self.classes[&(ending, is_limited)]
+    pub(super) fn class(&self, ending: Ending, is_limited: bool, has_standby: bool) -> &Class {
+        &self.classes[&(ending, is_limited, has_standby)]
     }
 }

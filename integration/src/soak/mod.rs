@@ -2,14 +2,17 @@
 //!
 //! The run goes in rounds. Each starts a batch of lives and has one fault, which meets that batch being made and
 //! earlier ones being moved, cloned, snapshotted, read, deleted and restored. The seed fixes the lives and the faults, but not
-//! how they interleave.
+//! how they interleave. The cases of failover come before the rounds, since they delete Nodes.
 
 mod course;
 mod fault;
+mod kept_standbys;
 mod life;
 mod snapshot;
+mod standby;
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
@@ -22,6 +25,7 @@ use self::course::{Ending, Storage};
 pub use self::fault::Fault;
 use self::life::Life;
 use self::snapshot::Snapshot;
+pub use self::standby::Case;
 use crate::crash::Audit;
 use crate::product;
 use crate::test::Test;
@@ -47,6 +51,10 @@ pub struct Plan {
     pub longest_outage: Duration,
     /// Whether some volumes are images, for which the install needs `limits.enabled`.
     pub has_limits: bool,
+    /// Whether one volume in four has a standby.
+    pub has_standbys: bool,
+    /// How many [`Case`]s are played, each with further lives.
+    pub standby_cases: usize,
 }
 
 /// How a run went.
@@ -55,7 +63,9 @@ pub struct Outcome {
     pub lives: usize,
     /// How often each fault struck.
     pub faults: BTreeMap<Fault, usize>,
-    /// How many lives did what.
+    /// How often each case was played to its end.
+    pub cases: BTreeMap<Case, usize>,
+    /// How many lives did what, with those of the cases.
     pub feats: BTreeMap<Feat, usize>,
     /// What went wrong during the run, and what the disks show after it.
     pub audit: Audit,
@@ -66,6 +76,9 @@ impl fmt::Display for Outcome {
         let kinds = [("lost", &self.audit.lost), ("leaked", &self.audit.leaked), ("stuck", &self.audit.stuck)];
         for (kind, findings) in kinds {
             findings.iter().try_for_each(|finding| writeln!(formatter, "{kind}: {finding}"))?;
+        }
+        if !self.cases.is_empty() {
+            writeln!(formatter, "Cases: {}", listed(&self.cases))?;
         }
         writeln!(formatter, "Faults: {}\nLives: {}", listed(&self.faults), listed(&self.feats))?;
         let totals = kinds.map(|(kind, findings)| format!("{} {kind}", findings.len()));
@@ -80,21 +93,32 @@ fn listed(counts: &BTreeMap<impl fmt::Display, usize>) -> String {
 /// Runs the soak within an exclusive test.
 pub fn run(test: &Test, plan: &Plan) -> Result<Outcome> {
     crate::snapshot::install()?;
-    let storage = Storage::create(test, plan.has_limits)?;
+    let began = Instant::now();
+    let standby::Tally { cases, feats: mut all_feats, audit: of_cases } = standby::play(plan, began);
+    let storage = Storage::create(test, plan.has_limits, plan.has_standbys)?;
     test.restore_later(product::wait_for_controllers);
     let mut soak = Soak { test, storage: &storage, plan, lives: Vec::new(), round: 0, moved_at: Instant::now() };
-    let faults = std::thread::scope(|scope| soak.play_rounds(scope))?;
+    let faults = std::thread::scope(|scope| soak.play_rounds(scope, began))?;
     soak.round = usize::MAX;
     soak.moved_at = Instant::now();
     soak.drive_until(|soak| soak.busy() == 0 || soak.moved_at.elapsed() > STUCK_AFTER)?;
 
     let ledger = soak.lives.iter().filter_map(Life::data).collect();
-    let mut audit = Audit::once_settled(|| Audit::with_mounts(&storage.pool, &ledger))?;
+    let kept = RefCell::new(BTreeSet::new());
+    let mut audit = Audit::once_settled(|| {
+        kept.borrow_mut().extend(kept_standbys::purge(test, &soak.lives)?);
+        Audit::with_mounts(&storage.pool, &ledger)
+    })?;
+    all_feats.extend(kept.take().iter().map(|_| Feat::StandbyKept));
+    audit.lost.extend(of_cases.lost);
+    audit.leaked.extend(of_cases.leaked);
+    audit.stuck.extend(of_cases.stuck);
     audit.lost.extend(soak.lives.iter().filter_map(Life::loss));
     audit.stuck.extend(soak.lives.iter().filter(|life| life.is_busy(soak.round)).map(Life::to_string));
     let mut feats = BTreeMap::new();
-    soak.lives.iter().flat_map(|life| &life.feats).for_each(|feat| *feats.entry(*feat).or_default() += 1);
-    Ok(Outcome { lives: soak.lives.len(), faults, feats, audit })
+    all_feats.extend(soak.lives.iter().flat_map(|life| &life.feats));
+    all_feats.into_iter().for_each(|feat| *feats.entry(feat).or_default() += 1);
+    Ok(Outcome { lives: soak.lives.len(), faults, cases, feats, audit })
 }
 
 struct Soak<'a> {
@@ -107,8 +131,12 @@ struct Soak<'a> {
 }
 
 impl<'a> Soak<'a> {
-    fn play_rounds<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>) -> Result<BTreeMap<Fault, usize>> {
-        let (began, mut rng, mut counts) = (Instant::now(), Rng::with_seed(self.plan.seed), BTreeMap::new());
+    fn play_rounds<'scope>(
+        &mut self,
+        scope: &'scope Scope<'scope, 'a>,
+        began: Instant,
+    ) -> Result<BTreeMap<Fault, usize>> {
+        let (mut rng, mut counts) = (Rng::with_seed(self.plan.seed), BTreeMap::new());
         let rounds = self.plan.lives.div_ceil(LARGEST_BATCH).max(Fault::ALL.len());
         let mut deck = Vec::new();
         while self.round < rounds && began.elapsed() < self.plan.time {
@@ -125,7 +153,7 @@ impl<'a> Soak<'a> {
 
             self.start_lives(rng.usize(first..=last), &mut rng)?;
             let (namespace, storage) = (self.test.namespace(), self.storage);
-            let striking = scope.spawn(move || strike.land(namespace, storage.class(Ending::ByHelper, false)));
+            let striking = scope.spawn(move || strike.land(namespace, storage.class(Ending::ByHelper, false, false)));
             self.start_lives(last, &mut rng)?;
             self.finish_round(striking, began)?;
             *counts.entry(fault).or_default() += 1;

@@ -34,8 +34,8 @@ fn postgresql_goes_on_from_its_standby_with_every_commit_up_to_the_named_instant
     let [least, median, most] = [0, count / 2, count - 1].map(|nth| losses[nth].until_running);
     let oldest = losses.iter().map(|it| it.age).max().unwrap_or_default();
     println!(
-        "{count} losses are outlived. With a nodeLossGrace of {GRACE}, the pod is Running after {least:.1?} to \
-         {most:.1?}, with a median of {median:.1?}. The oldest data is of {oldest:.1?} before its loss"
+        "Losses outlived: {count}. With a nodeLossGrace of {GRACE}, the pod is Running after {least:.1?} to \
+         {most:.1?}, with a median of {median:.1?}. The commits of {oldest:.1?} are lost at most"
     );
     Ok(())
 }

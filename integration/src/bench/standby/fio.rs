@@ -30,6 +30,9 @@ pub fn start(site: &Site<'_>, script: &str) -> Result<(Volume, TestPod)> {
     let (claim, volume) = t.claim("data", &site.class).size(&format!("{}Mi", mebibytes + 16)).provision(ENDS[0])?;
     let file = format!("{}/file", volume.path);
     volume.node.sh(&format!("head -c {mebibytes}M /dev/urandom >{file}; chmod 666 {file}; sync {file}"))?;
-    let pod = with_programs(t.pod("fio"))?.mount(&claim).volume("usr", json!({"hostPath": {"path": "/usr"}}));
+    let mut pod = with_programs(t.pod("fio"))?.mount(&claim);
+    for (name, path) in [("fio", PROGRAM), ("libraries", "/usr/lib")] {
+        pod = pod.volume(name, json!({"hostPath": {"path": path}})).mount_point(name, json!({"mountPath": path}));
+    }
     Ok((volume, pod.run_and_stay(script)?))
 }

@@ -21,7 +21,11 @@ pub fn measure(site: &Site<'_>, table: &mut Table) -> Result<()> {
     ENDS[0].sh(&format!("for volume in {paths}; do {FILL}; done; sync -f {}", site.pool.path))?;
     let agents = [call(Pid::agent(ENDS[0].0))??, call(Pid::agent(ENDS[1].0))??];
     for (agent, column) in agents.iter().zip(COLUMNS) {
-        table.set(&format!("RSS with {count} volumes on {} and no standby", site.file_system), column, mebibytes(agent.rss()?));
+        table.set(
+            &format!("RSS with {count} volumes on {} and no standby", site.file_system),
+            column,
+            mebibytes(agent.rss()?),
+        );
         agent.reset_peak_rss()?;
     }
 

@@ -51,7 +51,9 @@ impl<'a> Site<'a> {
 
     /// Zero ends the standby.
     pub fn set_interval(&self, volume: &Volume, seconds: u64) -> Result<()> {
-        volume.patch(json!({"metadata": {"annotations": {format!("{PROVISIONER}/standby-every"): format!("{seconds}s")}}}))
+        volume.patch(
+            json!({"metadata": {"annotations": {format!("{PROVISIONER}/standby-every"): format!("{seconds}s")}}}),
+        )
     }
 
     /// Ends the standby, and waits until the erasing can run into no measurement.

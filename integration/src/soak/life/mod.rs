@@ -32,7 +32,9 @@ impl Life {
     fn next_stage(&mut self, test: &Test, seen: &Snapshot, round: usize) -> Result<Option<Stage>> {
         Ok(match self.stage {
             Stage::Claiming => Some(self.claim(test, seen)?),
+            Stage::Writing if self.has_standby => self.write(test, seen)?.then_some(Stage::AwaitingStandby),
             Stage::Writing => self.write(test, seen)?.then_some(Stage::Holding),
+            Stage::AwaitingStandby => self.has_reached_standby(seen)?.then_some(Stage::Holding),
             Stage::Holding if round < self.held_until_round => None,
             Stage::Holding => Some(match self.course.detour {
                 Some(Detour::Move(steps)) => Stage::Moving(detour::further(self.stored()?.node, steps)),

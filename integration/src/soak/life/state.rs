@@ -25,6 +25,7 @@ use crate::{
 pub enum Stage {
     Claiming,
     Writing,
+    AwaitingStandby,
     Holding,
     StartingUser(Node),
     Rewriting(Node),
@@ -45,6 +46,7 @@ pub struct Life {
     /// Of its claim.
     pub name: String,
     pub course: Course,
+    pub has_standby: bool,
     pub class: Class,
     pub pool_path: String,
     pub held_until_round: usize,
@@ -70,10 +72,12 @@ impl fmt::Display for Life {
 impl Life {
     pub fn draw(number: usize, round: usize, storage: &Storage, rng: &mut Rng) -> Self {
         let course = Course::draw(storage.has_limits, rng);
+        let has_standby = storage.has_standbys && number.is_multiple_of(4);
         Self {
             name: format!("life-{number}"),
             course,
-            class: storage.class(course.ending, course.is_limited).clone(),
+            has_standby,
+            class: storage.class(course.ending, course.is_limited, has_standby).clone(),
             pool_path: storage.pool.path.clone(),
             held_until_round: round + rng.usize(..3),
             stage: Stage::Claiming,
@@ -133,6 +137,12 @@ impl Life {
         };
         self.feats.extend(self.stored()?.is_in_image.then_some(Feat::Limited));
         Ok(true)
+    }
+
+    pub fn has_reached_standby(&mut self, seen: &Snapshot) -> Result<bool> {
+        let is_there = self.stored()?.is_in_standby(self.pv(seen).context("the PV is gone")?)?;
+        self.feats.extend(is_there.then_some(Feat::Standby));
+        Ok(is_there)
     }
 
     pub fn read(&mut self, test: &Test, seen: &Snapshot) -> Result<bool> {

@@ -13,7 +13,8 @@ use super::site::Site;
 fn sixty_lives_under_every_fault_lose_and_leak_nothing() -> Result<()> {
     Test::exclusive(|t| {
         let (time, longest_outage) = (Duration::from_mins(10), Duration::from_secs(3));
-        let plan = Plan { lives: 60, seed: 1, time, longest_outage, has_limits: false };
+        let plan =
+            Plan { lives: 60, seed: 1, time, longest_outage, has_limits: false, has_standbys: false, standby_cases: 0 };
 
         let outcome = soak::run(t, &plan)?;
 
