@@ -77,7 +77,7 @@ fn fate(volume: &Volume, attrs: &VolumeAttributes) -> String {
             format!("claim {claim} is made again, empty, with no more waiting")
         }
         (Some(claim), Phase::Bound, OnNodeLoss::Failover) if !attrs.standbys.is_empty() => {
-            format!("claim {claim} fails over to its standby, with no more waiting")
+            format!("claim {claim} fails over with no more waiting, if its standby is whole")
         }
         (Some(claim), Phase::Bound, OnNodeLoss::Keep | OnNodeLoss::Failover) => {
             format!("claim {claim} stays until you delete it")

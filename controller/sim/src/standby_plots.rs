@@ -122,7 +122,7 @@ pub fn plot_of_failovers() -> impl Strategy<Value = Vec<(Duration, Action)>> {
         0..4,
         vec((0..14, prop_oneof![3 => 0..300_u64, 1 => 0..3000_u64]), 0..4),
         0..1500_u64,
-        any::<bool>(),
+        0..8_u8,
     );
     choices.prop_map(move |(pod, loss, by_hand, troubles, moment, ending)| {
         let claim = if CLAIMS.contains(&pod) { pod } else { "z" };

@@ -181,7 +181,7 @@ fn standby(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Option<S
     let figures = cache.standby_figures.get(&volume.name).filter(|_| attrs.policy.has_standby())?;
     let whole = cache.own_generation(volume).map(|it| it.seconds());
     // The reports are a moment behind, and are gone while the standby's agent is away.
-    let instant = whole.max(figures.latest.map(|it| it.at.div_euclid(1_000_000_000))).unwrap_or(figures.since);
+    let instant = whole.max(figures.latest.map(|it| it.seconds())).unwrap_or(figures.since);
     Some(StandbyGauges {
         every: attrs.policy.standby_every,
         age_seconds: Timestamp::now().as_second().saturating_sub(instant).try_into().unwrap_or(0),

@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use holdfast_core::{
-    model::{Change, Node, Origin, Phase, Place, Report, Usage, Volume, VolumeAttributes},
+    model::{
+        Change, Node, Origin, Phase, Place, Report, StandbyFigures, Usage, Volume, VolumeAttributes, snapshot::Taken,
+    },
     runtime::{Reason, State, metric_labels::Operation},
     settings::Policy,
 };
@@ -36,7 +38,9 @@ fn volume(number: u32, phase: Phase, limit: Option<Backend>) -> Change {
     let directory = name(number).as_str().parse().unwrap();
     let attrs =
         VolumeAttributes::new(&node(), place().path, directory, DiskId::from_bits(1), "/mnt".into(), Policy::default());
-    let origin = Origin::Ours(Box::new(VolumeAttributes { limit, ..attrs }));
+    let mut policy = attrs.policy;
+    policy.standby_every = Duration::from_mins(1);
+    let origin = Origin::Ours(Box::new(VolumeAttributes { limit, policy, ..attrs }));
     Change::Volume(
         name(number),
         Some(Volume {
@@ -65,6 +69,8 @@ pub fn sample() -> Arc<State> {
     state.observe(Change::Attached(node().name, Instant::now()));
     state.observe(volume(0, Phase::Bound, None));
     state.observe(Change::Report(place(), Some(Box::new(report()))));
+    let latest = Some(Taken { cut: 1, at: 0, pause_micros: 2000 });
+    state.observe(Change::StandbyFigures(name(0), Some(StandbyFigures { since: 0, latest, sent_bytes: 8192 })));
     state.counters.warning(Reason::DiskNearlyFull);
     state
 }

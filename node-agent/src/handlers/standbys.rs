@@ -165,7 +165,8 @@ pub async fn discard(
 
 /// Erases a disk's mirrors when it runs short of space. A volume matters more than the age of its standby.
 pub async fn shed_mirrors(node: &NodeState, queue: &Arc<PoolQueue>) -> Result<(), Error> {
-    for id in node.on_any_disk(queue, |disk| disk.mirrors_in_the_way()).await?.unwrap_or_default() {
+    let rules = node.transfers.standbys.rules();
+    for id in node.on_any_disk(queue, move |disk| disk.mirrors_in_the_way(&rules)).await?.unwrap_or_default() {
         let _lock = node.transfers.lock_ticket(&id).await;
         node.transfers.standbys.end(&id).await?;
         let own = id.clone();

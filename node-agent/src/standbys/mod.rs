@@ -9,7 +9,7 @@ use std::{
 };
 
 use holdfast_copy::{CopyError, Mirrors};
-use holdfast_proto::{VolumeName, process::lock};
+use holdfast_proto::{VolumeName, process::lock, rpc};
 
 pub use self::{
     reception::{Reception, Recipient},
@@ -40,6 +40,11 @@ impl Standbys {
         let source = Arc::new(Source::new(members));
         lock(&self.sources).extend(source.members.iter().map(|it| (it.new.id.clone(), Arc::clone(&source))));
         Ok(source)
+    }
+
+    /// The rules of each mirror's pool, as the latest call had them.
+    pub fn rules(&self) -> BTreeMap<VolumeName, rpc::PoolRules> {
+        lock(&self.sources).values().flat_map(|it| &it.members).map(|it| (it.new.id.clone(), it.rules)).collect()
     }
 
     /// How many sources have a step under way.

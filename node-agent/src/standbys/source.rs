@@ -190,7 +190,7 @@ impl Mirrored {
         watch: &LeaseGuard,
     ) -> Result<(MirrorPair, Record), CopyError> {
         let Self { new, rules, location } = self;
-        let open = || location.on_disk(|disk| disk.open_mirror(new));
+        let open = || location.on_disk(|disk| disk.open_mirror(new, rules));
         match open()? {
             Some(opened) => Ok(opened),
             None if may_begin => {

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use holdfast_types::ObjectName;
+use holdfast_types::{NodeName, ObjectName};
 use tokio::time::Instant;
 
 use super::{node_loss, volume_move};
@@ -21,10 +21,14 @@ pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// A standby's first whole generation wakes no task.
 const RECHECK: Duration = Duration::from_secs(30);
 
+/// Whether someone has said that the machine is off, and its kubelet does not say otherwise.
+pub fn is_off(node: &Node) -> bool {
+    node.has_taint(OUT_OF_SERVICE) && !node.ready
+}
+
 /// Whether there is proof, or someone's word, that no pod can write to the volume any more. NotReady is neither.
 pub fn is_lost(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> bool {
     let condition = Condition::of(cache, volume, attrs);
-    let is_off = |node: &Node| node.has_taint(OUT_OF_SERVICE) && !node.ready;
     !cache.shows_data(volume)
         && (condition.is_absence()
             || condition == Condition::DirectoryMissing
@@ -69,17 +73,23 @@ pub fn assess(cache: &Cache, group: &[Fellow<'_>]) -> Result<Vec<Generation>, St
         },
         None => "the standbys of its pod's claims are not of one instant; `kubectl holdfast failover --alone` takes each as it is".to_owned(),
     })?;
-    let is_in_the_way = |(it, generation): &(&Fellow<'_>, &Generation)| {
-        cache.reports.get(&generation.standby.place()).is_some_and(|report| report.volumes.contains(&it.volume.name))
-    };
-    match group.iter().zip(&all).find(is_in_the_way) {
-        Some((it, generation)) => Err(format!(
-            "an orphan of PV {} is in the way at {}; see `kubectl holdfast orphans -A`",
-            it.volume.name,
-            generation.standby.place()
-        )),
-        None => Ok(all),
+    for (Fellow { volume, attrs, .. }, Generation { standby: named, .. }) in group.iter().zip(&all) {
+        let (name, place) = (&volume.name, named.place());
+        if cache.reports.get(&place).is_some_and(|report| report.volumes.contains(name)) {
+            return Err(format!("an orphan of PV {name} is in the way at {place}; see `kubectl holdfast orphans -A`"));
+        }
+        // A PV from a backup does not know where its volume has gone since.
+        let is_unknown = |node: &&NodeName| **node != attrs.place.node && attrs.moved_from.as_ref() != Some(node);
+        let source = cache.standby(name, named).map(|it| &it.source_node).filter(is_unknown);
+        if let Some(node) = source.and_then(|name| cache.nodes.get(name)).filter(|node| !node.ready && !is_off(node)) {
+            return Err(format!(
+                "the standby of PV {name} was last sent from node {}, which may have a newer copy. Bring that back, or delete \
+                 the Node once it is switched off",
+                node.name
+            ));
+        }
     }
+    Ok(all)
 }
 
 /// Why a pod that has a lost volume is not deleted. It completes "because".

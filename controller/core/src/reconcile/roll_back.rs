@@ -23,7 +23,6 @@ use crate::{
         ApiError, CallError, Error, Event, Ports, Reason, State,
         gate::{self, Cause},
     },
-    settings::Pool,
 };
 
 /// A rollback copies a whole volume.
@@ -162,8 +161,7 @@ async fn restore(transfer: &Transfer<'_, impl Ports>, create: rpc::Create) -> Re
 
 /// A volume like this one, on the same disk, under another name.
 fn create_call(cache: &Cache, (volume, attrs): (&Volume, &VolumeAttributes), name: &VolumeName) -> rpc::Create {
-    let fallback = if attrs.local_path.is_some() { Pool::LOCAL_PATH_RULES } else { Pool::DEFAULT_RULES };
-    let rules = cache.pool_at(&attrs.place).map_or(fallback, |pool| pool.rules);
+    let rules = cache.rules_for(attrs, &attrs.place);
     let record = rpc::Volume {
         name: name.to_string(),
         directory: name.to_string(),

@@ -71,7 +71,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited:
 /// Whether it shows a standby whose instant is recent, and so was written a moment ago.
 fn is_fresh(survey: &Survey, now: i64) -> bool {
     let instants = survey.standbys.values().filter_map(|it| it.whole);
-    instants.map(|it| it.at.div_euclid(1_000_000_000)).any(|at| now.abs_diff(at) < STANDBYS_EVERY.as_secs())
+    instants.map(|it| it.seconds()).any(|at| now.abs_diff(at) < STANDBYS_EVERY.as_secs())
 }
 
 fn decide(cache: &Cache, place: &Place, waited: Duration) -> (Option<Survey>, Next) {

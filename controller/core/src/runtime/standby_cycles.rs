@@ -60,6 +60,7 @@ pub struct Trouble {
     pub why: String,
     /// Another node might do better.
     pub is_of_standby: bool,
+    pub at: Instant,
 }
 
 impl Cycle {

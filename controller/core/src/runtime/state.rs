@@ -26,8 +26,8 @@ pub struct State {
     /// The unfinished moves that have no finalizer, as they were last seen.
     pub(crate) unheld_moves: Mutex<BTreeMap<ObjectName, Move>>,
     pub(crate) standby_cycles: crate::runtime::standby_cycles::StandbyCycles,
-    /// The IDs of the standbys whose volumes this leader has erased while their nodes were away.
-    pub(crate) spent_standbys: Mutex<BTreeSet<VolumeName>>,
+    /// The volumes that this leader has erased, each with the ID of a standby whose node was away.
+    pub(crate) spent_standbys: Mutex<BTreeSet<(VolumeName, VolumeName)>>,
     pub(crate) listing: Listing,
     pub(crate) queue: Queue,
     pub(crate) doubts: Mutex<Doubts>,

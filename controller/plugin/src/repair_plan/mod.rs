@@ -95,7 +95,9 @@ pub fn plan(cache: &Cache, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
     }
     for (name, seen) in sightings {
         let fix = match &current(&seen, scope)[..] {
-            [] => Fix::Skip("it is an old copy, from before a move; to use it anyway, name it and its --node".into()),
+            [] => Fix::Skip(
+                "it is an old copy, from before a move or failover; to use it anyway, name it and its --node".into(),
+            ),
             seen => only(seen).and_then(|seen| rebuild(cache, seen)).unwrap_or_else(Fix::Leave),
         };
         fixes.insert(name.clone(), fix);

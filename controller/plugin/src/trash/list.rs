@@ -102,8 +102,9 @@ pub async fn run(
         columns.push(Column::new("EXPIRES-IN", left));
     }
     if rows.iter().any(|row| row.old_copy) {
-        columns
-            .push(Column::new("NOTE", |row: &Row<'_>| or_none(row.old_copy.then_some("old copy, from before a move"))));
+        columns.push(Column::new("NOTE", |row: &Row<'_>| {
+            or_none(row.old_copy.then_some("old copy, from before a move or failover"))
+        }));
     }
     output.print(if is_trash { "deleted volumes" } else { "orphans" }, &rows, &columns)?;
 

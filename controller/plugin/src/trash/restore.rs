@@ -190,7 +190,7 @@ fn find<'a>(cache: &'a Cache, namespace: &ObjectName, options: &Options) -> Resu
         if found.is_empty() && !old_copies.is_empty() {
             old_copies.iter().for_each(say);
             return Err(PluginError::Refused(format!(
-                "the last data of claim {name} is not kept, and an old copy lacks what was written after its move; \
+                "the last data of claim {name} is not kept, and an old copy or a standby may lack the latest writes; \
                  to restore one anyway, give its name as above"
             )));
         }

@@ -130,5 +130,9 @@ fn plan(
             it.owner, it.claim
         )
     }));
+    let standbys = disks().filter(|(_, it)| it.present).map(|(_, it)| it.standbys.len()).sum::<usize>();
+    blockers.extend((standbys > 0 && options.target(Some(node)) != Some(node)).then(|| {
+        format!("{standbys} standbys stay; label the node {}=true to have them made again elsewhere", keys::RETIRE)
+    }));
     (groups, blockers)
 }

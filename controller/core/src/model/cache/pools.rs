@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use holdfast_types::{NodeName, RelativePath};
+use holdfast_types::{NodeName, RelativePath, rpc::PoolRules};
 
 use super::{Cache, on_node};
 use crate::{
-    model::{Node, Place},
+    model::{Node, Place, VolumeAttributes},
     settings::Pool,
 };
 
@@ -34,6 +34,12 @@ impl Cache {
     /// The pool that has this path on this node.
     pub fn pool_at(&self, place: &Place) -> Option<&Pool> {
         self.pools_on(self.nodes.get(&place.node)?).find(|pool| pool.paths.contains(&place.path))
+    }
+
+    /// The rules for a volume, or a copy of it, at a place that may have left its pool.
+    pub fn rules_for(&self, attrs: &VolumeAttributes, place: &Place) -> PoolRules {
+        let fallback = if attrs.local_path.is_some() { Pool::LOCAL_PATH_RULES } else { Pool::DEFAULT_RULES };
+        self.pool_at(place).map_or(fallback, |pool| pool.rules)
     }
 
     /// Whether the node's kubelet is known to find something else at the place than its container runtime does.

@@ -1,6 +1,6 @@
 //! Which standbys a volume has, what they hold, and which volumes must share one instant.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use holdfast_types::{NodeName, VolumeName, rpc};
 
@@ -106,6 +106,7 @@ impl Cache {
         let common = wholes
             .filter(|(node, _)| self.nodes.contains_key(*node))
             .filter_map(|(node, cut)| self.generation_on(group, node, cut));
-        common.max_by_key(|all| all.iter().map(|it| it.at).min())
+        // An idle volume has the same instant in an earlier standby as in the one that is kept up to date.
+        common.min_by_key(|all| Reverse(all.iter().map(|it| it.at).min()))
     }
 }

@@ -38,6 +38,12 @@ pub struct Taken {
     pub pause_micros: u64,
 }
 
+impl Taken {
+    pub fn seconds(self) -> i64 {
+        self.at.div_euclid(1_000_000_000)
+    }
+}
+
 impl From<rpc::Cut> for Taken {
     fn from(cut: rpc::Cut) -> Self {
         Self { cut: figure(cut.id), at: cut.at, pause_micros: figure(cut.pause_micros) }

@@ -74,7 +74,7 @@ async fn end_standby(
     let permit = gate::authorize(state, ports, Cause::StandbyUnnamed(place, disk, id, standby)).await?;
     let is_kept = permit.keeps_standby() && standby.generations().next().is_some();
     permit.carry_out(ports).await?;
-    lock(&state.spent_standbys).remove(id);
+    lock(&state.spent_standbys).remove(&(standby.volume.clone(), id.clone()));
     if let Some(node) = state.cache().nodes.get(&place.node).filter(|_| is_kept) {
         let message = format!(
             "No PV names the standby of claim {} at {}, and it may have data that no other copy has. It stays in the trash \

@@ -101,8 +101,12 @@ fn plan(cache: &Cache, now: i64) -> Plan {
             }
             leaving += group.len();
         }
-        // Each is made again elsewhere.
-        leaving += cache.standbys_on(&node.name).count();
+        for (_, volume) in cache.standbys_on(&node.name) {
+            match super::standby::obstacle_to_leaving(cache, volume, &node.name) {
+                Some(why) => staying.push(why),
+                None => leaving += 1,
+            }
+        }
         staying.extend(leftovers(cache, node));
         plan.events.extend(events(node, sign, leaving, &staying));
     }

@@ -14,7 +14,7 @@ use holdfast_types::{
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    model::{Cache, Change, Fellow, Place, StandbyFigures, StandbyRef, snapshot::Taken},
+    model::{Cache, Change, Fellow, StandbyFigures, StandbyRef, snapshot::Taken},
     reconcile::{
         cut::{REST_FACTOR, new_cut},
         node_loss, placement,
@@ -25,7 +25,7 @@ use crate::{
         ApiError, Event, InvolvedObject, Ports, Reason, State,
         standby_cycles::{Cycle, Step, Trouble},
     },
-    settings::{Moves, Pool},
+    settings::Moves,
 };
 
 /// The caller looks at the cache again after this long.
@@ -69,20 +69,16 @@ impl Members {
     pub fn of(cache: &Cache, group: &[Fellow<'_>], flaw: Option<String>, now: Instant) -> Option<Self> {
         let standbys: Vec<_> = group.iter().map(|it| it.attrs.standbys.first().cloned()).collect::<Option<_>>()?;
         let (from, to) = (group.first()?.attrs.place.node.clone(), standbys.first()?.node.clone());
-        let rules = |it: &Fellow<'_>, place: &Place| {
-            let fallback = if it.attrs.local_path.is_some() { Pool::LOCAL_PATH_RULES } else { Pool::DEFAULT_RULES };
-            cache.pool_at(place).map_or(fallback, |pool| pool.rules)
-        };
         let mirror = |it: &Fellow<'_>| rpc::Mirror {
             disk: Some(it.attrs.disk_ref()),
             volume: it.volume.name.to_string(),
             id: StandbyRef::mirror_of(&it.volume.name),
-            rules: Some(rules(it, &it.attrs.place)),
+            rules: Some(cache.rules_for(it.attrs, &it.attrs.place)),
         };
         let standby = |(it, named): (&Fellow<'_>, &StandbyRef)| {
             let (place, record) =
                 (named.place(), placement::record(cache, (it.volume, it.attrs), rpc::Volume::default()));
-            let rules = rules(it, &place);
+            let rules = cache.rules_for(it.attrs, &place);
             rpc::NewStandby {
                 id: named.id.to_string(),
                 candidate: Some(node_loss::candidate(cache, &place, &rules, now)),
@@ -186,7 +182,7 @@ pub async fn advance(state: &State, ports: &impl Ports, members: &Members, cycle
     let now = Instant::now();
     if cycle.standbys != members.standbys {
         // A new leader keeps to the interval of the one before.
-        let age = members.held.map(|it| Duration::from_secs(ports.now().abs_diff(it.at.div_euclid(1_000_000_000))));
+        let age = members.held.map(|it| Duration::from_secs(ports.now().abs_diff(it.seconds())));
         let left = age.map_or(Duration::ZERO, |age| members.every.saturating_sub(age));
         let began = (now + left).checked_sub(members.every).unwrap_or(now);
         *cycle = Cycle {
@@ -292,7 +288,7 @@ fn give_way(members: &Members, cycle: &mut Cycle, stop: Stop) {
     let (why, is_of_standby, may_resume) = match stop {
         Stop::Agent(error) if error.kind() == Some(FailureKind::Busy) => {
             cycle.due = now + AFTER_BUSY;
-            cycle.trouble = Some(Trouble { why: error.to_string(), is_of_standby: false });
+            cycle.trouble = Some(Trouble { why: error.to_string(), is_of_standby: false, at: now });
             return;
         }
         Stop::Obstacle(why, has_paused) => {
@@ -321,5 +317,5 @@ fn give_way(members: &Members, cycle: &mut Cycle, stop: Stop) {
     if matches!(cycle.step, Step::Idle) {
         (cycle.due, cycle.turn) = (cycle.due.max(cycle.rests_until), None);
     }
-    cycle.trouble = Some(Trouble { why, is_of_standby });
+    cycle.trouble = Some(Trouble { why, is_of_standby, at: now });
 }

@@ -9,18 +9,18 @@ mod placement;
 use std::time::Duration;
 
 use futures::future::join_all;
-use holdfast_types::{VolumeName, text::size, util::lock};
+use holdfast_types::{NodeName, VolumeName, text::size, util::lock};
 use tokio::time::{Instant, timeout};
 
 use self::{cycle::Members, placement::Placed};
 use super::volume_move;
 use crate::{
     keys,
-    model::{Cache, Change, Fellow, StandbyFigures, StandbyRef, Task, Volume, VolumeAttributes},
+    model::{Cache, Change, Fellow, Report, StandbyFigures, StandbyRef, Task, Volume, VolumeAttributes},
     runtime::{
         Error, Event, Next, Ports, REMINDER, Reason, State, Write,
         gate::{self, Cause},
-        standby_cycles::{Cycle, Step},
+        standby_cycles::{Cycle, Step, Trouble},
     },
     settings::duration_text,
 };
@@ -127,7 +127,10 @@ fn decide(cache: &Cache, name: &VolumeName, cycle: &mut Cycle, now: Instant) -> 
     let is_whole = cache.newest_generation(&group).is_some()
         || !attrs.standbys.iter().all(|it| cache.reports.contains_key(&it.place()));
     let patience = if is_whole { attrs.policy.node_loss_grace.max(SHORTEST_PATIENCE) } else { SHORTEST_PATIENCE };
-    let is_given_up = cycle.unfit_since.is_some_and(|since| now - since >= patience);
+    // A long copy may be going well after one broken connection.
+    let is_retrying = |it: &&Trouble| it.is_of_standby && !matches!(cycle.step, Step::Idle);
+    let unfit_until = cycle.trouble.as_ref().filter(is_retrying).map_or(now, |it| it.at);
+    let is_given_up = cycle.unfit_since.is_some_and(|since| unfit_until.duration_since(since) >= patience);
     match placement::decide(cache, &group, is_given_up, now) {
         Placed::Anew(lists) => {
             (cycle.unfit_since, cycle.trouble, cycle.failures) = (None, None, 0);
@@ -188,7 +191,9 @@ fn warnings(cache: &Cache, name: &VolumeName, cycle: &Cycle, why: Option<String>
     let why = match (why, cycle.took) {
         _ if !older_than(figures.since, SENDING) => return Vec::new(),
         (Some(why), _) if is_behind || is_unfit || newest.is_none() => why,
-        (None, _) if is_behind && newest.is_none() => "its first copy is still being sent; wait for that".to_owned(),
+        (None, None) if is_behind && newest.is_none() && cycle.began.elapsed() > SENDING => {
+            "its first copy is still being sent; wait for that".to_owned()
+        }
         (None, Some((took, bytes))) if is_behind && took > every => format!(
             "the last instant took {} to copy, with {} to send; raise standbyEvery or moves.bandwidth, or use a pool on XFS \
              or btrfs",
@@ -209,13 +214,35 @@ fn warnings(cache: &Cache, name: &VolumeName, cycle: &Cycle, why: Option<String>
     group.iter().map(tell).collect()
 }
 
+/// Why a standby stays on a node that retires, as a sentence.
+pub fn obstacle_to_leaving(cache: &Cache, name: &VolumeName, node: &NodeName) -> Option<String> {
+    cache.volumes.get(name)?.attrs()?.standbys.first().filter(|it| it.node == *node)?;
+    let why = match decide(cache, name, &mut Cycle::new(Instant::now()), Instant::now()) {
+        Plan::Follow(..) | Plan::Name(..) => return None,
+        Plan::Nothing => "its volume is lost or has no claim".to_owned(),
+        Plan::Wait(why) => why,
+        Plan::Cycle(members) => members.flaw?,
+    };
+    Some(format!("The standby of PV {name} stays, because {why}"))
+}
+
 /// Erases the standbys of a volume that has just been erased or put into the trash on request.
-pub async fn end_with_volume(state: &State, ports: &impl Ports, attrs: &VolumeAttributes) {
+pub async fn end_with_volume(state: &State, ports: &impl Ports, name: &VolumeName, attrs: &VolumeAttributes) {
+    if !attrs.standbys.is_empty() && !attrs.policy.keep_deleted_for.is_zero() {
+        // If its directory was missing, the trash has nothing to restore but a standby.
+        let is_kept = |report: Report| report.trash.values().any(|it| it.record.name == *name);
+        if !ports.look(&attrs.place).await.is_ok_and(is_kept) {
+            return;
+        }
+    }
     let end = async |named: &StandbyRef| {
-        lock(&state.spent_standbys).insert(named.id.clone());
+        let spent = (name.clone(), named.id.clone());
+        lock(&state.spent_standbys).insert(spent.clone());
+        // Whoever has written the annotation may have named the standby of another volume.
+        state.cache().standby(name, named)?;
         let disk = state.cache().reports.get(&named.place())?.disk.clone()?;
         gate::authorize(state, ports, Cause::StandbySpent(named, &disk)).await.ok()?.carry_out(ports).await.ok()?;
-        Some(lock(&state.spent_standbys).remove(&named.id))
+        Some(lock(&state.spent_standbys).remove(&spent))
     };
     let _left_to_the_task_of_its_disk = timeout(DISCARD_PATIENCE, join_all(attrs.standbys.iter().map(end))).await;
 }

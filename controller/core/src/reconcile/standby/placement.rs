@@ -17,8 +17,8 @@ use crate::{
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 /// Of the standbys that a PV names: the one that is kept up to date, and earlier ones until that is whole.
-const MAX_NAMED: usize = 3;
-const MAX_NAMED_NODES: usize = 3;
+const MAX_STANDBYS_OF_A_PV: usize = 3;
+const MAX_REFUSALS_TOLD: usize = 3;
 /// What an agent reserves for each file or folder, beside its data.
 const BYTES_FOR_AN_ENTRY: u64 = 2048;
 /// For what has not been measured yet.
@@ -61,13 +61,22 @@ pub fn decide(cache: &Cache, group: &[Fellow<'_>], is_given_up: bool, now: Insta
     let mut refusals = Vec::new();
     if may_stay.is_none() || !is_settled {
         let others = cache.nodes.values().filter(|node| Some(&node.name) != own.map(|it| &it.name));
-        let others = others.filter(|node| may_stay.is_some() || present.is_none_or(|it| it.name != node.name));
-        let offers =
-            others.filter_map(|node| Some((node, wanted.offer(node).map_err(|why| refusals.push((node, why))).ok()?)));
+        let is_left = |node: &Node| may_stay.is_none() && present.is_some_and(|it| it.name == node.name);
+        let offers = others.filter_map(|node| match is_left(node) {
+            // Another of its disks may do.
+            true => cache.retirement(node).is_none().then(|| Some((node, wanted.offer(node, true).ok()?)))?,
+            false => Some((node, wanted.offer(node, false).map_err(|why| refusals.push((node, why))).ok()?)),
+        });
         let is_apart = |node: &Node| node.labels.get(ZONE) != own.and_then(|it| it.labels.get(ZONE));
         let has_earlier = |node: &Node| group.iter().any(|it| it.attrs.standbys.iter().any(|it| it.node == node.name));
         let best = offers.min_by_key(|(node, (_, room))| {
-            Reverse((may_stay.is_some_and(|it| it.name == node.name), is_apart(node), has_earlier(node), *room))
+            Reverse((
+                may_stay.is_some_and(|it| it.name == node.name),
+                !is_left(node),
+                is_apart(node),
+                has_earlier(node),
+                *room,
+            ))
         });
         if let Some((node, (paths, _))) = best {
             return Placed::Anew(
@@ -76,7 +85,7 @@ pub fn decide(cache: &Cache, group: &[Fellow<'_>], is_given_up: bool, now: Insta
         }
     }
     let nowhere = || {
-        let causes = refusals.iter().take(MAX_NAMED_NODES).map(|(node, why)| format!(". Node {} {why}", node.name));
+        let causes = refusals.iter().take(MAX_REFUSALS_TOLD).map(|(node, why)| format!(". Node {} {why}", node.name));
         format!("no other node can take it; add one{}", String::from_iter(causes))
     };
     let is_whole = |node: &Node| {
@@ -125,8 +134,8 @@ impl Wanted<'_> {
         self.group.iter().find_map(fault)
     }
 
-    /// The pool path for each of the group, and the room that is left then.
-    fn offer(&self, node: &Node) -> Result<(Vec<PoolPath>, u64), Flaw> {
+    /// The pool path for each of the group, and the room that is left then. With `must_leave`, none keeps its path.
+    fn offer(&self, node: &Node, must_leave: bool) -> Result<(Vec<PoolPath>, u64), Flaw> {
         self.check_pods(node)?;
         let (cache, mut taken, mut paths, mut left) = (self.cache, BTreeMap::<u64, u64>::new(), Vec::new(), u64::MAX);
         for &Fellow { volume, attrs, .. } in self.group {
@@ -135,8 +144,9 @@ impl Wanted<'_> {
             let earlier =
                 attrs.standbys.iter().find(|it| it.node == node.name && cache.standby(&volume.name, it).is_some());
             let needed = room_needed(cache, volume, attrs);
+            let is_present = |path: &PoolPath| attrs.standbys.first().is_some_and(|it| it.path == *path);
             let (mut rooms, mut refusal) = (Vec::new(), Ineligible::Silent);
-            for path in candidates {
+            for path in candidates.into_iter().filter(|path| !(must_leave && is_present(path))) {
                 let place = Place { node: node.name.clone(), path };
                 let report = cache.reports.get(&place);
                 if report.is_some_and(|it| it.disk.as_ref() == Some(&attrs.disk)) {
@@ -236,6 +246,6 @@ impl Wanted<'_> {
         others.sort_by_key(|named| {
             self.cache.standby(&volume.name, named).map_or(1, |it| if it.whole.is_some() { 0 } else { 2 })
         });
-        first.into_iter().chain(others).take(MAX_NAMED).collect()
+        first.into_iter().chain(others).take(MAX_STANDBYS_OF_A_PV).collect()
     }
 }

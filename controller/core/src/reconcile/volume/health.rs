@@ -67,7 +67,7 @@ pub fn explain(condition: &Condition, volume: &Volume, attrs: &VolumeAttributes)
             ),
         ),
         Condition::InTrash { place, id, is_old_copy } => {
-            let what = if *is_old_copy { "An old copy of it, from before a move," } else { "Its data" };
+            let what = if *is_old_copy { "An old copy of it, from before a move or failover," } else { "Its data" };
             let message = format!(
                 "The volume's directory is missing on node {node}. {what} is kept in the trash of {place}. To put that \
                  back, run `kubectl holdfast restore {id}`"

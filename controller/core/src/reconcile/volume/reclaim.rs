@@ -55,7 +55,7 @@ pub async fn perform(
         }
     };
     if !kept {
-        standby::end_with_volume(state, ports, attrs).await;
+        standby::end_with_volume(state, ports, &volume.name, attrs).await;
     }
     ports.write(Write::RemoveVolume { volume: volume.name.clone(), version: volume.version.clone() }).await?;
     state.observe(Change::Reclaimed(volume.name.clone(), volume.version.uid.clone()));

@@ -22,7 +22,6 @@ use crate::{
     },
     reconcile::{failover, node_loss, placement, transfer::NodeError},
     runtime::{ApiError, Event, Ports, QUIET_WAIT, Reason, State, Write},
-    settings::Pool,
 };
 
 const RECHECK: Duration = Duration::from_secs(1);
@@ -102,6 +101,18 @@ pub fn begin(state: &State, ports: &impl Ports, it: &Move, waited: Duration) -> 
             {
                 return wait(format!("VolumeMove {} has the volume; delete that if it cannot end", other.name), true);
             }
+            // Once this one has taken its standby, no move that is made later could find the group's generation.
+            let made = group::others(&cache, it).filter(|other| !group::has_dropped_out(other)).count();
+            match made + 1 < group.len() {
+                true if waited < USUAL_WAIT => return wait("its group lacks a VolumeMove".to_owned(), true),
+                true => {
+                    return (
+                        it.status.fail("Nothing fails over, because its group lacks a VolumeMove".to_owned()),
+                        RECHECK,
+                    );
+                }
+                false => {}
+            }
             let all = match failover::assess(&cache, &group) {
                 Ok(all) => all,
                 // Or it would lie in wait for some later loss.
@@ -172,7 +183,7 @@ pub async fn check(
         return if is_ours { Ok(None) } else { cancel(format!("PV {} was changed or deleted", copy.volume)) };
     };
     let (node, live_node) = (&copy.source.node, ports.live_node(&copy.source.node).await?.map(|(node, _)| node));
-    let is_off = live_node.as_ref().is_none_or(|it| it.has_taint(failover::OUT_OF_SERVICE) && !it.ready);
+    let is_off = live_node.as_ref().is_none_or(failover::is_off);
     let (report, must_follow) = (ports.look(&attrs.place).await, must_follow(state, ports, it, copy).await?);
     match report {
         _ if must_follow => {}
@@ -266,8 +277,7 @@ pub async fn take(state: &State, ports: &impl Ports, it: &Move, copy: &VolumeCop
 fn request(cache: &Cache, copy: &VolumeCopy, generation: &Generation) -> Option<(rpc::Create, rpc::Totals)> {
     let (volume, place) = (cache.volumes.get(&copy.volume)?, generation.standby.place());
     let attrs = volume.attrs().filter(|attrs| copy.source.is(attrs))?;
-    let fallback = if attrs.local_path.is_some() { Pool::LOCAL_PATH_RULES } else { Pool::DEFAULT_RULES };
-    let rules = cache.pool_at(&place).map_or(fallback, |pool| pool.rules);
+    let rules = cache.rules_for(attrs, &place);
     let standby = cache.reports.get(&place)?.standbys.get(&generation.standby.id);
     let local_path = cache.classes.get(&volume.class).and_then(|it| it.parameters.as_ref().ok()?.local_path.as_ref());
     let create = rpc::Create {

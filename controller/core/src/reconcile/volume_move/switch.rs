@@ -88,6 +88,7 @@ pub async fn commit(
     // A journal from a backup may outlast its seal, and a pod may have written since.
     let at_source = ports.look(&attrs.place).await.ok().filter(|report| report.has_data_of(name, &attrs.disk));
     if at_source.is_some_and(|report| report.transits.get(name).is_none_or(|seal| seal.ticket.as_str() != it.ticket()))
+        && !(is_failover && fail_over::must_follow(state, ports, it, copy).await?)
     {
         return cancel(format!(
             "The copy may be out of date, because pods could reach the volume on node {} during the move",

@@ -55,7 +55,7 @@ pub async fn authorize(
     standby: &Standby,
 ) -> Result<Permit, Denial> {
     let not_yet = |why: &str| Err(Denial::NotYet(why.to_owned()));
-    if lock(&state.spent_standbys).contains(id) {
+    if lock(&state.spent_standbys).contains(&(standby.volume.clone(), id.clone())) {
         return Ok(permit(state, at, id, None, &[]));
     }
     let volume = live_namesake(ports, &standby.volume).await?;
