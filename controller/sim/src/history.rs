@@ -311,7 +311,10 @@ impl Action {
             }
             Self::Retain(position) => nth(position).iter().for_each(|name| api.annotate_volume(name, [].into(), true)),
             Self::DeleteVolume(position) => nth(position).iter().for_each(|name| api.delete_volume(name)),
-            Self::OnNode(node, ref fault) => fault.inject(sim, cluster, node.parse().unwrap()),
+            Self::OnNode(node, ref fault) => {
+                fault.inject(sim, cluster, node.parse().unwrap());
+                crate::standby_checks::note_losses(cluster);
+            }
             Self::FreezeWatch(watch, length) => {
                 let newest = cluster.leaders.values_mut().next_back();
                 newest.into_iter().for_each(|leader| leader.frozen_until[watch] = Instant::now() + length);

@@ -74,6 +74,15 @@ impl Cluster {
     }
 }
 
+/// After a fault of a node.
+pub fn note_losses(cluster: &mut Cluster) {
+    let is_gone = |node: &NodeName| !cluster.hosts[node].is_on && !cluster.api.nodes.contains_key(node);
+    let has_lost_both = cluster
+        .with_attrs()
+        .any(|(_, it)| is_gone(&it.place.node) && it.standbys.first().is_some_and(|standby| is_gone(&standby.node)));
+    cluster.ledger.milestones.extend(has_lost_both.then_some(Milestone::LostBothNodes));
+}
+
 /// A standby is about to get a cut.
 pub fn check_received(cluster: &mut Cluster, (node, id): (&NodeName, &VolumeName), source: &Source, nth: usize) {
     let (mirror, is_current) = (&source.mirrors[nth], !cluster.ledger.is_out_of_date);

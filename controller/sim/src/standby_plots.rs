@@ -128,7 +128,14 @@ pub fn plot_of_failovers() -> impl Strategy<Value = Vec<(Duration, Action)>> {
         let claim = if CLAIMS.contains(&pod) { pod } else { "z" };
         let on_primary = |fault| OnStandbys(Deed::OnPrimary(pod, fault));
         let on_standby = |fault| OnStandbys(Deed::OnStandby(pod, fault));
-        let mut steps = vec![(0, Action::Claim(claim, "agent")), (10_000, Write), (49_500 + moment, Write)];
+        let mut steps = vec![(0, Action::Claim(claim, "agent")), (10_000, Write)];
+        steps.extend(
+            [false, true]
+                .map(|is_on| (0, OnStandbys(Deed::Switch(pod, is_on))))
+                .into_iter()
+                .filter(|_| moment % 8 == 1),
+        );
+        steps.push((49_500 + moment, Write));
         steps.extend((ending < 2).then_some((0, Action::BackUp)));
         steps.extend(loss.into_iter().map(|fault| (0, on_primary(fault))));
         steps.push((0, Write));

@@ -15,8 +15,10 @@ fn a_standby_is_in_another_zone_where_the_pod_could_run_and_leaves_a_node_that_r
     Test::exclusive(|t| {
         let ([home, near, unsuited], far) = (NODES, t.add_node("far", "far")?);
         for (node, zone, suits) in [(home, "a", "yes"), (near, "a", "yes"), (unsuited, "b", "no"), (far, "b", "yes")] {
-            t.label(node, ZONE, Some(zone))?;
-            t.label(node, "suits", Some(suits))?;
+            for (key, value) in [(ZONE, zone), ("suits", suits)] {
+                // The labels of the new node go with it.
+                if node == far { node.set_label(key, Some(value))? } else { drop(t.label(node, key, Some(value))?) }
+            }
         }
         let pool = t.pool().create()?;
         let claim = t.claim("data", &every_second(t, &pool).parameter("onNodeLoss", "failover").create()?).create()?;

@@ -1,6 +1,8 @@
 //! SIGKILL after the steps that bring a standby to a new instant, and after those of a failover.
 
-use anyhow::{Result, ensure};
+use std::cell::Cell;
+
+use anyhow::{Context, Result, ensure};
 use holdfast_integration::crash::{Process, Steps, election};
 use holdfast_integration::{NODES, Node, Test, plugin, wait_until};
 
@@ -57,14 +59,13 @@ fn sweep_failover(victim: fn() -> Result<Process>, steps: Steps, (stride, at_lea
             let plan = ["failover", &claim.name(), "-n", namespace];
             wait_until("it can fail over", || Ok(plugin::refusal(&plan)?.contains("--yes"))).map(|()| claim)
         };
-        let next = std::sync::Mutex::new(Vec::new());
+        let next = Cell::new(None);
         let victim = || {
-            let claim = lose()?;
-            next.lock().unwrap().push(claim);
+            next.set(Some(lose()?));
             victim()
         };
         Sweep { victim, steps, stride, at_least }.run(t, |_| {
-            let claim = next.lock().unwrap().pop().unwrap();
+            let claim = next.take().context("no claim was lost")?;
             plugin::run(&["failover", &claim.name(), "-n", namespace, "--yes"])?;
             let volume = claim.volume()?;
             assert_eq!((volume.node, &*volume.read("file")?), (ENDS[1], "precious"));
