@@ -110,7 +110,7 @@ fn decide(cache: &Cache, place: &Place, report: Option<&Report>) -> Step {
             attrs.local_path.is_some() && attrs.disk == *disk && cache.nodes.contains_key(&attrs.place.node) && is_there
         };
         !is_being_adopted
-            && cache.move_under_way(name).is_none()
+            && cache.move_holding(name).is_none()
             && !cache.is_being_restored(name)
             && volume.and_then(Volume::attrs).is_none_or(|attrs| !is_here(attrs) && !is_a_neighbours(attrs))
     };
