@@ -96,7 +96,8 @@ impl Node {
         self.wait("free of taints", |node| node.spec.iter().flat_map(|spec| &spec.taints).all(Vec::is_empty))
     }
 
-    pub(crate) fn set_label(self, key: &str, value: Option<&str>) -> Result<()> {
+    /// Sets or removes a label, and leaves it so.
+    pub fn set_label(self, key: &str, value: Option<&str>) -> Result<()> {
         Objects::<core::Node>::all().patch(self.0, json!({"metadata": {"labels": {key: value}}})).map(drop)
     }
 

@@ -1,8 +1,8 @@
 //! SIGKILL after the steps that bring a standby to a new instant, and after those of a failover.
 
-use std::cell::Cell;
+use std::sync::Mutex;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use holdfast_integration::crash::{Process, Steps, election};
 use holdfast_integration::{NODES, Node, Test, plugin, wait_until};
 
@@ -59,13 +59,13 @@ fn sweep_failover(victim: fn() -> Result<Process>, steps: Steps, (stride, at_lea
             let plan = ["failover", &claim.name(), "-n", namespace];
             wait_until("it can fail over", || Ok(plugin::refusal(&plan)?.contains("--yes"))).map(|()| claim)
         };
-        let next = Cell::new(None);
+        let next = Mutex::new(None);
         let victim = || {
-            next.set(Some(lose()?));
+            *next.lock().or_else(|_| bail!("poisoned"))? = Some(lose()?);
             victim()
         };
         Sweep { victim, steps, stride, at_least }.run(t, |_| {
-            let claim = next.take().context("no claim was lost")?;
+            let claim = next.lock().ok().and_then(|mut it| it.take()).context("no claim was lost")?;
             plugin::run(&["failover", &claim.name(), "-n", namespace, "--yes"])?;
             let volume = claim.volume()?;
             assert_eq!((volume.node, &*volume.read("file")?), (ENDS[1], "precious"));
