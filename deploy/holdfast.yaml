@@ -427,6 +427,19 @@ spec:
                           properties:
                             namespace: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
                             name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    bringBack:
+                      type: object
+                      required: [name, claim, claimUid, keepSeconds]
+                      properties:
+                        name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                        claim:
+                          type: object
+                          required: [namespace, name]
+                          properties:
+                            namespace: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                            name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                        claimUid: {type: string}
+                        keepSeconds: {type: integer, minimum: 0}
                     purgeTrash: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
                     purgeOrphan: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
                     purgeStray: {type: string}
@@ -444,6 +457,125 @@ spec:
                             name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
                         snapshotUid: {type: string}
                         keepSeconds: {type: integer, minimum: 1, maximum: 4294967295}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                done: {type: boolean}
+                reason: {type: string}
+---
+# Source: holdfast/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumequeries.holdfast.storage
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: api
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  group: holdfast.storage
+  scope: Namespaced
+  names: {kind: VolumeQuery, plural: volumequeries, singular: volumequery}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Done, type: boolean, jsonPath: .status.done}
+        - {name: Reason, type: string, jsonPath: .status.reason}
+      schema:
+        openAPIV3Schema:
+          description: How the plugin asks the controller about one namespace's volumes. It changes nothing, and is removed soon after its answer.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [question]
+              properties:
+                after: {type: string, maxLength: 8192}
+                question:
+                  type: object
+                  minProperties: 1
+                  maxProperties: 1
+                  properties:
+                    volumes: {type: object}
+                    trash: {type: object}
+                    snapshots: {type: object}
+                    explain:
+                      type: object
+                      required: [claim]
+                      properties:
+                        claim: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                        isClassless: {type: boolean}
+                        warnings: {type: object, maxProperties: 64, additionalProperties: {type: string, maxLength: 2048}}
+                        standbyWarning: {type: string, maxLength: 2048}
+                        standbyWarnedAt: {type: integer}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                done: {type: boolean}
+                reason: {type: string}
+---
+# Source: holdfast/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumerequests.holdfast.storage
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: api
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  group: holdfast.storage
+  scope: Namespaced
+  names: {kind: VolumeRequest, plural: volumerequests, singular: volumerequest}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Done, type: boolean, jsonPath: .status.done}
+        - {name: Reason, type: string, jsonPath: .status.reason}
+      schema:
+        openAPIV3Schema:
+          description: How the plugin asks the controller to restore or roll back a claim of one namespace. It is removed soon after its answer.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              minProperties: 1
+              maxProperties: 1
+              x-kubernetes-validations:
+                - {rule: self == oldSelf, message: A request cannot be edited.}
+              properties:
+                restore:
+                  type: object
+                  required: [name, claim, claimUid]
+                  properties:
+                    name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    claim: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    claimUid: {type: string, maxLength: 64}
+                rollBack:
+                  type: object
+                  required: [claim, claimUid, snapshot, snapshotUid, keepSeconds]
+                  properties:
+                    claim: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    claimUid: {type: string, maxLength: 64}
+                    snapshot: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                    snapshotUid: {type: string, maxLength: 64}
+                    keepSeconds: {type: integer, minimum: 1, maximum: 4294967295}
             status:
               type: object
               x-kubernetes-preserve-unknown-fields: true
@@ -490,10 +622,17 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [holdfast.storage]
     resources: [diskrequests]
-    verbs: [list, watch, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [holdfast.storage]
-    resources: [volumemoves/status, diskrequests/status]
+    resources: [volumequeries, volumerequests]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [holdfast.storage]
+    resources: [volumemoves/status, diskrequests/status, volumequeries/status, volumerequests/status]
     verbs: [patch]
+  # Its age tells a namespace from an earlier one of the same name.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   - apiGroups: [""]
     resources: [persistentvolumeclaims, pods]
     verbs: [delete]
@@ -524,6 +663,42 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+---
+# Source: holdfast/templates/tenant-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdfast-view
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: tenant
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  # A query changes nothing.
+  - apiGroups: [holdfast.storage]
+    resources: [volumequeries]
+    verbs: [create, get]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch]
+---
+# Source: holdfast/templates/tenant-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdfast-edit
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/component: tenant
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [holdfast.storage]
+    resources: [volumequeries, volumerequests]
+    verbs: [create, get]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch, create, update, patch, delete]
+
 ---
 # Source: holdfast/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,11 +3,12 @@
 use std::{env, fs, path::Path};
 
 /// The messages that have grown since commit d24b753, or hold one that has.
-const GROWN: [&str; 11] = [
+const GROWN: [&str; 12] = [
     "AgentMessage",
     "Call",
     "Reply",
     "DiskReport",
+    "Described",
     "Depart",
     "Create",
     "Candidate",

@@ -149,6 +149,7 @@ async fn lead(
         tokio::join!(
             config_map::follow(client, &state, &events, &settings),
             local_path::follow(client, &state, &events, settings_seen),
+            Box::pin(crate::self_service::serve(client, &state)),
             holdfast_core::reconcile::run(&state, &cluster)
         )
         .0

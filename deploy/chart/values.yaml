@@ -75,6 +75,9 @@ rbac:
   # Lets it evict pods in every namespace. It does so for a move with --evict, for onNodeRetire: move, and for the pods
   # that moves.evictableHolders selects.
   evict: true
+  # Adds the roles holdfast-view and holdfast-edit to the built-in view, edit and admin, so that teams can use the plugin
+  # in their own namespaces.
+  aggregate: true
 
 # StorageClasses. Each needs only a name; mountOptions, labels and annotations are passed on too. Unless one has
 # allowedTopologies, it gets those of its pool's nodeSelector.

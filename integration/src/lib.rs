@@ -23,6 +23,7 @@
 //!
 //! A pod that no volume pins must say where it may run, unless the test is exclusive: other nodes may be disturbed.
 
+mod account;
 mod admission;
 mod api;
 mod attach;
@@ -55,6 +56,7 @@ mod volume;
 mod wait;
 mod watch;
 
+pub use account::{Account, manuals_table};
 pub use admission::Verdict;
 pub use api::Objects;
 pub use attach::{attach, token};

@@ -70,6 +70,11 @@ pub const FAILOVERS: &str = "holdfast.storage/failovers";
 pub const BOUND: &str = "holdfast.storage/bound";
 pub const LAST_MOVE: &str = "holdfast.storage/last-move";
 pub const TAKES_OLD_COPY: &str = "holdfast.storage/takes-old-copy";
+/// These two bound what its claim may ask for.
+pub const MAX_KEEP_DELETED_FOR: &str = "holdfast.storage/max-keep-deleted-for";
+pub const MIN_STANDBY_EVERY: &str = "holdfast.storage/min-standby-every";
+/// What a restore needs of its claim.
+pub const CLAIM_NOTE: &str = "holdfast.storage/claim-note";
 /// The key on its claim that seems to mean [`KEEP_DELETED_FOR`].
 pub const KEEP_IN_DOUBT: &str = "holdfast.storage/keep-in-doubt";
 
@@ -86,6 +91,8 @@ pub const GROUP: &str = "holdfast.storage/group";
 pub const GROUP_SIZE: &str = "holdfast.storage/group-size";
 
 // On claims.
+/// `restore` sets it on a claim that it is about to delete, for the sake of an earlier one of that name.
+pub const REPLACED: &str = "holdfast.storage/replaced";
 pub const CONSISTENCY: &str = "holdfast.storage/consistency";
 pub const REBOUND: &str = "holdfast.storage/rebound";
 

@@ -2,7 +2,7 @@
 
 use holdfast_core::{
     keys::PROVISIONER,
-    model::{DiskObject, MoveObject, RequestObject, SurveyObject},
+    model::{DiskObject, MoveObject, RequestObject, SurveyObject, VolumeRequestObject},
 };
 use holdfast_proto::Leader;
 use kube::{Client, Resource};
@@ -31,6 +31,7 @@ pub fn complaint(plural: &str) -> String {
         "disks" => "orphans, the trash and seals are not listed",
         "surveys" => "the plugin has no figures of room, usage or health",
         "volumemoves" => "no volume can be moved",
+        "volumequeries" | "volumerequests" => "the plugin works only with cluster-wide rights",
         _ => "nothing can be restored or purged",
     };
     format!(
@@ -60,6 +61,8 @@ pub async fn all_missing(client: &Client) -> kube::Result<Vec<String>> {
         SurveyObject::plural(&()),
         MoveObject::plural(&()),
         RequestObject::plural(&()),
+        "volumequeries".into(),
+        VolumeRequestObject::plural(&()),
     ];
     Ok(needed.iter().filter(|plural| !served.iter().any(|it| it.name == **plural)).map(|it| complaint(it)).collect())
 }

@@ -14,7 +14,7 @@ pub mod leader_object;
 pub mod local_path;
 mod node_claims;
 pub mod snapshots;
-mod stream;
+pub mod stream;
 pub mod watch;
 mod watch_events;
 mod watchable;

@@ -6,7 +6,7 @@ use futures::StreamExt;
 use holdfast_core::{
     keys::PROVISIONER,
     model::{
-        Capacity, CapacityKey, Change, Claim, Class, DiskObject, Move, MoveObject, MovePhase, Node, ObjectKey, Pod,
+        Capacity, CapacityKey, Change, Class, DiskObject, Move, MoveObject, MovePhase, Node, ObjectKey, Pod,
         RequestObject, StatefulSet, SurveyObject, Task, Volume, volume_name,
     },
     runtime::{Event, InvolvedObject, REMINDER, Reason, State},
@@ -44,7 +44,7 @@ impl<'a> Watches<'a> {
 
     pub async fn run(&self) -> Infallible {
         tokio::join!(
-            self.mirror(self.all(), ObjectKey::of, |claim| Claim::digest(self.state.heed(claim)), Change::Claim),
+            self.mirror(self.all(), ObjectKey::of, |claim| self.state.heed(claim), Change::Claim),
             self.mirror(self.all(), volume_name, Volume::digest, Change::Volume),
             self.mirror(self.all(), name, Node::digest, Change::Node),
             self.mirror(self.all(), name, Class::digest, Change::Class),

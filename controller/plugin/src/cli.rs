@@ -5,8 +5,9 @@ use holdfast_proto::{NodeName, ObjectName, PoolPath, VolumeName};
 use crate::{
     connect,
     console::Consent,
-    disks, doctor, failover, output,
+    disks, doctor, failover, output, set,
     snapshots::{roll_back, take},
+    target::Target,
     trash::{purge, restore},
     volume_move, volumes,
 };
@@ -46,18 +47,20 @@ pub enum Command {
     Volumes(volumes::Options),
     /// List every node's disks, with their free space and the claims that keep the node from being scaled down.
     Disks(disks::Options),
-    /// Say why a claim or its pod is waiting, and what to do about it.
+    /// Say how a claim is protected, why it or its pod is waiting, and what to do about that.
     Explain {
-        /// The name of the PersistentVolumeClaim.
-        claim: ObjectName,
+        /// The name of a PersistentVolumeClaim, or pod/NAME or statefulset/NAME for all of its claims.
+        claim: Target,
     },
+    /// Change policies, such as keepDeletedFor=168h, for the volumes of some claims, of a namespace or of a class.
+    Set(set::Options),
     /// Check the install, then have a pod write to a new volume on each node. With --dry-run, only check.
     Doctor(doctor::Options),
     /// List the deleted volumes that keepDeletedFor keeps.
     Trash(output::Output),
     /// List the data on the disks that has no PV and is not in the trash.
     Orphans(output::Output),
-    /// Bind a deleted volume, an orphan or a leaked directory to a claim again, or an orphaned snapshot to a VolumeSnapshot.
+    /// Bring back deleted claims, or bind an orphan or a leaked directory to a claim, or an orphaned snapshot to a VolumeSnapshot.
     Restore(restore::Options),
     /// Erase deleted volumes, orphans or orphaned snapshots for good.
     Purge(purge::Options),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use holdfast_core::{keys, model::Pod};
 use holdfast_proto::{Leader, text::printable};
+pub use holdfast_view::words::look_at;
 use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1 as core},
     jiff::Timestamp,
@@ -48,12 +49,6 @@ pub fn selector(component: &str) -> String {
 pub async fn pods(client: &Client, component: &str) -> Result<Vec<Pod>, PluginError> {
     let pods = load::list(Api::<core::Pod>::default_namespaced(client.clone()), &selector(component)).await?;
     Ok(pods.into_iter().filter_map(|pod| Pod::digest(pod, client.default_namespace())).collect())
-}
-
-/// The command that shows why a component's pods do not run, on one node or on any.
-pub fn look_at(namespace: &str, component: &str, node: Option<&holdfast_proto::NodeName>) -> String {
-    let only_there = node.map(|node| format!(" --field-selector spec.nodeName={node}")).unwrap_or_default();
-    format!("kubectl -n {namespace} get pods -l {}={component}{only_there}", keys::APP_COMPONENT)
 }
 
 pub async fn config_map(client: &Client) -> Result<Option<core::ConfigMap>, PluginError> {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use holdfast_proto::text::printable;
-use k8s_openapi::jiff::Timestamp;
+pub use holdfast_view::words::{age, span};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
@@ -106,22 +106,6 @@ pub fn or_none(value: Option<impl ToString>) -> String {
 /// A size in one word, so that `awk` can count the columns.
 pub fn size(bytes: u64) -> String {
     if bytes < 1024 { bytes.to_string() } else { holdfast_proto::text::size(bytes) }
-}
-
-/// The time since a moment that is given in seconds since 1970.
-pub fn age(since: i64) -> String {
-    span(Timestamp::now().as_second().saturating_sub(since))
-}
-
-/// A length of time in one unit, or in two while the first is small. A negative one is `0s`.
-pub fn span(seconds: i64) -> String {
-    const UNITS: [(i64, char); 4] = [(86_400, 'd'), (3600, 'h'), (60, 'm'), (1, 's')];
-    let fits = UNITS.windows(2).find(|pair| seconds >= 2 * pair[0].0);
-    let Some(&[(large, large_unit), (small, small_unit)]) = fits else { return format!("{}s", seconds.max(0)) };
-    match (seconds / large, seconds % large / small) {
-        (whole @ ..10, rest @ 1..) => format!("{whole}{large_unit}{rest}{small_unit}"),
-        (whole, _) => format!("{whole}{large_unit}"),
-    }
 }
 
 #[cfg(test)]

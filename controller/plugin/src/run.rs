@@ -5,7 +5,7 @@ use holdfast_core::model::ObjectKey;
 use crate::{
     Plugin, PluginError,
     cli::Command,
-    completion, connect, disks, doctor, explain, failover, forget, migrate, repair, repair_plan, snapshots,
+    completion, connect, disks, doctor, explain, failover, forget, migrate, repair, repair_plan, set, snapshots,
     trash::{
         list::{self, List},
         purge, restore,
@@ -27,6 +27,9 @@ impl Plugin {
             {
                 return Err(PluginError::Refused("a claim is named within one namespace; pass -n, not -A".to_owned()));
             }
+            Command::Restore(ref options) if self.all_namespaces && options.all => {
+                return Err(PluginError::Refused("--all restores one namespace; pass -n, not -A".to_owned()));
+            }
             _ => {}
         }
         let (client, namespace) =
@@ -36,7 +39,15 @@ impl Plugin {
         match self.command {
             Command::Volumes(options) => volumes::run(&client, listed, &options).await,
             Command::Disks(options) => disks::run(&client, &options).await,
-            Command::Explain { claim: name } => explain::run(&client, &claim(name)).await,
+            Command::Explain { claim: name } => explain::run(&client, &namespace, &name).await,
+            Command::Set(options) => {
+                let scope = set::Scope {
+                    namespace: &namespace,
+                    is_named: self.namespace.is_some(),
+                    is_every: self.all_namespaces,
+                };
+                set::run(&client, scope, options, self.consent).await
+            }
             Command::Doctor(options) => doctor::run(&client, &options, self.consent).await,
             Command::Uninstall => uninstall::run(&client, self.consent).await,
             Command::Completion { shell } => completion::script(shell),

@@ -2,20 +2,18 @@
 
 use std::cmp::Reverse;
 
-use holdfast_core::{
-    model::{Cache, Condition, Origin, Phase, Volume, VolumeAttributes},
-    reconcile::preview::health,
-    runtime::Reason,
-    settings::duration_text,
+use holdfast_core::model::Cache;
+use holdfast_proto::{NodeName, ObjectName};
+use holdfast_view::{
+    query::Question,
+    volumes::{Row, row},
 };
-use holdfast_proto::{Backend, NodeName, ObjectName, VolumeName};
-use k8s_openapi::jiff::Timestamp;
 use kube::Client;
-use serde::Serialize;
 
 use crate::{
     PluginError, install, load,
     output::{Column, Output, age, or_none, size, span},
+    tenant::{self, Need},
 };
 
 #[derive(Debug, clap::Args)]
@@ -41,42 +39,17 @@ enum SortOrder {
     Percent,
 }
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Row {
-    namespace: Option<ObjectName>,
-    claim: Option<ObjectName>,
-    volume: VolumeName,
-    class: String,
-    node: Option<NodeName>,
-    path: Option<String>,
-    requested_bytes: u64,
-    used_bytes: Option<u64>,
-    used_percent: Option<u64>,
-    inodes: Option<u64>,
-    limit: Option<Backend>,
-    standby: Option<StandbyCell>,
-    health: String,
-    message: Option<String>,
-    /// In seconds since 1970.
-    created: i64,
-}
-
-/// Of a volume that is to have a standby. The last two are absent until one is whole and within reach.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct StandbyCell {
-    every: String,
-    node: Option<NodeName>,
-    instant: Option<String>,
-    age_seconds: Option<i64>,
-}
-
 /// Without a namespace, it lists all.
 pub async fn run(client: &Client, namespace: Option<&ObjectName>, options: &Options) -> Result<(), PluginError> {
-    let cache = load::read(client).await?;
-    install::warn_if_stale(client).await;
-    let mut rows = rows(&cache, options.sort_by);
+    let mut rows = match tenant::confined_to(client, namespace, Need::Reading).await? {
+        Some(own) => tenant::rows(client, own, Question::Volumes {}).await?,
+        None => {
+            let cache = load::read(client).await?;
+            install::warn_if_stale(client).await;
+            rows(&cache)
+        }
+    };
+    sort(&mut rows, options.sort_by);
     rows.retain(|row| namespace.is_none_or(|it| row.namespace.as_ref() == Some(it)));
     rows.retain(|row| options.node.is_none() || row.node == options.node);
     let columns: [Column<Row>; _] = [
@@ -97,13 +70,18 @@ pub async fn run(client: &Client, namespace: Option<&ObjectName>, options: &Opti
         Column::wide("INODES", |row| or_none(row.inodes)),
         Column::wide("AGE", |row| age(row.created)),
         Column::wide("STANDBY-NODE", |row| or_none(row.standby.as_ref().and_then(|it| it.node.as_ref()))),
+        Column::wide("ON-DELETE", |row| or_none(row.on_delete.as_ref())),
+        Column::wide("ON-NODE-LOSS", |row| or_none(row.on_node_loss.as_ref())),
     ];
     let plural = namespace.map_or("volumes".to_owned(), |it| format!("volumes of namespace {it}"));
     options.output.print(&plural, &rows, &columns[usize::from(namespace.is_some())..])
 }
 
-fn rows(cache: &Cache, order: SortOrder) -> Vec<Row> {
-    let mut rows: Vec<_> = cache.volumes.values().filter_map(|volume| row(cache, volume)).collect();
+pub fn rows(cache: &Cache) -> Vec<Row> {
+    cache.volumes.values().filter_map(|volume| row(cache, volume)).collect()
+}
+
+fn sort(rows: &mut [Row], order: SortOrder) {
     rows.sort_by(|a, b| (&a.namespace, &a.claim).cmp(&(&b.namespace, &b.claim)));
     match order {
         SortOrder::Claim => {}
@@ -111,65 +89,6 @@ fn rows(cache: &Cache, order: SortOrder) -> Vec<Row> {
         SortOrder::Requested => rows.sort_by_key(|row| Reverse(row.requested_bytes)),
         SortOrder::Used => rows.sort_by_key(|row| Reverse(row.used_bytes)),
         SortOrder::Percent => rows.sort_by_key(|row| Reverse((row.used_percent, row.used_bytes))),
-    }
-    rows
-}
-
-fn row(cache: &Cache, volume: &Volume) -> Option<Row> {
-    let (health, message) = match &volume.origin {
-        Origin::Foreign(_) => return None,
-        Origin::Ours(attrs) => health_of(cache, volume, attrs),
-        Origin::Unreadable(why) => ("InvalidAnnotation".to_owned(), Some(why.clone())),
-    };
-    let attrs = volume.attrs();
-    let usage = attrs.and_then(|attrs| cache.surveys.get(&attrs.place)?.usage.get(&volume.name));
-    Some(Row {
-        namespace: volume.claim.as_ref().map(|key| key.namespace.clone()),
-        claim: volume.claim.as_ref().map(|key| key.name.clone()),
-        volume: volume.name.clone(),
-        class: volume.class.clone(),
-        node: attrs.filter(|attrs| !attrs.is_shared()).map(|attrs| attrs.place.node.clone()),
-        path: volume.path(),
-        requested_bytes: volume.bytes,
-        used_bytes: usage.map(|it| it.bytes),
-        used_percent: usage.and_then(|it| it.bytes.saturating_mul(100).checked_div(volume.bytes)),
-        inodes: usage.map(|it| it.inodes),
-        limit: attrs.and_then(|attrs| attrs.limit),
-        standby: attrs.and_then(|attrs| standby(cache, volume, attrs)),
-        health,
-        message,
-        created: volume.created,
-    })
-}
-
-fn standby(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> Option<StandbyCell> {
-    let generation =
-        (attrs.policy.has_standby() || !attrs.standbys.is_empty()).then(|| cache.own_generation(volume))?;
-    Some(StandbyCell {
-        every: duration_text(attrs.policy.standby_every),
-        node: generation.as_ref().map(|it| &it.standby).or(attrs.standbys.first()).map(|it| it.node.clone()),
-        instant: generation.as_ref().map(|it| it.instant()),
-        age_seconds: generation.map(|it| Timestamp::now().as_second().saturating_sub(it.seconds()).max(0)),
-    })
-}
-
-/// Trouble has the name of its Event.
-fn health_of(cache: &Cache, volume: &Volume, attrs: &VolumeAttributes) -> (String, Option<String>) {
-    let condition = Condition::of(cache, volume, attrs);
-    let plain = |word: &str| (word.to_owned(), None);
-    let trouble = health::explain(&condition, volume, attrs)
-        .or_else(|| Some((Reason::NotPinned, health::explain_unpinned(volume)?)))
-        .or_else(|| health::explain_size(cache, volume, attrs));
-    match trouble {
-        _ if cache.move_under_way(&volume.name).is_some() => plain("Moving"),
-        _ if volume.is_due() && matches!(condition, Condition::Healthy) => plain("Deleting"),
-        _ if volume.deletes && volume.is_released_unproven() => plain("NeverBound"),
-        Some((reason, message)) => {
-            (format!("{reason:?}"), Some(message + &health::other_copy(cache, &condition, volume)))
-        }
-        None if condition == Condition::Unknown => plain("NoAgent"),
-        None if volume.phase == Phase::Bound => plain("Healthy"),
-        None => plain(&format!("{:?}", volume.phase)),
     }
 }
 
@@ -181,7 +100,9 @@ mod tests {
 
     fn summary(cache: &Cache, order: SortOrder) -> Vec<String> {
         let line = |row: &Row| format!("{} {} {}", or_none(row.claim.as_ref()), or_none(row.used_percent), row.health);
-        rows(cache, order).iter().map(line).collect()
+        let mut rows = rows(cache);
+        sort(&mut rows, order);
+        rows.iter().map(line).collect()
     }
 
     #[test]

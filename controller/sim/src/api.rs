@@ -114,6 +114,7 @@ impl Api {
             volume: None,
             request: Some(Box::new(request)),
             growth: None,
+            metadata: None,
         };
         self.add_claim(claim);
     }

@@ -58,7 +58,7 @@ impl Api {
             | Write::MarkContent(..)
             | Write::HoldContent(..)
             | Write::RemoveContent(..) => self.admits_of_snapshots(write),
-            Write::StartPod(_) | Write::NudgeClaim { .. } | Write::StartHold(_) => {
+            Write::StartPod(_) | Write::NudgeClaim { .. } | Write::LabelClaim { .. } | Write::StartHold(_) => {
                 unreachable!("no history leads to {write:?}")
             }
         }
@@ -121,7 +121,11 @@ impl Api {
                 it.taints.retain(|taint| *taint != Taint::evicting());
                 it.taints.extend(present.then(Taint::evicting));
             }),
-            Write::StartPod(_) | Write::NudgeClaim { .. } | Write::StartHold(_) | Write::RehearseReplacement(_) => {}
+            Write::StartPod(_)
+            | Write::NudgeClaim { .. }
+            | Write::LabelClaim { .. }
+            | Write::StartHold(_)
+            | Write::RehearseReplacement(_) => {}
             Write::NameNode { node, value } => {
                 self.edit_node(&node, |it| annotate(&mut it.labels, [(NODE_NAME, value)].into()))
             }

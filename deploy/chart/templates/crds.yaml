@@ -288,6 +288,19 @@ spec:
                           properties:
                             namespace: {{ $name }}
                             name: {{ $name }}
+                    bringBack:
+                      type: object
+                      required: [name, claim, claimUid, keepSeconds]
+                      properties:
+                        name: {{ $name }}
+                        claim:
+                          type: object
+                          required: [namespace, name]
+                          properties:
+                            namespace: {{ $name }}
+                            name: {{ $name }}
+                        claimUid: {type: string}
+                        keepSeconds: {type: integer, minimum: 0}
                     purgeTrash: {{ $name }}
                     purgeOrphan: {{ $name }}
                     purgeStray: {type: string}
@@ -305,6 +318,117 @@ spec:
                             name: {{ $name }}
                         snapshotUid: {type: string}
                         keepSeconds: {type: integer, minimum: 1, maximum: 4294967295}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                done: {type: boolean}
+                reason: {type: string}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumequeries.holdfast.storage
+  labels:
+    {{- include "holdfast.labels" "api" | nindent 4 }}
+  annotations:
+    {{- include "holdfast.keep" . | nindent 4 }}
+spec:
+  group: holdfast.storage
+  scope: Namespaced
+  names: {kind: VolumeQuery, plural: volumequeries, singular: volumequery}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Done, type: boolean, jsonPath: .status.done}
+        - {name: Reason, type: string, jsonPath: .status.reason}
+      schema:
+        openAPIV3Schema:
+          description: How the plugin asks the controller about one namespace's volumes. It changes nothing, and is removed soon after its answer.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [question]
+              properties:
+                after: {type: string, maxLength: 8192}
+                question:
+                  type: object
+                  minProperties: 1
+                  maxProperties: 1
+                  properties:
+                    volumes: {type: object}
+                    trash: {type: object}
+                    snapshots: {type: object}
+                    explain:
+                      type: object
+                      required: [claim]
+                      properties:
+                        claim: {{ $name }}
+                        isClassless: {type: boolean}
+                        warnings: {type: object, maxProperties: 64, additionalProperties: {type: string, maxLength: 2048}}
+                        standbyWarning: {type: string, maxLength: 2048}
+                        standbyWarnedAt: {type: integer}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                done: {type: boolean}
+                reason: {type: string}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumerequests.holdfast.storage
+  labels:
+    {{- include "holdfast.labels" "api" | nindent 4 }}
+  annotations:
+    {{- include "holdfast.keep" . | nindent 4 }}
+spec:
+  group: holdfast.storage
+  scope: Namespaced
+  names: {kind: VolumeRequest, plural: volumerequests, singular: volumerequest}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Done, type: boolean, jsonPath: .status.done}
+        - {name: Reason, type: string, jsonPath: .status.reason}
+      schema:
+        openAPIV3Schema:
+          description: How the plugin asks the controller to restore or roll back a claim of one namespace. It is removed soon after its answer.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              minProperties: 1
+              maxProperties: 1
+              x-kubernetes-validations:
+                - {rule: self == oldSelf, message: A request cannot be edited.}
+              properties:
+                restore:
+                  type: object
+                  required: [name, claim, claimUid]
+                  properties:
+                    name: {{ $name }}
+                    claim: {{ $name }}
+                    claimUid: {type: string, maxLength: 64}
+                rollBack:
+                  type: object
+                  required: [claim, claimUid, snapshot, snapshotUid, keepSeconds]
+                  properties:
+                    claim: {{ $name }}
+                    claimUid: {type: string, maxLength: 64}
+                    snapshot: {{ $name }}
+                    snapshotUid: {type: string, maxLength: 64}
+                    keepSeconds: {type: integer, minimum: 1, maximum: 4294967295}
             status:
               type: object
               x-kubernetes-preserve-unknown-fields: true

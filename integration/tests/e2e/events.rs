@@ -102,7 +102,7 @@ fn a_key_with_no_effect_is_reported_and_a_wish_to_keep_the_data_is_granted() -> 
         // Nothing waits between the two.
         annotate("b", Some("72h"))?;
         second.delete()?;
-        second.events().warning("UnknownKey", &["on a PersistentVolume,"])?;
+        second.events().warning("PolicyRefused", &["no maxKeepDeletedFor"])?;
 
         annotate("c", Some("72h"))?;
         corrected.events().warning("KeptInDoubt", &[KEEP])?;

@@ -31,6 +31,7 @@ mod sick_disks;
 mod sizes;
 mod snapshots;
 mod standby;
+mod tenants;
 mod trash;
 mod whole_cluster;
 mod with_limits;

@@ -19,7 +19,11 @@ pub async fn inspect(node: &NodeState, call: rpc::Inspect) -> Result<rpc::DiskRe
 pub async fn describe(node: &NodeState, call: rpc::Describe) -> Result<rpc::Described, Error> {
     let names: BTreeSet<String> = call.volumes.into_iter().collect();
     node.on_disk(call.disk, move |_, _, disk| {
-        Ok(rpc::Described { volumes: disk.describe_volumes(&names), restored_from: disk.restored_from(&names) })
+        Ok(rpc::Described {
+            volumes: disk.describe_volumes(&names),
+            restored_from: disk.restored_from(&names),
+            claim_notes: disk.claim_notes(&names),
+        })
     })
     .await
 }

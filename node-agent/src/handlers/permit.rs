@@ -12,12 +12,12 @@ use super::{abort, check_directories, reclaim, snapshots, standbys, volumes};
 use crate::{error::Error, node::NodeState};
 
 pub async fn run_permitted(node: &NodeState, permit: rpc::Permit) -> Result<Outcome, Error> {
-    let rpc::Permit { call, others, claim_uid, keep_whole_copy } = permit;
+    let rpc::Permit { call, others, claim_uid, keep_whole_copy, claim_note } = permit;
     let deadline = reclaim::deadline();
     let check = async |disk: &Option<rpc::DiskRef>, directories| {
         let named_by =
             check_directories::find_pv_leading_to(node, parse_disk(disk.clone())?.0, directories, others).await?;
-        Ok::<_, Error>(Permit { named_by, claim_uid })
+        Ok::<_, Error>(Permit { named_by, claim_uid, claim_note })
     };
     match call.ok_or(StoreError::UnknownCall)? {
         Call::Release(call) => {

@@ -14,6 +14,8 @@ pub struct Permit {
     pub named_by: Option<String>,
     /// The claim whose deletion asks for this, if one does.
     pub claim_uid: String,
+    /// It is stored with what goes to the trash.
+    pub claim_note: Option<holdfast_types::rpc::ClaimNote>,
 }
 
 /// Proof that nothing on the node is known to need a directory.
@@ -35,7 +37,7 @@ impl Disk<'_> {
         permit: Option<&Permit>,
         deadline: Instant,
     ) -> Result<Erasable, StoreError> {
-        if let Some(Permit { named_by, claim_uid }) = permit {
+        if let Some(Permit { named_by, claim_uid, .. }) = permit {
             if let Some(other) = named_by {
                 return Err(StoreError::SharedWithPv(other.clone()));
             }

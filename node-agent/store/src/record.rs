@@ -6,6 +6,7 @@ use holdfast_types::{Backend, DiskId, RelativePath, VolumeName, rpc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    erase_checks::Permit,
     error::StoreError,
     format::Stored,
     limit::Limit,
@@ -69,6 +70,32 @@ pub struct Record {
     /// The volume has gone on with another copy.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) old_copy: bool,
+    /// From when it last went to the trash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) claim_note: Option<Box<ClaimNote>>,
+}
+
+/// As [`rpc::ClaimNote`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClaimNote {
+    created: i64,
+    replaced: bool,
+    text: String,
+}
+
+impl ClaimNote {
+    pub(crate) fn of(permit: Option<&Permit>) -> Option<Box<Self>> {
+        let rpc::ClaimNote { created, replaced, text } = permit?.claim_note.clone()?;
+        Some(Box::new(Self { created, replaced, text }))
+    }
+
+    pub(crate) fn without_text(&self) -> rpc::ClaimNote {
+        rpc::ClaimNote { created: self.created, replaced: self.replaced, text: String::new() }
+    }
+
+    pub(crate) fn whole(&self) -> rpc::ClaimNote {
+        rpc::ClaimNote { text: self.text.clone(), ..self.without_text() }
+    }
 }
 
 /// Of a volume in another provisioner's base path. Only such records may name the same directory.
@@ -181,6 +208,7 @@ impl TryFrom<rpc::Volume> for Record {
             former_claims: Vec::new(),
             ended_moves: Vec::new(),
             old_copy: false,
+            claim_note: None,
             local_path: (!volume.provisioner.is_empty())
                 .then_some(LocalPathVolume { provisioner: volume.provisioner, origin: DirOrigin::Agent }),
         })

@@ -12,7 +12,7 @@ use crate::{
     disk::Disk,
     erase_checks::Permit,
     error::StoreError,
-    record::{Claim, DirOrigin, Record},
+    record::{Claim, ClaimNote, DirOrigin, Record},
     record_dir::RecordState,
 };
 
@@ -156,8 +156,9 @@ impl Disk<'_> {
         let old_copy = call.ticket.is_some() || record.old_copy;
         if let Some(keep) = keep {
             let claim = call.last_claim.clone().unwrap_or_else(|| record.claim.clone());
+            let claim_note = ClaimNote::of(call.permit.as_ref());
             return self
-                .put_in_trash(erasable, &Record { claim, old_copy, ..record.clone() }, parent, name, keep)
+                .put_in_trash(erasable, &Record { claim, old_copy, claim_note, ..record.clone() }, parent, name, keep)
                 .map(|()| true);
         }
         self.with_limiter(record, parent.open(name)?, |limiter, volume| limiter.retire(volume))?;

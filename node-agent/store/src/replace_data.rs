@@ -13,7 +13,7 @@ use crate::{
     error::StoreError,
     format,
     limit::loop_file_name,
-    record::Record,
+    record::{ClaimNote, Record},
     record_history::remember,
     transit::Stage,
     trash_entry::{TrashEntry, record_name},
@@ -61,7 +61,8 @@ impl Disk<'_> {
             }
             self.records.remove(ticket)?;
         }
-        self.put_in_trash(erasable, &Record { old_copy: true, ..record.clone() }, &leaving, volume.as_str(), keep)?;
+        let replaced = Record { old_copy: true, claim_note: ClaimNote::of(Some(permit)), ..record.clone() };
+        self.put_in_trash(erasable, &replaced, &leaving, volume.as_str(), keep)?;
         Ok(self.records.remove(volume)?)
     }
 
@@ -75,7 +76,14 @@ impl Disk<'_> {
         }
         // A request that comes back from a backup must not roll the volume back again.
         remember(&mut volume.ended_moves, id.clone());
-        let volume = Record { limit: copy.limit, transit: None, trashed_as: None, restored_from: None, ..volume };
+        let volume = Record {
+            limit: copy.limit,
+            transit: None,
+            trashed_as: None,
+            restored_from: None,
+            claim_note: None,
+            ..volume
+        };
         let rpc::Keep { since, until, protects_node } = keep;
         let entry = TrashEntry { volume, since, until, protects_node, bytes: None, deleted: false };
         self.trash.made()?.replace(&record_name(id), &format::encode(&entry)?)?;

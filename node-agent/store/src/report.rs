@@ -107,6 +107,12 @@ impl Disk<'_> {
         records.filter_map(|(record, _)| Some(record.restored_from.as_ref()?.to_string())).collect()
     }
 
+    /// What was noted of these volumes' claims when they last went to the trash.
+    pub fn claim_notes(&self, names: &BTreeSet<String>) -> BTreeMap<String, rpc::ClaimNote> {
+        let records = self.records.committed().filter(|(record, _)| names.contains(record.name.as_str()));
+        records.filter_map(|(record, _)| Some((record.name.to_string(), record.claim_note.as_ref()?.whole()))).collect()
+    }
+
     /// The volumes that were handed out, and for each whether its directory is gone.
     fn handed_out(&self) -> impl Iterator<Item = (&VolumeName, bool)> {
         let records = self.records.committed().filter(|(_, state)| *state == RecordState::HandedOut);
@@ -130,6 +136,10 @@ fn add_contents(disk: &Disk<'_>, report: &mut DiskReport) -> Result<(), StoreErr
     }
     report.transits = transits(disk);
     report.trash = trash(disk);
+    let listed = BTreeSet::from_iter(report.trash.iter().map(|it| it.id.as_str()));
+    let entries = disk.trashed().filter(|(id, _)| listed.contains(id.as_str()));
+    report.claim_notes =
+        entries.filter_map(|(id, it)| Some((id.to_string(), it.volume.claim_note.as_ref()?.without_text()))).collect();
     report.snapshots = disk.readable_snapshots().take(MAX_SNAPSHOTS).map(|(id, it)| it.describe(id)).collect();
     disk.report_standbys(report);
     add_history(disk, report);

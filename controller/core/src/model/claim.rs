@@ -8,7 +8,7 @@ use k8s_openapi::{
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::OwnerReference},
 };
 
-use super::{CopyId, ObjectKey, Version, annotation};
+use super::{ClaimMetadata, CopyId, ObjectKey, Version, annotation};
 use crate::{keys, settings::quantity};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub struct Claim {
     pub request: Option<Box<Request>>,
     /// Kept only while the claim asks for more than it has, or says that it is being resized.
     pub growth: Option<Box<Growth>>,
+    /// The labels and annotations that a restore brings back, if it has any.
+    pub metadata: Option<Box<str>>,
 }
 
 /// A finalizer that keeps a claim while it is copied.
@@ -150,6 +152,7 @@ impl Claim {
         Some(Self {
             key: ObjectKey::of(&meta)?,
             version: Version::of(&meta),
+            metadata: ClaimMetadata::text_of(&meta),
             is_lost,
             holds: Hold::ALL
                 .into_iter()

@@ -35,6 +35,15 @@ pub enum Action {
         name: VolumeName,
         claim: ObjectKey,
     },
+    /// The same for an entry of the trash, whose PV the controller then makes. The claim must name that already.
+    #[serde(rename_all = "camelCase")]
+    BringBack {
+        name: VolumeName,
+        claim: ObjectKey,
+        claim_uid: String,
+        /// The new PV's `keepDeletedFor`.
+        keep_seconds: u64,
+    },
     PurgeTrash(VolumeName),
     PurgeOrphan(VolumeName),
     PurgeStray(RelativePath),

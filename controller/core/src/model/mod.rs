@@ -3,6 +3,7 @@
 mod cache;
 mod capacity;
 mod claim;
+mod claim_note;
 mod class;
 mod condition;
 mod disk;
@@ -20,6 +21,7 @@ mod recreation;
 mod report;
 mod scheduling;
 mod script;
+mod sighting;
 pub mod snapshot;
 mod standby;
 mod stateful_set;
@@ -31,11 +33,13 @@ mod volume;
 mod volume_attributes;
 mod volume_copy;
 mod volume_move;
+mod volume_request;
 
 pub use cache::{Cache, Change, Crowding, Fellow, ProvisionerStatus, on_node};
 pub use capacity::{Capacity, CapacityKey};
 pub use claim::Growth;
 pub use claim::{Claim, Hold, Request, Resize, Source};
+pub use claim_note::{ClaimMetadata, ClaimNote};
 pub use class::Class;
 pub use condition::Condition;
 pub use disk::{DiskObject, DiskStatus};
@@ -53,6 +57,7 @@ pub use recreation::{Member, Recreation};
 pub use report::{Erasure, Pending, Report, Transit, Usage};
 pub use scheduling::{SchedulingConstraints, holds};
 pub use script::{ScriptRun, Stage};
+pub use sighting::Sighting;
 pub use standby::{Generation, Standby, StandbyFigures, StandbyRef};
 pub use stateful_set::StatefulSet;
 pub use survey::{Stray, Survey, SurveyObject};
@@ -64,3 +69,4 @@ pub use volume_copy::{CopyId, CopyLocation, Read, Side, VolumeCopy};
 pub use volume_move::{
     Ending, Eviction, Failover, Follows, Move, MoveObject, MovePhase, MoveSpec, MoveState, MoveStatus, Rounds, Switch,
 };
+pub use volume_request::{Tenant, VolumeRequestObject, VolumeRequestSpec};

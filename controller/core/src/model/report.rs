@@ -152,6 +152,8 @@ impl From<rpc::DiskReport> for Report {
         let entry = |entry| {
             let mut entry = TrashEntry::checked(entry)?;
             (entry.deleted, entry.record.old_copy) = (deleted.contains(&entry.id), old_copies.contains(&entry.id));
+            let note = report.claim_notes.get(entry.id.as_str());
+            (entry.claim_created, entry.replaced) = (note.map(|it| it.created), note.is_some_and(|it| it.replaced));
             Some((entry.id.clone(), entry))
         };
         let snapshots = report.snapshots.into_iter().take(MAX_SNAPSHOTS).filter_map(SnapshotRecord::checked);

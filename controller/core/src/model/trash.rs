@@ -21,6 +21,12 @@ pub struct TrashEntry {
     /// What it takes of the disk, once that has been measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
+    /// When its claim was created. One with no such time belongs to no tenant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim_created: Option<i64>,
+    /// Its claim was deleted to make way for an earlier one of its name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replaced: bool,
     /// It is known to be the last state of a deleted volume. Only an agent's report says so.
     #[serde(skip)]
     pub deleted: bool,
@@ -36,6 +42,8 @@ impl TrashEntry {
             until: keep.until,
             protects_node: keep.protects_node,
             bytes: entry.bytes.map(figure),
+            claim_created: None,
+            replaced: false,
             deleted: false,
         })
     }

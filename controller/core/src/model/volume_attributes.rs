@@ -41,6 +41,8 @@ pub struct VolumeAttributes {
     pub standbys: Box<[StandbyRef]>,
     /// The disks that it has failed over from, latest first, with commas between them.
     pub failovers: Option<Box<str>>,
+    /// The text of a [`ClaimNote`](super::ClaimNote). Only a volume that would go to the trash is given one.
+    pub claim_note: Option<Box<str>>,
 }
 
 /// Of a volume whose PV stands under another provisioner's name.
@@ -84,6 +86,7 @@ impl VolumeAttributes {
             past_moves: None,
             standbys: Box::default(),
             failovers: None,
+            claim_note: None,
         }
     }
 
@@ -137,7 +140,11 @@ impl VolumeAttributes {
     pub fn annotations(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
         let is_scripted = self.local_path.as_ref().is_some_and(|local_path| local_path.is_scripted);
         let flags = [(keys::USED, self.used), (keys::SCRIPTED, is_scripted)].into_iter().filter(|(_, is_set)| *is_set);
-        self.whereabouts().chain(self.policy.annotations()).chain(flags.map(|(key, _)| (key, "true".to_owned())))
+        let note = self.claim_note.as_ref().map(|text| (keys::CLAIM_NOTE, text.to_string()));
+        self.whereabouts()
+            .chain(self.policy.annotations())
+            .chain(note)
+            .chain(flags.map(|(key, _)| (key, "true".to_owned())))
     }
 
     pub fn provisioner(&self) -> &str {
@@ -227,6 +234,7 @@ pub(super) fn read(meta: &ObjectMeta, path: Option<&str>, has_affinity: bool) ->
         // A damaged list names none. What it named is then kept or erased as any standby that no PV names.
         standbys: annotation(meta, keys::STANDBYS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default(),
         failovers: annotation(meta, keys::FAILOVERS).map(Into::into),
+        claim_note: annotation(meta, keys::CLAIM_NOTE).map(Into::into),
         used: annotation(meta, keys::USED) == Some("true"),
         takes_old_copy: annotation(meta, keys::TAKES_OLD_COPY) == Some("true"),
         forgotten: annotation(meta, keys::FORGOTTEN) == Some("true"),

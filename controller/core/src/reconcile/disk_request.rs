@@ -4,15 +4,13 @@ use std::time::Duration;
 
 use holdfast_types::{
     ObjectName, RelativePath, VolumeName,
-    rpc::{self, amend::Change, call::Request, reply::Outcome},
+    rpc::{self, call::Request},
 };
 use tokio::time::Instant;
 
-use super::{node_loss, roll_back};
+use super::{node_loss, restore, roll_back};
 use crate::{
-    model::{
-        Action, Answer, Cache, ObjectKey, Orphan, ProvisionerStatus, RequestSpec, Stamp, short_hash, snapshot::Handle,
-    },
+    model::{Action, Answer, Cache, Orphan, ProvisionerStatus, RequestSpec, Stamp, short_hash, snapshot::Handle},
     runtime::{
         ApiError, CallError, Error, Next, Ports, State, Write,
         gate::{self, Denial, Leftover},
@@ -73,7 +71,7 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         }
     }
     let operation = match request.spec.action {
-        Action::Restore { .. } => Operation::Restore,
+        Action::Restore { .. } | Action::BringBack { .. } => Operation::Restore,
         Action::RollBack { .. } => Operation::RollBack,
         _ => Operation::Purge,
     };
@@ -121,7 +119,11 @@ async fn perform(state: &State, ports: &impl Ports, spec: &RequestSpec) -> Resul
     let purge = async |leftover| gate::authorize(state, ports, gate::Cause::Purged(leftover)).await;
     let (entry, record, stray);
     let permit = match &spec.action {
-        Action::Restore { name, claim } => return restore(ports, spec, name, claim).await.map(Some),
+        Action::Restore { name, claim } => return restore::ready(ports, spec, name, claim).await.map(Some),
+        Action::BringBack { name, claim, claim_uid, keep_seconds } => {
+            let keep = Duration::from_secs(*keep_seconds);
+            return restore::bring_back(state, ports, spec, name, (claim, claim_uid), keep).await.map(|()| None);
+        }
         Action::PurgeTrash(id) => {
             entry = ports.look(place).await?.trash.remove(id);
             let entry = entry.as_ref().ok_or_else(|| Stop::Refused("it is no longer in the trash".to_owned()))?;
@@ -133,7 +135,7 @@ async fn perform(state: &State, ports: &impl Ports, spec: &RequestSpec) -> Resul
             gate::authorize(state, ports, gate::Cause::SnapshotPurged(place, &handle)).await?
         }
         Action::PurgeOrphan(name) => {
-            record = record_of(ports, spec, name).await?;
+            record = restore::record_of(ports, spec, name).await?.0;
             purge(Leftover::orphan(place, disk, &record)).await?
         }
         Action::PurgeStray(directory) => {
@@ -148,36 +150,6 @@ async fn perform(state: &State, ports: &impl Ports, spec: &RequestSpec) -> Resul
         true => Err(Stop::Refused("only its record is gone, since another volume has the same files".to_owned())),
         false => Ok(None),
     }
-}
-
-async fn restore(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName, claim: &ObjectKey) -> Result<Orphan, Stop> {
-    // A claim that is back from a backup names the volume as that was called, and its name for it cannot be changed.
-    let awaited = ports.live_claim(claim).await?.and_then(|it| it.volume).filter(|it| it != name.as_str());
-    if let Some(awaited) = awaited
-        && let Some(entry) = ports.look(&spec.place()).await?.trash.remove(name)
-        && entry.record.name.as_str() == awaited
-    {
-        ports.amend((&spec.place(), &spec.disk_id), name, Change::PutBack(rpc::Done {})).await?;
-        return record_of(ports, spec, &entry.record.name).await;
-    }
-    gate::check_unnamed(ports, &spec.disk_id, name).await?;
-    let call = rpc::Restore {
-        disk: spec.disk_ref(),
-        id: name.to_string(),
-        claim_namespace: claim.namespace.to_string(),
-        claim_name: claim.name.to_string(),
-    };
-    ports.call(&spec.node, Request::Restore(call)).await?;
-    record_of(ports, spec, name).await
-}
-
-async fn record_of(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName) -> Result<Orphan, Stop> {
-    let call = rpc::Describe { disk: spec.disk_ref(), volumes: vec![name.to_string()] };
-    let Outcome::Described(described) = ports.call(&spec.node, Request::Describe(call)).await? else {
-        return Err(CallError::Nonsense.into());
-    };
-    let record = described.volumes.into_iter().filter_map(Orphan::from_record).find(|it| it.name == *name);
-    record.ok_or_else(|| Stop::Refused("the disk no longer has it".to_owned()))
 }
 
 /// The agent erases nothing that has no record.

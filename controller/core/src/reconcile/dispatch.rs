@@ -3,8 +3,8 @@
 use std::{convert::Infallible, time::Duration};
 
 use super::{
-    claim, disk, disk_request, expansion, failover, misspelt_keep, node_protection, pod, recreation, retirement,
-    snapshot, standby, storage_capacity, survey, trash_expiry, volume, volume_move,
+    claim, disk, disk_request, expansion, failover, node_protection, pod, recreation, retirement, snapshot, standby,
+    storage_capacity, survey, trash_expiry, volume_move, wishes,
 };
 use crate::{
     model::Task,
@@ -15,10 +15,7 @@ use crate::{
 pub async fn run(state: &State, ports: &impl Ports) -> Infallible {
     let run = async |task: Task, waited: Duration| match &task {
         Task::Claim(key) => claim::reconcile(state, ports, key, waited).await,
-        Task::Volume(name) if let Some(note) = misspelt_keep::due(state, name) => {
-            misspelt_keep::write(ports, note).await
-        }
-        Task::Volume(name) => volume::reconcile(state, ports, name, waited).await,
+        Task::Volume(name) => wishes::reconcile(state, ports, name, waited).await,
         Task::Disk(place) => disk::reconcile(state, ports, place).await,
         Task::Node(name) => node_protection::reconcile(state, ports, name, waited).await,
         Task::Recovery(namespace) => recreation::reconcile(state, ports, namespace, waited).await,

@@ -6,7 +6,7 @@
 //! | `volume` | Reports on the volume's node and disk; has released data set aside, then removes the PV |
 //! | `disk` | Settles pending volumes, keeps records true, lists orphans, and has data erased that was set aside |
 //! | `trash_expiry` | Purges the entries whose time has run out |
-//! | `misspelt_keep` | Notes on a PV that its claim seems to ask for the data to be kept |
+//! | `wishes` | Notes on a PV what its claim asks for, and what a restore needs of that claim |
 //! | `node_protection` | Keeps autoscalers from removing a node that holds data |
 //! | `node_hold` | Holds up a removal that Karpenter has begun, and taints a node whose pod is evicted for a move |
 //! | `retirement` | Has volumes leave the nodes that retire |
@@ -19,6 +19,7 @@
 //! | `volume_move` | Moves a volume to another node or disk |
 //! | `snapshot` | Takes a VolumeSnapshot, and has its data erased when it is deleted |
 //! | `disk_request` | Restores, purges or rolls back what an operator has named |
+//! | `self_service` | Decides whether a tenant may have such a request made |
 //! | `pod` | Has volumes follow a pod that cannot reach them, and waits for a user's script to end |
 //!
 //! Whichever of them wants data to go asks `runtime::gate`.
@@ -30,7 +31,6 @@ mod disk_request;
 mod dispatch;
 mod expansion;
 pub mod failover;
-mod misspelt_keep;
 mod new_node_room;
 mod node_capacity;
 mod node_hold;
@@ -40,8 +40,10 @@ mod placement;
 mod pod;
 pub mod preview;
 mod recreation;
+mod restore;
 mod retirement;
 mod roll_back;
+pub mod self_service;
 mod shared_path;
 mod snapshot;
 mod standby;
@@ -51,6 +53,7 @@ mod transfer;
 mod trash_expiry;
 mod volume;
 mod volume_move;
+mod wishes;
 mod writers;
 
 pub use dispatch::run;

@@ -4,6 +4,5 @@ pub use super::{
     claim::{Refusal, event as claim_event, prospects, validate},
     node_protection::{changes as protection_changes, keepers},
     pod::event as pod_event,
-    snapshot::cached_source as check_snapshot_source,
     volume::health,
 };

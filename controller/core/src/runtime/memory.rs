@@ -8,7 +8,10 @@ use std::{
 use holdfast_types::VolumeName;
 use tokio::time::Instant;
 
-use crate::model::{Claim, ObjectKey, Volume};
+use crate::{
+    model::{Claim, Volume},
+    settings::PolicyKey,
+};
 
 /// What earlier runs have learnt of the erasures on one disk. Without it a helper is merely tried once more.
 #[derive(Debug, Default)]
@@ -37,14 +40,15 @@ impl ErasureMemory {
     }
 }
 
-/// The claims with a key that seems to ask for the data to be kept, by UID.
+/// The claims that ask something for their volumes, by UID.
 /// An entry outlasts its claim, which may go before its PV is looked at.
-pub type Doubts = BTreeMap<String, Doubt>;
+pub type Wishes = BTreeMap<String, Wish>;
 
-pub struct Doubt {
-    pub key: String,
-    pub claim: ObjectKey,
-    pub volume: Option<VolumeName>,
+pub struct Wish {
+    pub claim: Claim,
+    /// A key that seems to ask for the data to be kept, and is not the right one.
+    pub misspelt: Option<String>,
+    pub policies: Vec<(PolicyKey, String)>,
 }
 
 /// What a live list has shown, and the cache did not. It is usually empty.

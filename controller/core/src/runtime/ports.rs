@@ -8,8 +8,8 @@ use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
 
 use super::{Event, Message};
 use crate::model::{
-    Annotations, Answer, Capacity, CapacityKey, Change, Claim, DiskRequest, DiskStatus, Hold, Move, MoveSpec,
-    MoveStatus, NewVolume, Node, ObjectKey, Place, Placeholder, Pod, Report, Resize, Survey, Version, Volume,
+    Annotations, Answer, Capacity, CapacityKey, Change, Claim, ClaimMetadata, DiskRequest, DiskStatus, Hold, Move,
+    MoveSpec, MoveStatus, NewVolume, Node, ObjectKey, Place, Placeholder, Pod, Report, Resize, Survey, Version, Volume,
     snapshot::{Content, Handle, NewContent, Snapshot, SnapshotRecord},
 };
 
@@ -89,6 +89,12 @@ pub enum Write {
         claim: ObjectKey,
         version: Version,
         volume_uid: String,
+    },
+    /// Adds labels and annotations to a claim.
+    LabelClaim {
+        claim: ObjectKey,
+        version: Version,
+        metadata: ClaimMetadata,
     },
     RemoveClaim {
         claim: ObjectKey,

@@ -11,7 +11,7 @@ use crate::{
     model::{Cache, Change, Move, Place, Task},
     runtime::{
         counters::Counters,
-        memory::{Doubts, ErasureMemory, Listing},
+        memory::{ErasureMemory, Listing, Wishes},
         queue::Queue,
     },
 };
@@ -30,7 +30,7 @@ pub struct State {
     pub(crate) spent_standbys: Mutex<BTreeSet<(VolumeName, VolumeName)>>,
     pub(crate) listing: Listing,
     pub(crate) queue: Queue,
-    pub(crate) doubts: Mutex<Doubts>,
+    pub(crate) wishes: Mutex<Wishes>,
     pub counters: Arc<Counters>,
 }
 

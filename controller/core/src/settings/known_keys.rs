@@ -36,6 +36,9 @@ const KNOWN: &[(&str, Field, &[&str])] = &[
             keys::MAX_PAUSE,
             keys::ON_NODE_RETIRE,
             keys::STANDBY_EVERY,
+            keys::MAX_KEEP_DELETED_FOR,
+            keys::MIN_STANDBY_EVERY,
+            keys::CLAIM_NOTE,
             keys::STANDBYS,
             keys::FAILOVERS,
             keys::FORMAT,
@@ -58,7 +61,11 @@ const KNOWN: &[(&str, Field, &[&str])] = &[
             keys::KEEP_IN_DOUBT,
         ],
     ),
-    (CLAIM, Field::Annotation, &[keys::REBOUND, keys::CONSISTENCY]),
+    (
+        CLAIM,
+        Field::Annotation,
+        &[keys::KEEP_DELETED_FOR, keys::STANDBY_EVERY, keys::REBOUND, keys::CONSISTENCY, keys::REPLACED],
+    ),
     (CLAIM, Field::Finalizer, &[keys::CLONING, keys::SNAPSHOTTING]),
     ("VolumeSnapshot", Field::Annotation, &[keys::GROUP, keys::GROUP_SIZE]),
     ("VolumeSnapshotContent", Field::Annotation, &[keys::NODE, keys::POOL_PATH, keys::DISK_ID]),
@@ -213,7 +220,7 @@ mod tests {
     #[test]
     fn a_key_in_the_wrong_place_is_told_the_right_one() {
         for (kind, field, key, words) in [
-            (CLAIM, "annotations", KEEP_DELETED_FOR, "on a PersistentVolume, or the class parameter keepDeletedFor"),
+            (CLAIM, "annotations", keys::CLEANUP, "on a PersistentVolume, or the class parameter cleanup"),
             ("StorageClass", "annotations", keys::FOLLOW_POD, "class parameter followPod"),
             ("Node", "annotations", keys::NO_NEW_VOLUMES, "the label holdfast.storage/no-new-volumes on a Node"),
             ("Node", "labels", "holdfast.storage/no-new-volume", "the label holdfast.storage/no-new-volumes on"),

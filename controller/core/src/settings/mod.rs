@@ -16,6 +16,7 @@ mod selector;
 mod template;
 mod template_budget;
 mod text;
+mod wish;
 pub mod yaml;
 
 pub use self::text::nearest;
@@ -29,3 +30,4 @@ pub use policy::{Cleanup, ENDLESS, OnNodeLoss, OnNodeRetire, Policy, ProtectNode
 pub use policy_keys::PolicyKey;
 pub use pool::{MAX_PATHS_PER_ENTRY, Nodes, Pool};
 pub use template::{Absent, PatternError, PatternInput, render};
+pub use wish::{Ruling, WISHES};

@@ -131,7 +131,7 @@ impl Parameters {
                 "group" => parameters.group = id(value).map_err(invalid)?,
                 "mode" => parameters.mode = mode(value).map_err(invalid)?,
                 "limit" => parameters.limit = choice(value).map_err(invalid)?,
-                _ => match PolicyKey::ALL.into_iter().find(|setting| setting.parameter() == name) {
+                _ => match PolicyKey::named(name) {
                     Some(setting) => parameters.policy.set(setting, value).map_err(invalid)?,
                     None => {
                         return Err(ParameterError::Unknown { name: name.clone(), nearest: nearest(name, &names()) });

@@ -71,6 +71,10 @@ pub struct Policy {
     pub on_node_retire: OnNodeRetire,
     /// How often its standby is brought up to date. Zero if it has none.
     pub standby_every: Duration,
+    /// The longest time in the trash that its claim may ask for, if that has been decided.
+    pub max_keep_deleted_for: Option<Duration>,
+    /// The shortest interval of a standby that its claim may ask for. Zero if it may ask for none.
+    pub min_standby_every: Duration,
 }
 
 impl Default for Policy {
@@ -88,6 +92,8 @@ impl Default for Policy {
             max_pause: Duration::from_secs(2),
             on_node_retire: OnNodeRetire::default(),
             standby_every: Duration::ZERO,
+            max_keep_deleted_for: None,
+            min_standby_every: Duration::ZERO,
         }
     }
 }
@@ -106,11 +112,9 @@ impl Policy {
             PolicyKey::FollowMaxSize => self.follow_max_size = quantity::bytes(text).or(Err("a size, such as 20Gi"))?,
             PolicyKey::MaxPause => self.max_pause = duration(text)?,
             PolicyKey::OnNodeRetire => self.on_node_retire = choice(text)?,
-            PolicyKey::StandbyEvery => {
-                let every = duration(text).ok().filter(|it| it.is_zero() || *it >= SHORTEST_STANDBY_INTERVAL);
-                self.standby_every =
-                    every.ok_or("a duration of a second or more, such as 10s or 5m, or 0s for no standby")?;
-            }
+            PolicyKey::StandbyEvery => self.standby_every = interval(text)?,
+            PolicyKey::MaxKeepDeletedFor => self.max_keep_deleted_for = Some(duration(text)?),
+            PolicyKey::MinStandbyEvery => self.min_standby_every = interval(text)?,
         }
         Ok(())
     }
@@ -151,29 +155,38 @@ impl Policy {
                     PolicyKey::MaxPause => policy.max_pause = Duration::ZERO,
                     // With none, the standby that it has would be erased.
                     PolicyKey::StandbyEvery => policy.standby_every = Duration::from_mins(1),
-                    PolicyKey::Cleanup | PolicyKey::OnNodeLoss | PolicyKey::FollowPod | PolicyKey::OnNodeRetire => {}
+                    PolicyKey::Cleanup
+                    | PolicyKey::OnNodeLoss
+                    | PolicyKey::FollowPod
+                    | PolicyKey::OnNodeRetire
+                    | PolicyKey::MaxKeepDeletedFor
+                    | PolicyKey::MinStandbyEvery => {}
                 }
             }
         }
         (policy, slip)
     }
 
-    pub fn annotations(&self) -> [(&'static str, String); PolicyKey::ALL.len()] {
-        PolicyKey::ALL.map(|setting| {
-            let text = match setting {
-                PolicyKey::Cleanup => self.cleanup.to_string(),
-                PolicyKey::KeepDeletedFor => duration_text(self.keep_deleted_for),
-                PolicyKey::OnNodeLoss => self.on_node_loss.to_string(),
-                PolicyKey::NodeLossGrace => self.grace_text(),
-                PolicyKey::ProtectNode => self.protect_node().to_string(),
-                PolicyKey::FollowPod => self.follow_pod.to_string(),
-                PolicyKey::FollowAfter => duration_text(self.follow_after),
-                PolicyKey::FollowMaxSize => quantity::text(self.follow_max_size),
-                PolicyKey::MaxPause => duration_text(self.max_pause),
-                PolicyKey::OnNodeRetire => self.on_node_retire.to_string(),
-                PolicyKey::StandbyEvery => duration_text(self.standby_every),
-            };
-            (setting.annotation(), text)
+    pub fn annotations(&self) -> Vec<(&'static str, String)> {
+        PolicyKey::ALL.into_iter().filter_map(|it| Some((it.annotation(), self.text(it)?))).collect()
+    }
+
+    /// As [`Self::set`] takes it. A bound that is not set has none.
+    pub fn text(&self, setting: PolicyKey) -> Option<String> {
+        Some(match setting {
+            PolicyKey::Cleanup => self.cleanup.to_string(),
+            PolicyKey::KeepDeletedFor => duration_text(self.keep_deleted_for),
+            PolicyKey::OnNodeLoss => self.on_node_loss.to_string(),
+            PolicyKey::NodeLossGrace => self.grace_text(),
+            PolicyKey::ProtectNode => self.protect_node().to_string(),
+            PolicyKey::FollowPod => self.follow_pod.to_string(),
+            PolicyKey::FollowAfter => duration_text(self.follow_after),
+            PolicyKey::FollowMaxSize => quantity::text(self.follow_max_size),
+            PolicyKey::MaxPause => duration_text(self.max_pause),
+            PolicyKey::OnNodeRetire => self.on_node_retire.to_string(),
+            PolicyKey::StandbyEvery => duration_text(self.standby_every),
+            PolicyKey::MaxKeepDeletedFor => duration_text(self.max_keep_deleted_for?),
+            PolicyKey::MinStandbyEvery => duration_text(Some(self.min_standby_every).filter(|it| !it.is_zero())?),
         })
     }
 
@@ -200,6 +213,11 @@ impl Policy {
     pub fn grace_text(&self) -> String {
         duration_text(self.node_loss_grace)
     }
+}
+
+pub(super) fn interval(text: &str) -> Result<Duration, String> {
+    let every = duration(text).ok().filter(|it| it.is_zero() || *it >= SHORTEST_STANDBY_INTERVAL);
+    every.ok_or_else(|| "a duration of a second or more, such as 10s or 5m, or 0s for no standby".to_owned())
 }
 
 pub fn duration_text(duration: Duration) -> String {

@@ -2,7 +2,7 @@
 
 use crate::keys;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PolicyKey {
     Cleanup,
     KeepDeletedFor,
@@ -15,10 +15,12 @@ pub enum PolicyKey {
     MaxPause,
     OnNodeRetire,
     StandbyEvery,
+    MaxKeepDeletedFor,
+    MinStandbyEvery,
 }
 
 impl PolicyKey {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::Cleanup,
         Self::KeepDeletedFor,
         Self::OnNodeLoss,
@@ -30,7 +32,13 @@ impl PolicyKey {
         Self::MaxPause,
         Self::OnNodeRetire,
         Self::StandbyEvery,
+        Self::MaxKeepDeletedFor,
+        Self::MinStandbyEvery,
     ];
+
+    pub fn named(parameter: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.parameter() == parameter)
+    }
 
     pub fn parameter(self) -> &'static str {
         self.names().0
@@ -53,6 +61,8 @@ impl PolicyKey {
             Self::MaxPause => ("maxPause", keys::MAX_PAUSE),
             Self::OnNodeRetire => ("onNodeRetire", keys::ON_NODE_RETIRE),
             Self::StandbyEvery => ("standbyEvery", keys::STANDBY_EVERY),
+            Self::MaxKeepDeletedFor => ("maxKeepDeletedFor", keys::MAX_KEEP_DELETED_FOR),
+            Self::MinStandbyEvery => ("minStandbyEvery", keys::MIN_STANDBY_EVERY),
         }
     }
 }

@@ -37,6 +37,11 @@ impl<A> Cluster<'_, A> {
                 let annotations = [(keys::REBOUND, Some(volume_uid))].into();
                 self.patch(claims(claim), claim.name.as_str(), annotated(&version, annotations)).await
             }
+            Write::LabelClaim { ref claim, version, metadata } => {
+                let mut metadata = json!(metadata);
+                metadata["resourceVersion"] = version.resource_version.into();
+                self.merge(claims(claim), &claim.name, json!({"metadata": metadata})).await
+            }
             Write::RemoveClaim { ref claim, uid } => {
                 self.delete(claims(claim), claim.name.as_str(), only(&uid, None)).await
             }

@@ -168,3 +168,15 @@ pub fn stand_ins(cache: &Cache, options: &Options, verdicts: &Verdicts) {
         ));
     }
 }
+
+pub fn protection(cache: &Cache, options: &Options, verdicts: &Verdicts) {
+    let mut bare = holdfast_view::protection::unprotected(cache);
+    bare.retain(|it| it.attrs().is_some_and(|attrs| options.has_node(&attrs.place.node)));
+    match bare.len() {
+        0 => verdicts.pass("No volume is without protection"),
+        count => verdicts.warn(format!(
+            "Volumes whose only copy has no trash, Retain policy, standby or snapshot: {count}. See `kubectl holdfast \
+             volumes -A -o wide`, and protect them with `kubectl holdfast set`"
+        )),
+    }
+}

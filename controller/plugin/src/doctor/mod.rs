@@ -35,6 +35,7 @@ pub async fn run(client: &Client, options: &Options, consent: Consent) -> Result
         }
     }
     verdicts.section(|| checks::classes(&cache, options, &verdicts));
+    checks::protection(&cache, options, &verdicts);
     let nodes = cache.nodes.values().filter(|node| options.has_node(&node.name));
     short_lived::warnings(&cache, nodes).iter().for_each(|it| verdicts.warn(it));
     if has_leader && !consent.is_dry_run() {

@@ -15,6 +15,7 @@ use holdfast_core::{
 };
 use holdfast_k8s::HelperTemplate;
 use holdfast_proto::{NodeName, process::told_to_stop};
+use holdfast_view::explain::{Facts, diagnose};
 use k8s_openapi::{
     api::{apps::v1::DaemonSet, core::v1::PersistentVolume, storage::v1::StorageClass},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -33,8 +34,7 @@ use crate::{
     PluginError,
     api::attempt,
     console::{say, warn},
-    explain::{Facts, diagnose},
-    install, load,
+    explain, install, load,
     wait::poll,
 };
 
@@ -151,14 +151,15 @@ async fn try_all(
     let key = |probe: &Probe| ObjectKey::new(client.default_namespace(), &probe.name);
     let Some(first) = failed.first().and_then(|(probe, _)| key(probe)) else { return Ok(()) };
     // One reading serves all, and a failure is worth telling without it.
-    let facts = Facts::read(client, &first.namespace).await.inspect_err(|error| warn(error)).ok();
+    let facts = explain::read(client, &first.namespace).await.inspect_err(|error| warn(error)).ok();
+    let facts = facts.as_ref().map(|(cache, context)| Facts { cache, context });
     for (probe, failure) in failed {
         verdicts.fail(format!("{probe}: {failure}"));
         let Some((facts, claim)) = facts.as_ref().and_then(|it| Some((it, it.cache.claims.get(&key(probe)?)?))) else {
             continue;
         };
         let causes = match failure {
-            Failure::TurnedAway => Vec::from_iter(facts.warnings.get(&claim.version.uid).cloned()),
+            Failure::TurnedAway => Vec::from_iter(facts.context.warnings.get(&claim.version.uid).cloned()),
             Failure::NoVolume | Failure::NoStart => diagnose(facts, claim).into_iter().map(|it| it.cause).collect(),
             _ => Vec::new(),
         };

@@ -1,84 +1,78 @@
-//! `explain`: why a claim or its pod waits. [`diagnose`] is pure, and [`Facts`] is all that it knows.
+//! `explain`: how a claim is protected, and why it or its pod waits.
 
-mod bound;
 mod facts;
-mod finding;
-mod snapshots;
-mod standby;
-#[cfg(test)]
-mod tests;
-mod unbound;
 mod warnings;
 
-use holdfast_core::model::{Claim, ObjectKey};
-use kube::Client;
+use std::collections::{BTreeMap, BTreeSet};
 
-use self::finding::{kubectl, no_controller};
-use crate::{PluginError, console::say};
+use holdfast_core::model::{Cache, Claim, ObjectKey};
+use holdfast_proto::{ObjectName, text::printable};
+use holdfast_view::{
+    explain::{Context, Facts, lines},
+    query::{Question, Subject},
+};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::{Api, Client};
 
-pub use self::facts::Facts;
-pub use self::finding::Finding;
+pub use self::facts::read;
+use crate::{
+    PluginError,
+    console::say,
+    load,
+    target::Target,
+    tenant::{self, Need},
+};
 
-pub async fn run(client: &Client, key: &ObjectKey) -> Result<(), PluginError> {
-    let claim = crate::api::claim_named(client, key).await?;
-    let facts = Facts::read(client, &key.namespace).await?;
-    let claim = facts.cache.claims.get(key).unwrap_or(&claim);
-    say(headline(&facts, claim));
-    standby::summary(&facts, claim).into_iter().for_each(say);
-    let findings = diagnose(&facts, claim);
-    if findings.is_empty() {
-        say("Nothing is waiting.");
+/// Of one claim's pods and snapshots, in a query.
+const MAX_WARNINGS: usize = 50;
+
+pub async fn run(client: &Client, namespace: &ObjectName, target: &Target) -> Result<(), PluginError> {
+    let keys = target.claims(client, namespace).await?;
+    if keys.is_empty() {
+        say(format!("{target} has no claim, so it waits for no volume."));
+        return Ok(());
     }
-    for Finding { cause, commands } in findings {
-        say("");
-        say(format!("{}.", cause.trim_end_matches('.')));
-        commands.iter().for_each(|command| say(format!("    {command}")));
+    let claims = load::list(Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace.as_str()), "").await?;
+    let claims = BTreeMap::from_iter(claims.into_iter().filter_map(Claim::digest).map(|it| (it.key.clone(), it)));
+    let is_tenant = tenant::confined_to(client, Some(namespace), Need::Reading).await?.is_some();
+    let (cache, context) = if is_tenant {
+        let mut cache = Cache::default();
+        let context = facts::add_namespace(client, &mut cache, namespace).await?;
+        (cache, context)
+    } else {
+        read(client, namespace).await?
+    };
+    for (nth, key) in keys.iter().enumerate() {
+        let text = match cache.claims.get(key).or(claims.get(key)) {
+            None => vec![absent(key)],
+            Some(claim) if is_tenant => {
+                tenant::rows(client, namespace, Question::Explain(subject(&cache, &context, claim, &claims))).await?
+            }
+            Some(claim) => lines(&Facts { cache: &cache, context: &context }, claim),
+        };
+        (nth > 0).then(String::new).into_iter().chain(text).for_each(say);
     }
     Ok(())
 }
 
-fn headline(facts: &Facts, claim: &Claim) -> String {
-    let state = match (facts.cache.bound_volume(claim), &claim.volume) {
-        (Some((_, attrs)), _) => format!("Bound to {} on node {}", attrs.path(), attrs.place.node),
-        _ if claim.is_lost => "Lost".to_owned(),
-        (None, Some(name)) => format!("tied to PV {name}"),
-        (None, None) => "Pending".to_owned(),
-    };
-    format!("Claim {} is {state}.", claim.key)
+fn absent(key: &ObjectKey) -> String {
+    format!("Claim {key} does not exist. If it was deleted, see `kubectl holdfast trash -n {}`.", key.namespace)
 }
 
-/// The reasons, the most basic first. There are none if nothing waits.
-pub fn diagnose(facts: &Facts, claim: &Claim) -> Vec<Finding> {
-    match &claim.request {
-        _ if claim.terminating => deletion(facts, claim),
-        Some(request) => unbound::diagnose(facts, claim, request),
-        None => bound::diagnose(facts, claim)
-            .into_iter()
-            .chain(standby::diagnose(facts, claim))
-            .chain(snapshots::diagnose(facts, claim))
-            .collect(),
+/// With the Warnings of the claim, of its pods, and of whatever else is no other claim or pod.
+fn subject(cache: &Cache, context: &Context, claim: &Claim, claims: &BTreeMap<ObjectKey, Claim>) -> Subject {
+    let own = BTreeSet::from_iter(cache.users(&claim.key).map(|pod| &pod.uid).chain([&claim.version.uid]));
+    let known =
+        BTreeSet::from_iter(cache.pods.values().map(|it| &it.uid).chain(claims.values().map(|it| &it.version.uid)));
+    let mut warnings =
+        Vec::from_iter(context.warnings.iter().filter(|(uid, _)| own.contains(uid) || !known.contains(uid)));
+    warnings.sort_by_key(|(uid, _)| (**uid != claim.version.uid, !own.contains(uid)));
+    let of_standby = context.standby_warnings.get(&claim.version.uid);
+    Subject {
+        claim: claim.key.name.clone(),
+        is_classless: context.classless.contains(&claim.key),
+        warnings: warnings.into_iter().take(MAX_WARNINGS).map(|(uid, it)| (uid.clone(), printable(it, 1024))).collect(),
+        standby_warning: of_standby.map(|(_, it)| printable(it, 1024)),
+        standby_warned_at: of_standby.map_or(0, |it| it.0),
     }
-}
-
-fn deletion(facts: &Facts, claim: &Claim) -> Vec<Finding> {
-    let users = facts.cache.users(&claim.key).filter(|pod| pod.node.is_some()).map(|pod| {
-        Finding::new(format!("It is being deleted, which waits until pod {} is gone", pod.key.name))
-            .run([kubectl("delete pod", &pod.key)])
-    });
-    let clones =
-        facts.cache.unbound_claims().filter(|it| claim.is_copied() && it.original().as_ref() == Some(&claim.key));
-    let clones = clones.map(|clone| {
-        Finding::new(format!("It is being deleted, which waits until its clone {} is made", clone.key.name))
-            .run([kubectl("holdfast explain", &clone.key)])
-    });
-    let mut findings: Vec<_> = users
-        .chain(clones)
-        .chain(snapshots::diagnose(facts, claim))
-        .chain(no_controller(facts).filter(|_| claim.is_copied()))
-        .collect();
-    if findings.is_empty() {
-        let finding = Finding::new("It is being deleted. If this lasts, see which finalizers it has");
-        findings.push(finding.run([kubectl("describe pvc", &claim.key)]));
-    }
-    findings
 }

@@ -5,13 +5,8 @@ mod fix;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_core::{
-    keys::ACCESS_MODES,
-    model::{
-        Cache, DiskStatus, LocalPathVolume, NewVolume, Node, ObjectKey, Orphan, Phase, Pin, Place, ProvisionerStatus,
-        PvFields, Volume, VolumeAttributes, pv::PvChange,
-    },
-    settings::{Parameters, Policy, quantity},
+use holdfast_core::model::{
+    Cache, NewVolume, ObjectKey, Phase, Place, ProvisionerStatus, Sighting, Volume, VolumeAttributes, pv::PvChange,
 };
 use holdfast_proto::{NodeName, RelativePath, VolumeName, text::quoted};
 
@@ -30,15 +25,6 @@ impl Scope {
     fn names_a_copy(&self) -> bool {
         self.node.is_some() && !self.volumes.is_empty()
     }
-}
-
-/// A record on a disk that is present.
-#[derive(Clone, Copy)]
-pub struct Sighting<'a> {
-    pub node: &'a Node,
-    pub place: &'a Place,
-    pub disk_status: &'a DiskStatus,
-    pub record: &'a Orphan,
 }
 
 pub fn plan(cache: &Cache, scope: &Scope) -> BTreeMap<VolumeName, Fix> {
@@ -211,7 +197,7 @@ fn repin(
                     local_path: attrs.local_path.clone(),
                     // Another copy may be older than they are, and they must not be brought level with it.
                     standbys: if is_the_disk { attrs.standbys.clone() } else { Box::default() },
-                    ..attrs_at(cache, seen, &old_pin.key, attrs.policy)?.0
+                    ..seen.attrs(cache, &old_pin.key, attrs.policy)?.0
                 },
             )
         }
@@ -237,68 +223,7 @@ fn rebuild(cache: &Cache, seen: Sighting<'_>) -> Result<Fix, String> {
     if let Some(other) = bound_to.or_else(|| Some(waiting()?.name.to_string())) {
         return Ok(Fix::Skip(format!("its claim {claim} has PV {other} now")));
     }
-    new_volume(cache, seen, claim).map(Fix::Rebuild)
-}
-
-/// The PV, with the policy Retain, that would give a record's data to a claim.
-pub fn new_volume(cache: &Cache, seen: Sighting<'_>, claim: ObjectKey) -> Result<NewVolume, String> {
-    let record = seen.record;
-    let parameters = Parameters::parse(&record.parameters).map_err(|error| format!("its record {error}"))?;
-    let (attrs, pin) = attrs_at(cache, seen, &parameters.node_affinity_key, parameters.policy)?;
-    let is_possible = |mode: &String| attrs.is_shared() || ACCESS_MODES.contains(&mode.as_str());
-    if record.access_modes.is_empty() || !record.access_modes.iter().all(is_possible) {
-        return Err("its record has access modes that Holdfast never gives".to_owned());
-    }
-    let terms = PvFields {
-        name: record.name.clone(),
-        claim,
-        claim_uid: None,
-        class: record.class.to_string(),
-        size: quantity::text(record.bytes),
-        access_modes: record.access_modes.clone(),
-        mount_options: record.mount_options.clone(),
-        deletes: false,
-        parameters,
-        pin,
-    };
-    Ok(NewVolume { terms, attrs })
-}
-
-fn attrs_at(
-    cache: &Cache,
-    seen: Sighting<'_>,
-    key: &str,
-    policy: Policy,
-) -> Result<(VolumeAttributes, Option<Pin>), String> {
-    let Sighting { node, place, disk_status, record } = seen;
-    let pool =
-        cache.pool_at(place).ok_or_else(|| format!("{place} is in none of that node's pools; add it to the config"))?;
-    let pin = (!pool.is_shared()).then(|| cache.pin_to(node, key)).transpose();
-    let pin = pin.map_err(|flaw| format!("node {} {flaw}", node.name))?;
-    if let Some(name) =
-        record.provisioner.as_ref().filter(|name| cache.provisioner_status(name) == ProvisionerStatus::NotServed)
-    {
-        return Err(format!("its record names provisioner {}, which Holdfast does not serve", quoted(name)));
-    }
-    let local_path = record.provisioner.clone().map(|provisioner| LocalPathVolume {
-        provisioner,
-        is_shared: pool.is_shared(),
-        is_scripted: false,
-    });
-    if let Some(rival) = cache.rival(place, pin.as_ref(), &record.directory).filter(|rival| rival.name != record.name) {
-        return Err(format!("its directory collides with that of PV {}", rival.name));
-    }
-    let (disk, mount_point) = (disk_status.disk_id.clone(), disk_status.mount_point.clone());
-    // It is taken to hold data, since no pod may have come since the PV was made.
-    let attrs = VolumeAttributes {
-        used: true,
-        hidden_from_kubelet: cache.is_hidden_from_kubelet(place),
-        takes_old_copy: record.old_copy,
-        limit: record.limit,
-        local_path: local_path.map(Box::new),
-        ..VolumeAttributes::new(node, place.path.clone(), record.directory.clone(), disk, mount_point, policy)
-    };
-    Ok((attrs, pin))
+    seen.new_volume(cache, claim).map(Fix::Rebuild)
 }
 
 /// Rebuilds that are fine one by one, and want the same claim or nested directories.

@@ -1,6 +1,6 @@
 use holdfast_core::{
     keys::HOSTNAME,
-    model::{Change, pv},
+    model::{Change, DiskStatus, Node, Orphan, pv},
     settings::Config,
 };
 use holdfast_proto::DiskId;

@@ -3,20 +3,25 @@
 use std::time::Duration;
 
 use holdfast_core::{
-    model::{Action, Cache, ObjectKey, RequestSpec, snapshot::SnapshotState},
-    reconcile::preview::check_snapshot_source,
-    settings::{duration, duration_text},
+    model::{
+        Cache, ObjectKey, VolumeRequestSpec,
+        snapshot::{SnapshotObject, SnapshotState},
+    },
+    reconcile::self_service,
+    settings::{PolicyKey, duration, duration_text},
 };
-use holdfast_proto::{Backend, ObjectName};
-use kube::Client;
+use holdfast_proto::ObjectName;
+use holdfast_view::{query::Question, snapshots, volumes};
+use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep};
 
 use crate::{
     PluginError,
-    api::claim_named,
+    api::{attempt, claim_named},
     console::{Consent, say},
     install, load,
-    output::age,
+    output::{age, or_none},
+    tenant::{self, Need},
     trash::request,
 };
 
@@ -64,60 +69,90 @@ pub async fn run(
     options: Options,
     consent: Consent,
 ) -> Result<(), PluginError> {
-    let [key, snapshot_key] =
-        [options.claim, options.snapshot].map(|name| ObjectKey { namespace: namespace.clone(), name });
-    let (claim, mut cache) = tokio::try_join!(claim_named(client, &key), read_showing(client, &snapshot_key))?;
-    load::add_pods(client, &mut cache, Some(namespace.as_str())).await?;
-    let refuse = |why: String| PluginError::Refused(format!("claim {key} cannot be rolled back, because {why}"));
-    let (volume, attrs) =
-        cache.bound_volume(&claim).ok_or_else(|| refuse("it is not Bound to a volume of Holdfast's".into()))?;
-    if let Some(pod) = cache.users(&key).find(|pod| !pod.finished) {
-        return Err(refuse(format!("pod {} uses it; stop the workload first", pod.key.name)));
-    }
-    if let Some(it) = cache.moves_of(&key).find(|it| !it.status.phase.has_ended()) {
-        return Err(refuse(format!("VolumeMove {} has not ended; wait for it, or delete it", it.name)));
-    }
-    if attrs.local_path.as_ref().is_some_and(|it| it.is_scripted) {
-        return Err(refuse("a script has made its directory, and may have put a quota or a mount there; restore the snapshot into a new claim".into()));
-    }
-    check_snapshot_source(&cache, &snapshot_key, attrs.limit == Some(Backend::Block), volume.bytes).map_err(|why| {
-        PluginError::Refused(format!("VolumeSnapshot {snapshot_key} cannot be restored, because {why}"))
-    })?;
-    if install::leader(client).await?.is_none() {
-        return Err(refuse("no controller leads; run `kubectl holdfast doctor`".into()));
-    }
-    let snapshot = cache.snapshots.get(&snapshot_key).ok_or_else(|| refuse("the snapshot is gone".into()))?;
-    let record = cache.content_of(snapshot).and_then(|it| cache.record_of(it));
-    let (of, taken) =
-        record.map_or(("unknown", 0), |it| (it.claim.as_str(), it.taken.map_or(0, |it| it.at / 1_000_000_000)));
-    let keep = options.keep_for.max(attrs.policy.keep_deleted_for);
-    say(format!(
-        "Give claim {key} the data of snapshot {}, taken of claim {of} {} ago.",
-        snapshot_key.name,
-        age(taken)
-    ));
-    say(format!("What it has now goes to the trash on node {} for {}.", attrs.place.node, duration_text(keep)));
-    if !consent.ask()? {
-        return Ok(());
-    }
-    let (snapshot_uid, keep_seconds) =
-        (snapshot.version.uid.clone(), u32::try_from(keep.as_secs()).unwrap_or(u32::MAX));
-    let spec = RequestSpec {
-        node: attrs.place.node.clone(),
-        pool_path: attrs.place.path.clone(),
-        disk_id: attrs.disk.clone(),
-        action: Action::RollBack {
-            volume: volume.name.clone(),
-            snapshot: snapshot_key.clone(),
-            snapshot_uid,
-            keep_seconds,
-        },
+    let [key, snapshot] =
+        [&options.claim, &options.snapshot].map(|name| ObjectKey { namespace: namespace.clone(), name: name.clone() });
+    let is_done = match tenant::confined_to(client, Some(namespace), Need::DiskRequests).await? {
+        Some(_) => as_tenant(client, &key, &options, consent).await?,
+        None => as_administrator(client, (&key, &snapshot), &options, consent).await?,
     };
-    say("Copying. Start no pod with the claim until this has ended. It goes on if you interrupt this command.");
-    request::ask_within(PATIENCE, client, &spec, async |_| Ok(())).await?;
-    say(format!(
-        "Claim {key} has the data of snapshot {}. `kubectl holdfast trash` lists what it had.",
-        snapshot_key.name
-    ));
+    if is_done {
+        say(format!(
+            "Claim {key} has the data of snapshot {}. `kubectl holdfast trash` lists what it had.",
+            snapshot.name
+        ));
+    }
     Ok(())
+}
+
+fn refusal(key: &ObjectKey, why: impl std::fmt::Display) -> PluginError {
+    PluginError::Refused(format!("claim {key} cannot be rolled back, because {why}"))
+}
+
+async fn as_administrator(
+    client: &Client,
+    (key, snapshot_key): (&ObjectKey, &ObjectKey),
+    options: &Options,
+    consent: Consent,
+) -> Result<bool, PluginError> {
+    let (claim, mut cache) = tokio::try_join!(claim_named(client, key), read_showing(client, snapshot_key))?;
+    load::add_pods(client, &mut cache, Some(key.namespace.as_str())).await?;
+    let snapshot = cache.snapshots.get(snapshot_key);
+    let wanted = (&options.snapshot, snapshot.map_or("", |it| &it.version.uid));
+    let spec = self_service::roll_back(&cache, &claim, wanted, options.keep_for).map_err(|why| refusal(key, why))?;
+    if install::leader(client).await?.is_none() {
+        return Err(refusal(key, "no controller leads; run `kubectl holdfast doctor`"));
+    }
+    let volume = cache.volume_of(&claim).and_then(|it| volumes::row(&cache, it));
+    let snapshot = snapshot.and_then(|it| cache.content_of(it)).map(|it| snapshots::Row::of(&cache, it));
+    if !confirm(key, volume.as_ref(), snapshot.as_ref(), options, consent)? {
+        return Ok(false);
+    }
+    request::ask_within(PATIENCE, client, &spec, async |_| Ok(true)).await
+}
+
+async fn as_tenant(client: &Client, key: &ObjectKey, options: &Options, consent: Consent) -> Result<bool, PluginError> {
+    let (own, api) = (&key.namespace, Api::<SnapshotObject>::namespaced(client.clone(), key.namespace.as_str()));
+    let (claim, object, volumes) = tokio::try_join!(
+        claim_named(client, key),
+        attempt("read the VolumeSnapshot", api.get(options.snapshot.as_str())),
+        tenant::rows::<volumes::Row>(client, own, Question::Volumes {}),
+    )?;
+    let snapshots: Vec<snapshots::Row> = tenant::rows(client, own, Question::Snapshots {}).await?;
+    let volume = volumes.iter().find(|it| claim.volume.as_deref() == Some(it.volume.as_str()));
+    if !confirm(key, volume, snapshots.iter().find(|it| it.name == options.snapshot), options, consent)? {
+        return Ok(false);
+    }
+    let spec = VolumeRequestSpec::RollBack {
+        claim: key.name.clone(),
+        claim_uid: claim.version.uid,
+        snapshot: options.snapshot.clone(),
+        snapshot_uid: object.uid().unwrap_or_default(),
+        keep_seconds: u32::try_from(options.keep_for.as_secs()).unwrap_or(u32::MAX),
+    };
+    tenant::request(client, own, &spec, PATIENCE).await.map(|()| true).map_err(|error| match error {
+        PluginError::Refused(why) => refusal(key, why),
+        other => other,
+    })
+}
+
+/// Shows the plan, and asks.
+fn confirm(
+    key: &ObjectKey,
+    volume: Option<&volumes::Row>,
+    snapshot: Option<&snapshots::Row>,
+    options: &Options,
+    consent: Consent,
+) -> Result<bool, PluginError> {
+    let volume = volume.ok_or_else(|| refusal(key, "it is not Bound to a volume of Holdfast's"))?;
+    let taken = snapshot.and_then(|it| Some((or_none(it.claim.as_ref()), age(it.taken?.as_second()))));
+    let (of, ago) = taken.ok_or_else(|| refusal(key, "the snapshot is not ready; see `kubectl holdfast snapshots`"))?;
+    let own_time = volume.policies.get(PolicyKey::KeepDeletedFor.parameter()).and_then(|it| duration(it).ok());
+    let keep = duration_text(options.keep_for.max(own_time.unwrap_or_default()));
+    say(format!("Give claim {key} the data of snapshot {}, taken of claim {of} {ago} ago.", options.snapshot));
+    say(format!("What it has now goes to the trash on node {} for {keep}.", or_none(volume.node.as_ref())));
+    let goes_ahead = consent.ask()?;
+    if goes_ahead {
+        say("Copying. Start no pod with the claim until this has ended. It goes on if you interrupt this command.");
+    }
+    Ok(goes_ahead)
 }

@@ -1,9 +1,9 @@
 //! `trash` and `orphans`.
 
-use holdfast_proto::{NodeName, ObjectName, PoolPath};
+use holdfast_proto::ObjectName;
+use holdfast_view::{query::Question, trash::Row};
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
-use serde::Serialize;
 
 use super::{Kind, Leftover};
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
     load,
     output::{Column, Output, age, or_none, size, span},
     snapshots,
+    tenant::{self, Need},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,46 +21,14 @@ pub enum List {
     Orphans,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Row<'a> {
-    name: &'a str,
-    namespace: Option<&'a ObjectName>,
-    claim: Option<&'a ObjectName>,
-    class: Option<&'a ObjectName>,
-    node: &'a NodeName,
-    pool_path: &'a PoolPath,
-    /// False while the disk is missing.
-    present: bool,
-    /// Its volume has gone on with another copy, as after a move.
-    old_copy: bool,
-    requested_bytes: Option<u64>,
-    used_bytes: Option<u64>,
-    since: Option<String>,
-    until: Option<String>,
-    #[serde(skip)]
-    times: (Option<i64>, Option<i64>),
-}
-
-impl<'a> From<Leftover<'a>> for Row<'a> {
-    fn from(it: Leftover<'a>) -> Self {
-        let until = if let Kind::Trashed(entry) = it.kind { Some(entry.until) } else { None };
-        let text = |time: Option<i64>| Some(Timestamp::from_second(time?).ok()?.to_string());
-        Self {
-            name: it.name(),
-            namespace: it.record().map(|record| &record.claim_namespace),
-            claim: it.record().map(|record| &record.claim_name),
-            class: it.record().map(|record| &record.class),
-            node: &it.place.node,
-            pool_path: &it.place.path,
-            present: it.disk_status.is_none_or(|disk_status| disk_status.present),
-            old_copy: it.is_old_copy(),
-            requested_bytes: it.record().map(|record| record.bytes),
-            used_bytes: it.bytes,
-            since: text(it.time()),
-            until: text(until),
-            times: (it.time(), until),
+impl From<Leftover<'_>> for Row {
+    fn from(it: Leftover<'_>) -> Self {
+        let at = (it.place, it.disk_status);
+        if let Kind::Trashed(entry) = it.kind {
+            return Self::of_entry(at, entry);
         }
+        let since = it.time().and_then(|time| Timestamp::from_second(time).ok());
+        Self { used_bytes: it.bytes, since, ..Self::new(it.name(), at, it.record()) }
     }
 }
 
@@ -70,7 +39,11 @@ pub async fn run(
     namespace: Option<&ObjectName>,
     output: Output,
 ) -> Result<(), PluginError> {
-    let (mut cache, is_trash) = (load::read(client).await?, list == List::Trash);
+    let is_trash = list == List::Trash;
+    if is_trash && let Some(own) = tenant::confined_to(client, namespace, Need::Reading).await? {
+        return print(tenant::rows(client, own, Question::Trash {}).await?, list, false, output);
+    }
+    let mut cache = load::read(client).await?;
     if !is_trash
         && cache.disks.values().any(|it| !it.snapshots.is_empty())
         && snapshots::add_if_allowed(client, &mut cache).await
@@ -82,33 +55,11 @@ pub async fn run(
     }
     let all = Leftover::matching(&cache, None, |it| matches!(it.kind, Kind::Trashed(_)) == is_trash);
     let (total, mut rows) = (all.len(), Vec::from_iter(all.into_iter().map(Row::from)));
-    rows.retain(|row| namespace.is_none() || row.namespace == namespace);
-    rows.sort_by_key(|row| (row.namespace, row.claim, row.times));
+    rows.retain(|row| namespace.is_none() || row.namespace.as_ref() == namespace);
+    let is_empty = rows.is_empty();
+    print(rows, list, namespace.is_none(), output)?;
 
-    let mut columns =
-        Vec::from_iter(namespace.is_none().then(|| Column::new("NAMESPACE", |row: &Row<'_>| or_none(row.namespace))));
-    columns.extend([
-        Column::<Row<'_>>::new("CLAIM", |row| or_none(row.claim)),
-        Column::new("NAME", |row| row.name.to_owned()),
-        Column::new("NODE", |row| format!("{}{}", row.node, if row.present { "" } else { "(absent)" })),
-        Column::wide("PATH", |row| row.pool_path.to_string()),
-        Column::wide("CLASS", |row| or_none(row.class)),
-        Column::new("REQUESTED", |row| or_none(row.requested_bytes.map(size))),
-        Column::new("USED", |row| or_none(row.used_bytes.map(size))),
-        Column::new("AGE", |row| or_none(row.times.0.map(age))),
-    ]);
-    if is_trash {
-        let left = |row: &Row<'_>| or_none(row.times.1.map(|it| span(it.saturating_sub(Timestamp::now().as_second()))));
-        columns.push(Column::new("EXPIRES-IN", left));
-    }
-    if rows.iter().any(|row| row.old_copy) {
-        columns.push(Column::new("NOTE", |row: &Row<'_>| {
-            or_none(row.old_copy.then_some("old copy, from before a move or failover"))
-        }));
-    }
-    output.print(if is_trash { "deleted volumes" } else { "orphans" }, &rows, &columns)?;
-
-    if rows.is_empty() && total > 0 {
+    if is_empty && total > 0 {
         eprintln!("Other namespaces have {total}; add -A.");
     }
     let unlisted = cache.disks.values().map(|it| match list {
@@ -120,4 +71,31 @@ pub async fn run(
         count => eprintln!("{count} more are kept, and will be listed once some of these are gone."),
     }
     Ok(())
+}
+
+fn print(mut rows: Vec<Row>, list: List, with_namespace: bool, output: Output) -> Result<(), PluginError> {
+    rows.sort_by_key(|row| (row.namespace.clone(), row.claim.clone(), row.since, row.until));
+    let mut columns =
+        Vec::from_iter(with_namespace.then(|| Column::new("NAMESPACE", |row: &Row| or_none(row.namespace.as_ref()))));
+    columns.extend([
+        Column::<Row>::new("CLAIM", |row| or_none(row.claim.as_ref())),
+        Column::new("NAME", |row| row.name.clone()),
+        Column::new("NODE", |row| format!("{}{}", row.node, if row.present { "" } else { "(absent)" })),
+        Column::wide("PATH", |row| row.pool_path.to_string()),
+        Column::wide("CLASS", |row| or_none(row.class.as_ref())),
+        Column::new("REQUESTED", |row| or_none(row.requested_bytes.map(size))),
+        Column::new("USED", |row| or_none(row.used_bytes.map(size))),
+        Column::new("AGE", |row| or_none(row.since.map(|it| age(it.as_second())))),
+    ]);
+    if list == List::Trash {
+        let left = |row: &Row| or_none(row.until.map(|it| span(it.as_second() - Timestamp::now().as_second())));
+        columns.push(Column::new("EXPIRES-IN", left));
+    }
+    if rows.iter().any(|row| row.old_copy || row.replaced) {
+        columns.push(Column::new("NOTE", |row: &Row| {
+            let replaced = row.replaced.then_some("replaced by a restore");
+            or_none(row.old_copy.then_some("old copy, from before a move or failover").or(replaced))
+        }));
+    }
+    output.print(if list == List::Trash { "deleted volumes" } else { "orphans" }, &rows, &columns)
 }

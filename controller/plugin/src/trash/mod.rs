@@ -1,7 +1,10 @@
 //! Data that has no PV: `orphans` and `trash` list it, `restore` gives it to a claim, and `purge` erases it.
 
+mod claims;
 mod leaked;
 pub mod list;
+mod plan;
+mod pointing;
 pub mod purge;
 pub mod request;
 pub mod restore;
@@ -89,6 +92,10 @@ impl<'a> Leftover<'a> {
     /// Its volume has gone on with another copy, as after a move.
     fn is_old_copy(&self) -> bool {
         self.record().is_some_and(|record| record.old_copy)
+    }
+
+    fn is_replaced(&self) -> bool {
+        matches!(self.kind, Kind::Trashed(it) if it.replaced)
     }
 
     fn claim(&self) -> Option<ObjectKey> {

@@ -6,29 +6,30 @@
 use std::time::Duration;
 
 use holdfast_core::{
-    model::{Action, Cache, Claim, NewVolume, ObjectKey, Orphan, Phase, RequestSpec, Volume, pv},
+    model::{Action, Cache, Claim, NewVolume, ObjectKey, Orphan, Phase, RequestSpec, Sighting, Volume, pv},
     settings::quantity,
 };
-use holdfast_proto::{Backend, NodeName, ObjectName, VolumeName};
+use holdfast_proto::{NodeName, ObjectName, VolumeName};
+use holdfast_view::trash::Row;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
-};
-use serde_json::json;
+use kube::{Api, Client};
 
-use super::{Kind, Leftover, leaked, request};
+use super::{
+    Kind, Leftover, claims, leaked,
+    pointing::{check_fit, point_claim},
+    request,
+};
 use crate::{
     PluginError,
     api::attempt,
     console::{Consent, say},
     load,
-    repair_plan::{Sighting, new_volume},
     replace::as_provisioner,
     snapshots::{
         self,
         orphan::{self, may_be_meant},
     },
+    tenant::{self, Need},
 };
 
 const POLL: Duration = Duration::from_millis(100);
@@ -36,8 +37,16 @@ const BINDING: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// The claim that had the data, or a name that `trash` or `orphans` prints, or an orphaned snapshot's name or handle.
+    /// The claim that had the data, statefulset/NAME for all of its claims, a name that `trash` or `orphans` prints, or an
+    /// orphaned snapshot's name or handle.
+    #[arg(required_unless_present = "all", default_value = "", hide_default_value = true)]
     pub(super) name: String,
+    /// Restore every deleted claim of the namespace.
+    #[arg(long, conflicts_with_all = ["name", "to", "class", "size"])]
+    pub all: bool,
+    /// Delete a claim that has taken the name since, with its pods, whatever it holds. Its data goes to the trash.
+    #[arg(long, conflicts_with_all = ["to", "class", "size"])]
+    pub(super) replace: bool,
     /// Give the data to this claim, in the namespace of --namespace or the context, and not to the one that had it.
     #[arg(long, value_name = "CLAIM")]
     pub(super) to: Option<ObjectName>,
@@ -62,6 +71,10 @@ pub async fn run(
     options: Options,
     consent: Consent,
 ) -> Result<(), PluginError> {
+    let is_tenant = tenant::confined_to(client, Some(namespace), Need::DiskRequests).await?.is_some();
+    if is_tenant || options.all || options.replace || claims::set_named(&options).is_some() {
+        return claims::run(client, (namespace, is_tenant), &options, consent).await;
+    }
     let mut cache = load::read(client).await?;
     let names_volume = |it: &Leftover<'_>| {
         it.name() == options.name || it.claim().is_some_and(|key| key.name.as_str() == options.name)
@@ -99,7 +112,8 @@ pub async fn run(
         expected.directory = name.as_str().parse().map_err(|error| refuse(format!("{error}")))?;
     }
     let planned = volume_for(&cache, &leftover, &expected, &key).map_err(refuse)?;
-    existing.map_or(Ok(()), |claim| check_fit(claim, &expected)).map_err(refuse)?;
+    let row = Row::new(expected.name.as_str(), (leftover.place, leftover.disk_status), Some(&expected));
+    existing.map_or(Ok(()), |claim| check_fit(claim, &row)).map_err(refuse)?;
 
     say(format!("Restore {leftover}"));
     let (verb, policy) =
@@ -112,12 +126,12 @@ pub async fn run(
         return Ok(());
     }
     let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), key.namespace.as_str());
-    let uid = point_claim(&claims, &key, existing, &planned).await?;
+    let uid = attempt("give the claim its volume's name", point_claim(&claims, &key, existing, &row)).await?;
     let restored = request::ask(client, &spec, async |answer| {
         let record = answer.record.filter(|it| it.name == expected.name);
         let record = record.ok_or_else(|| refuse("the controller's answer cannot be read".into()))?;
         let mut volume = volume_for(&cache, &leftover, &record, &key).map_err(refuse)?;
-        volume.terms.claim_uid = uid;
+        volume.terms.claim_uid = Some(uid);
         let volumes = Api::<PersistentVolume>::all(client.clone());
         attempt("create the PV", volumes.create(&as_provisioner(), &pv::render(volume))).await
     });
@@ -178,6 +192,10 @@ fn find<'a>(cache: &'a Cache, namespace: &ObjectName, options: &Options) -> Resu
         found = Leftover::matching(cache, node, |it| it.name() == name || (key.is_some() && it.claim() == key));
         // An old copy is restored only by its own name.
         let old_copies: Vec<_> = found.extract_if(.., |it| it.is_old_copy() && it.name() != name).collect();
+        // Nor does one that has made way for a restore stand in the way of the next.
+        if found.iter().any(|it| !it.is_replaced()) {
+            found.retain(|it| !it.is_replaced() || it.name() == name);
+        }
         let is_last = |it: &&Volume| it.phase == Phase::Released && found.iter().all(|found| found.name() != name);
         let pending = cache.volumes.values().filter(|it| key.is_some() && it.claim == key).find(is_last);
         if let Some(Volume { name: volume, .. }) =
@@ -212,59 +230,12 @@ fn volume_for(cache: &Cache, leftover: &Leftover<'_>, record: &Orphan, claim: &O
     if disk_status.missing.contains(&record.name) {
         return Err("its directory is gone".to_owned());
     }
-    let mut volume = new_volume(cache, Sighting { node, place, disk_status, record }, claim.clone())?;
+    let mut volume = Sighting { node, place, disk_status, record }.new_volume(cache, claim.clone())?;
     if let Kind::Trashed(entry) = leftover.kind {
         // The record has the class's value, and an admin may have set another on the PV.
         (volume.terms.deletes, volume.attrs.policy.keep_deleted_for) = (true, entry.term());
     }
     Ok(volume)
-}
-
-/// A claim's volume name cannot be changed again, so Kubernetes must be sure to bind it.
-fn check_fit(claim: &Claim, record: &Orphan) -> Result<(), String> {
-    let (key, elsewhere) = (&claim.key, "or restore to another claim with --to");
-    let Some(request) = claim.request.as_ref().filter(|_| !claim.terminating) else {
-        return match claim.volume.as_deref() {
-            _ if claim.terminating => {
-                Err(format!("claim {key} is being deleted; stop the pods that use it, {elsewhere}"))
-            }
-            volume if volume == Some(record.name.as_str()) => Ok(()),
-            _ => Err(format!("claim {key} has another volume now; stop its workload and delete it, {elsewhere}")),
-        };
-    };
-    let fits = request.class == record.class.as_str()
-        && request.block == (record.limit == Some(Backend::Block))
-        && request.attributes_class.is_none()
-        && request.access_modes.iter().all(|mode| record.access_modes.contains(mode))
-        && quantity::bytes(&request.size).is_ok_and(|bytes| bytes <= record.bytes);
-    fits.then_some(())
-        .ok_or_else(|| format!("claim {key} asks for another class, mode or size; delete it, {elsewhere}"))
-}
-
-/// Makes the claim name the PV, and returns its UID.
-async fn point_claim(
-    claims: &Api<PersistentVolumeClaim>,
-    key: &ObjectKey,
-    existing: Option<&Claim>,
-    NewVolume { terms, attrs }: &NewVolume,
-) -> Result<Option<String>, PluginError> {
-    let mut fields = json!({"spec": {"volumeName": terms.name}});
-    let claim = if let Some(claim) = existing {
-        fields["metadata"] = json!({"uid": claim.version.uid});
-        let (params, patch) = (PatchParams::default(), Patch::Merge(fields));
-        attempt("give the claim its volume's name", claims.patch(key.name.as_str(), &params, &patch)).await?
-    } else {
-        let claim = json!({"metadata": {"name": key.name}, "spec": {
-            "volumeName": terms.name,
-            "storageClassName": terms.class,
-            "accessModes": terms.access_modes,
-            "volumeMode": if attrs.limit == Some(Backend::Block) { "Block" } else { "Filesystem" },
-            "resources": {"requests": {"storage": terms.size}},
-        }});
-        let claim = serde_json::from_value(claim).map_err(|error| PluginError::Refused(error.to_string()))?;
-        attempt("create the claim", claims.create(&PostParams::default(), &claim)).await?
-    };
-    Ok(claim.uid())
 }
 
 async fn wait_bound(claims: &Api<PersistentVolumeClaim>, key: &ObjectKey) -> Result<(), PluginError> {

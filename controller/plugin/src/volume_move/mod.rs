@@ -16,7 +16,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};
 use serde_json::json;
 
-pub use self::{drain::drain, progress::figures};
+pub use self::drain::drain;
 use crate::{
     PluginError,
     api::attempt,

@@ -2,11 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use holdfast_core::{
-    model::{Move, MoveObject, MovePhase, MoveStatus},
-    settings::duration_text,
-};
+use holdfast_core::model::{Move, MoveObject, MovePhase};
 use holdfast_proto::{ObjectName, text::size};
+use holdfast_view::words::figures;
 use kube::Api;
 
 use crate::{
@@ -60,37 +58,5 @@ pub async fn follow(api: &Api<MoveObject>, mut names: Vec<ObjectName>) -> Result
         _ => Err(PluginError::Refused(format!(
             "{failed} of the moves were cancelled or have failed; the data is where it was"
         ))),
-    }
-}
-
-/// The round, what is left and the expected downtime of the moves whose pods still run, as one.
-pub fn figures<'a>(moves: impl Iterator<Item = &'a MoveStatus>) -> Option<String> {
-    let rounds: Vec<_> =
-        moves.filter(|it| it.phase == MovePhase::PreCopying).filter_map(|it| it.rounds.as_ref()).collect();
-    let round = rounds.iter().map(|it| it.current).min()?;
-    let left = rounds.iter().map(|it| it.left_bytes).fold(0, u64::saturating_add);
-    let longest = rounds.iter().try_fold(0, |longest, it| Some(it.downtime_seconds?.max(longest)));
-    let downtime =
-        longest.map_or("not known yet".to_owned(), |it| format!("about {}", duration_text(Duration::from_secs(it))));
-    Some(format!("round {round}, {} left, downtime {downtime}", size(left)))
-}
-
-#[cfg(test)]
-mod tests {
-    use holdfast_core::model::Rounds;
-
-    use super::*;
-
-    #[test]
-    fn the_figures_of_several_moves_are_those_of_the_one_furthest_behind() {
-        let status = |current, downtime_seconds| MoveStatus {
-            phase: MovePhase::PreCopying,
-            rounds: Some(Rounds { current, left_bytes: 1 << 20, downtime_seconds, ..Rounds::default() }),
-            ..MoveStatus::default()
-        };
-        let moves = [status(4, Some(2)), status(3, Some(70)), status(1, None)];
-        assert_eq!(figures(moves[..2].iter()).unwrap(), "round 3, 2Mi left, downtime about 1m10s");
-        assert_eq!(figures(moves.iter()).unwrap(), "round 1, 3Mi left, downtime not known yet");
-        assert_eq!(figures([MoveStatus::default()].iter()), None);
     }
 }

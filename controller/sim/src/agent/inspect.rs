@@ -57,6 +57,7 @@ impl Cluster {
         Ok(rpc::Described {
             volumes: records.clone().map(|it| it.volume.clone()).collect(),
             restored_from: records.filter_map(|it| Some(it.restored_from.as_ref()?.to_string())).collect(),
+            ..rpc::Described::default()
         })
     }
 

@@ -86,7 +86,10 @@ async fn attempt(rig: &Rig, class: &str, trial: Trial, round: usize, results: &m
     results.of(Figure::Bound(count), class).add_time(bound);
     results.of(Figure::Reclaimed(count), class).add_time(reclaimed);
     if let Some(before) = before {
-        results.of(Figure::Requests(count), class).add((requests::served().await? - before) / count as f64);
+        let mut each = requests::served().await?;
+        each.iter_mut().for_each(|(kind, now)| *now = (*now - before.get(kind).unwrap_or(&0.0)) / count as f64);
+        results.of(Figure::Requests(count), class).add(each.values().sum());
+        results.add_profile(class, each);
     }
     Ok(())
 }

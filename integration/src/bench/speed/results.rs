@@ -1,6 +1,6 @@
 //! What was measured of each class, and its tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::chart;
@@ -37,15 +37,39 @@ impl Figure {
 pub struct Results {
     classes: Vec<String>,
     samples: BTreeMap<Figure, BTreeMap<String, Samples>>,
+    /// By class, the requests of each kind for one volume, in each burst.
+    profiles: BTreeMap<String, Vec<BTreeMap<String, f64>>>,
 }
 
 impl Results {
     pub fn new(entrants: &[Entrant]) -> Self {
-        Self { classes: entrants.iter().map(|entrant| entrant.class.clone()).collect(), samples: BTreeMap::new() }
+        Self {
+            classes: entrants.iter().map(|entrant| entrant.class.clone()).collect(),
+            samples: BTreeMap::new(),
+            profiles: BTreeMap::new(),
+        }
     }
 
     pub fn of(&mut self, figure: Figure, class: &str) -> &mut Samples {
         self.samples.entry(figure).or_default().entry(class.to_owned()).or_default()
+    }
+
+    pub fn add_profile(&mut self, class: &str, requests: BTreeMap<String, f64>) {
+        self.profiles.entry(class.to_owned()).or_default().push(requests);
+    }
+
+    /// It leaves out the kinds that no class has once in twenty volumes.
+    fn profile(&self) -> Table {
+        let mean = |class: &String, kind: &String| {
+            let bursts = self.profiles.get(class).map_or(&[][..], Vec::as_slice);
+            bursts.iter().filter_map(|it| it.get(kind)).fold(0.0, |sum, it| sum + it) / bursts.len().max(1) as f64
+        };
+        let (kinds, mut table) =
+            (BTreeSet::from_iter(self.profiles.values().flatten().flat_map(BTreeMap::keys)), Table::default());
+        for kind in kinds.into_iter().filter(|kind| self.classes.iter().any(|class| mean(class, kind) >= 0.05)) {
+            self.classes.iter().for_each(|class| table.set(kind, class, format!("{:.2}", mean(class, kind))));
+        }
+        table
     }
 
     pub fn svg(&self) -> String {
@@ -80,7 +104,8 @@ impl fmt::Display for Results {
             f,
             "{medians}\nMedians, compared with the floor in brackets. A reclaim lasts from the claim's deletion until \
              its PV is gone.\nRequests are those of all clients, Kubernetes's own too, from a claim's creation to its \
-             PV's removal, without\nwatches, Leases and health checks.\n\n{spreads}"
+             PV's removal, without\nwatches, Leases and health checks.\n\n{spreads}\nThe mean requests for each volume of a burst:\n\n{}",
+            self.profile()
         )
     }
 }

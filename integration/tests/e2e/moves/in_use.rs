@@ -92,7 +92,7 @@ fn drain_evicts_a_deployments_pod_once_for_all_its_claims_and_never_a_bare_pod()
         let removed = deployments.clone();
         t.restore_later(move || removed.delete("app"));
 
-        let text = plugin::run(&["drain", node.0, "--evict", "--yes", "--no-wait"])?;
+        let text = t.run_with_listed_rights(&["drain", node.0, "--evict", "--yes", "--no-wait"])?;
         assert!(text.contains("/bare: wait until you stop it"), "{text}");
         let (of_bare, others): (Vec<_>, _) = t.moves()?.into_iter().partition(|it| it.spec["claim"]["name"] == "lone");
         ensure!(others.len() == 3, "{others:?}");

@@ -77,7 +77,7 @@ fn an_unmounted_disk_is_waited_for_until_it_is_forgotten_and_the_root_never_stan
         volume.events().warning("CleanupWaiting", &[&format!("kubectl holdfast {}", forget.join(" "))])?;
         assert!(plugin::refusal(&forget)?.contains("pass --yes") && volume.exists()?);
 
-        assert!(plugin::run(&[&forget[..], &["--yes"]].concat())?.contains(&volume.name));
+        assert!(t.run_with_listed_rights(&[&forget[..], &["--yes"]].concat())?.contains(&volume.name));
         volume.wait_gone()?;
         let new = t.claim("new", &class).on(node).create()?;
         new.wait_handed_back(&[&mount_point])?;

@@ -25,7 +25,7 @@ fn assert_nothing_is_left(pool: &Pool) -> Result<()> {
 fn the_doctor_tries_a_pool_and_leaves_nothing_whether_that_works_or_not() -> Result<()> {
     Test::shared(|t| {
         let good = t.pool().only_on(SHARED_NODE).create()?;
-        let text = plugin::run(&["doctor", "--node", SHARED_NODE.0, "--pool", &good.name])?;
+        let text = t.run_with_listed_rights(&["doctor", "--node", SHARED_NODE.0, "--pool", &good.name])?;
         assert!(text.contains(&format!("ok    Pool {} on node {SHARED_NODE}: a pod wrote", good.name)), "{text}");
         assert_nothing_is_left(&good)?;
 

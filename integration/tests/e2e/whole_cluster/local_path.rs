@@ -42,7 +42,7 @@ fn holdfast_takes_over_under_a_writer_outlives_the_old_install_and_hands_back() 
         let (claim, old) =
             t.old_volume("data", &class, (Release::V37, SHARED_NODE, &format!("{base}/data")), json!({}))?;
         let writer = t.pod("writer").mount(&claim).run_and_stay("while sleep 0.2; do echo line >>/data/log; done &")?;
-        let report = plugin::run(&["migrate", "-n", &namespace])?;
+        let report = t.run_with_listed_rights(&["migrate", "-n", &namespace])?;
         assert!(report.contains(&format!("--ignore-not-found {}", class.name)), "{report}");
         assert!(!plugin::run_under(&[], &["migrate", "--values"])?.text.contains(&base));
         assert!(

@@ -46,7 +46,7 @@ fn uninstall_takes_off_only_its_own_marks_and_erases_nothing() -> Result<()> {
             Objects::<Deployment>::within(NAMESPACE).patch(&Component::Controller.name(), two)?;
             product::wait_for_controllers()
         });
-        plugin::run(&["uninstall", "--yes"])?;
+        t.run_with_listed_rights(&["uninstall", "--yes"])?;
         assert_eq!(finalizers()?, ["kubernetes.io/pv-protection"]);
         assert_eq!(protections()?, [DISRUPT]);
         assert_eq!(pod.exec("cat /data/file")?, "precious");

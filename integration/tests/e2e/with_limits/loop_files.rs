@@ -3,7 +3,7 @@
 use anyhow::Result;
 use holdfast_integration::lab::lab;
 use holdfast_integration::product::{self, Component};
-use holdfast_integration::{SHARED_NODE, Test, plugin};
+use holdfast_integration::{SHARED_NODE, Test};
 
 use super::{EXT4, block_claim, limited, loop_devices, pool_on, switch_on, wait_nothing_left};
 use crate::NONE;
@@ -57,7 +57,7 @@ fn a_block_volume_has_the_requested_size_grows_in_use_and_can_be_rebuilt() -> Re
         let volume = claim.volume()?;
         volume.discard()?;
         volume.wait_orphan_on(node)?;
-        plugin::run(&["repair", &volume.name, "--yes"])?;
+        t.run_with_listed_rights(&["repair", &volume.name, "--yes"])?;
         assert_eq!(t.pod("reader").device(&claim).run("head -c 8 /dev/disk")?.output, "precious");
         volume.patch(serde_json::json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}))?;
         claim.delete()?;

@@ -26,7 +26,7 @@ fn an_image_and_a_block_volume_fail_over_with_their_data_and_their_limit() -> Re
         node.vanish()?;
         let failover = ["failover", "data", "-n", t.namespace(), "--yes"];
         wait_until("the plan is shown", || Ok(plugin::refusal(&failover[..4])?.contains("--yes")))?;
-        plugin::run(&failover)?;
+        t.run_with_listed_rights(&failover)?;
         assert_eq!(data.volume()?.annotation("limit")?, "image");
         let read = "cat /data/file; sha256sum </dev/disk; ! head -c 400M /dev/zero 2>/dev/null >/data/more";
         assert_eq!(pod().run(read)?.output, format!("precious\n{sum}"));

@@ -87,7 +87,7 @@ impl Cache {
 
     /// Whether someone has asked for this orphan, or this entry of the trash, to be restored.
     pub fn is_being_restored(&self, wanted: &VolumeName) -> bool {
-        self.requests.values().any(|it| matches!(&it.spec.action, Action::Restore { name, .. } if name == wanted))
+        self.requests.values().any(|it| matches!(&it.spec.action, Action::Restore { name, .. } | Action::BringBack { name, .. } if name == wanted))
     }
 
     /// The claims that name this volume, which proves nothing of whose it is. The one that it was made for is left out.

@@ -178,7 +178,7 @@ pub fn volume_move(cache: &Cache, it: &Move, tasks: &mut Tasks) {
 
 pub fn disk_request(cache: &Cache, it: &DiskRequest, tasks: &mut Tasks) {
     tasks.insert(Task::Disk(it.spec.place()));
-    if let Action::Restore { name, .. } = &it.spec.action {
+    if let Action::Restore { name, .. } | Action::BringBack { name, .. } = &it.spec.action {
         copies(cache, name, tasks);
     }
 }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use super::validate::ValidClaim;
 use crate::{
     model::{
-        Cache, LocalPathVolume, NewVolume, Node, Pin, Place, PvFields, ScriptRun, Stage, VolumeAttributes,
+        Cache, ClaimNote, LocalPathVolume, NewVolume, Node, Pin, Place, PvFields, ScriptRun, Stage, VolumeAttributes,
         takeover::Invocation,
     },
     reconcile::{
@@ -24,6 +24,7 @@ pub struct CreateRequest {
     pub terms: PvFields,
     local_path: Option<Box<LocalPathVolume>>,
     access: [String; 3],
+    claim_note: Option<Box<str>>,
 }
 
 impl CreateRequest {
@@ -98,6 +99,7 @@ impl CreateRequest {
             },
             local_path,
             access,
+            claim_note: (!parameters.policy.keep_deleted_for.is_zero()).then(|| ClaimNote::of(claim).text().into()),
         }
     }
 
@@ -159,7 +161,12 @@ impl CreateRequest {
         );
         Some(NewVolume {
             terms: self.terms.clone(),
-            attrs: VolumeAttributes { limit, local_path: self.local_path.clone(), ..attrs },
+            attrs: VolumeAttributes {
+                limit,
+                local_path: self.local_path.clone(),
+                claim_note: self.claim_note.clone(),
+                ..attrs
+            },
         })
     }
 }

@@ -12,7 +12,7 @@ use super::{
     live_list,
 };
 use crate::{
-    model::{Cache, Claim, Volume, VolumeAttributes},
+    model::{Cache, Claim, ClaimNote, Volume, VolumeAttributes},
     runtime::{ApiError, Ports, State},
     settings::Cleanup,
 };
@@ -83,6 +83,7 @@ pub async fn authorize(state: &State, ports: &impl Ports, cached: &Volume, waite
     };
     let others = others(&cache, (&attrs.place, &attrs.disk), Some(&volume.name), &unseen.volumes);
     let mut permit = Permit::new(&attrs.place.node, Call::Release(release), others);
+    permit.terms.claim_note = ClaimNote::on(&volume).map(|it| it.for_agent());
     permit.terms.claim_uid = volume.claim_uid.unwrap_or_default();
     Ok(permit)
 }

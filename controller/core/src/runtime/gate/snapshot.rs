@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{Permit, denial::Denial, evidence::others, live_list};
 use crate::{
     model::{
-        Claim, CopyId, DiskRequest, Phase, Place, Volume,
+        Claim, ClaimNote, CopyId, DiskRequest, Phase, Place, Volume,
         snapshot::{Content, ContentState, Handle, SnapshotRecord},
     },
     runtime::{ApiError, Ports, State},
@@ -116,5 +116,7 @@ pub async fn authorize_roll_back(
         keep: Some(rpc::Keep { since, until: since.saturating_add(keep_seconds.into()), protects_node }),
     };
     let others = others(&state.cache(), (&attrs.place, &attrs.disk), Some(&volume.name), &unseen.volumes);
-    Ok(Permit::new(&attrs.place.node, Call::RollBack(call), others))
+    let mut permit = Permit::new(&attrs.place.node, Call::RollBack(call), others);
+    permit.terms.claim_note = state.cache().claim_of(volume).map(|claim| ClaimNote::of(claim).for_agent());
+    Ok(permit)
 }

@@ -10,13 +10,13 @@ use super::{
     Facts,
     finding::{Finding, kubectl},
 };
-use crate::output::age;
+use crate::words::age;
 
-fn with_standby<'a>(facts: &'a Facts, claim: &'a Claim) -> Option<Fellow<'a>> {
+fn with_standby<'a>(facts: &Facts<'a>, claim: &'a Claim) -> Option<Fellow<'a>> {
     facts.cache.fellow(claim).filter(|it| it.attrs.policy.has_standby() || !it.attrs.standbys.is_empty())
 }
 
-pub fn summary(facts: &Facts, claim: &Claim) -> Option<String> {
+pub fn summary(facts: &Facts<'_>, claim: &Claim) -> Option<String> {
     let Fellow { volume, attrs, .. } = with_standby(facts, claim)?;
     let every = duration_text(attrs.policy.standby_every);
     Some(match (facts.cache.own_generation(volume), attrs.standbys.first()) {
@@ -31,9 +31,9 @@ pub fn summary(facts: &Facts, claim: &Claim) -> Option<String> {
     })
 }
 
-pub fn diagnose(facts: &Facts, claim: &Claim) -> Option<Finding> {
-    let (cache, own) = (&facts.cache, with_standby(facts, claim)?);
-    let (group, told) = (cache.standby_group(own), facts.standby_warnings.get(&claim.version.uid));
+pub fn diagnose(facts: &Facts<'_>, claim: &Claim) -> Option<Finding> {
+    let (cache, own) = (facts.cache, with_standby(facts, claim)?);
+    let (group, told) = (cache.standby_group(own), facts.context.standby_warnings.get(&claim.version.uid));
     if cache.move_holding(&own.volume.name).is_some() {
         return None;
     } else if is_lost(cache, own.volume, own.attrs) {

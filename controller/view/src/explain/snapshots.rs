@@ -10,15 +10,15 @@ use super::{
     finding::{Finding, kubectl},
 };
 
-pub fn diagnose(facts: &Facts, claim: &Claim) -> Vec<Finding> {
+pub fn diagnose(facts: &Facts<'_>, claim: &Claim) -> Vec<Finding> {
     let is_ours = facts.cache.bound_volume(claim).is_some();
     facts.cache.unready_snapshots_of(&claim.key).filter(|_| is_ours).map(|it| of_snapshot(facts, claim, it)).collect()
 }
 
-fn of_snapshot(facts: &Facts, claim: &Claim, snapshot: &Snapshot) -> Finding {
+fn of_snapshot(facts: &Facts<'_>, claim: &Claim, snapshot: &Snapshot) -> Finding {
     let (name, state) = (&snapshot.key.name, facts.cache.content_of(snapshot).map(|it| &it.state));
     let delete = kubectl("delete volumesnapshot", &snapshot.key);
-    let cause = match (state, facts.warnings.get(&snapshot.version.uid)) {
+    let cause = match (state, facts.context.warnings.get(&snapshot.version.uid)) {
         (Some(ContentState::Failed(why)), _) => {
             return Finding::new(format!("VolumeSnapshot {name} has failed. {why}")).run([delete]);
         }

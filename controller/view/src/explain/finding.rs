@@ -3,7 +3,7 @@
 use holdfast_core::model::ObjectKey;
 
 use super::Facts;
-use crate::install;
+use crate::words::look_at;
 
 /// One reason for a wait.
 #[derive(Debug)]
@@ -24,11 +24,11 @@ impl Finding {
     }
 }
 
-pub fn no_controller(facts: &Facts) -> Option<Finding> {
+pub fn no_controller(facts: &Facts<'_>) -> Option<Finding> {
     let (namespace, cause) =
-        (&facts.own_namespace, "Holdfast's controller is not running, so no volume is made, moved or erased");
-    (!facts.has_leader).then(|| {
-        Finding::new(cause).run([install::look_at(namespace, "controller", None), "kubectl holdfast doctor".to_owned()])
+        (&facts.context.own_namespace, "Holdfast's controller is not running, so no volume is made, moved or erased");
+    (!facts.context.has_leader).then(|| {
+        Finding::new(cause).run([look_at(namespace, "controller", None), "kubectl holdfast doctor".to_owned()])
     })
 }
 

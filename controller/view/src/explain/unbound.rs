@@ -8,14 +8,14 @@ use holdfast_core::{
     reconcile::preview::{Refusal, claim_event, prospects, validate},
     settings::Parameters,
 };
-use holdfast_proto::{NodeName, text::quoted};
+use holdfast_types::{NodeName, text::quoted};
 use tokio::time::Instant;
 
 use super::{
     Facts, bound,
     finding::{Finding, kubectl, no_controller},
 };
-use crate::install;
+use crate::words::look_at;
 
 /// Long enough for the controller to speak of any wait, and too short for it to give up on a node.
 const A_WHILE: Duration = Duration::from_secs(30);
@@ -23,7 +23,7 @@ const A_WHILE: Duration = Duration::from_secs(30);
 /// What only an agent can tell, such as that a pod's claims do not fit together.
 const REFUSED_BY_AGENT: &str = "cannot take the volume";
 
-pub fn diagnose(facts: &Facts, claim: &Claim, request: &Request) -> Vec<Finding> {
+pub fn diagnose(facts: &Facts<'_>, claim: &Claim, request: &Request) -> Vec<Finding> {
     let Some(class) = facts.cache.classes.get(&request.class) else { return vec![no_class(facts, claim, request)] };
     let mut findings = Vec::from_iter(no_controller(facts));
     findings.extend(obstacle(facts, claim, request, class));
@@ -33,7 +33,7 @@ pub fn diagnose(facts: &Facts, claim: &Claim, request: &Request) -> Vec<Finding>
     findings
 }
 
-fn no_class(facts: &Facts, claim: &Claim, request: &Request) -> Finding {
+fn no_class(facts: &Facts<'_>, claim: &Claim, request: &Request) -> Finding {
     let own: Vec<_> = facts.cache.classes.iter().filter(|(_, it)| it.parameters.is_ok()).map(|it| &**it.0).collect();
     let choice = match own.is_empty() {
         true => "Holdfast has no usable class".to_owned(),
@@ -44,7 +44,7 @@ fn no_class(facts: &Facts, claim: &Claim, request: &Request) -> Finding {
         written => strsim::levenshtein(name, written),
     });
     let with_class = |name| format!(".spec.storageClassName = \"{name}\"");
-    match facts.provisioners.get(&request.class) {
+    match facts.context.provisioners.get(&request.class) {
         Some(provisioner) => Finding::new(format!(
             "Its StorageClass {} belongs to the provisioner {}, not to Holdfast. See whether that runs, or create the \
              claim again with another class. {choice}",
@@ -57,7 +57,7 @@ fn no_class(facts: &Facts, claim: &Claim, request: &Request) -> Finding {
             quoted(&request.class)
         ))
         .run(likeliest.map(|name| recreate(claim, &with_class(name)))),
-        None if facts.classless.contains(&claim.key) => {
+        None if facts.context.classless.contains(&claim.key) => {
             let patch = |name| {
                 format!(r#"{} -p '{{"spec":{{"storageClassName":"{name}"}}}}'"#, kubectl("patch pvc", &claim.key))
             };
@@ -78,8 +78,8 @@ fn recreate(claim: &Claim, edit: &str) -> String {
 }
 
 /// What no wait will mend.
-fn obstacle(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> Option<Finding> {
-    let cache = &facts.cache;
+fn obstacle(facts: &Facts<'_>, claim: &Claim, request: &Request, class: &Class) -> Option<Finding> {
+    let cache = facts.cache;
     if let Some(Source::Populator(kind)) = &request.source {
         let cause =
             format!("It is left to the volume populator for kind {}; if none is installed, install it", quoted(kind));
@@ -101,8 +101,8 @@ fn obstacle(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> O
     // Without a controller the figures are old, and for a chosen node the agent has the last word.
     let why = prospects(cache, &servable, usize::MAX, Instant::now())
         .err()
-        .filter(|_| facts.has_leader && request.selected_node.is_none())?;
-    let agents = cache.agents.is_empty().then(|| install::look_at(&facts.own_namespace, "agent", None));
+        .filter(|_| facts.context.has_leader && request.selected_node.is_none())?;
+    let agents = cache.agents.is_empty().then(|| look_at(&facts.context.own_namespace, "agent", None));
     Some(Finding::new(why).run(agents).run(["kubectl holdfast disks".to_owned()]))
 }
 
@@ -129,7 +129,7 @@ fn refused(claim: &Claim, request: &Request, refusal: &Refusal) -> Finding {
     Finding::new(refusal).run(commands)
 }
 
-fn unknown_pool(facts: &Facts, request: &Request, parameters: &Parameters) -> Option<Finding> {
+fn unknown_pool(facts: &Facts<'_>, request: &Request, parameters: &Parameters) -> Option<Finding> {
     let cause = match &facts.cache.config {
         None => format!("ConfigMap {} is missing or has never been valid", keys::CONFIG_MAP),
         Some(config) => {
@@ -146,13 +146,13 @@ fn unknown_pool(facts: &Facts, request: &Request, parameters: &Parameters) -> Op
             )
         }
     };
-    Some(Finding::new(cause).run([facts.edit_config.clone()]))
+    Some(Finding::new(cause).run([facts.context.edit_config.clone()]))
 }
 
 /// How far a claim that can be served has come.
-fn progress(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> Vec<Finding> {
-    let cache = &facts.cache;
-    let warning = facts.warnings.get(&claim.version.uid);
+fn progress(facts: &Facts<'_>, claim: &Claim, request: &Request, class: &Class) -> Vec<Finding> {
+    let cache = facts.cache;
+    let warning = facts.context.warnings.get(&claim.version.uid);
     if class.waits_for_consumer && request.selected_node.is_none() {
         let pods: Vec<_> = cache.users(&claim.key).filter(|pod| pod.is_live()).collect();
         let no_pod = pods.is_empty().then(|| {
@@ -173,7 +173,7 @@ fn progress(facts: &Facts, claim: &Claim, request: &Request, class: &Class) -> V
     let look =
         node.as_ref().filter(|node| cache.nodes.contains_key(*node)).map(|node| match cache.agents.contains(node) {
             true => format!("kubectl holdfast disks --node {node} -o wide"),
-            false => install::look_at(&facts.own_namespace, "agent", Some(node)),
+            false => look_at(&facts.context.own_namespace, "agent", Some(node)),
         });
     let is_of_this_attempt = |message: &&String| {
         let names = |node: &NodeName| message.split([' ', '"', ':', ',']).any(|word| word == node.as_str());

@@ -7,27 +7,36 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn facts(mut cache: Cache) -> Facts {
-    facts::add_room(&mut cache);
-    Facts {
-        cache,
-        own_namespace: "holdfast-system".to_owned(),
-        edit_config: crate::install::edit_config("holdfast-system", None),
-        has_leader: true,
-        provisioners: [("ebs".to_owned(), "ebs.csi.aws.com".to_owned())].into(),
-        classless: Default::default(),
-        warnings: Default::default(),
-        standby_warnings: Default::default(),
-    }
+struct Given {
+    cache: Cache,
+    context: Context,
 }
 
-fn text(facts: &Facts) -> String {
-    let findings = diagnose(facts, &facts.cache.claims[&key("db")]);
+fn facts(mut cache: Cache) -> Given {
+    add_room(&mut cache);
+    let context = Context {
+        own_namespace: "holdfast-system".to_owned(),
+        edit_config: "kubectl -n holdfast-system edit configmap holdfast-config".to_owned(),
+        has_leader: true,
+        provisioners: [("ebs".to_owned(), "ebs.csi.aws.com".to_owned())].into(),
+        ..Context::default()
+    };
+    Given { cache, context }
+}
+
+fn warned(cache: Cache, uid: &str, warning: &str) -> Given {
+    let mut facts = facts(cache);
+    facts.context.warnings.insert(uid.to_owned(), warning.to_owned());
+    facts
+}
+
+fn text(Given { cache, context }: &Given) -> String {
+    let findings = diagnose(&Facts { cache, context }, &cache.claims[&key("db")]);
     findings.iter().map(|it| format!("{}\n{}\n", it.cause, it.commands.join("\n"))).collect()
 }
 
 #[track_caller]
-fn assert_says(facts: &Facts, words: &[&str]) {
+fn assert_says(facts: &Given, words: &[&str]) {
     let text = text(facts);
     assert!(words.iter().all(|word| text.contains(word)), "{words:?} are not all in: {text}");
 }
@@ -83,7 +92,7 @@ fn a_flaw_of_the_class_is_named_before_there_is_a_pod() {
 #[test]
 fn a_claim_with_no_class_at_all_can_be_patched() {
     let mut facts = facts(pending(json!({}), json!({"spec": {"storageClassName": null}})));
-    facts.classless.insert(key("db"));
+    facts.context.classless.insert(key("db"));
     assert_says(&facts, &[r#"patch pvc db -n shop -p '{"spec":{"storageClassName":"holdfast"}}'"#]);
 }
 
@@ -98,7 +107,8 @@ fn a_selected_node_may_be_at_work_or_gone_or_lack_its_agent() {
 
 #[test]
 fn a_stopped_controller_is_the_reason() {
-    let facts = Facts { has_leader: false, ..facts(pending(json!({}), on_node("a"))) };
+    let mut facts = facts(pending(json!({}), on_node("a")));
+    facts.context.has_leader = false;
     assert_says(&facts, &["controller is not running", "component=controller"]);
 }
 
@@ -128,7 +138,7 @@ fn the_kubelet_is_blamed_only_for_a_path_that_the_agent_sees() {
     for warning in ["path \"/data/db\" does not exist", "hostPath type check failed: /data/db is not a directory"] {
         let mut cache = bound();
         pod(&mut cache, "db", json!({"spec": {"nodeName": "a"}}));
-        let mut facts = Facts { warnings: [("app".to_owned(), warning.to_owned())].into(), ..facts(cache) };
+        let mut facts = warned(cache, "app", warning);
         assert_says(&facts, &["kubelet runs in a container that lacks /data"]);
         survey(&mut facts.cache, |it| it.disk_id = None);
         assert_says(&facts, &["is not mounted", warning]);
@@ -163,7 +173,7 @@ fn a_warning_that_the_rules_no_longer_bear_out_is_not_repeated() {
         if has_pod {
             pod(&mut cache, "db", json!({}));
         }
-        text(&Facts { warnings: [("db".to_owned(), warning.to_owned())].into(), ..facts(cache) }).contains(warning)
+        text(&warned(cache, "db", warning)).contains(warning)
     };
     let handed_back = "Node \"a\" cannot take the volume: no room. The claim is handed back to the scheduler";
     for passed in ["No node can take 1Gi of class holdfast", "Waiting for the agent on node a"] {
@@ -173,4 +183,15 @@ fn a_warning_that_the_rules_no_longer_bear_out_is_not_repeated() {
     assert!(!says(json!({}), false, handed_back) && !says(on_node("a"), true, handed_back));
     assert!(says(on_node("a"), true, "Cannot make the volume on node a: I/O error"));
     assert!(!says(on_node("a"), true, "Cannot make the volume on node b: I/O error"));
+}
+
+#[test]
+fn a_tenant_hears_the_same_of_another_namespaces_pv_as_of_none() {
+    let mut facts = facts(pending(json!({}), json!({"spec": {"volumeName": "pvc-other"}})));
+    facts.context.is_tenant = true;
+    let of_none = text(&facts);
+    volume(&mut facts.cache, "other", json!({"spec": {"claimRef": {"namespace": "secret"}}}));
+    assert_eq!(text(&facts), of_none);
+    facts.context.is_tenant = false;
+    assert_says(&facts, &["reserved for claim secret/other"]);
 }

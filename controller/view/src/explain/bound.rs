@@ -7,19 +7,19 @@ use holdfast_core::{
         preview::{health, pod_event},
     },
 };
-use holdfast_proto::text::{quoted, size};
+use holdfast_types::text::{quoted, size};
 
 use super::{
     Facts,
     finding::{Finding, kubectl, no_controller},
 };
-use crate::{install, volume_move::figures};
+use crate::words::{figures, look_at};
 
 /// The kubelet's words for an absent path, of a `local` and of a `hostPath` PV.
 const PATH_IS_ABSENT: [&str; 2] = ["does not exist", "is not a directory"];
 
-pub fn diagnose(facts: &Facts, claim: &Claim) -> Vec<Finding> {
-    let cache = &facts.cache;
+pub fn diagnose(facts: &Facts<'_>, claim: &Claim) -> Vec<Finding> {
+    let cache = facts.cache;
     let mut findings: Vec<_> =
         cache.moves_of(&claim.key).filter(|it| !it.status.phase.has_ended()).map(moving).collect();
     let is_moving = !findings.is_empty();
@@ -35,7 +35,7 @@ pub fn diagnose(facts: &Facts, claim: &Claim) -> Vec<Finding> {
     findings.extend(trouble(facts, claim, volume, attrs, &condition));
     let waiting = cache.users(&claim.key).filter(|pod| pod.is_live() && pod.pending_since.is_some());
     for pod in waiting {
-        let is_seen = condition == Condition::Healthy && findings.is_empty() && facts.has_leader;
+        let is_seen = condition == Condition::Healthy && findings.is_empty() && facts.context.has_leader;
         findings
             .push(hidden_path(facts, pod, attrs).filter(|_| is_seen).unwrap_or_else(|| waiting_pod(facts, claim, pod)));
     }
@@ -52,10 +52,17 @@ fn moving(Move { name, status, .. }: &Move) -> Finding {
     Finding::new(cause.trim_end()).run([format!("kubectl get volumemove {name} --watch")]).run(cancel)
 }
 
-fn no_volume(facts: &Facts, claim: &Claim) -> Finding {
+fn no_volume(facts: &Facts<'_>, claim: &Claim) -> Finding {
     let name = claim.volume.as_deref().unwrap_or_default();
-    let Some(volume) = name.parse().ok().and_then(|name: holdfast_proto::VolumeName| facts.cache.volumes.get(&name))
-    else {
+    let volume = name.parse().ok().and_then(|name: holdfast_types::VolumeName| facts.cache.volumes.get(&name));
+    // Anyone can write any PV's name into a claim.
+    if facts.context.is_tenant && volume.is_none_or(|it| it.claim_uid.as_ref() != Some(&claim.version.uid)) {
+        return Finding::new(format!(
+            "No PV named {} is bound to it. If a restore was interrupted, run that again. Otherwise ask an administrator",
+            quoted(name)
+        ));
+    }
+    let Some(volume) = volume else {
         let cause = format!(
             "Its PV {} does not exist. If Holdfast made it and the data is still on a disk, it can be made again",
             quoted(name)
@@ -76,7 +83,7 @@ fn no_volume(facts: &Facts, claim: &Claim) -> Finding {
 }
 
 fn trouble(
-    facts: &Facts,
+    facts: &Facts<'_>,
     claim: &Claim,
     volume: &Volume,
     attrs: &VolumeAttributes,
@@ -87,7 +94,7 @@ fn trouble(
         Condition::Unknown => {
             let cause = format!("No agent reports from node {node}, so the volume's state is unknown");
             return no_controller(facts).or_else(|| {
-                Some(Finding::new(cause).run([install::look_at(&facts.own_namespace, "agent", Some(node))]))
+                Some(Finding::new(cause).run([look_at(&facts.context.own_namespace, "agent", Some(node))]))
             });
         }
         Condition::NodeDown => format!("kubectl describe node {node}"),
@@ -103,13 +110,13 @@ fn trouble(
         }
     };
     let has_fault = facts.cache.reports.get(&attrs.place).is_some_and(|it| it.volume_faults.contains_key(&volume.name));
-    let fault = || health::explain_size(&facts.cache, volume, attrs).filter(|_| has_fault);
+    let fault = || health::explain_size(facts.cache, volume, attrs).filter(|_| has_fault);
     health::explain(condition, volume, attrs).or_else(fault).map(|(_, message)| Finding::new(message).run([command]))
 }
 
 /// For a volume that the agent sees.
-fn hidden_path(facts: &Facts, pod: &Pod, attrs: &VolumeAttributes) -> Option<Finding> {
-    let (warning, path) = (facts.warnings.get(&pod.uid)?, attrs.path());
+fn hidden_path(facts: &Facts<'_>, pod: &Pod, attrs: &VolumeAttributes) -> Option<Finding> {
+    let (warning, path) = (facts.context.warnings.get(&pod.uid)?, attrs.path());
     let is_absent = warning.contains(&path) && PATH_IS_ABSENT.iter().any(|words| warning.contains(words));
     (is_absent && pod.node.as_ref() == Some(&attrs.place.node)).then(|| {
         Finding::new(format!(
@@ -119,18 +126,22 @@ fn hidden_path(facts: &Facts, pod: &Pod, attrs: &VolumeAttributes) -> Option<Fin
              put the pool where the kubelet sees it (Talos: under /var/mnt), and create the claim again",
             pod.key.name, attrs.place.node, attrs.place.path
         ))
-        .run([facts.edit_config.clone()])
+        .run([facts.context.edit_config.clone()])
     })
 }
 
 /// In the controller's words if it has some, or else in those of the scheduler or the kubelet.
-pub fn waiting_pod(facts: &Facts, claim: &Claim, pod: &Pod) -> Finding {
-    let (cache, name) = (&facts.cache, &pod.key.name);
+pub fn waiting_pod(facts: &Facts<'_>, claim: &Claim, pod: &Pod) -> Finding {
+    let (cache, name) = (facts.cache, &pod.key.name);
     let Some(event) = pod_event(cache, pod) else {
         let state =
             pod.node.as_ref().map_or("has no node yet".to_owned(), |node| format!("has not started on node {node}"));
-        let words =
-            facts.warnings.get(&pod.uid).map(|it| format!(". Its latest warning was: {it}")).unwrap_or_default();
+        let words = facts
+            .context
+            .warnings
+            .get(&pod.uid)
+            .map(|it| format!(". Its latest warning was: {it}"))
+            .unwrap_or_default();
         let is_unbound = |key: &&_| **key != claim.key && cache.claims.get(*key).is_none_or(|it| it.request.is_some());
         let others = pod.claims.iter().filter(is_unbound).map(|key| kubectl("holdfast explain", key));
         return Finding::new(format!("Pod {name} {state}{words}")).run(others).run([kubectl("describe pod", &pod.key)]);

@@ -1,0 +1,103 @@
+//! Gives an orphan or an entry of the trash to a claim, for a DiskRequest. Every step may be repeated.
+
+use std::time::Duration;
+
+use holdfast_types::{
+    VolumeName,
+    rpc::{self, amend::Change, call::Request, reply::Outcome},
+};
+
+use super::disk_request::Stop;
+use crate::{
+    model::{Cache, Claim, ClaimNote, NewVolume, ObjectKey, Orphan, RequestSpec, Sighting},
+    runtime::{ApiError, CallError, Event, Ports, Reason, State, Write, gate},
+    settings::ENDLESS,
+};
+
+/// Leaves the PV to whoever has asked, and gives the record for it.
+pub async fn ready(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName, key: &ObjectKey) -> Result<Orphan, Stop> {
+    let claim = ports.live_claim(key).await?;
+    // A claim that is back from a backup names the volume as that was called, and its name for it cannot be changed.
+    if let Some(awaited) = claim.as_ref().and_then(|it| it.volume.as_ref()).filter(|it| *it != name.as_str())
+        && let Some(entry) = ports.look(&spec.place()).await?.trash.remove(name)
+        && entry.record.name.as_str() == awaited
+    {
+        ports.amend((&spec.place(), &spec.disk_id), name, Change::PutBack(rpc::Done {})).await?;
+        return Ok(record_of(ports, spec, &entry.record.name).await?.0);
+    }
+    gate::check_unnamed(ports, &spec.disk_id, name).await?;
+    let call = rpc::Restore {
+        disk: spec.disk_ref(),
+        id: name.to_string(),
+        claim_namespace: key.namespace.to_string(),
+        claim_name: key.name.to_string(),
+    };
+    ports.call(&spec.node, Request::Restore(call)).await?;
+    let (record, note) = record_of(ports, spec, name).await?;
+    if let Some((claim, note)) = claim.filter(|it| it.volume.as_deref() == Some(name.as_str())).zip(note) {
+        label(ports, &claim, note).await?;
+    }
+    Ok(record)
+}
+
+/// The data matters more than its labels, so a refusal of those stops nothing.
+async fn label(ports: &impl Ports, claim: &Claim, note: ClaimNote) -> Result<(), ApiError> {
+    let Some(metadata) = note.lacking_in(claim) else { return Ok(()) };
+    match ports.write(Write::LabelClaim { claim: claim.key.clone(), version: claim.version.clone(), metadata }).await {
+        Err(error @ ApiError::Refused(_)) => {
+            let message = format!("The claim's earlier labels and annotations are not set, because {error}");
+            ports.notify(Event::warning(claim, Reason::MetadataNotRestored, message));
+            Ok(())
+        }
+        written => written,
+    }
+}
+
+/// Makes the PV too, for the claim of this UID alone.
+pub async fn bring_back(
+    state: &State,
+    ports: &impl Ports,
+    spec: &RequestSpec,
+    name: &VolumeName,
+    (key, uid): (&ObjectKey, &String),
+    keep: Duration,
+) -> Result<(), Stop> {
+    if ports.live_volume(name).await?.is_some_and(|it| it.claim_uid.as_ref() == Some(uid)) {
+        return Ok(());
+    }
+    let waits = |it: &Claim| it.version.uid == *uid && it.volume.as_deref() == Some(name.as_str()) && !it.terminating;
+    if !ports.live_claim(key).await?.is_some_and(|it| waits(&it)) {
+        return Err(Stop::Refused(format!("claim {key} no longer waits for it; run the command again")));
+    }
+    // Whatever would keep it from a PV must leave it in the trash.
+    if let Some(entry) = ports.look(&spec.place()).await?.trash.remove(name) {
+        let directory = name.as_str().parse().or(Err(CallError::Nonsense))?;
+        volume_for(&state.cache(), spec, &Orphan { name: name.clone(), directory, ..entry.record }, key)?;
+    }
+    let record = ready(ports, spec, name, key).await?;
+    let mut volume = volume_for(&state.cache(), spec, &record, key)?;
+    (volume.terms.claim_uid, volume.terms.deletes) = (Some(uid.clone()), true);
+    volume.attrs.policy.keep_deleted_for = keep.min(ENDLESS);
+    Ok(ports.write(Write::CreateVolume(Box::new(volume))).await?)
+}
+
+fn volume_for(cache: &Cache, spec: &RequestSpec, record: &Orphan, claim: &ObjectKey) -> Result<NewVolume, Stop> {
+    let place = &spec.place();
+    let known = cache.nodes.get(&place.node).zip(cache.disks.get(place).filter(|it| it.disk_id == spec.disk_id));
+    let (node, disk_status) = known.ok_or_else(|| Stop::Refused("its node or disk is gone".to_owned()))?;
+    Sighting { node, place, disk_status, record }.new_volume(cache, claim.clone()).map_err(Stop::Refused)
+}
+
+pub async fn record_of(
+    ports: &impl Ports,
+    spec: &RequestSpec,
+    name: &VolumeName,
+) -> Result<(Orphan, Option<ClaimNote>), Stop> {
+    let call = rpc::Describe { disk: spec.disk_ref(), volumes: vec![name.to_string()] };
+    let Outcome::Described(described) = ports.call(&spec.node, Request::Describe(call)).await? else {
+        return Err(CallError::Nonsense.into());
+    };
+    let note = described.claim_notes.get(name.as_str()).and_then(|it| ClaimNote::parse(&it.text));
+    let record = described.volumes.into_iter().filter_map(Orphan::from_record).find(|it| it.name == *name);
+    Ok((record.ok_or_else(|| Stop::Refused("the disk no longer has it".to_owned()))?, note))
+}

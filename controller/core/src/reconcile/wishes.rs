@@ -1,0 +1,126 @@
+//! What a claim asks for its volume. The claim may be gone by the time that this matters, so it is noted on the PV,
+//! before anything else is done about that.
+
+use std::time::Duration;
+
+use holdfast_types::{VolumeName, text::quoted, util::lock};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+
+use super::volume;
+use crate::{
+    keys::{CLAIM_NOTE, KEEP_DELETED_FOR, KEEP_IN_DOUBT, REPLACED},
+    model::{Annotations, Cache, Claim, ClaimNote, Volume, annotation},
+    runtime::{Error, Event, Next, Ports, REMINDER, Reason, State, Write, memory::Wish},
+    settings::{Policy, WISHES, duration_text, known_keys},
+};
+
+impl Wish {
+    fn matters(&self, cache: &Cache) -> bool {
+        let volume = self.claim.volume.as_ref().and_then(|name| name.parse::<VolumeName>().ok());
+        cache.claims.get(&self.claim.key).is_some_and(|claim| claim.version.uid == self.claim.version.uid)
+            || volume.is_some_and(|name| cache.volumes.contains_key(&name))
+    }
+}
+
+impl State {
+    /// Must see each state of a claim before the cache does.
+    pub fn heed(&self, object: PersistentVolumeClaim) -> Option<Claim> {
+        let meta = &object.metadata;
+        let misspelt = known_keys::wish_to_keep(known_keys::CLAIM, meta).map(str::to_owned);
+        let policies = WISHES.into_iter().filter_map(|key| Some((key, annotation(meta, key.annotation())?.to_owned())));
+        let (policies, is_replaced) = (Vec::from_iter(policies), annotation(meta, REPLACED).is_some());
+        let (claim, mut wishes) = (Claim::digest(object)?, lock(&self.wishes));
+        wishes.remove(&claim.version.uid);
+        if misspelt.is_some() || !policies.is_empty() || is_replaced {
+            if wishes.len().is_power_of_two() {
+                let cache = self.cache();
+                wishes.retain(|_, wish| wish.matters(&cache));
+            }
+            wishes.insert(claim.version.uid.clone(), Wish { claim: claim.clone(), misspelt, policies });
+        }
+        Some(claim)
+    }
+}
+
+#[derive(Default)]
+struct Plan {
+    annotations: Annotations,
+    /// These follow the write.
+    news: Vec<Event>,
+    refusals: Vec<Event>,
+}
+
+/// Looks after a PV, once that says all that its claim may ask.
+pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, waited: Duration) -> Result<Next, Error> {
+    let planned = {
+        let (wishes, cache) = (lock(&state.wishes), state.cache());
+        let of = |it: &Volume| Some((it.version.clone(), plan(&cache, it, wishes.get(it.claim_uid.as_ref()?))?));
+        cache.volumes.get(name).and_then(of)
+    };
+    let (version, Plan { annotations, news, refusals }) = planned.unwrap_or_default();
+    let reminder = (!refusals.is_empty()).then_some(REMINDER);
+    refusals.into_iter().for_each(|event| ports.notify(event));
+    if annotations.is_empty() {
+        return Ok(volume::reconcile(state, ports, name, waited).await?.or_sooner(reminder));
+    }
+    // The write wakes this task again.
+    ports.write(Write::AnnotateVolume { volume: name.clone(), version, annotations, retain: false }).await?;
+    news.into_iter().for_each(|event| ports.notify(event));
+    Ok(Next::Never)
+}
+
+fn plan(cache: &Cache, volume: &Volume, wish: Option<&Wish>) -> Option<Plan> {
+    let (attrs, standing) = (volume.attrs()?, cache.claim_of(volume));
+    let (mut plan, mut doubt) = (Plan::default(), wish.and_then(|it| it.misspelt.as_deref()));
+    let mut policy = attrs.policy;
+    if let Some(Wish { claim, policies, .. }) = wish {
+        for (key, text) in policies {
+            let (ruling, parameter) = (attrs.policy.rule_on(*key, text), key.parameter());
+            doubt = doubt.or(ruling.is_in_doubt.then_some(KEEP_DELETED_FOR));
+            if let Some(text) = ruling.granted.map(duration_text).filter(|text| policy.set(*key, text).is_ok()) {
+                let message = format!("The volume's {parameter} is {text} now, as the claim asks");
+                plan.news.push(Event::normal(claim, Reason::PolicyRaised, message));
+                plan.annotations.insert(key.annotation(), Some(text));
+            }
+            plan.refusals.extend(ruling.refusal.map(|why| {
+                let message = format!(
+                    "The claim does not get the {parameter} that it asks for, because {why}. Change its annotation {}, or \
+                     ask an administrator",
+                    key.annotation()
+                );
+                Event::warning(claim, Reason::PolicyRefused, message)
+            }));
+        }
+        if let Some(term) = term_of_predecessor(cache, claim, &policy) {
+            policy.keep_deleted_for = term;
+            plan.annotations.insert(KEEP_DELETED_FOR, Some(duration_text(term)));
+        }
+    }
+    // Only a claim that stands can take the doubt back.
+    let is_noted = attrs.policy.claim_is_in_doubt;
+    if doubt.is_some() != is_noted && (!is_noted || standing.is_some_and(|claim| !claim.terminating)) {
+        plan.annotations.insert(KEEP_IN_DOUBT, doubt.map(str::to_owned));
+        plan.news.extend(doubt.zip(volume.claim.as_ref()).map(|(key, claim)| {
+            let message = format!(
+                "Claim {claim} has the key {}, which seems to ask for the data to be kept. So a deleted volume is not \
+                 erased, and stays in the trash until it is purged. To end that, remove the key from the claim",
+                quoted(key)
+            );
+            Event::warning(volume, Reason::KeptInDoubt, message)
+        }));
+    }
+    let is_kept = doubt.is_some() || !policy.keep_deleted_for.is_zero();
+    let note = wish.map(|it| &it.claim).or(standing).filter(|_| is_kept).map(|claim| ClaimNote::of(claim).text());
+    // A replacement writes the PV from its journal.
+    if note.is_some() && note.as_deref() != attrs.claim_note.as_deref() && cache.move_holding(&volume.name).is_none() {
+        plan.annotations.insert(CLAIM_NOTE, note);
+    }
+    Some(plan)
+}
+
+/// A claim that makes way for a restore is kept for as long as the one that comes back was to be, if that is longer.
+fn term_of_predecessor(cache: &Cache, claim: &Claim, policy: &Policy) -> Option<Duration> {
+    let entries = ClaimNote::of(claim).is_replaced().then(|| cache.disks.values().flat_map(|it| &it.trash))?;
+    let earlier = entries.filter(|it| it.record.claim() == claim.key && !it.record.old_copy);
+    earlier.map(|it| it.term()).max().filter(|term| *term > policy.keep_deleted_for)
+}

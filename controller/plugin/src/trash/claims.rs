@@ -1,0 +1,282 @@
+//! `restore` for several claims, for one whose name is taken, and for a tenant. The controller makes the PVs.
+//!
+//! Claims and pods are created and deleted with the user's own rights. The same command finishes an interrupted run.
+
+use std::time::Duration;
+
+use futures::{StreamExt, future::try_join_all, stream};
+use holdfast_core::{
+    keys,
+    model::{Cache, Claim, ObjectKey, Pod, StatefulSet, VolumeRequestSpec},
+    reconcile::self_service,
+};
+use holdfast_k8s::only;
+use holdfast_proto::{ObjectName, VolumeName, text::size};
+use holdfast_view::{query::Question, trash::Row, volumes};
+use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::wait::await_condition,
+};
+use serde_json::json;
+
+use super::{
+    Kind, Leftover,
+    plan::{Facts, Step, Wanted, describe},
+    pointing::{check_fit, point_claim},
+    request,
+    restore::{Options, wait_until_bound},
+};
+use crate::{
+    PluginError,
+    api::attempt,
+    console::{Consent, say},
+    load,
+    output::{age, or_none},
+    target::{self, Target},
+    tenant,
+    wait::poll,
+};
+
+const PATIENCE: Duration = Duration::from_secs(90);
+/// A database may take long to shut down.
+const PODS_END_WITHIN: Duration = Duration::from_mins(15);
+/// A StatefulSet may be quicker to fill a name that has come free.
+const ATTEMPTS: usize = 5;
+const AT_ONCE: usize = 8;
+
+struct Run<'a> {
+    client: &'a Client,
+    namespace: &'a ObjectName,
+    claims: Api<core::PersistentVolumeClaim>,
+    /// A tenant cannot read it.
+    cluster: Option<Cache>,
+}
+
+pub fn set_named(options: &Options) -> Option<ObjectName> {
+    options.name.parse::<Target>().ok().filter(|it| it.kind == Some(target::Kind::StatefulSet)).map(|it| it.name)
+}
+
+pub async fn run(
+    client: &Client,
+    (namespace, is_tenant): (&ObjectName, bool),
+    options: &Options,
+    consent: Consent,
+) -> Result<(), PluginError> {
+    let set = set_named(options);
+    if options.class.is_some() || options.size.is_some() || (set.is_some() && options.to.is_some()) {
+        let why = "a deleted claim's record sets its class and size, and --to is for one claim; leave those flags out";
+        return Err(PluginError::Refused(why.to_owned()));
+    }
+    let cluster = if is_tenant { None } else { Some(load::read(client).await?) };
+    let run = Run { client, namespace, claims: Api::namespaced(client.clone(), namespace.as_str()), cluster };
+    let (facts, wanted) = match &set {
+        Some(set) => (run.facts(options, true).await?, Wanted::StatefulSet(set)),
+        None if options.all => (run.facts(options, false).await?, Wanted::All),
+        None => (run.facts(options, false).await?, Wanted::One(&options.name, options.to.as_ref())),
+    };
+    let (mut steps, mut refusals) = (Vec::new(), Vec::new());
+    for (name, step) in facts.plan(&wanted, options.replace) {
+        match step {
+            Ok(step) => steps.push(step),
+            Err(why) => refusals.push(format!("claim {namespace}/{name} is not restored, because {why}")),
+        }
+    }
+    if steps.is_empty() && refusals.len() <= 1 {
+        let of = if options.all { String::new() } else { format!(" of {}", options.name) };
+        return Err(PluginError::Refused(refusals.pop().unwrap_or_else(|| format!(
+            "the trash has nothing{of} to restore; see `kubectl holdfast trash -n {namespace}`. A deleted claim is kept only \
+             under keepDeletedFor, and once its pods are gone. What an earlier namespace of this name has left is for an \
+             administrator"
+        ))));
+    }
+    run.show(&steps).await?;
+    refusals.iter().for_each(|line| say(format!("Skip: {line}")));
+    let mut left = refusals.len();
+    if !steps.is_empty() && consent.ask()? {
+        left += run.carry_out(&steps).await;
+    }
+    match left {
+        0 => Ok(()),
+        _ => Err(PluginError::Refused(format!("{left} of the claims are not restored; see above"))),
+    }
+}
+
+impl Run<'_> {
+    async fn facts(&self, options: &Options, with_sets: bool) -> Result<Facts<'_>, PluginError> {
+        let Self { client, namespace, .. } = *self;
+        let (mut trash, mut volumes): (Vec<Row>, _) = match &self.cluster {
+            None => tokio::try_join!(tenant::rows(client, namespace, Question::Trash {}), self.volumes())?,
+            Some(cache) => {
+                let entries = Leftover::matching(cache, None, |it| matches!(it.kind, Kind::Trashed(_)));
+                (entries.into_iter().map(Row::from).collect(), crate::volumes::rows(cache))
+            }
+        };
+        trash.retain(|it| {
+            it.namespace.as_ref() == Some(namespace) && options.node.as_ref().is_none_or(|node| it.node == *node)
+        });
+        volumes.retain(|it| it.namespace.as_ref() == Some(namespace));
+        let claims = load::list(self.claims.clone(), "").await?.into_iter().filter_map(Claim::digest);
+        let sets = Api::<apps::StatefulSet>::namespaced(client.clone(), namespace.as_str());
+        let sets = if with_sets { load::list(sets, "").await? } else { Vec::new() };
+        Ok(Facts {
+            namespace,
+            trash,
+            volumes,
+            claims: claims.map(|it| (it.key.name.clone(), it)).collect(),
+            sets: sets.into_iter().filter_map(StatefulSet::digest).collect(),
+        })
+    }
+
+    async fn volumes(&self) -> Result<Vec<volumes::Row>, PluginError> {
+        tenant::rows(self.client, self.namespace, Question::Volumes {}).await
+    }
+
+    /// Those that keep one of these claims from going, which even a finished one does.
+    async fn pods_with(&self, claims: &[&ObjectKey]) -> Result<Vec<Pod>, PluginError> {
+        let api = Api::<core::Pod>::namespaced(self.client.clone(), self.namespace.as_str());
+        let all = if claims.is_empty() { Vec::new() } else { load::list(api, "").await? };
+        let all = all.into_iter().filter_map(|pod| Pod::digest(pod, self.client.default_namespace()));
+        Ok(all.filter(|pod| pod.node.is_some() && pod.claims.iter().any(|key| claims.contains(&key))).collect())
+    }
+
+    async fn show(&self, steps: &[Step<'_>]) -> Result<(), PluginError> {
+        for Step { key, entry, occupant } in steps {
+            say(format!("Restore claim {key} from {}", describe(entry)));
+            if let Some((claim, volume)) = occupant {
+                let fate = if volume.on_delete.as_deref() == Some("retain") {
+                    "stays under its PV"
+                } else {
+                    "goes to the trash"
+                };
+                let bytes = volume.used_bytes.map_or("not measured yet".to_owned(), size);
+                let (made, node) = (age(claim.created), or_none(volume.node.as_ref()));
+                say(format!(
+                    "  Delete the claim that has its name ({bytes}, made {made} ago, on node {node}). Its data {fate}"
+                ));
+            }
+        }
+        let taken = Vec::from_iter(steps.iter().filter(|it| it.occupant.is_some()).map(|it| &it.key));
+        for pod in self.pods_with(&taken).await? {
+            say(format!(
+                "Delete pod {}{}",
+                pod.key,
+                if pod.controller.is_none() { ", which nothing makes again" } else { "" }
+            ));
+        }
+        Ok(())
+    }
+
+    /// Gives the number of claims that are not restored.
+    async fn carry_out(&self, steps: &[Step<'_>]) -> usize {
+        // A pod may keep several claims, so all make way at once.
+        let pointed = futures::future::join_all(steps.iter().map(|step| self.take_name(step))).await;
+        let finish = async |(step, uid): (&Step<'_>, Result<String, PluginError>)| {
+            let outcome = async { self.bring_back(step, uid?).await }.await;
+            outcome.inspect_err(|error| say(format!("Claim {} is not restored: {error}", step.key))).is_err()
+        };
+        stream::iter(steps.iter().zip(pointed))
+            .map(finish)
+            .buffer_unordered(AT_ONCE)
+            .filter(|it| std::future::ready(*it))
+            .count()
+            .await
+    }
+
+    /// Gives the UID of a claim that names the entry as its volume.
+    async fn take_name(&self, Step { key, entry, occupant }: &Step<'_>) -> Result<String, PluginError> {
+        let mut claim =
+            attempt("read the claim", self.claims.get_opt(key.name.as_str())).await?.and_then(Claim::digest);
+        // Only one that the plan has shown is deleted, or one that was made in its place during this run.
+        let may_replace =
+            occupant.zip(claim.as_ref()).is_some_and(|((shown, _), it)| shown.version.uid == it.version.uid);
+        for _ in 0..ATTEMPTS {
+            if let Some((it, misfit)) = claim.as_ref().and_then(|it| Some((it, check_fit(it, entry).err()?))) {
+                if !may_replace || it.volume.is_none() {
+                    return Err(PluginError::Refused(misfit));
+                }
+                claim = self.remove(it).await?;
+                continue;
+            }
+            let pointed =
+                attempt("give the claim its volume's name", point_claim(&self.claims, key, claim.as_ref(), entry))
+                    .await;
+            let Err(error) = pointed else { return pointed };
+            let now = attempt("read the claim", self.claims.get_opt(key.name.as_str())).await?.and_then(Claim::digest);
+            if now == claim {
+                return Err(error);
+            }
+            claim = now;
+        }
+        Err(PluginError::Refused("its name is taken again each time; stop its workload, and run this again".to_owned()))
+    }
+
+    /// Deletes a claim and its pods, once its data is sure to be kept. Gives what has its name afterwards.
+    async fn remove(&self, claim: &Claim) -> Result<Option<Claim>, PluginError> {
+        let (name, uid) = (claim.key.name.as_str(), &claim.version.uid);
+        let mark = async |value: Option<&str>| {
+            let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {keys::REPLACED: value}}}));
+            attempt("mark the claim", self.claims.patch(name, &PatchParams::default(), &patch)).await
+        };
+        mark(Some("true")).await?;
+        let is_kept = poll(PATIENCE, async || Ok(self.is_kept(claim).await?.then_some(()))).await;
+        if !matches!(is_kept, Ok(Some(()))) {
+            mark(None).await?;
+            let why =
+                "the controller has not confirmed that the present data would be kept; run `kubectl holdfast doctor`";
+            return Err(is_kept.err().unwrap_or_else(|| PluginError::Refused(why.to_owned())));
+        }
+        attempt("delete the claim", self.claims.delete(name, &only(uid, None))).await?;
+        let api = Api::<core::Pod>::namespaced(self.client.clone(), self.namespace.as_str());
+        let pods = self.pods_with(&[&claim.key]).await?;
+        let delete = async |pod: &Pod| match api.delete(pod.key.name.as_str(), &only(&pod.uid, None)).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => Ok(()),
+            other => other.map(drop),
+        };
+        try_join_all(pods.iter().map(|pod| attempt(format!("delete pod {}", pod.key.name), delete(pod)))).await?;
+        let is_gone = |now: Option<&core::PersistentVolumeClaim>| now.is_none_or(|it| it.uid().as_ref() != Some(uid));
+        match tokio::time::timeout(PODS_END_WITHIN, await_condition(self.claims.clone(), name, is_gone)).await {
+            Ok(Ok(successor)) => Ok(successor.and_then(Claim::digest)),
+            Ok(Err(error)) => {
+                Err(PluginError::Api("watch the claim".to_owned(), holdfast_proto::text::with_causes(&error)))
+            }
+            Err(_) => Err(PluginError::Refused(
+                "the present claim does not go; see `kubectl holdfast explain`, and run this again".to_owned(),
+            )),
+        }
+    }
+
+    async fn is_kept(&self, claim: &Claim) -> Result<bool, PluginError> {
+        let name = claim.volume.as_deref().unwrap_or_default();
+        if self.cluster.is_none() {
+            return Ok(self.volumes().await?.iter().any(|it| it.volume.as_str() == name && it.replaced));
+        }
+        let object = attempt("read the PV", Api::<core::PersistentVolume>::all(self.client.clone()).get(name)).await?;
+        let volume = holdfast_core::model::Volume::digest(object);
+        Ok(volume.and_then(|it| volumes::row(&Cache::default(), &it)).is_some_and(|it| it.replaced))
+    }
+
+    async fn bring_back(&self, Step { key, entry, .. }: &Step<'_>, claim_uid: String) -> Result<(), PluginError> {
+        let name: VolumeName = entry.name.parse().map_err(|error| PluginError::Refused(format!("{error}")))?;
+        let outcome = match &self.cluster {
+            None => {
+                let spec = VolumeRequestSpec::Restore { name, claim: key.name.clone(), claim_uid };
+                tenant::request(self.client, self.namespace, &spec, PATIENCE).await
+            }
+            Some(cache) => {
+                let mut disks = cache
+                    .disks
+                    .iter()
+                    .filter(|(place, _)| (&place.node, &place.path) == (&entry.node, &entry.pool_path));
+                let found = disks.find_map(|(place, it)| Some((place, it, it.trash.iter().find(|it| it.id == name)?)));
+                let spec = found
+                    .ok_or("it has left the trash".to_owned())
+                    .and_then(|it| self_service::bring_back(it, key.clone(), &claim_uid));
+                request::ask(self.client, &spec.map_err(PluginError::Refused)?, async |_| Ok(())).await
+            }
+        };
+        outcome.inspect_err(|_| say(format!("Claim {key} waits for its PV. Run this again, or delete the claim.")))?;
+        wait_until_bound(&self.claims, key, &entry.name).await
+    }
+}
