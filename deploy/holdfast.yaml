@@ -227,6 +227,8 @@ spec:
                       since: {type: integer, format: int64}
                       until: {type: integer, format: int64}
                       protectsNode: {type: boolean}
+                      claimCreated: {type: integer, format: int64}
+                      replaced: {type: boolean}
                       bytes: {type: integer, format: int64}
 ---
 # Source: holdfast/templates/crds.yaml

@@ -232,7 +232,7 @@ fn every_tool_spares_the_crds_and_the_namespace_and_nothing_else() -> Result<()>
         "kustomize.toolkit.fluxcd.io/prune": "disabled",
     });
     let rendered = Rendered::with(&json!({}))?;
-    assert_eq!((rendered.all("CustomResourceDefinition").len(), rendered.all("Namespace").len()), (5, 1));
+    assert_eq!((rendered.all("CustomResourceDefinition").len(), rendered.all("Namespace").len()), (7, 1));
     for object in &rendered.0 {
         let (kind, metadata) = (&object["kind"], &object["metadata"]);
         let stays = kind == "CustomResourceDefinition" || kind == "Namespace";

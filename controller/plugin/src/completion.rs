@@ -77,7 +77,11 @@ mod tests {
         let press_tab = "COMP_WORDS=(kubectl-holdfast volumes --so) COMP_CWORD=2
             _kubectl__holdfast kubectl-holdfast --so volumes; echo ${COMPREPLY[@]}";
         let script = script_for(clap_complete::Shell::Bash) + press_tab;
-        let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+        // It is longer than one argument may be.
+        let piped = std::process::Stdio::piped;
+        let mut bash = std::process::Command::new("bash").stdin(piped()).stdout(piped()).spawn().unwrap();
+        std::io::Write::write_all(&mut bash.stdin.take().unwrap(), script.as_bytes()).unwrap();
+        let output = bash.wait_with_output().unwrap();
         assert_eq!(String::from_utf8_lossy(&output.stdout), "--sort-by\n");
     }
 

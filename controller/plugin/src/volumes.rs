@@ -52,7 +52,7 @@ pub async fn run(client: &Client, namespace: Option<&ObjectName>, options: &Opti
     sort(&mut rows, options.sort_by);
     rows.retain(|row| namespace.is_none_or(|it| row.namespace.as_ref() == Some(it)));
     rows.retain(|row| options.node.is_none() || row.node == options.node);
-    let columns: [Column<Row>; _] = [
+    let mut columns: Vec<Column<Row>> = vec![
         Column::new("NAMESPACE", |row: &Row| or_none(row.namespace.as_ref())),
         Column::new("CLAIM", |row| or_none(row.claim.as_ref())),
         Column::new("NODE", |row| or_none(row.node.as_ref())),
@@ -62,17 +62,22 @@ pub async fn run(client: &Client, namespace: Option<&ObjectName>, options: &Opti
         Column::new("LIMIT", |row| row.limit.map_or("none".to_owned(), |it| it.to_string())),
         Column::new("HEALTH", |row| row.health.clone()),
         Column::new("PATH", |row| or_none(row.path.as_ref())),
-        Column::new("STANDBY", |row| {
+    ];
+    // Scripts that count the columns are disturbed only where someone has asked for a standby.
+    columns.extend(rows.iter().any(|row| row.standby.is_some()).then(|| {
+        Column::new("STANDBY", |row: &Row| {
             or_none(row.standby.as_ref().map(|it| it.age_seconds.map_or("none".to_owned(), span)))
-        }),
-        Column::wide("VOLUME", |row| row.volume.to_string()),
+        })
+    }));
+    columns.extend([
+        Column::wide("VOLUME", |row: &Row| row.volume.to_string()),
         Column::wide("CLASS", |row| row.class.clone()),
         Column::wide("INODES", |row| or_none(row.inodes)),
         Column::wide("AGE", |row| age(row.created)),
         Column::wide("STANDBY-NODE", |row| or_none(row.standby.as_ref().and_then(|it| it.node.as_ref()))),
         Column::wide("ON-DELETE", |row| or_none(row.on_delete.as_ref())),
         Column::wide("ON-NODE-LOSS", |row| or_none(row.on_node_loss.as_ref())),
-    ];
+    ]);
     let plural = namespace.map_or("volumes".to_owned(), |it| format!("volumes of namespace {it}"));
     options.output.print(&plural, &rows, &columns[usize::from(namespace.is_some())..])
 }

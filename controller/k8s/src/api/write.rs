@@ -104,7 +104,8 @@ impl<A> Cluster<'_, A> {
             }
             Write::CreateVolume(volume) => self.create(volumes(), &*Box::new(pv::render(*volume))).await,
             Write::SetFinalizer { volume, version, present } => {
-                self.set_finalizer(&volume, unchanged(&version), present).await
+                self.patch(volumes(), volume.as_str(), with_finalizer(unchanged(&version), keys::FINALIZER, present))
+                    .await
             }
             Write::AnnotateVolume { volume, version, annotations, retain } => {
                 let mut patch = annotated(&version, annotations);
@@ -114,8 +115,17 @@ impl<A> Cluster<'_, A> {
                 self.patch(volumes(), volume.as_str(), patch).await
             }
             Write::RemoveVolume { volume, version: Version { uid, resource_version } } => {
-                self.delete(volumes(), volume.as_str(), only(&uid, Some(&resource_version))).await?;
-                self.set_finalizer(&volume, json!({"uid": uid}), false).await
+                let delete =
+                    async || match volumes().delete(volume.as_str(), &only(&uid, Some(&resource_version))).await {
+                        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+                        other => other.map(|it| Some(it.left().and_then(|it| it.status?.phase))),
+                    };
+                let Some(phase) = self.send(delete).await? else { return Ok(()) };
+                // Kubernetes would take its own off such a PV too, with a write and a read more.
+                let protection = (phase.as_deref() == Some("Released")).then_some("kubernetes.io/pv-protection");
+                let finalizers = Vec::from_iter(protection.into_iter().chain([keys::FINALIZER]));
+                let metadata = json!({"uid": uid, "$deleteFromPrimitiveList/finalizers": finalizers});
+                self.patch(volumes(), volume.as_str(), json!({"metadata": metadata})).await
             }
             Write::AnnotateNode { node, version, annotations } => {
                 self.patch(self.all::<core::Node>(), node.as_str(), annotated(&version, annotations)).await
@@ -228,15 +238,6 @@ impl<A> Cluster<'_, A> {
             Some(status) => self.send(async || apply(&api, &name, DiskObject::render(place, &status)).await).await,
             None => self.delete(api, &name, DeleteParams::default()).await,
         }
-    }
-
-    async fn set_finalizer(&self, volume: &VolumeName, metadata: Value, present: bool) -> Result<(), ApiError> {
-        self.patch(
-            self.all::<core::PersistentVolume>(),
-            volume.as_str(),
-            with_finalizer(metadata, keys::FINALIZER, present),
-        )
-        .await
     }
 }
 

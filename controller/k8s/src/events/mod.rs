@@ -46,7 +46,7 @@ impl Events {
         Self { own_pod, ledger: Mutex::default(), bell: Notify::new(), counters }
     }
 
-    /// One at a time, so that in a burst the API server does the work itself first.
+    /// One at a time, so that they never take much of the API server.
     pub async fn keep_writing(&self, client: &Client) -> Infallible {
         loop {
             let next = lock(&self.ledger).take(Instant::now());

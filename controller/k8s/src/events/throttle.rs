@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use holdfast_core::runtime::{Event, Reporter};
+use holdfast_core::runtime::{Event, Reason, Reporter};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -20,6 +20,10 @@ const NEW_FIGURES_AFTER: Duration = Duration::from_secs(10);
 /// Between two writes of a Warning that comes and goes more often than the bound above.
 const FLAPPING_AFTER: Duration = Duration::from_secs(30);
 const MAX_QUEUED: usize = 4096;
+/// Every volume has these. They wait for a lull, so that in a burst the API server does the work itself first.
+const ROUTINE: [Reason; 3] = [Reason::ProvisioningSucceeded, Reason::Erasing, Reason::Trashed];
+const LULL: Duration = Duration::from_millis(400);
+const LONGEST_WAIT_FOR_LULL: Duration = Duration::from_secs(10);
 
 /// When a write is due, and its turn among those of that instant.
 type Slot = (Instant, u64);
@@ -51,6 +55,12 @@ pub struct Ledger {
     told: BTreeMap<Reporter, Vec<(u64, bool)>>,
     queue: BTreeMap<Slot, Draft>,
     turns: u64,
+    /// When the present burst will have ended, unless it goes on.
+    lull: Option<Instant>,
+}
+
+fn is_routine(event: &Event) -> bool {
+    !event.warning && ROUTINE.contains(&event.reason)
 }
 
 impl Ledger {
@@ -74,6 +84,7 @@ impl Ledger {
             Some(old) => now.max(old.slot.0 + if standing.is_some() { NEW_FIGURES_AFTER } else { FLAPPING_AFTER }),
             None => return false,
         };
+        self.lull = is_routine(event).then_some(now + LULL).or(self.lull);
         self.turns += 1;
         let (slot, count) = ((due, self.turns), old.map_or(1, |old| old.count.saturating_add(1)));
         if let Some(old) = old {
@@ -99,9 +110,16 @@ impl Ledger {
 
     /// The next write, or else when one is due.
     pub fn take(&mut self, now: Instant) -> Result<Draft, Option<Instant>> {
-        match self.queue.first_entry() {
-            Some(first) if first.key().0 <= now => Ok(first.remove()),
-            first => Err(first.map(|it| it.key().0)),
+        // A queue that fills up would drop Warnings.
+        let lull = self.lull.filter(|_| self.queue.len() < MAX_QUEUED / 4);
+        let due = |(slot, draft): (&Slot, &Draft)| match lull.filter(|_| is_routine(&draft.event)) {
+            Some(lull) => (lull.clamp(slot.0, slot.0 + LONGEST_WAIT_FOR_LULL), *slot),
+            None => (slot.0, *slot),
+        };
+        let all = self.queue.iter().map(due);
+        match all.clone().find(|(due, _)| *due <= now) {
+            Some((_, slot)) => self.queue.remove(&slot).ok_or(None),
+            None => Err(all.map(|(due, _)| due).min()),
         }
     }
 
@@ -142,7 +160,7 @@ impl Ledger {
 
 #[cfg(test)]
 mod tests {
-    use holdfast_core::runtime::{InvolvedObject, Reason};
+    use holdfast_core::runtime::InvolvedObject;
 
     use super::*;
 
@@ -168,6 +186,20 @@ mod tests {
             }
         }
         writes
+    }
+
+    #[test]
+    fn routine_events_wait_for_the_end_of_a_burst_and_hold_up_no_warning() {
+        let (mut ledger, start) = (Ledger::default(), Instant::now());
+        let made = |nth: u32| Event::normal(warning("").subject, Reason::ProvisioningSucceeded, format!("pv-{nth}"));
+        ledger.note(&made(0), None, start);
+        ledger.note(&warning("full"), None, start);
+        assert_eq!(ledger.take(start).map(|it| it.event.message), Ok("full".to_owned()));
+        assert_eq!(ledger.take(start).err(), Some(Some(start + LULL)));
+        let late = start + LONGEST_WAIT_FOR_LULL;
+        ledger.note(&made(1), None, late);
+        assert_eq!(ledger.take(late).map(|it| it.event.message), Ok("pv-0".to_owned()));
+        assert!(ledger.take(late).is_err() && ledger.take(late + LULL).is_ok());
     }
 
     #[test]

@@ -9,6 +9,7 @@ use holdfast_core::{
     keys,
     model::{Cache, Claim, ObjectKey, Pod, StatefulSet, VolumeRequestSpec},
     reconcile::self_service,
+    runtime::ApiError,
 };
 use holdfast_k8s::only;
 use holdfast_proto::{ObjectName, VolumeName, text::size};
@@ -43,7 +44,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 /// A database may take long to shut down.
 const PODS_END_WITHIN: Duration = Duration::from_mins(15);
 /// A StatefulSet may be quicker to fill a name that has come free.
-const ATTEMPTS: usize = 5;
+const ATTEMPTS: usize = 12;
 const AT_ONCE: usize = 8;
 
 struct Run<'a> {
@@ -186,24 +187,24 @@ impl Run<'_> {
 
     /// Gives the UID of a claim that names the entry as its volume.
     async fn take_name(&self, Step { key, entry, occupant }: &Step<'_>) -> Result<String, PluginError> {
-        let mut claim =
-            attempt("read the claim", self.claims.get_opt(key.name.as_str())).await?.and_then(Claim::digest);
+        let mut claim = self.read(key).await?;
         // Only one that the plan has shown is deleted, or one that was made in its place during this run.
         let may_replace =
             occupant.zip(claim.as_ref()).is_some_and(|((shown, _), it)| shown.version.uid == it.version.uid);
         for _ in 0..ATTEMPTS {
             if let Some((it, misfit)) = claim.as_ref().and_then(|it| Some((it, check_fit(it, entry).err()?))) {
-                if !may_replace || it.volume.is_none() {
-                    return Err(PluginError::Refused(misfit));
-                }
-                claim = self.remove(it).await?;
+                claim = match it.volume {
+                    _ if !may_replace => return Err(PluginError::Refused(misfit)),
+                    Some(_) => self.remove(it).await?,
+                    None => self.remove_unbound(it).await?,
+                };
                 continue;
             }
             let pointed =
                 attempt("give the claim its volume's name", point_claim(&self.claims, key, claim.as_ref(), entry))
                     .await;
             let Err(error) = pointed else { return pointed };
-            let now = attempt("read the claim", self.claims.get_opt(key.name.as_str())).await?.and_then(Claim::digest);
+            let now = self.read(key).await?;
             if now == claim {
                 return Err(error);
             }
@@ -235,6 +236,34 @@ impl Run<'_> {
             other => other.map(drop),
         };
         try_join_all(pods.iter().map(|pod| attempt(format!("delete pod {}", pod.key.name), delete(pod)))).await?;
+        self.successor_of(claim).await
+    }
+
+    /// It has no data, unless it has changed since it was read. Gives what has its name afterwards.
+    async fn remove_unbound(&self, claim: &Claim) -> Result<Option<Claim>, PluginError> {
+        let (name, version) = (claim.key.name.as_str(), &claim.version);
+        let delete = async {
+            // A volume may be in the making, and must not pass for the claim's last data.
+            let metadata =
+                json!({"resourceVersion": version.resource_version, "annotations": {keys::REPLACED: "true"}});
+            let marked =
+                self.claims.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata}))).await?;
+            self.claims.delete(name, &only(&version.uid, marked.metadata.resource_version.as_deref())).await
+        };
+        match holdfast_k8s::request(delete).await {
+            Ok(_) => self.successor_of(claim).await,
+            Err(ApiError::Stale) => self.read(&claim.key).await,
+            Err(error) => Err(PluginError::Api("delete the claim".to_owned(), error.to_string())),
+        }
+    }
+
+    async fn read(&self, key: &ObjectKey) -> Result<Option<Claim>, PluginError> {
+        Ok(attempt("read the claim", self.claims.get_opt(key.name.as_str())).await?.and_then(Claim::digest))
+    }
+
+    /// Waits until a deleted claim is gone.
+    async fn successor_of(&self, claim: &Claim) -> Result<Option<Claim>, PluginError> {
+        let (name, uid) = (claim.key.name.as_str(), &claim.version.uid);
         let is_gone = |now: Option<&core::PersistentVolumeClaim>| now.is_none_or(|it| it.uid().as_ref() != Some(uid));
         match tokio::time::timeout(PODS_END_WITHIN, await_condition(self.claims.clone(), name, is_gone)).await {
             Ok(Ok(successor)) => Ok(successor.and_then(Claim::digest)),

@@ -23,9 +23,8 @@ use super::rig::Rig;
 use crate::NODES;
 use crate::product::{Component, NAMESPACE};
 
-/// Lets what trails a trial, such as Events, end before the next step.
-const REST_AFTER_ONE: Duration = Duration::from_millis(200);
-const REST_AFTER_BURST: Duration = Duration::from_secs(1);
+/// What trails a step has ended once no Event has been written for this long.
+const QUIET_FOR: Duration = Duration::from_millis(600);
 
 pub async fn run(options: &Options) -> Result<String> {
     let entrants = options.entrants()?;
@@ -98,16 +97,28 @@ async fn attempt(rig: &Rig, class: &str, trial: Trial, round: usize, results: &m
 async fn life(rig: &Rig, class: &str, count: usize, round: usize) -> Result<(Duration, Duration)> {
     let mut nodes = NODES.map(|node| node.0);
     nodes.rotate_left(round % NODES.len());
-    let (claims, rest) = (rig.place(count, &nodes), if count > 1 { REST_AFTER_BURST } else { REST_AFTER_ONE });
+    let claims = rig.place(count, &nodes);
     let bound = rig.claim(class, &claims).await?;
-    sleep(rest).await;
+    rest_until_quiet().await?;
     let reclaimed = if class == FLOOR { rig.reclaim(&claims).await? } else { rig.fill_and_reclaim(&claims).await? };
-    sleep(rest).await;
+    rest_until_quiet().await?;
     // A helper that still waited for more would spare the next reclaim the start of a pod.
     while !rest::list(&rest::pods(NAMESPACE), &Component::Helper.selector()).await?.is_empty() {
-        sleep(REST_AFTER_ONE).await;
+        sleep(QUIET_FOR).await;
     }
     Ok((bound, reclaimed))
+}
+
+/// So that no class pays for the Events of another, and all are counted.
+async fn rest_until_quiet() -> Result<()> {
+    let mut before = None;
+    loop {
+        sleep(QUIET_FOR).await;
+        let now = requests::served().await?.remove("events POST");
+        if before.replace(now) == Some(now) {
+            return Ok(());
+        }
+    }
 }
 
 async fn note_memory(table: &mut Table, column: &str, entrants: &[Entrant]) -> Result<()> {

@@ -12,6 +12,15 @@ const CLAIMS: [&str; 4] = ["data-db-0", "data-db-1", "wal-db-0", "wal-db-1"];
 
 #[test]
 fn a_stateful_set_gets_its_claims_back_from_the_empty_ones_that_have_taken_their_names() -> Result<()> {
+    come_back(true)
+}
+
+#[test]
+fn so_it_does_if_their_class_has_no_trash_and_they_go_there_all_the_same() -> Result<()> {
+    come_back(false)
+}
+
+fn come_back(keeps_its_class: bool) -> Result<()> {
     Test::shared(|t| {
         let (ns, pool) = (t.namespace(), t.pool().only_on(SHARED_NODE).create()?);
         let (team, claims) = (t.account("edit", ns)?, Objects::<PersistentVolumeClaim>::within(ns));
@@ -38,8 +47,7 @@ fn a_stateful_set_gets_its_claims_back_from_the_empty_ones_that_have_taken_their
         wait_until("all are listed", || Ok(team.list("trash")?.len() == 5))?;
         assert_eq!(team.run(&["restore", "statefulset/db", "--dry-run"])?.matches("Restore claim").count(), 4);
 
-        // The new claims' class has no trash, and they must go there all the same.
-        let replicas = start(&erasing)?;
+        let replicas = start(if keeps_its_class { &class } else { &erasing })?;
         t.claim_named("data-db-0")?.volume()?.write("new", "since")?;
         let plan = team.refusal(&["restore", "statefulset/db"])?;
         for words in ["Restore claim", "wal-db-1", "goes to the trash", &format!("Delete pod {ns}/db-1"), "--yes"] {

@@ -123,6 +123,10 @@ impl Cache {
                 let is_cached = self.volumes.get(&name).is_some_and(|volume| volume.version.uid == uid);
                 set(&mut self.reclaimed, &name, is_cached);
             }
+            Change::Condemned(name, version) => {
+                let is_cached = self.volumes.get(&name).is_some_and(|it| Some(&it.version) == version.as_ref());
+                set(&mut self.condemned, &name, is_cached);
+            }
             Change::StandbyFigures(name, new) => {
                 if replace(&mut self.standby_figures, &name, new).is_some() {
                     let attrs = self.volumes.get(&name).and_then(Volume::attrs);
@@ -227,6 +231,7 @@ impl Cache {
             attrs.filter(|attrs| attrs.is_shared()).map(|attrs| attrs.place.path.clone())
         };
         self.shared_by_path.update(name, shared(old_attrs), shared(new_attrs));
+        self.condemned.remove(name);
         if old.map(|it| &it.version.uid) != new.map(|it| &it.version.uid) {
             self.reclaimed.remove(name);
             self.compared.remove(name);

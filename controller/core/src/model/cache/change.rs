@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use crate::{
     model::{
         Capacity, CapacityKey, Claim, Class, DiskRequest, DiskStatus, Move, Node, ObjectKey, Place, Pod, Report,
-        StandbyFigures, StatefulSet, Survey, Volume,
+        StandbyFigures, StatefulSet, Survey, Version, Volume,
         snapshot::{Content, Snapshot, SnapshotApi, SnapshotClass},
         takeover::Takeover,
     },
@@ -45,6 +45,8 @@ pub enum Change {
     StandbyFigures(VolumeName, Option<StandbyFigures>),
     /// This leader has removed the PV with this UID, which the cache may show for a moment yet.
     Reclaimed(VolumeName, String),
+    /// An agent has begun to erase the data of the PV of this version. With none, it has turned out not to be so.
+    Condemned(VolumeName, Option<Version>),
     /// The volume's record names the claim of this binding.
     Compared(VolumeName, Option<String>),
     Capacity(CapacityKey, Option<Capacity>),

@@ -68,6 +68,8 @@ pub struct Cache {
     pub absent_since: BTreeMap<VolumeName, Instant>,
     /// The cached PVs that this leader has removed. To look at one again would only repeat the live reads.
     pub reclaimed: BTreeSet<VolumeName>,
+    /// The cached PVs whose data this leader has had condemned, and that have not changed since.
+    pub condemned: BTreeSet<VolumeName>,
 
     /// The Nodes that have joined since the last absence began, and may be its replacements.
     pub newcomers: BTreeSet<NodeName>,

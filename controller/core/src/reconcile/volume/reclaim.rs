@@ -28,6 +28,12 @@ pub async fn perform(
     waited: Duration,
 ) -> Result<Next, Error> {
     let remove_data = async {
+        if state.cache().condemned.contains(&volume.name) {
+            match gate::authorize(state, ports, Cause::Condemned(volume)).await?.carry_out(ports).await {
+                Ok(released) => return Ok(released),
+                Err(_) => state.observe(Change::Condemned(volume.name.clone(), None)),
+            }
+        }
         let permit = gate::authorize(state, ports, Cause::Released(volume, waited)).await?;
         Ok(if by_script {
             permit.tear_down(state, ports, (volume, attrs)).await?
@@ -38,7 +44,10 @@ pub async fn perform(
     let kept = match remove_data.await {
         Ok(rpc::Released { gone: true, kept }) => kept,
         // The disk's task, or the script's pod, wakes this task when the data is gone.
-        Ok(_) => return Ok(Next::After(REMINDER)),
+        Ok(_) => {
+            state.observe(Change::Condemned(volume.name.clone(), (!by_script).then(|| volume.version.clone())));
+            return Ok(Next::After(REMINDER));
+        }
         Err(Denial::Kept(why) | Denial::NotYet(why)) => {
             if waited >= QUIET_WAIT {
                 let message = format!("Nothing is erased on node {}, because {why}", attrs.place.node);
@@ -77,7 +86,8 @@ pub async fn perform(
         );
         ports.notify(Event::normal(volume, Reason::Trashed, message));
     } else if attrs.policy.cleanup == Cleanup::Agent && !by_script {
-        let message = format!("The agent on node {} has erased the data", attrs.place.node);
+        // In the words of the disk's task, so that the two are one Event.
+        let message = format!("The agent on node {} is erasing the data", attrs.place.node);
         ports.notify(Event::normal(volume, Reason::Erasing, message));
     }
     let claim = volume.claim.as_ref().map(ToString::to_string);

@@ -51,6 +51,8 @@ pub use self::{
 pub enum Cause<'a> {
     /// As the cache has the PV, which has been due for this long.
     Released(&'a Volume, Duration),
+    /// Asks only whether the erasing of such a PV's data has ended. The permit lets nothing leave its place.
+    Condemned(&'a Volume),
     /// The source of a move, whose journal was read live.
     Moved(&'a Move),
     /// Lists of the cluster's objects that were begun after this instant will do.
@@ -93,6 +95,7 @@ pub enum Cause<'a> {
 pub async fn authorize(state: &State, ports: &impl Ports, cause: Cause<'_>) -> Result<Permit, Denial> {
     match cause {
         Cause::Released(volume, waited) => reclaim::authorize(state, ports, volume, waited).await,
+        Cause::Condemned(volume) => reclaim::authorize_question(volume),
         Cause::Moved(it) => old_copy::authorize(state, ports, it).await,
         Cause::Expired(it, since) => purge::authorize(state, ports, it, true, since).await,
         Cause::Purged(it) => purge::authorize(state, ports, it, false, Instant::now()).await,

@@ -16,11 +16,17 @@ use crate::{
 pub struct Permit {
     node: NodeName,
     pub(super) terms: rpc::Permit,
+    /// An agent that predates the gate must not be sent the call alone.
+    pub(super) needs_terms: bool,
 }
 
 impl Permit {
     pub(super) fn new(node: &NodeName, call: Call, others: Vec<rpc::NamedPath>) -> Self {
-        Self { node: node.clone(), terms: rpc::Permit { call: Some(call), others, ..rpc::Permit::default() } }
+        Self {
+            node: node.clone(),
+            terms: rpc::Permit { call: Some(call), others, ..rpc::Permit::default() },
+            needs_terms: false,
+        }
     }
 
     /// Whether a standby goes to the trash, and is not erased.
@@ -73,7 +79,7 @@ impl Permit {
     }
 
     fn bare(&self) -> Option<Request> {
-        Some(match self.terms.call.clone().filter(|_| !self.terms.keep_whole_copy)? {
+        Some(match self.terms.call.clone().filter(|_| !self.terms.keep_whole_copy && !self.needs_terms)? {
             Call::Release(call) => Request::Release(call),
             Call::Purge(call) => Request::Purge(call),
             Call::Settle(call) => Request::Settle(call),

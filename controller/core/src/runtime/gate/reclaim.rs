@@ -83,7 +83,21 @@ pub async fn authorize(state: &State, ports: &impl Ports, cached: &Volume, waite
     };
     let others = others(&cache, (&attrs.place, &attrs.disk), Some(&volume.name), &unseen.volumes);
     let mut permit = Permit::new(&attrs.place.node, Call::Release(release), others);
-    permit.terms.claim_note = ClaimNote::on(&volume).map(|it| it.for_agent());
+    // A claim that still stands was given another volume while this one was being made.
+    let was_never_its = claim.is_some_and(|it| volume.claim_uid.as_ref() == Some(&it.version.uid));
+    let note = ClaimNote::on(&volume).map(|it| it.for_agent());
+    permit.terms.claim_note = note.map(|it| rpc::ClaimNote { replaced: it.replaced || was_never_its, ..it });
     permit.terms.claim_uid = volume.claim_uid.unwrap_or_default();
+    Ok(permit)
+}
+
+/// It needs no live read, since it names the PV itself as one that leads to the directory, and so can erase nothing.
+pub fn authorize_question(volume: &Volume) -> Result<Permit, Denial> {
+    let (attrs, name) = (volume.attrs().ok_or(ApiError::Stale)?, volume.name.to_string());
+    let (disk, directory) = (Some(attrs.disk_ref()), attrs.directory.to_string());
+    let itself = rpc::NamedPath { volume: name.clone(), path: format!("{}/{directory}", attrs.place.path) };
+    let release = rpc::Release { disk, volume: name, directory, ..rpc::Release::default() };
+    let mut permit = Permit::new(&attrs.place.node, Call::Release(release), vec![itself]);
+    permit.needs_terms = true;
     Ok(permit)
 }
