@@ -81,7 +81,8 @@ pub fn measure(site: &Site<'_>, load: Load, table: &mut Table) -> Result<()> {
         let (before, after) = (without[round], without[round + 1]);
         eprintln!("{name} on {column}: {rate:.0} {unit} with a standby, between {before:.0} and {after:.0} without");
         with.push(rate);
-        ratios.add(rate / before.midpoint(after));
+        // A file whose blocks were once shared may stay slower, so only the first rate is free of the standby.
+        ratios.add(rate / without[0]);
     }
     if let Load::Pgbench(db) = load {
         db.check()?;
@@ -90,7 +91,7 @@ pub fn measure(site: &Site<'_>, load: Load, table: &mut Table) -> Result<()> {
     let rows = [
         (format!("{unit} with no standby, in turn"), listed(&without)),
         (format!("{unit} with a standby, between those"), listed(&with)),
-        ("with a standby to without, median".to_owned(), format!("{:.1}%", 100.0 * ratios.median().context("no run")?)),
+        ("with a standby to before the first, median".to_owned(), format!("{:.1}%", 100.0 * ratios.median().context("no run")?)),
         ("the longest pause".to_owned(), seconds(pause)),
         ("sent in a round, median".to_owned(), sent.median().map(mebibytes).unwrap_or_default()),
     ];
