@@ -91,7 +91,7 @@ pub const GROUP: &str = "holdfast.storage/group";
 pub const GROUP_SIZE: &str = "holdfast.storage/group-size";
 
 // On claims.
-/// `restore` sets it on a claim that it is about to delete, for the sake of an earlier one of that name.
+/// `restore` sets it on a claim that it is about to delete, and names in it the entry of the trash that is to come back.
 pub const REPLACED: &str = "holdfast.storage/replaced";
 pub const CONSISTENCY: &str = "holdfast.storage/consistency";
 pub const REBOUND: &str = "holdfast.storage/rebound";

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use holdfast_core::settings::{Policy, PolicyKey, WISHES, nearest};
+use holdfast_core::{
+    model::{Phase, Volume},
+    settings::{Policy, PolicyKey, WISHES, nearest},
+};
 use holdfast_proto::{ObjectName, text::quoted};
 use holdfast_view::{query::Question, volumes::Row};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -106,8 +109,7 @@ pub async fn run(client: &Client, scope: Scope<'_>, options: Options, consent: C
     if !consent.ask()? {
         return Ok(());
     }
-    let annotations = Map::from_iter(settings.iter().map(|(key, value)| (key.annotation().to_owned(), json!(value))));
-    let patch = &Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+    let patch = &Map::from_iter(settings.iter().map(|(key, value)| (key.annotation().to_owned(), json!(value))));
     let outcomes = stream::iter(&rows).map(|row| annotate(client, tenant, row, patch)).buffered(AT_ONCE);
     let failures = outcomes.filter_map(async |it| it.err()).inspect(|error| warn(error)).count().await;
     if failures > 0 {
@@ -175,20 +177,23 @@ async fn annotate(
     client: &Client,
     tenant: Option<&ObjectName>,
     row: &Row,
-    patch: &Patch<Value>,
+    annotations: &Map<String, Value>,
 ) -> Result<(), PluginError> {
     let (purpose, params) = (format!("change the policies of {}", label(row)), PatchParams::default());
-    match tenant.zip(row.claim.as_ref()) {
-        Some((own, claim)) => {
-            let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), own.as_str());
-            attempt(purpose, api.patch(claim.as_str(), &params, patch)).await.map(drop)
-        }
-        None => {
-            attempt(purpose, Api::<PersistentVolume>::all(client.clone()).patch(row.volume.as_str(), &params, patch))
-                .await
-                .map(drop)
-        }
+    if let Some((own, claim)) = tenant.zip(row.claim.as_ref()) {
+        let (api, patch) = (
+            Api::<PersistentVolumeClaim>::namespaced(client.clone(), own.as_str()),
+            json!({"metadata": {"annotations": annotations}}),
+        );
+        return attempt(purpose, api.patch(claim.as_str(), &params, &Patch::Merge(patch))).await.map(drop);
     }
+    // Its claim may have been deleted while the question stood.
+    let api = Api::<PersistentVolume>::all(client.clone());
+    let live =
+        Volume::digest(attempt(&purpose, api.get(row.volume.as_str())).await?).filter(|it| it.phase == Phase::Bound);
+    let live = live.ok_or_else(|| PluginError::Refused(format!("the volume of {} is no longer Bound", label(row))))?;
+    let patch = json!({"metadata": {"resourceVersion": live.version.resource_version, "annotations": annotations}});
+    attempt(purpose, api.patch(row.volume.as_str(), &params, &Patch::Merge(patch))).await.map(drop)
 }
 
 async fn wait_granted(

@@ -31,7 +31,8 @@ const LIFETIME: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_secs(2);
 /// Of all tenants together.
 const MAX_API_REQUESTS: usize = 4;
-/// Answers are large.
+/// Answers are large, so these two are small.
+const MAX_QUERIES: usize = 2;
 const PAGE: u32 = 10;
 
 /// What one object asks.
@@ -56,8 +57,13 @@ struct Desk<'a> {
 pub async fn serve(client: &Client, state: &State) -> Infallible {
     let desk = Desk { client, state, turns: Semaphore::new(MAX_API_REQUESTS) };
     tokio::join!(
-        desk.serve(|it: QueryObject| (it.spec, it.status), async |asked| desk.answer_query(asked).await),
-        desk.serve(|it: VolumeRequestObject| (it.spec, it.status), async |asked| desk.answer_request(asked).await),
+        desk.serve(MAX_QUERIES, |it: QueryObject| (it.spec, it.status), async |asked| desk.answer_query(asked).await),
+        // A rollback may take hours, and holds next to nothing meanwhile.
+        desk.serve(
+            Semaphore::MAX_PERMITS,
+            |it: VolumeRequestObject| (it.spec, it.status),
+            async |asked| desk.answer_request(asked).await
+        ),
     )
     .0
 }
@@ -71,10 +77,11 @@ impl Desk<'_> {
     /// Answers each object once, and removes it a little later.
     async fn serve<K: Watchable<Scope = NamespaceResourceScope>, S: DeserializeOwned>(
         &self,
+        at_once: usize,
         split: fn(K) -> (Value, Option<Value>),
         answer: impl AsyncFn(Asked<S>) -> Result<Outcome, ApiError>,
     ) -> Infallible {
-        let busy = RefCell::new(BTreeSet::new());
+        let (busy, seats) = (RefCell::new(BTreeSet::new()), Semaphore::new(at_once));
         let news = stream::events(Api::<K>::all(self.client.clone()), watcher::Config::default().page_size(PAGE));
         let news = news.filter_map(async |event| {
             let (watcher::Event::Apply(object) | watcher::Event::InitApply(object)) = event else { return None };
@@ -83,7 +90,11 @@ impl Desk<'_> {
         });
         let handle = async |(namespace, name, uid): (String, String, String)| {
             let api = Api::<K>::namespaced(self.client.clone(), &namespace);
-            while let Err(error) = Box::pin(self.attend(&api, (&name, &uid), split, &answer)).await {
+            let attend = async || {
+                let _seat = seats.acquire().await;
+                Box::pin(self.attend(&api, (&name, &uid), split, &answer)).await
+            };
+            while let Err(error) = attend().await {
                 tracing::warn!(namespace, name, "cannot answer a {}: {error}", K::kind(&()));
                 sleep(if matches!(error, ApiError::Refused(_)) { LIFETIME } else { RETRY }).await;
             }

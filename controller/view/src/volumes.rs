@@ -83,7 +83,7 @@ pub fn row(cache: &Cache, volume: &Volume) -> Option<Row> {
             .filter_map(|key| Some((key.parameter().to_owned(), attrs?.policy.text(key)?)))
             .collect(),
         replaced: attrs.is_some_and(|attrs| OnDelete::of(volume, attrs) != OnDelete::Erase)
-            && ClaimNote::on(volume).is_some_and(|it| it.is_replaced()),
+            && ClaimNote::on(volume).is_some_and(|it| it.replaced_by().is_some()),
         health,
         message,
         created: volume.created,

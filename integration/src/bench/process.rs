@@ -18,6 +18,13 @@ const TICK: Duration = Duration::from_millis(10);
 pub struct Pid(pub u32);
 
 impl Pid {
+    /// By the name that the lab gives it, such as `etcd`.
+    pub fn of_control_plane(name: &str) -> Result<Self> {
+        let root = std::path::PathBuf::from(crate::lab::lab(&["root", crate::NODES[0].0])?);
+        let state = root.ancestors().nth(3).context("cannot find the lab's state")?;
+        Ok(Self(std::fs::read_to_string(state.join(format!("{name}.pid")))?.trim().parse()?))
+    }
+
     pub fn own() -> Self {
         Self(std::process::id())
     }

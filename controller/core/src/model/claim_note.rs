@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_types::{ObjectName, rpc};
+use holdfast_types::{ObjectName, VolumeName, rpc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Claim, Volume};
-use crate::keys;
+use crate::{
+    keys,
+    settings::{Parameters, Policy, PolicyKey},
+};
 
 const VERSION: u32 = 1;
 /// Of all keys and values. Each copy of a PV in the API server has them too.
@@ -39,6 +42,9 @@ pub struct ClaimNote {
     pub name: ObjectName,
     created: i64,
     metadata: ClaimMetadata,
+    /// The PV's, by their class parameters. Only the trash has these.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    policies: BTreeMap<String, String>,
 }
 
 impl ClaimMetadata {
@@ -69,7 +75,14 @@ fn is_carried(key: &str) -> bool {
 impl ClaimNote {
     pub fn of(claim: &Claim) -> Self {
         let (uid, name) = (claim.version.uid.clone(), claim.key.name.clone());
-        Self { version: VERSION, uid, name, created: claim.created, metadata: ClaimMetadata::of(claim) }
+        Self {
+            version: VERSION,
+            uid,
+            name,
+            created: claim.created,
+            metadata: ClaimMetadata::of(claim),
+            policies: BTreeMap::new(),
+        }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -89,12 +102,26 @@ impl ClaimNote {
         self.created
     }
 
-    pub fn is_replaced(&self) -> bool {
-        self.metadata.annotations.contains_key(keys::REPLACED)
+    /// The entry of the trash for whose sake the claim is to be deleted.
+    pub fn replaced_by(&self) -> Option<VolumeName> {
+        self.metadata.annotations.get(keys::REPLACED)?.parse().ok()
     }
 
-    pub fn for_agent(&self) -> rpc::ClaimNote {
-        rpc::ClaimNote { created: self.created, replaced: self.is_replaced(), text: self.text() }
+    pub fn for_agent(mut self, policy: &Policy, replaced: bool) -> rpc::ClaimNote {
+        let texts = PolicyKey::ALL.into_iter().filter_map(|key| Some((key.parameter().to_owned(), policy.text(key)?)));
+        self.policies = texts.collect();
+        rpc::ClaimNote { created: self.created, replaced, text: self.text() }
+    }
+
+    /// Puts into a record's parameters the policies that had been changed on its PV, but for the time in the trash.
+    pub fn amend(&self, parameters: &mut BTreeMap<String, String>) {
+        let Ok(Parameters { mut policy, .. }) = Parameters::parse(parameters) else { return };
+        for key in PolicyKey::ALL.into_iter().filter(|key| *key != PolicyKey::KeepDeletedFor) {
+            let changed = self.policies.get(key.parameter()).filter(|text| policy.text(key).as_ref() != Some(text));
+            parameters.extend(
+                changed.filter(|text| policy.set(key, text).is_ok()).map(|it| (key.parameter().to_owned(), it.clone())),
+            );
+        }
     }
 
     /// What a later claim of the same name lacks. Its own values stand.
@@ -139,10 +166,24 @@ mod tests {
     }
 
     #[test]
+    fn the_policies_that_were_changed_on_the_pv_come_back() {
+        let mut parameters = BTreeMap::from([("cleanup".to_owned(), "agent".to_owned())]);
+        let mut policy = Parameters::parse(&parameters).unwrap().policy;
+        for (key, text) in
+            [(PolicyKey::OnNodeLoss, "recreate"), (PolicyKey::ProtectNode, "always"), (PolicyKey::KeepDeletedFor, "1h")]
+        {
+            policy.set(key, text).unwrap();
+        }
+        let stored = ClaimNote::of(&claim(json!({}))).for_agent(&policy, false).text;
+        ClaimNote::parse(&stored).unwrap().amend(&mut parameters);
+        assert_eq!(json!(parameters), json!({"cleanup": "agent", "onNodeLoss": "recreate", "protectNode": "always"}));
+    }
+
+    #[test]
     fn a_long_annotation_costs_only_itself() {
-        let annotations = json!({"long": "x".repeat(MAX_METADATA_BYTES), "short": "y", keys::REPLACED: "true"});
+        let annotations = json!({"long": "x".repeat(MAX_METADATA_BYTES), "short": "y", keys::REPLACED: "entry"});
         let note = ClaimNote::of(&claim(json!({"labels": {"app": "db"}, "annotations": annotations})));
-        assert!(note.is_replaced());
+        assert!(note.replaced_by().is_some());
         let expected = json!({"labels": {"app": "db"}, "annotations": {"short": "y"}});
         assert_eq!(json!(note.lacking_in(&claim(json!({})))), expected);
     }

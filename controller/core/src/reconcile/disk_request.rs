@@ -106,7 +106,10 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         Ok(record) => Answer { done: true, record, ..Answer::default() },
         Err(Stop::Refused(reason)) => Answer { reason, ..Answer::default() },
         Err(Stop::Rejected(error)) => Answer { reason: error.to_string(), ..Answer::default() },
-        Err(Stop::Failed(error)) if waited < PATIENCE => return Err(error),
+        // An entry may have left the trash, and a tenant could not reach it as an orphan.
+        Err(Stop::Failed(error)) if waited < PATIENCE || matches!(request.spec.action, Action::BringBack { .. }) => {
+            return Err(error);
+        }
         Err(Stop::Failed(error)) => Answer { reason: error.to_string(), ..Answer::default() },
     };
     tracing::info!(request = %name, action = ?request.spec.action, answer.done, answer.reason, "answered a request");

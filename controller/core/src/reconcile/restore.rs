@@ -33,7 +33,8 @@ pub async fn ready(ports: &impl Ports, spec: &RequestSpec, name: &VolumeName, ke
         claim_name: key.name.to_string(),
     };
     ports.call(&spec.node, Request::Restore(call)).await?;
-    let (record, note) = record_of(ports, spec, name).await?;
+    let (mut record, note) = record_of(ports, spec, name).await?;
+    note.iter().for_each(|note| note.amend(&mut record.parameters));
     if let Some((claim, note)) = claim.filter(|it| it.volume.as_deref() == Some(name.as_str())).zip(note) {
         label(ports, &claim, note).await?;
     }

@@ -9,9 +9,9 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use super::volume;
 use crate::{
     keys::{CLAIM_NOTE, KEEP_DELETED_FOR, KEEP_IN_DOUBT, REPLACED},
-    model::{Annotations, Cache, Claim, ClaimNote, Volume, annotation},
+    model::{Annotations, Cache, Claim, ClaimNote, Version, Volume, annotation},
     runtime::{Error, Event, Next, Ports, REMINDER, Reason, State, Write, memory::Wish},
-    settings::{Policy, WISHES, duration_text, known_keys},
+    settings::{WISHES, duration_text, known_keys},
 };
 
 impl Wish {
@@ -52,12 +52,7 @@ struct Plan {
 
 /// Looks after a PV, once that says all that its claim may ask.
 pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, waited: Duration) -> Result<Next, Error> {
-    let planned = {
-        let (wishes, cache) = (lock(&state.wishes), state.cache());
-        let of = |it: &Volume| Some((it.version.clone(), plan(&cache, it, wishes.get(it.claim_uid.as_ref()?))?));
-        cache.volumes.get(name).and_then(of)
-    };
-    let (version, Plan { annotations, news, refusals }) = planned.unwrap_or_default();
+    let (version, Plan { annotations, news, refusals }) = planned(state, name).unwrap_or_default();
     let reminder = (!refusals.is_empty()).then_some(REMINDER);
     refusals.into_iter().for_each(|event| ports.notify(event));
     if annotations.is_empty() {
@@ -67,6 +62,17 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &VolumeName, wai
     ports.write(Write::AnnotateVolume { volume: name.clone(), version, annotations, retain: false }).await?;
     news.into_iter().for_each(|event| ports.notify(event));
     Ok(Next::Never)
+}
+
+/// A wish may come in while the gate reads.
+pub fn are_pending(state: &State, name: &VolumeName) -> bool {
+    planned(state, name).is_some_and(|(_, plan)| !plan.annotations.is_empty())
+}
+
+fn planned(state: &State, name: &VolumeName) -> Option<(Version, Plan)> {
+    let (wishes, cache) = (lock(&state.wishes), state.cache());
+    let volume = cache.volumes.get(name)?;
+    Some((volume.version.clone(), plan(&cache, volume, wishes.get(volume.claim_uid.as_ref()?))?))
 }
 
 fn plan(cache: &Cache, volume: &Volume, wish: Option<&Wish>) -> Option<Plan> {
@@ -91,7 +97,11 @@ fn plan(cache: &Cache, volume: &Volume, wish: Option<&Wish>) -> Option<Plan> {
                 Event::warning(claim, Reason::PolicyRefused, message)
             }));
         }
-        if let Some(term) = term_of_predecessor(cache, claim, &policy) {
+        // Where there is a bound, a doubt gets that and no more.
+        let bound = policy.max_keep_deleted_for.filter(|_| doubt.is_some());
+        doubt = doubt.filter(|_| bound.is_none());
+        let terms = bound.into_iter().chain(term_of_predecessor(cache, claim));
+        if let Some(term) = terms.max().filter(|term| *term > policy.keep_deleted_for) {
             policy.keep_deleted_for = term;
             plan.annotations.insert(KEEP_DELETED_FOR, Some(duration_text(term)));
         }
@@ -118,9 +128,48 @@ fn plan(cache: &Cache, volume: &Volume, wish: Option<&Wish>) -> Option<Plan> {
     Some(plan)
 }
 
-/// A claim that makes way for a restore is kept for as long as the one that comes back was to be, if that is longer.
-fn term_of_predecessor(cache: &Cache, claim: &Claim, policy: &Policy) -> Option<Duration> {
-    let entries = ClaimNote::of(claim).is_replaced().then(|| cache.disks.values().flat_map(|it| &it.trash))?;
-    let earlier = entries.filter(|it| it.record.claim() == claim.key && !it.record.old_copy);
-    earlier.map(|it| it.term()).max().filter(|term| *term > policy.keep_deleted_for)
+/// A claim that makes way for a restore is kept for as long as the one that comes back was to be.
+fn term_of_predecessor(cache: &Cache, claim: &Claim) -> Option<Duration> {
+    let entry = cache.entry_named(&ClaimNote::of(claim).replaced_by()?).filter(|it| it.record.claim() == claim.key)?;
+    Some(entry.term())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{keys, model::Change, testing::cluster::*};
+
+    /// What is written to a PV with these annotations, whose claim has those and is gone by now.
+    fn written(of_volume: Value, of_claim: Value) -> Value {
+        let state = State::default();
+        let claim = json!({"metadata": {"namespace": "shop", "name": "db", "uid": "db", "annotations": of_claim}});
+        state.heed(merged(claim, json!({})));
+        let mut cache = cache();
+        volume(&mut cache, "db", json!({"metadata": {"annotations": of_volume}, "status": {"phase": "Released"}}));
+        let volume = cache.volumes.into_values().next().unwrap();
+        state.observe(Change::Volume(volume.name.clone(), Some(volume.clone())));
+        let mut annotations = planned(&state, &volume.name).unwrap().1.annotations;
+        assert_eq!(are_pending(&state, &volume.name), !annotations.is_empty());
+        annotations.remove(CLAIM_NOTE);
+        json!(annotations)
+    }
+
+    #[test]
+    fn a_doubt_keeps_the_data_for_as_long_as_the_bound_allows() {
+        for wish in [json!({KEEP_DELETED_FOR: "for ever"}), json!({"holdfast.storage/keep": "1h"})] {
+            assert!(written(json!({}), wish.clone())[KEEP_IN_DOUBT].is_string());
+            assert_eq!(
+                written(json!({keys::MAX_KEEP_DELETED_FOR: "9h"}), wish.clone()),
+                json!({KEEP_DELETED_FOR: "9h"})
+            );
+            assert_eq!(written(json!({keys::MAX_KEEP_DELETED_FOR: "0s"}), wish), json!({}));
+        }
+    }
+
+    #[test]
+    fn a_mark_that_names_no_entry_gets_nothing() {
+        assert_eq!(written(json!({}), json!({REPLACED: "true"})), json!({}));
+    }
 }

@@ -167,6 +167,7 @@ impl fmt::Display for UnknownKey<'_> {
         f.write_str(". Correct it, or remove it")?;
         if meant == KEEP_DELETED_FOR && [VOLUME, CLAIM].contains(&kind) {
             f.write_str(". Until then, a deleted volume is not erased, and stays in the trash until it is purged")?;
+            f.write_str(if kind == CLAIM { ", or for its maxKeepDeletedFor if it has one" } else { "" })?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use holdfast_core::{
     runtime::{ApiError, Write},
     settings::quantity,
 };
-use holdfast_proto::{ObjectName, VolumeName};
+use holdfast_proto::ObjectName;
 use k8s_openapi::{
     api::{core::v1 as core, storage::v1::CSIStorageCapacity},
     apimachinery::pkg::apis::meta::v1::Time,

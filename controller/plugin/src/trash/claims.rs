@@ -10,6 +10,7 @@ use holdfast_core::{
     model::{Cache, Claim, ObjectKey, Pod, StatefulSet, VolumeRequestSpec},
     reconcile::self_service,
     runtime::ApiError,
+    settings::duration_text,
 };
 use holdfast_k8s::only;
 use holdfast_proto::{ObjectName, VolumeName, text::size};
@@ -146,10 +147,11 @@ impl Run<'_> {
         for Step { key, entry, occupant } in steps {
             say(format!("Restore claim {key} from {}", describe(entry)));
             if let Some((claim, volume)) = occupant {
-                let fate = if volume.on_delete.as_deref() == Some("retain") {
-                    "stays under its PV"
-                } else {
-                    "goes to the trash"
+                let term =
+                    entry.until.zip(entry.since).map(|(until, since)| until.duration_since(since).unsigned_abs());
+                let fate = match volume.on_delete.as_deref() {
+                    Some("retain") => "stays under its PV".to_owned(),
+                    _ => format!("goes to the trash for at least {}", duration_text(term.unwrap_or_default())),
                 };
                 let bytes = volume.used_bytes.map_or("not measured yet".to_owned(), size);
                 let (made, node) = (age(claim.created), or_none(volume.node.as_ref()));
@@ -195,8 +197,8 @@ impl Run<'_> {
             if let Some((it, misfit)) = claim.as_ref().and_then(|it| Some((it, check_fit(it, entry).err()?))) {
                 claim = match it.volume {
                     _ if !may_replace => return Err(PluginError::Refused(misfit)),
-                    Some(_) => self.remove(it).await?,
-                    None => self.remove_unbound(it).await?,
+                    Some(_) => self.remove(it, entry).await?,
+                    None => self.remove_unbound(it, entry).await?,
                 };
                 continue;
             }
@@ -214,21 +216,24 @@ impl Run<'_> {
     }
 
     /// Deletes a claim and its pods, once its data is sure to be kept. Gives what has its name afterwards.
-    async fn remove(&self, claim: &Claim) -> Result<Option<Claim>, PluginError> {
+    async fn remove(&self, claim: &Claim, entry: &Row) -> Result<Option<Claim>, PluginError> {
         let (name, uid) = (claim.key.name.as_str(), &claim.version.uid);
         let mark = async |value: Option<&str>| {
             let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {keys::REPLACED: value}}}));
             attempt("mark the claim", self.claims.patch(name, &PatchParams::default(), &patch)).await
         };
-        mark(Some("true")).await?;
-        let is_kept = poll(PATIENCE, async || Ok(self.is_kept(claim).await?.then_some(()))).await;
-        if !matches!(is_kept, Ok(Some(()))) {
-            mark(None).await?;
+        mark(Some(&entry.name)).await?;
+        let delete_once_kept = async {
             let why =
                 "the controller has not confirmed that the present data would be kept; run `kubectl holdfast doctor`";
-            return Err(is_kept.err().unwrap_or_else(|| PluginError::Refused(why.to_owned())));
+            let is_kept = poll(PATIENCE, async || Ok(self.is_kept(claim).await?.then_some(()))).await?;
+            is_kept.ok_or_else(|| PluginError::Refused(why.to_owned()))?;
+            attempt("delete the claim", self.claims.delete(name, &only(uid, None))).await
+        };
+        if let Err(error) = delete_once_kept.await {
+            let _may_be_gone_after_all = mark(None).await;
+            return Err(error);
         }
-        attempt("delete the claim", self.claims.delete(name, &only(uid, None))).await?;
         let api = Api::<core::Pod>::namespaced(self.client.clone(), self.namespace.as_str());
         let pods = self.pods_with(&[&claim.key]).await?;
         let delete = async |pod: &Pod| match api.delete(pod.key.name.as_str(), &only(&pod.uid, None)).await {
@@ -240,12 +245,12 @@ impl Run<'_> {
     }
 
     /// It has no data, unless it has changed since it was read. Gives what has its name afterwards.
-    async fn remove_unbound(&self, claim: &Claim) -> Result<Option<Claim>, PluginError> {
+    async fn remove_unbound(&self, claim: &Claim, entry: &Row) -> Result<Option<Claim>, PluginError> {
         let (name, version) = (claim.key.name.as_str(), &claim.version);
         let delete = async {
             // A volume may be in the making, and must not pass for the claim's last data.
             let metadata =
-                json!({"resourceVersion": version.resource_version, "annotations": {keys::REPLACED: "true"}});
+                json!({"resourceVersion": version.resource_version, "annotations": {keys::REPLACED: entry.name}});
             let marked =
                 self.claims.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata}))).await?;
             self.claims.delete(name, &only(&version.uid, marked.metadata.resource_version.as_deref())).await

@@ -5,9 +5,14 @@ use std::collections::BTreeMap;
 use holdfast_core::model::{Claim, ObjectKey, StatefulSet};
 use holdfast_proto::{ObjectName, text::size};
 use holdfast_view::{trash::Row, volumes};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::pointing::check_fit;
 use crate::output::age;
+
+/// A database that has only just started has written a few hundred megabytes.
+const MOST_OF_AN_EMPTY_ONE: u64 = 512 << 20;
+const LEAST_TIME_LEFT: SignedDuration = SignedDuration::from_mins(5);
 
 pub enum Wanted<'a> {
     All,
@@ -51,9 +56,8 @@ impl Facts<'_> {
             };
             claim.into_iter().for_each(|claim| by_claim.entry(claim).or_default().push(entry));
         }
-        let is_one = matches!(wanted, Wanted::One(..));
         let step =
-            |(name, entries): (&ObjectName, Vec<_>)| (name.clone(), self.step(name, &entries, is_one, replaces_any));
+            |(name, entries): (&ObjectName, Vec<_>)| (name.clone(), self.step(name, &entries, wanted, replaces_any));
         by_claim.into_iter().map(step).collect()
     }
 
@@ -71,7 +75,7 @@ impl Facts<'_> {
         &'a self,
         name: &ObjectName,
         entries: &[&'a Row],
-        is_one: bool,
+        wanted: &Wanted<'_>,
         replaces_any: bool,
     ) -> Result<Step<'a>, String> {
         let (key, claim) = (ObjectKey { namespace: self.namespace.clone(), name: name.clone() }, self.claims.get(name));
@@ -83,12 +87,18 @@ impl Facts<'_> {
                 Vec::from_iter(entries.iter().map(|it| describe(it))).join(", ")
             )
         })?;
-        let is_going = |it: &&volumes::Row| it.claim.as_ref() == Some(name) && it.health == "Deleting" && !it.replaced;
+        let is_going = |it: &&volumes::Row| {
+            it.claim.as_ref() == Some(name)
+                && !it.bound
+                && !it.replaced
+                && it.on_delete.as_deref().is_some_and(|it| it.starts_with("trash"))
+        };
+        let is_named = matches!(wanted, Wanted::One(name, _) if *name == entry.name) || awaited.is_some();
         if !entry.present {
             return Err(format!("its disk on node {} is not there", entry.node));
-        } else if let Some(going) = self.volumes.iter().find(is_going).filter(|_| !is_one) {
+        } else if let Some(going) = self.volumes.iter().find(is_going).filter(|_| !is_named) {
             return Err(format!(
-                "PV {} still has its last data; run this again once that is in the trash",
+                "PV {} still has its last data; wait until that is in the trash, or name an entry",
                 going.volume
             ));
         }
@@ -96,15 +106,23 @@ impl Facts<'_> {
             return Ok(Step { key, entry, occupant: None });
         };
         let volume = self.volumes.iter().find(|it| it.bound && claim.volume.as_deref() == Some(it.volume.as_str()));
-        let volume =
-            volume.filter(|it| (replaces_any || !is_one) && (!claim.terminating || it.replaced)).ok_or(misfit)?;
-        let objection = match volume.used_bytes.zip(entry.used_bytes) {
-            _ if replaces_any || volume.replaced => None,
+        let volume = volume
+            .filter(|it| (replaces_any || !matches!(wanted, Wanted::One(..))) && (!claim.terminating || it.replaced))
+            .ok_or(misfit)?;
+        let is_expiring = entry.until.is_some_and(|until| Timestamp::now().duration_until(until) < LEAST_TIME_LEFT);
+        let objection = match volume.used_bytes {
+            // An interrupted run has deleted it.
+            _ if claim.terminating => None,
+            _ if is_expiring => {
+                return Err("it might expire while the present claim goes; restore it with --to".to_owned());
+            }
+            _ if replaces_any => None,
             _ if claim.own_volume().as_ref() != Some(&volume.volume) => {
                 Some("was restored, or bound by hand".to_owned())
             }
-            Some((now, before)) if now > before => {
-                Some(format!("holds {}, which is more than the {} in the trash", size(now), size(before)))
+            None => Some("is not measured yet, which takes up to a minute".to_owned()),
+            Some(now) if now > entry.used_bytes.unwrap_or(u64::MAX).min(MOST_OF_AN_EMPTY_ONE) => {
+                Some(format!("holds {}, and so may have data of its own", size(now)))
             }
             _ => None,
         };
@@ -183,17 +201,31 @@ mod tests {
     }
 
     #[test]
-    fn a_claim_makes_way_unasked_only_if_it_is_new_and_holds_no_more() {
+    fn a_claim_makes_way_unasked_only_if_it_is_new_and_nearly_empty() {
         let (mut cache, trash) = (cache(), [entry("old", "db", json!({}))]);
         bind(&mut cache, "db", "1Gi");
+        assert!(outline(&cache, &trash, &[], &Wanted::All, false)[0].contains("not measured yet"));
+        survey(&mut cache, |it| it.usage = usage(&[("db", 1 << 30)]));
+        let large = [entry("old", "db", json!({"usedBytes": 1_u64 << 40}))];
+        assert!(outline(&cache, &large, &[], &Wanted::All, false)[0].contains("data of its own"));
+        survey(&mut cache, |it| it.usage = usage(&[("db", 4096)]));
         assert_eq!(outline(&cache, &trash, &[], &Wanted::All, false), ["db old replacing"]);
         assert!(outline(&cache, &trash, &[], &Wanted::One("db", None), false)[0].contains("has another volume now"));
         survey(&mut cache, |it| it.usage = usage(&[("db", 9000)]));
-        assert!(outline(&cache, &trash, &[], &Wanted::All, false)[0].contains("more than"));
+        assert!(outline(&cache, &trash, &[], &Wanted::All, false)[0].contains("data of its own"));
         assert_eq!(outline(&cache, &trash, &[], &Wanted::One("db", None), true), ["db old replacing"]);
 
         claim(&mut cache, "db", json!({"spec": {"volumeName": "restored"}}));
         volume(&mut cache, "db", json!({"metadata": {"name": "restored"}}));
         assert!(outline(&cache, &trash, &[], &Wanted::All, false)[0].contains("was restored"));
+    }
+
+    #[test]
+    fn an_older_entry_does_not_pass_for_data_that_is_still_on_its_way_to_the_trash() {
+        let (mut cache, trash) = (cache(), [entry("old", "db", json!({}))]);
+        let annotations = json!({holdfast_core::keys::KEEP_DELETED_FOR: "1h"});
+        volume(&mut cache, "db", json!({"metadata": {"annotations": annotations}, "status": {"phase": "Released"}}));
+        assert!(outline(&cache, &trash, &[], &Wanted::One("db", None), false)[0].contains("still has its last data"));
+        assert_eq!(outline(&cache, &trash, &[], &Wanted::One("old", None), false), ["db old"]);
     }
 }

@@ -1,13 +1,10 @@
 //! Keeps Kubernetes's own controllers off the simulated nodes, which have no kubelet and no heartbeat.
 
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use crate::NODES;
 use crate::bench::process::Pid;
-use crate::lab::lab;
 
 /// The lab's controller manager, paused.
 pub struct Paused(Pid);
@@ -17,10 +14,8 @@ pub struct Binder(Child);
 
 /// Pauses the scheduler and the controller manager for good: resumed, they would churn over the simulated nodes.
 pub fn pause() -> Result<Paused> {
-    let root = PathBuf::from(lab(&["root", NODES[0].0])?);
-    let state = root.ancestors().nth(3).context("cannot find the lab's state")?;
     let stop = |name: &str| {
-        let pid = Pid(std::fs::read_to_string(state.join(format!("{name}.pid")))?.trim().parse()?);
+        let pid = Pid::of_control_plane(name)?;
         ensure!(pid.runs(&format!("kube-{name}")), "the lab's {name} does not run");
         pid.signal("STOP").map(|()| pid)
     };

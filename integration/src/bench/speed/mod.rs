@@ -1,11 +1,13 @@
 //! Claims and reclaims of several classes, side by side with the floor.
 
 mod chart;
+mod cpu;
 mod floor;
 mod options;
 mod requests;
 mod results;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -80,7 +82,7 @@ async fn attempt(rig: &Rig, class: &str, trial: Trial, round: usize, results: &m
             return Ok(());
         }
     };
-    let (bound, reclaimed) = life(rig, class, count, round).await?;
+    let (bound, reclaimed, cpu) = life(rig, class, count, round).await?;
     eprintln!("{class}: {count} bound in {}, and reclaimed in {}", time(bound), time(reclaimed));
     results.of(Figure::Bound(count), class).add_time(bound);
     results.of(Figure::Reclaimed(count), class).add_time(reclaimed);
@@ -88,25 +90,34 @@ async fn attempt(rig: &Rig, class: &str, trial: Trial, round: usize, results: &m
         let mut each = requests::served().await?;
         each.iter_mut().for_each(|(kind, now)| *now = (*now - before.get(kind).unwrap_or(&0.0)) / count as f64);
         results.of(Figure::Requests(count), class).add(each.values().sum());
-        results.add_profile(class, each);
+        results.add_profile(class, each.into_iter().chain(cpu).collect());
     }
     Ok(())
 }
 
-/// Returns the times until all are Bound, and until all are reclaimed.
-async fn life(rig: &Rig, class: &str, count: usize, round: usize) -> Result<(Duration, Duration)> {
+/// Returns the times until all are Bound, and until all are reclaimed, and the CPU time of both.
+async fn life(
+    rig: &Rig,
+    class: &str,
+    count: usize,
+    round: usize,
+) -> Result<(Duration, Duration, BTreeMap<String, f64>)> {
     let mut nodes = NODES.map(|node| node.0);
     nodes.rotate_left(round % NODES.len());
     let claims = rig.place(count, &nodes);
-    let bound = rig.claim(class, &claims).await?;
+    let processes = cpu::Processes::find().await?;
+    let (bound, mut cpu) = processes.during(("bind", count), rig.claim(class, &claims)).await?;
     rest_until_quiet().await?;
-    let reclaimed = if class == FLOOR { rig.reclaim(&claims).await? } else { rig.fill_and_reclaim(&claims).await? };
+    let reclaim =
+        async { if class == FLOOR { rig.reclaim(&claims).await } else { rig.fill_and_reclaim(&claims).await } };
+    let (reclaimed, more) = processes.during(("reclaim", count), reclaim).await?;
+    cpu.extend(more);
     rest_until_quiet().await?;
     // A helper that still waited for more would spare the next reclaim the start of a pod.
     while !rest::list(&rest::pods(NAMESPACE), &Component::Helper.selector()).await?.is_empty() {
         sleep(QUIET_FOR).await;
     }
-    Ok((bound, reclaimed))
+    Ok((bound, reclaimed, cpu))
 }
 
 /// So that no class pays for the Events of another, and all are counted.

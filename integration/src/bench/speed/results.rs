@@ -37,7 +37,7 @@ impl Figure {
 pub struct Results {
     classes: Vec<String>,
     samples: BTreeMap<Figure, BTreeMap<String, Samples>>,
-    /// By class, the requests of each kind for one volume, in each burst.
+    /// By class, the CPU time and the requests of each kind for one volume, in each burst.
     profiles: BTreeMap<String, Vec<BTreeMap<String, f64>>>,
 }
 
@@ -104,7 +104,7 @@ impl fmt::Display for Results {
             f,
             "{medians}\nMedians, compared with the floor in brackets. A reclaim lasts from the claim's deletion until \
              its PV is gone.\nRequests are those of all clients, Kubernetes's own too, from a claim's creation to its \
-             PV's removal, without\nwatches, Leases and health checks.\n\n{spreads}\nThe mean requests for each volume of a burst:\n\n{}",
+             PV's removal, without\nwatches, Leases and health checks.\n\n{spreads}\nThe mean CPU time and requests for each volume of a burst:\n\n{}",
             self.profile()
         )
     }

@@ -91,7 +91,10 @@ pub fn measure(site: &Site<'_>, load: Load, table: &mut Table) -> Result<()> {
     let rows = [
         (format!("{unit} with no standby, in turn"), listed(&without)),
         (format!("{unit} with a standby, between those"), listed(&with)),
-        ("with a standby to before the first, median".to_owned(), format!("{:.1}%", 100.0 * ratios.median().context("no run")?)),
+        (
+            "with a standby to before the first, median".to_owned(),
+            format!("{:.1}%", 100.0 * ratios.median().context("no run")?),
+        ),
         ("the longest pause".to_owned(), seconds(pause)),
         ("sent in a round, median".to_owned(), sent.median().map(mebibytes).unwrap_or_default()),
     ];

@@ -48,6 +48,7 @@ fn a_claim_gets_more_protection_within_its_classs_bounds_and_never_less() -> Res
         let bare =
             t.class().pool(&pool).parameter("cleanup", "agent").parameter("maxKeepDeletedFor", "72h").create()?;
         let hasty = with_data(t, &bare, ns, "hasty")?;
+        plugin::run(&["set", "hasty", "maxPause=7s", "-n", ns, "--yes"])?;
         let wish = serde_json::json!({"metadata": {"annotations": {"holdfast.storage/keep-deleted-for": "2h"}}});
         holdfast_integration::Objects::<k8s_openapi::api::core::v1::PersistentVolumeClaim>::within(ns)
             .patch("hasty", wish)?;
@@ -55,6 +56,7 @@ fn a_claim_gets_more_protection_within_its_classs_bounds_and_never_less() -> Res
         wait_for("the team's trash to have it", || Ok(team.list("trash")?.pop()))?;
         team.run(&["restore", "hasty", "--yes"])?;
         assert_eq!(t.claim_named("hasty")?.volume()?.read("file")?, "hasty");
+        assert_eq!(t.claim_named("hasty")?.volume()?.annotation("max-pause")?, "7s");
         assert!(team.run(&["explain", "hasty"])?.contains("stays in the trash for 2h."));
         Ok(())
     })

@@ -49,6 +49,7 @@ fn come_back(keeps_its_class: bool) -> Result<()> {
 
         let replicas = start(if keeps_its_class { &class } else { &erasing })?;
         t.claim_named("data-db-0")?.volume()?.write("new", "since")?;
+        wait_until("all are measured", || Ok(team.list("volumes")?.iter().all(|it| it["usedBytes"].is_number())))?;
         let plan = team.refusal(&["restore", "statefulset/db"])?;
         for words in ["Restore claim", "wal-db-1", "goes to the trash", &format!("Delete pod {ns}/db-1"), "--yes"] {
             assert!(plan.contains(words) && !plan.contains("unrelated"), "{plan}");

@@ -90,6 +90,10 @@ impl Cache {
         orphans.filter(|(_, it)| it.name == *volume).min_by_key(|(_, it)| it.old_copy)
     }
 
+    pub fn entry_named(&self, id: &VolumeName) -> Option<&TrashEntry> {
+        self.disks.values().flat_map(|it| &it.trash).find(|it| it.id == *id)
+    }
+
     /// The latest entry of the trash that was this volume.
     pub fn trash_of(&self, volume: &VolumeName) -> Option<(&Place, &TrashEntry)> {
         let present = self.disks.iter().filter(|(_, it)| it.present);

@@ -6,7 +6,7 @@ use holdfast_types::rpc;
 
 use crate::{
     model::{Change, Volume, VolumeAttributes},
-    reconcile::standby,
+    reconcile::{standby, wishes},
     runtime::{
         ApiError, CallError, Error, Event, Next, Ports, QUIET_WAIT, REMINDER, Reason, State, Write,
         gate::{self, Cause, Denial},
@@ -35,6 +35,9 @@ pub async fn perform(
             }
         }
         let permit = gate::authorize(state, ports, Cause::Released(volume, waited)).await?;
+        if wishes::are_pending(state, &volume.name) {
+            return Err(ApiError::Stale.into());
+        }
         Ok(if by_script {
             permit.tear_down(state, ports, (volume, attrs)).await?
         } else {

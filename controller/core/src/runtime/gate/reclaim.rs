@@ -85,8 +85,12 @@ pub async fn authorize(state: &State, ports: &impl Ports, cached: &Volume, waite
     let mut permit = Permit::new(&attrs.place.node, Call::Release(release), others);
     // A claim that still stands was given another volume while this one was being made.
     let was_never_its = claim.is_some_and(|it| volume.claim_uid.as_ref() == Some(&it.version.uid));
-    let note = ClaimNote::on(&volume).map(|it| it.for_agent());
-    permit.terms.claim_note = note.map(|it| rpc::ClaimNote { replaced: it.replaced || was_never_its, ..it });
+    permit.terms.claim_note = ClaimNote::on(&volume).map(|note| {
+        // The mark of a restore that was interrupted counts for nothing once its entry is gone.
+        let is_there = |id| cache.entry_named(&id).is_some() || cache.claims_naming(&id).next().is_some();
+        let replaced = was_never_its || note.replaced_by().is_some_and(is_there);
+        note.for_agent(&attrs.policy, replaced)
+    });
     permit.terms.claim_uid = volume.claim_uid.unwrap_or_default();
     Ok(permit)
 }

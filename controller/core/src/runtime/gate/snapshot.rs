@@ -117,6 +117,7 @@ pub async fn authorize_roll_back(
     };
     let others = others(&state.cache(), (&attrs.place, &attrs.disk), Some(&volume.name), &unseen.volumes);
     let mut permit = Permit::new(&attrs.place.node, Call::RollBack(call), others);
-    permit.terms.claim_note = state.cache().claim_of(volume).map(|claim| ClaimNote::of(claim).for_agent());
+    permit.terms.claim_note =
+        state.cache().claim_of(volume).map(|claim| ClaimNote::of(claim).for_agent(&attrs.policy, false));
     Ok(permit)
 }
