@@ -24,13 +24,14 @@ const NEVER: &[&str] = &[
     "patch daemonsets.apps holdfast-system",
     "create clusterrolebindings.rbac.authorization.k8s.io",
     "create storageclasses.storage.k8s.io",
-    "get namespaces kube-system kube-system",
+    "list namespaces",
     "get nodes/proxy",
     "delete nodes",
 ];
 
 /// What the controller alone may do.
 const CONTROLLER_ONLY: &[&str] = &[
+    "get namespaces kube-system kube-system",
     "create persistentvolumes",
     "delete persistentvolumes",
     "list persistentvolumeclaims",
