@@ -46,8 +46,6 @@ pub struct Api {
     pub snapshots: SnapshotObjects,
     /// The volumes whose claim has been deleted, as far as this state of the cluster goes.
     pub given_up: BTreeSet<VolumeName>,
-    /// When its clock read zero.
-    pub began: Option<Instant>,
     /// When each PV and claim was made, by its UID.
     pub born: BTreeMap<String, Instant>,
     /// A disruption budget refuses every eviction.
@@ -68,10 +66,6 @@ pub fn provisioned_by(manager: &str, mut object: PersistentVolume) -> Persistent
 }
 
 impl Api {
-    pub fn new() -> Self {
-        Self { began: Some(Instant::now()), ..Self::default() }
-    }
-
     /// A UID or a resource version.
     pub fn fresh(&mut self) -> String {
         self.counter += 1;
@@ -140,8 +134,7 @@ impl Api {
     pub fn add_claim(&mut self, claim: Claim) {
         let (key, uid) = (claim.key.clone(), self.fresh());
         self.born.insert(uid.clone(), Instant::now());
-        let created = self.began.map_or(0, |it| it.elapsed().as_secs().cast_signed());
-        self.claims.insert(key.clone(), Claim { created, ..claim });
+        self.claims.insert(key.clone(), claim);
         self.edit_claim(&key, |claim| claim.version.uid = uid);
     }
 

@@ -21,7 +21,7 @@ pub struct Sim(Rc<(RefCell<Cluster>, Notify)>);
 impl Sim {
     pub fn new(seed: u64, is_traced: bool) -> Self {
         let cluster = Cluster {
-            api: Api::new(),
+            api: Api::default(),
             hosts: BTreeMap::new(),
             disks: Vec::new(),
             leaders: BTreeMap::new(),

@@ -139,6 +139,7 @@ pub fn plot_of_failovers() -> impl Strategy<Value = Vec<(Duration, Action)>> {
         steps.extend((ending < 2).then_some((0, Action::BackUp)));
         steps.extend(loss.into_iter().map(|fault| (0, on_primary(fault))));
         steps.push((0, Write));
+        steps.extend(NODES[..2].iter().filter(|_| moment % 8 == 2).map(|node| (0, OnNode(node, NodeFault::Vanish))));
         steps.push(match by_hand {
             0 => (50_000, OnStandbys(Deed::FailOver(pod, moment % 8 == 0))),
             _ => (119_950, Write),

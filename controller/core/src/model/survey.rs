@@ -84,6 +84,11 @@ impl Survey {
     /// The same but for how far the standbys that are whole have come, which is as `old` has it.
     pub fn with_standbys_as_in(&self, old: &Self) -> Self {
         let mut new = self.clone();
+        // The plugin knows an idle group by its common cut, so one that has just formed is news.
+        let groups = |it: &Self| BTreeSet::from_iter(it.standbys.values().filter_map(|it| Some(it.whole?.cut))).len();
+        if groups(self) < groups(old) {
+            return new;
+        }
         for (id, standby) in &mut new.standbys {
             if let Some(old) = old.standbys.get(id).filter(|old| old.whole.is_some() && standby.whole.is_some()) {
                 standby.clone_from(old);

@@ -23,6 +23,11 @@ fn the_claims_of_a_pod_fail_over_together_by_hand_and_their_old_copies_are_kept(
         for claim in [&data, &log] {
             Standby::of(claim)?.wait("[ $(wc -l <n) -gt 50 ] && echo many", "many")?;
         }
+        wait_until("the two are listed with one instant", || {
+            let instants =
+                Vec::from_iter(plugin::list("volumes", ns)?.into_iter().map(|it| it["standby"]["instant"].clone()));
+            Ok(instants[0].is_string() && instants[0] == instants[1])
+        })?;
         let failover = ["failover", "log", "-n", ns];
         assert!(plugin::refusal(&[&failover[..], &["--yes"]].concat())?.contains("is in order"));
 

@@ -40,9 +40,6 @@ pub use validate::validate;
 /// Long enough for the scheduler to try a dozen other nodes. It has an end, since it keeps other claims away too.
 const CROWDED_FOR: Duration = Duration::from_secs(120);
 
-/// Less than a volume's first pod or move takes. A clock that is off by more only costs a read.
-const NEW_FOR_SECONDS: u64 = 2;
-
 pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waited: Duration) -> Result<Next, Error> {
     let Some(mut claim) = state.cache().claims.get(key).cloned() else { return Ok(Next::Never) };
     let release = {
@@ -54,9 +51,8 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
     }
     let others: Vec<Claim> = companions(&state.cache(), &claim).cloned().collect();
     let mut step = decide(&state.cache(), &claim, &others, waited, Instant::now());
-    // A stale event must not bring back a volume that was deleted.
-    if matches!(&step, Step::Provision(create) if !others.is_empty() || !is_too_new_to_be_stale(&claim, create, ports.now()))
-    {
+    if matches!(step, Step::Provision(_)) {
+        // A stale event must not bring back a volume that was deleted.
         let reads = try_join_all(others.iter().map(|other| ports.live_claim(&other.key)));
         let (Some(live), others) = try_join(ports.live_claim(key), reads).await? else { return Ok(Next::Never) };
         step = decide(&state.cache(), &live, &Vec::from_iter(others.into_iter().flatten()), waited, Instant::now());
@@ -108,15 +104,6 @@ pub async fn reconcile(state: &State, ports: &impl Ports, key: &ObjectKey, waite
             }
         };
     }
-}
-
-/// Whether the claim cannot have had a volume yet, and its new one could touch no other data. If it has just been
-/// deleted, that volume is reclaimed, as it would be a moment after a live read.
-fn is_too_new_to_be_stale(claim: &Claim, create: &CreateRequest, now: i64) -> bool {
-    now.abs_diff(claim.created) <= NEW_FOR_SECONDS
-        && !is_copy(claim)
-        && create.terms.deletes
-        && create.terms.parameters.local_path.is_none()
 }
 
 /// What the claim is told by this cache, with no agent asked.

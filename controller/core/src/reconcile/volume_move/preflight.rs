@@ -3,9 +3,10 @@
 use holdfast_types::VolumeName;
 use k8s_openapi::api::core::v1::PersistentVolume;
 
+use super::group;
 use crate::{
     model::{
-        Cache, Move, Stamp, Volume,
+        Cache, Move, Stamp, Volume, VolumeAttributes,
         pv::{self, PvChange},
     },
     reconcile::{disk, placement::has_arrived},
@@ -45,10 +46,17 @@ pub async fn objection(
     }
     let (report, others) = {
         let cache = state.cache();
-        if let Some(other) =
-            cache.foreign_user(&attrs.place, &attrs.path()).or_else(|| cache.unrecorded_twin(volume, attrs))
-        {
-            return Ok(Some(gate::named_by(&other.name)));
+        // One of its group that must stay would part the pod's volumes, if this one went.
+        let fellows = group::others(&cache, it).filter(|other| other.status.phase.is_before_switch());
+        let fellows = fellows.filter_map(|other| cache.bound_volume(cache.claims.get(&other.spec.claim)?));
+        let twin = |(volume, attrs): (&Volume, &VolumeAttributes)| {
+            cache
+                .foreign_user(&attrs.place, &attrs.path())
+                .or_else(|| cache.unrecorded_twin(volume, attrs))
+                .map(|it| it.name.clone())
+        };
+        if let Some(other) = [(volume, attrs)].into_iter().chain(fellows).find_map(twin) {
+            return Ok(Some(gate::named_by(&other)));
         }
         let report = cache.reports.get(&attrs.place).filter(|it| it.sharing.contains(name)).cloned();
         (report, gate::others(&cache, (&attrs.place, &attrs.disk), Some(name), &[]))
