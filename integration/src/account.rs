@@ -37,7 +37,11 @@ impl Test {
         let places = [None, named.or(Some(self.namespace())), Some(NAMESPACE)];
         for (rights, namespace) in listed_rights(args.first().context("no command")?)?.into_iter().zip(places) {
             let Some((verb, resource)) = rights.last() else { continue };
-            let (role, rules) = (self.unique_name(), Value::from_iter(rights.iter().map(|(verb, it)| rule(verb, it))));
+            let (role, rules) = (self.unique_name(), rights.iter().map(|(verb, it)| rule(verb, it)));
+            // The manual asks for this with `localPath.enabled`, which other tests set at any time.
+            let of_local_path = json!({"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"],
+                "resourceNames": ["local-path-config"]});
+            let rules = Vec::from_iter(rules.chain(namespace.is_none().then_some(of_local_path)));
             let owned = role.clone();
             self.remove_later(move || Objects::<ClusterRole>::all().delete(&owned));
             Objects::<ClusterRole>::all().create(json!({"metadata": {"name": role}, "rules": rules}))?;
