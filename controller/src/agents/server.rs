@@ -12,9 +12,10 @@ use holdfast_proto::{
     text::{printable, quoted},
 };
 use tokio::{net::TcpListener, time::timeout};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{
     Request, Response, Status, Streaming,
+    codegen::BoxStream,
     transport::{Identity, ServerTlsConfig, server::TlsConnectInfo},
 };
 
@@ -94,7 +95,7 @@ struct Door {
 
 #[tonic::async_trait]
 impl Controller for Door {
-    type AttachStream = ReceiverStream<Result<rpc::Call, Status>>;
+    type AttachStream = BoxStream<rpc::Call>;
 
     async fn attach(
         &self,
@@ -129,6 +130,7 @@ impl Door {
             )));
         }
         tracing::info!(%node, version = printable(&hello.version, 40), "an agent attached");
-        self.sessions.attach(node, hello.level, visitor.admit(), messages).map(ReceiverStream::new)
+        let calls = self.sessions.attach(node, hello.level, visitor.admit(), messages)?;
+        Ok(Box::pin(ReceiverStream::new(calls).map(|call| Ok(*call))))
     }
 }

@@ -34,7 +34,8 @@ const CALL_DEADLINE: Duration = Duration::from_secs(30);
 const MAX_STREAM_AGE: Duration = Duration::from_secs(60 * 60);
 const MAX_UNSENT_CALLS: usize = 256;
 
-type Outbox = mpsc::Sender<Result<rpc::Call, Status>>;
+/// Boxed, since each channel keeps room for dozens even while it is idle.
+type Outbox = mpsc::Sender<Box<rpc::Call>>;
 
 /// Who waits for the reply to each call.
 type Waiters = Mutex<BTreeMap<u64, oneshot::Sender<Option<Outcome>>>>;
@@ -75,7 +76,7 @@ impl Sessions {
         level: u32,
         admission: Admission,
         messages: Streaming<rpc::AgentMessage>,
-    ) -> Result<mpsc::Receiver<Result<rpc::Call, Status>>, Status> {
+    ) -> Result<mpsc::Receiver<Box<rpc::Call>>, Status> {
         let mut by_node = lock(&self.by_node);
         let by_node = by_node.as_mut().ok_or_else(|| Status::unavailable("this controller no longer leads"))?;
         let (id, (outbox, calls), waiters) =
@@ -147,6 +148,7 @@ impl Agents for Sessions {
         let (id, (reply_to, reply)) = (self.new_id(), oneshot::channel());
         let level = request.level();
         let call = rpc::Call::within_limit(id, request)
+            .map(Box::new)
             .map_err(|failure| CallError::Failed { kind: failure.kind(), message: failure.message })?;
         let outbox = {
             let by_node = lock(&self.by_node);
@@ -163,7 +165,7 @@ impl Agents for Sessions {
             session.outbox.clone()
         };
         let exchange = async move {
-            outbox.send(Ok(call)).await.ok()?;
+            outbox.send(call).await.ok()?;
             drop(outbox);
             reply.await.ok()
         };

@@ -47,18 +47,19 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place) -> Resu
         plan
     };
     let recheck = plan.recheck;
-    let erased = perform(state, ports, place, seen, plan).await;
+    // The rare steps are boxed: after a restart, a task for each disk waits at once.
+    let erased = Box::pin(perform(state, ports, place, seen, plan)).await;
     let listed = status::take(state, ports, place, seen).await;
     let Some(report) = report? else { return erased.and(listed).map(|()| Next::Never) };
 
     let troubles = troubles::troubles(&state.cache(), place, &report);
     let remind = report.is_partial.then_some(EXAMINE_AGAIN).or((!troubles.is_empty()).then_some(REMINDER));
     troubles.into_iter().for_each(|event| ports.notify(event));
-    let swept = abandoned_copies::sweep(state, ports, place, &report).await;
-    let settled = pending::perform(state, ports, place, &report).await;
-    let amended = records::perform(state, ports, place, &report).await;
-    let reattached = reattach::perform(state, ports, place, &report).await;
-    let swept_standbys = standbys::sweep(state, ports, place, &report).await;
+    let swept = Box::pin(abandoned_copies::sweep(state, ports, place, &report)).await;
+    let settled = Box::pin(pending::perform(state, ports, place, &report)).await;
+    let amended = Box::pin(records::perform(state, ports, place, &report)).await;
+    let reattached = Box::pin(reattach::perform(state, ports, place, &report)).await;
+    let swept_standbys = Box::pin(standbys::sweep(state, ports, place, &report)).await;
     let remind = if matches!(swept_standbys, Ok(true)) { Some(EXAMINE_AGAIN) } else { remind };
     let outcome = swept_standbys.and(settled).and(swept).and(erased).and(listed).and(amended).and(reattached);
     if let Err(Error::Call(error @ CallError::Failed { .. })) = &outcome {
