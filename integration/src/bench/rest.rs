@@ -72,8 +72,20 @@ pub fn allow<T>(code: u16, result: Result<T>) -> Result<()> {
 }
 
 pub async fn create(path: &str, object: &Value) -> Result<Object> {
-    let request = Request::new(path).create(&PostParams::default(), serde_json::to_vec(object)?)?;
+    create_as(None, path, object).await
+}
+
+/// The manager's name goes into the object's managed fields.
+pub async fn create_as(manager: Option<&str>, path: &str, object: &Value) -> Result<Object> {
+    let params = PostParams { field_manager: manager.map(str::to_owned), ..PostParams::default() };
+    let request = Request::new(path).create(&params, serde_json::to_vec(object)?)?;
     answer(path, connection()?.client.request(request)).await
+}
+
+pub async fn replace(path: &str, object: &Value) -> Result<()> {
+    let name = object["metadata"]["name"].as_str().context("the object has no name")?;
+    let request = Request::new(path).replace(name, &PostParams::default(), serde_json::to_vec(object)?)?;
+    answer(path, connection()?.client.request_text(request)).await.map(drop)
 }
 
 /// Writes the status that the object carries, which most kinds drop at creation.

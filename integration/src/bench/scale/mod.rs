@@ -85,6 +85,7 @@ pub async fn run(options: &Options) -> Result<String> {
         restart::measure(&rig, &fleet, &mut table, &column).await.with_context(|| format!("after\n{table}"))?;
         table.set("Calls that the simulated agents refused", &column, fleet.unknown_calls().to_string());
         eprintln!("{table}");
+        ensure!(fleet.unknown_calls() == 0, "the controller does not take the simulated nodes for idle");
     }
     Ok(format!("{table}\n{METHOD}"))
 }

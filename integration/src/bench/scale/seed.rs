@@ -14,6 +14,7 @@ pub const VOLUMES_ON_A_NODE: usize = 10;
 pub const PODS_ON_A_NODE: usize = 20;
 /// That of the shipped config.
 pub const POOL_PATH: &str = "/var/lib/holdfast";
+const FIELD_MANAGER: &str = "holdfast-controller";
 
 /// What a simulated agent knows.
 pub struct Machine {
@@ -70,8 +71,10 @@ async fn agent_token(node: &str) -> Result<String> {
 
 /// Leaves a claim and a PV as the binder and Holdfast would, so that neither has anything to write.
 async fn bound_volume(Machine { node, disk, .. }: &Machine, node_uid: &str, claim_name: &str) -> Result<String> {
-    let (name, claims) = (format!("pvc-{:036x}", fastrand::u128(..)), rest::claims(NAMESPACE));
-    let mut spec = claim_spec(SHIPPED_CLASS);
+    let (claims, mut spec) = (rest::claims(NAMESPACE), claim_spec(SHIPPED_CLASS));
+    // A PV with another name or writer would count as one from a backup, and be compared with its record.
+    let uid = rest::create(&claims, &json!({"metadata": {"name": claim_name}, "spec": spec})).await?.metadata.uid;
+    let name = format!("pvc-{uid}");
     spec["volumeName"] = json!(name);
     let (size, modes) = (&spec["resources"]["requests"], &spec["accessModes"]);
     let claim = json!({
@@ -84,7 +87,7 @@ async fn bound_volume(Machine { node, disk, .. }: &Machine, node_uid: &str, clai
         "spec": spec,
         "status": {"phase": "Bound", "accessModes": modes, "capacity": size},
     });
-    let uid = rest::create(&claims, &claim).await?.metadata.uid;
+    rest::replace(&claims, &claim).await?;
     let volume = json!({
         "metadata": {
             "name": name,
@@ -116,7 +119,7 @@ async fn bound_volume(Machine { node, disk, .. }: &Machine, node_uid: &str, clai
         },
         "status": {"phase": "Bound"},
     });
-    rest::create(rest::VOLUMES, &volume).await?;
+    rest::create_as(Some(FIELD_MANAGER), rest::VOLUMES, &volume).await?;
     rest::set_status(rest::VOLUMES, &volume).await?;
     rest::set_status(&claims, &claim).await?;
     Ok(name)
