@@ -79,6 +79,9 @@ fn fate(volume: &Volume, attrs: &VolumeAttributes) -> String {
         (Some(claim), Phase::Bound, OnNodeLoss::Failover) if !attrs.standbys.is_empty() => {
             format!("claim {claim} fails over with no more waiting, if its standby is whole")
         }
+        (Some(claim), Phase::Bound, OnNodeLoss::Keep) if !attrs.standbys.is_empty() => {
+            format!("claim {claim} waits; `kubectl holdfast failover` goes on with its standby")
+        }
         (Some(claim), Phase::Bound, OnNodeLoss::Keep | OnNodeLoss::Failover) => {
             format!("claim {claim} stays until you delete it")
         }

@@ -6,6 +6,7 @@ use holdfast_types::{VolumeName, rpc};
 use serde::{Deserialize, Serialize};
 
 use super::{Orphan, figure};
+use crate::settings::ENDLESS;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,6 +53,12 @@ impl TrashEntry {
     pub fn time_left(&self, now: i64) -> Option<Duration> {
         // `now` is rounded down, so only the next second is certain to be late enough.
         u64::try_from(self.until.saturating_sub(now)).ok().map(|left| Duration::from_secs(left + 1))
+    }
+
+    /// Every other old copy may have data that its volume lacks. An old primary or a standby never expires, and what a
+    /// rollback has replaced is noted as its claim's.
+    pub fn is_left_by_move(&self) -> bool {
+        self.record.old_copy && self.term() < ENDLESS && self.claim_created.is_none()
     }
 
     /// For how long it is kept in all.

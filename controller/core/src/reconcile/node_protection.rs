@@ -55,7 +55,7 @@ fn decide(cache: &Cache, node: &Node) -> Annotations {
 }
 
 /// One with no PV is on its way to the trash.
-fn is_kept_by_standby(cache: &Cache, volume: &VolumeName) -> bool {
+pub fn is_kept_by_standby(cache: &Cache, volume: &VolumeName) -> bool {
     cache
         .volumes
         .get(volume)
@@ -65,7 +65,7 @@ fn is_kept_by_standby(cache: &Cache, volume: &VolumeName) -> bool {
 
 /// What a move has left behind does not keep a node that the volume has left so that it can go.
 pub fn protects(cache: &Cache, node: &Node, entry: &TrashEntry) -> bool {
-    entry.protects_node && !(entry.record.old_copy && cache.retirement(node).is_some())
+    entry.protects_node && !(entry.is_left_by_move() && cache.retirement(node).is_some())
 }
 
 /// The volumes for whose sake the node must stay.

@@ -66,6 +66,16 @@ pub fn survey(cache: &mut Cache, change: impl FnOnce(&mut Survey)) {
     cache.apply(Change::Survey(place(), Some(survey)));
 }
 
+/// The disk's trash holds only the entry `pv-1` of the claim `db`, which is kept for a minute.
+pub fn trash(cache: &mut Cache, fields: Value) {
+    let record = json!({"name": "pv", "directory": "pv", "bytes": 1 << 30, "claimNamespace": "shop", "claimName": "db",
+        "class": "holdfast", "parameters": {}, "accessModes": ["ReadWriteOnce"], "mountOptions": []});
+    let entry: Value = merged(json!({"id": "pv-1", "record": record, "since": 500, "until": 560}), fields);
+    let status = json!({"diskId": DiskId::from_bits(1), "mountPoint": "/", "present": true, "orphanCount": 0,
+        "orphans": [], "missing": [], "trash": [entry], "trashCount": 1});
+    cache.apply(Change::DiskStatus(place(), serde_json::from_value(status).unwrap()));
+}
+
 pub fn usage(claims: &[(&str, u64)]) -> BTreeMap<VolumeName, Usage> {
     claims.iter().map(|&(name, bytes)| (format!("pvc-{name}").parse().unwrap(), Usage { bytes, inodes: 1 })).collect()
 }

@@ -131,8 +131,12 @@ fn plan(
         )
     }));
     let standbys = disks().filter(|(_, it)| it.present).map(|(_, it)| it.standbys.len()).sum::<usize>();
-    blockers.extend((standbys > 0 && options.target(Some(node)) != Some(node)).then(|| {
-        format!("{standbys} standbys stay; label the node {}=true to have them made again elsewhere", keys::RETIRE)
+    let leaves_node = options.target(Some(node)) != Some(node);
+    blockers.extend((standbys > 0 && (leaves_node || path.is_some())).then(|| match leaves_node {
+        true => {
+            format!("{standbys} standbys stay; label the node {}=true to have them made again elsewhere", keys::RETIRE)
+        }
+        false => format!("{standbys} standbys stay, and are made again elsewhere once their disk is gone"),
     }));
     (groups, blockers)
 }

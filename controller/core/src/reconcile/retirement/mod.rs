@@ -161,7 +161,9 @@ fn hindrance(
     let is_given_up = |it: &&Move| it.spec.retires.as_ref() == Some(&node.name) && it.status.phase.is_given_up();
     if attrs.policy.on_node_retire == OnNodeRetire::Stay {
         Some(format!(
-            "its PV does not have the annotation {ON_NODE_RETIRE}=move; add that, or run `kubectl holdfast drain`"
+            "its PV does not have {ON_NODE_RETIRE}=move; run `kubectl holdfast set {} onNodeRetire=move -n {}`, or \
+             `kubectl holdfast drain`",
+            key.name, key.namespace
         ))
     } else if let Some(why) = volume_move::obstacle(cache, volume, attrs) {
         Some(why)
@@ -189,7 +191,7 @@ fn leftovers(cache: &Cache, node: &Node) -> impl Iterator<Item = String> {
     let counts = [
         (volumes.filter(|(it, _)| cache.claim_of(it).is_none()).count(), "PVs with no claim", "volumes"),
         (cache.snapshots_on(&node.name).count(), "Snapshots", "snapshots"),
-        (trash.count(), "Deleted volumes in the trash", "trash"),
+        (trash.count(), "Deleted volumes and old copies in the trash", "trash"),
         (on_node(&cache.disks, &node.name).map(|(_, it)| it.orphan_count).sum(), "Orphans", "orphans"),
     ];
     let present = counts.into_iter().filter(|(count, ..)| *count > 0);

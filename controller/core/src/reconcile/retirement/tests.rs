@@ -7,7 +7,7 @@ use crate::{
     keys::KARPENTER_TAINT,
     model::{Change, MoveObject, Pod},
     testing::{
-        cluster::{cache, claim, key, merged, node, volume},
+        cluster::{cache, claim, key, merged, node, trash, volume},
         fixtures::read,
     },
 };
@@ -140,4 +140,18 @@ fn two_replicas_on_one_volume_are_not_evicted() {
     assert_eq!(objection(&cache), None);
     replica(&mut cache, "web-2", "web", &["data"], true);
     assert!(objection(&cache).unwrap().contains("another replica"));
+}
+
+#[test]
+fn of_the_old_copies_in_the_trash_only_a_moves_lets_the_node_go() {
+    let for_ever = 500 + crate::settings::ENDLESS.as_secs();
+    for (what, fields, reason) in [
+        ("a move's", json!({}), Reason::NodeRetired),
+        ("an old primary or a standby", json!({"until": for_ever}), Reason::RetirementBlocked),
+        ("what a rollback has replaced", json!({"claimCreated": 1}), Reason::RetirementBlocked),
+    ] {
+        let mut cache = retiring(&[]);
+        trash(&mut cache, merged(json!({"protectsNode": true, "record": {"oldCopy": true}}), fields));
+        assert_eq!(Vec::from_iter(plan(&cache, NOW).events.iter().map(|it| it.reason)), [reason], "{what}");
+    }
 }
