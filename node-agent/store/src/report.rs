@@ -1,6 +1,9 @@
 //! Says what a pool path shows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use holdfast_fs::ResolvedPath;
 use holdfast_types::{
@@ -175,8 +178,7 @@ fn trash(disk: &Disk<'_>) -> Vec<rpc::Trashed> {
     let (mut entries, mut chosen) = (Vec::from_iter(disk.trashed()), BTreeMap::new());
     entries.sort_by_key(|(_, entry)| entry.until);
     chosen.extend(entries.iter().take(MAX_DUE).chain(entries.iter().rev().take(MAX_LISTED)).copied());
-    entries.sort_by_key(|(_, entry)| entry.since);
-    chosen.extend(entries.iter().rev().take(MAX_LISTED).copied());
+    chosen.extend(in_turns(entries, |(_, entry)| (&entry.volume.claim.namespace, entry.since)).take(MAX_LISTED));
     let listed = chosen.into_iter().map(|(id, entry)| rpc::Trashed {
         id: id.to_string(),
         volume: Some(entry.volume.clone().into()),
@@ -184,4 +186,27 @@ fn trash(disk: &Disk<'_>) -> Vec<rpc::Trashed> {
         bytes: entry.bytes,
     });
     listed.collect()
+}
+
+/// Each namespace's latest comes first, then its second latest, and so on. So a busy one hides no other's.
+fn in_turns<'a, T>(mut items: Vec<T>, of: impl Fn(&T) -> (&'a String, i64)) -> impl Iterator<Item = T> {
+    items.sort_by_key(|it| Reverse(of(it).1));
+    let mut counts = BTreeMap::<_, usize>::new();
+    let mut turn = |it: &T| *counts.entry(of(it).0).and_modify(|count| *count += 1).or_default();
+    let mut ranked = Vec::from_iter(items.into_iter().map(|it| (turn(&it), it)));
+    ranked.sort_by_key(|it| it.0);
+    ranked.into_iter().map(|it| it.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_namespace_hides_no_others_trash() {
+        let (quiet, busy) = ("quiet".to_owned(), "busy".to_owned());
+        let entries = [(&quiet, 1), (&quiet, 2)].into_iter().chain((3..1000).map(|since| (&busy, since)));
+        let listed = in_turns(entries.collect(), |it| *it).take(5).map(|it| it.1);
+        assert_eq!(Vec::from_iter(listed), [999, 2, 998, 1, 997]);
+    }
 }
