@@ -10,7 +10,7 @@ use std::{
 };
 
 use axum::{Router, http::StatusCode, routing::get};
-pub use holdfast_types::util::{backoff, lock};
+pub use holdfast_types::util::{backoff, lock, millis};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 

@@ -9,7 +9,10 @@ use std::{
 };
 
 use holdfast_copy::{CopyError, RoundFigures, Rounds};
-use holdfast_proto::{process::lock, rpc};
+use holdfast_proto::{
+    process::{lock, millis},
+    rpc,
+};
 
 #[derive(Default)]
 pub struct RoundLog {
@@ -26,10 +29,6 @@ struct History {
     /// With when it ended.
     latest: Option<(RoundFigures, Instant)>,
     took_before: Duration,
-}
-
-fn millis(time: Duration) -> u64 {
-    u64::try_from(time.as_millis()).unwrap_or(u64::MAX)
 }
 
 impl RoundLog {

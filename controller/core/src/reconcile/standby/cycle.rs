@@ -9,7 +9,7 @@ use holdfast_types::{
     NodeName, VolumeName,
     rpc::{self, FailureKind, StandbyStep, call::Request, reply::Outcome},
     text::printable,
-    util::backoff,
+    util::{backoff, millis},
 };
 use tokio::time::{Instant, timeout};
 
@@ -93,7 +93,6 @@ impl Members {
         let (every, max_pause) = (super::interval(group), group.iter().map(|it| it.attrs.policy.max_pause).min()?);
         let is_in_use = group.iter().flat_map(|it| cache.users(&it.claim.key)).any(|pod| pod.holds_volumes());
         let limits = cache.config.as_ref().map_or_else(Moves::default, |config| config.moves.clone());
-        let millis = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
         let volume = |it: &Fellow<'_>| {
             (it.volume.name.clone(), it.claim.into(), Written::new(it.claim.key.clone(), (it.volume, it.attrs)))
         };
