@@ -45,6 +45,9 @@ pub struct Options {
     /// Serve VolumeSnapshots, whenever their CRDs are installed.
     #[arg(long, env = "HOLDFAST_SNAPSHOTS")]
     snapshots: bool,
+    /// Only log the Events that every volume gets: ProvisioningSucceeded, Erasing and Trashed.
+    #[arg(long, env = "HOLDFAST_NO_ROUTINE_EVENTS")]
+    no_routine_events: bool,
     /// The seLinuxOptions of helper pods, as JSON.
     #[arg(long, value_parser = |text: &str| serde_json::from_str::<SELinuxOptions>(text))]
     helper_selinux_options: Option<SELinuxOptions>,
@@ -135,7 +138,8 @@ async fn lead(
     }
     let leading = metrics.lead(&state);
     let sessions = Arc::new(Sessions::new(Arc::clone(&state)));
-    let events = Events::new(own_pod.clone(), Arc::clone(&state.counters));
+    let mut events = Events::new(own_pod.clone(), Arc::clone(&state.counters));
+    events.writes_routine = !options.no_routine_events;
     let (watches, server) =
         (Watches::new(client, &state, &events), Server::bind(SocketAddr::new(options.pod_ip, options.agent_port))?);
     let cluster = Cluster { has_snapshots: options.snapshots, ..Cluster::new(client, helper, &*sessions, &events) };

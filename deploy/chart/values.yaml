@@ -50,6 +50,11 @@ snapshots:
   # Install those and the snapshot-controller yourself, before or after Holdfast.
   enabled: true
 
+events:
+  # Writes the Events that every volume gets: ProvisioningSucceeded, and Erasing or Trashed. Without them, a volume costs
+  # the API server two requests less. They are logged either way, and every other Event is always written.
+  routine: true
+
 # Takes over from rancher/local-path-provisioner. `kubectl holdfast migrate` prints the values for your cluster.
 localPath:
   enabled: false
@@ -111,7 +116,7 @@ agent:
   tolerations:
     - operator: Exists
 
-# The second container of each agent's pod, which pauses pods for snapshots and clones.
+# The second container of each agent's pod, which pauses pods for snapshots, clones and standbys.
 guard:
   resources:
     requests: {cpu: 1m, memory: 4Mi}

@@ -82,6 +82,27 @@ fn the_rights_to_snapshots_are_there_unless_snapshots_are_off() -> Result<()> {
 }
 
 #[test]
+fn the_roles_of_teams_are_aggregated_unless_that_is_off() -> Result<()> {
+    for (aggregate, is_aggregated) in [(json!(true), true), (json!(null), true), (json!(false), false)] {
+        let rendered = Rendered::with(&json!({"rbac": {"aggregate": aggregate}}))?;
+        for role in ["view", "edit"] {
+            let labels = &rendered.get("ClusterRole", &format!("holdfast-{role}"))?["metadata"]["labels"];
+            assert_eq!(labels[format!("rbac.authorization.k8s.io/aggregate-to-{role}")] == "true", is_aggregated);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn routine_events_are_written_unless_they_are_off() -> Result<()> {
+    for (events, is_off) in [(json!({}), false), (json!(null), false), (json!({"routine": false}), true)] {
+        let rendered = Rendered::with(&json!({"events": events}))?;
+        assert_eq!(rendered.pods()?[0].to_string().contains("HOLDFAST_NO_ROUTINE_EVENTS"), is_off, "{events}");
+    }
+    Ok(())
+}
+
+#[test]
 fn no_role_has_a_wildcard_or_reads_secrets() -> Result<()> {
     let rendered = Rendered::with(&json!({}))?;
     let roles = [rendered.all("ClusterRole"), rendered.all("Role")].concat();

@@ -31,6 +31,9 @@ spec:
           {{- include "holdfast.container" (list . .Values.controller) | nindent 10 }}
             - {name: HOLDFAST_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: HOLDFAST_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- if not (dig "routine" true (.Values.events | default dict)) }}
+            - {name: HOLDFAST_NO_ROUTINE_EVENTS, value: "true"}
+            {{- end }}
             {{- if include "holdfast.snapshots" . }}
             - {name: HOLDFAST_SNAPSHOTS, value: "true"}
             {{- end }}

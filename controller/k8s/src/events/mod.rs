@@ -28,7 +28,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use self::throttle::{Draft, Ledger};
+use self::throttle::{Draft, Ledger, is_routine};
 use crate::request;
 
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -36,6 +36,8 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 pub struct Events {
     /// This controller's pod, which is told what concerns the whole install.
     pub own_pod: InvolvedObject,
+    /// Otherwise the Events that every volume gets are only logged.
+    pub writes_routine: bool,
     ledger: Mutex<Ledger>,
     bell: Notify,
     counters: Arc<Counters>,
@@ -43,7 +45,7 @@ pub struct Events {
 
 impl Events {
     pub fn new(own_pod: InvolvedObject, counters: Arc<Counters>) -> Self {
-        Self { own_pod, ledger: Mutex::default(), bell: Notify::new(), counters }
+        Self { own_pod, writes_routine: true, ledger: Mutex::default(), bell: Notify::new(), counters }
     }
 
     /// One at a time, so that they never take much of the API server.
@@ -51,6 +53,7 @@ impl Events {
         loop {
             let next = lock(&self.ledger).take(Instant::now());
             match next {
+                Ok(draft) if !self.writes_routine && is_routine(&draft.event) => {}
                 Ok(draft) => {
                     let id = draft.id;
                     if let Err(error) = write(client, draft).await {

@@ -59,7 +59,7 @@ pub struct Ledger {
     lull: Option<Instant>,
 }
 
-fn is_routine(event: &Event) -> bool {
+pub fn is_routine(event: &Event) -> bool {
     !event.warning && ROUTINE.contains(&event.reason)
 }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use holdfast_integration::crash::election;
+use holdfast_integration::lab::kubectl;
 use holdfast_integration::product::{self, Component, NAMESPACE};
 use holdfast_integration::{NODES, Objects, SHARED_NODE, Test, wait_until};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
@@ -62,6 +63,27 @@ fn a_new_pod_uses_a_volume_while_holdfast_is_stopped() -> Result<()> {
         let reader = t.pod("reader").mount(&claim).run("cat /data/file; echo more >/data/other")?;
 
         assert_eq!((&*reader.output, &*volume.read("other")?), ("precious", "more"));
+        Ok(())
+    })
+}
+
+#[test]
+fn without_routine_events_a_volume_has_none_and_trouble_still_has_its_own() -> Result<()> {
+    Test::exclusive(|t| {
+        let set = |change: &str| {
+            let deployment = format!("deployment/{}", Component::Controller.name());
+            kubectl(&["set", "env", "-n", NAMESPACE, &deployment, change])?;
+            kubectl(&["rollout", "status", "-n", NAMESPACE, &deployment, "--timeout=2m"])?;
+            product::wait_for_controllers()
+        };
+        t.restore_later(move || set("HOLDFAST_NO_ROUTINE_EVENTS-"));
+        set("HOLDFAST_NO_ROUTINE_EVENTS=true")?;
+        let (claim, _) = volume_with_data(t, &t.pool().create()?, SHARED_NODE)?;
+        // A routine Event would have been written after a lull of less than this.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        kubectl(&["annotate", "pvc", "--all", "-n", t.namespace(), "holdfast.storage/typo=1"])?;
+        claim.events().warning("UnknownKey", &["typo"])?;
+        assert_eq!(claim.events().messages("ProvisioningSucceeded")?, Vec::<String>::new());
         Ok(())
     })
 }
