@@ -45,6 +45,7 @@ pub mod plugin;
 mod pod;
 mod pod_status;
 pub mod product;
+mod prohibition;
 pub mod prometheus;
 mod scribes;
 pub mod snapshot;

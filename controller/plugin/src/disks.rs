@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use holdfast_core::{
     model::{Cache, Condition, Place, Volume, VolumeAttributes},
-    reconcile::preview::keepers,
+    reconcile::preview::{is_kept_by_standby, keepers, protects},
     settings::ProtectNode,
 };
-use holdfast_proto::{DiskId, NodeName, PoolPath};
+use holdfast_proto::{DiskId, NodeName, PoolPath, VolumeName};
 use kube::Client;
 use serde::Serialize;
 
@@ -136,18 +136,6 @@ fn row(cache: &Cache, place: Place) -> Row {
     };
     let keepers = cache.nodes.get(&place.node).into_iter().flat_map(|node| keepers(cache, node)).filter(is_here);
     let name = |volume: &Volume| volume.claim.as_ref().map_or_else(|| volume.name.to_string(), ToString::to_string);
-    let trash = cache
-        .disks
-        .get(&place)
-        .into_iter()
-        .filter(|it| it.present)
-        .flat_map(|it| &it.trash)
-        .filter(|it| it.protects_node);
-    let trash = trash.filter(|_| state != State::NodeGone).map(|it| format!("{}(trash)", it.record.claim()));
-    let snapshots = cache
-        .snapshots_on(&place.node)
-        .filter(|(at, it)| **at == place && it.protects_node && state != State::NodeGone);
-    let trash = trash.chain(snapshots.map(|(_, it)| format!("{}/{}(snapshot)", it.owner.namespace, it.claim)));
     Row {
         pool: cache.pool_at(&place).map(|pool| pool.name.clone()),
         capacity_bytes: survey.map(|it| it.size),
@@ -159,10 +147,30 @@ fn row(cache: &Cache, place: Place) -> Row {
         orphans: cache.disks.get(&place).map_or(0, |it| it.orphan_count),
         mount_point: survey.map(|it| it.mount_point.clone()),
         disk_id: survey.and_then(|it| it.disk_id.clone()),
-        keeps_node: Vec::from_iter(keepers.map(|(volume, _)| name(volume)).chain(trash).collect::<BTreeSet<_>>()),
+        keeps_node: Vec::from_iter(
+            keepers
+                .map(|(volume, _)| name(volume))
+                .chain(copies_that_keep_node(cache, &place))
+                .collect::<BTreeSet<_>>(),
+        ),
         node: place.node,
         path: place.path,
     }
+}
+
+/// Each by its claim, and marked with its kind.
+fn copies_that_keep_node(cache: &Cache, place: &Place) -> Vec<String> {
+    let disk = cache.disks.get(place).filter(|it| it.present);
+    let Some((node, disk)) = cache.nodes.get(&place.node).zip(disk) else { return Vec::new() };
+    let trash = disk.trash.iter().filter(|it| protects(cache, node, it));
+    let snapshots = cache.snapshots_on(&place.node).filter(|(at, it)| *at == place && it.protects_node);
+    let standbys = disk.standbys.values().filter(|volume| is_kept_by_standby(cache, volume));
+    let claim_of = |name: &VolumeName| Some(cache.volumes.get(name)?.claim.as_ref()?.to_string());
+    trash
+        .map(|it| format!("{}(trash)", it.record.claim()))
+        .chain(snapshots.map(|(_, it)| format!("{}/{}(snapshot)", it.owner.namespace, it.claim)))
+        .chain(standbys.map(|name| format!("{}(standby)", claim_of(name).unwrap_or_else(|| name.to_string()))))
+        .collect()
 }
 
 fn usage_bar(row: &Row) -> Option<String> {
@@ -194,6 +202,16 @@ mod tests {
         let row = row(&cache, place());
         assert_eq!((row.state, row.volumes, abridged(&row.keeps_node).as_str()), (State::Ready, 2, "shop/db"));
         assert_eq!(usage_bar(&row).unwrap(), "[####------]40%");
+    }
+
+    #[test]
+    fn the_trash_and_standbys_keep_a_node_too() {
+        let mut cache = cache();
+        bind(&mut cache, "far", "1Gi");
+        trash(&mut cache, json!({"protectsNode": true}));
+        let standby = ("standby-1".parse().unwrap(), "pvc-far".parse().unwrap());
+        cache.disks.get_mut(&place()).unwrap().standbys.extend([standby]);
+        assert_eq!(row(&cache, place()).keeps_node, ["shop/db(trash)", "shop/far(standby)"]);
     }
 
     #[test]

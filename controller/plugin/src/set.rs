@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use holdfast_core::{
-    model::{Phase, Volume},
+    model::{Cache, ClaimMetadata, Phase, Volume},
     settings::{Policy, PolicyKey, WISHES, nearest},
 };
-use holdfast_proto::{ObjectName, text::quoted};
+use holdfast_proto::{ObjectName, VolumeName, text::quoted};
 use holdfast_view::{query::Question, volumes::Row};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{
@@ -73,9 +73,10 @@ pub async fn run(client: &Client, scope: Scope<'_>, options: Options, consent: C
     let (claims, settings) = options.split(&scope).map_err(PluginError::Refused)?;
     let tenant =
         tenant::confined_to(client, (!scope.is_every).then_some(scope.namespace), Need::EditingVolumes).await?;
+    let cache = if tenant.is_none() { load::read(client).await? } else { Cache::default() };
     let mut rows = match tenant {
         Some(own) => tenant::rows(client, own, Question::Volumes {}).await?,
-        None => volumes::rows(&load::read(client).await?),
+        None => volumes::rows(&cache),
     };
     let is_everywhere = scope.is_every || (options.class.is_some() && !scope.is_named);
     rows.retain(|row: &Row| {
@@ -105,6 +106,12 @@ pub async fn run(client: &Client, scope: Scope<'_>, options: Options, consent: C
             format!("{} {} -> {value}", key.parameter(), or_none(row.policies.get(key.parameter())))
         });
         say(format!("{}: {}", label(row), Vec::from_iter(changes).join(", ")));
+        if let Some((key, annotation)) = overruled(&cache, &row.volume, &settings) {
+            let (claim, parameter) = (label(row), key.parameter());
+            return Err(PluginError::Refused(format!(
+                "claim {claim} asks for more, so that {parameter} would not hold; remove its key {annotation} first"
+            )));
+        }
     }
     if !consent.ask()? {
         return Ok(());
@@ -173,6 +180,22 @@ fn check_wishes(row: &Row, settings: &[Setting<'_>]) -> Result<(), PluginError> 
     })
 }
 
+/// A setting that the controller would undo, with the key by which the claim asks for more.
+fn overruled(cache: &Cache, volume: &VolumeName, settings: &[Setting<'_>]) -> Option<(PolicyKey, String)> {
+    let volume = cache.volumes.get(volume)?;
+    let (mut policy, wishes) = (volume.attrs()?.policy, ClaimMetadata::of(cache.claim_of(volume)?).annotations);
+    settings.iter().try_for_each(|(key, value)| policy.set(*key, value)).ok()?;
+    let is_in_doubt = std::mem::take(&mut policy.claim_is_in_doubt);
+    settings.iter().filter(|(key, _)| WISHES.contains(key)).find_map(|&(key, _)| {
+        let ruling = wishes.get(key.annotation()).map(|text| policy.rule_on(key, text));
+        match ruling {
+            Some(it) => (it.granted.is_some() || it.is_in_doubt).then(|| (key, key.annotation().to_owned())),
+            None => (is_in_doubt && key == PolicyKey::KeepDeletedFor && policy.max_keep_deleted_for.is_none())
+                .then(|| (key, "that the PV's Event KeptInDoubt names".to_owned())),
+        }
+    })
+}
+
 async fn annotate(
     client: &Client,
     tenant: Option<&ObjectName>,
@@ -213,7 +236,24 @@ async fn wait_granted(
 
 #[cfg(test)]
 mod tests {
+    use holdfast_core::{keys, testing::cluster::*};
+
     use super::*;
+
+    #[test]
+    fn a_value_that_the_claims_wish_would_undo_is_refused() {
+        let holds = |of_volume: Value, of_claim: Value, value: &str| {
+            let mut cache = cache();
+            claim(&mut cache, "db", json!({"metadata": {"annotations": of_claim}, "spec": {"volumeName": "pvc-db"}}));
+            volume(&mut cache, "db", json!({"metadata": {"annotations": of_volume}}));
+            overruled(&cache, &"pvc-db".parse().unwrap(), &[(PolicyKey::KeepDeletedFor, &value.to_owned())]).is_none()
+        };
+        let (bounded, wish) = (json!({keys::MAX_KEEP_DELETED_FOR: "9h"}), json!({keys::KEEP_DELETED_FOR: "5h"}));
+        assert_eq!(["1h", "5h", "6h"].map(|it| holds(bounded.clone(), wish.clone(), it)), [false, true, true]);
+        let doubt = json!({keys::KEEP_IN_DOUBT: "holdfast.storage/keep"});
+        assert_eq!(["1h", "5h"].map(|it| holds(doubt.clone(), wish.clone(), it)), [false, true]);
+        assert!(!holds(doubt, json!({}), "1h") && holds(bounded, json!({}), "0s"));
+    }
 
     #[test]
     fn a_value_is_checked_and_written_as_holdfast_would() {

@@ -16,7 +16,9 @@ use kube::{Api, Client, api::PostParams};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{PluginError, api::attempt};
+use crate::{PluginError, api::attempt, console::warn};
+
+pub const TRASH_IS_CUT_SHORT: &str = "a disk keeps more deleted volumes than it can list, so the namespace's oldest may be missing until others have gone";
 
 const FIRST_POLL: Duration = Duration::from_millis(30);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
@@ -74,6 +76,9 @@ pub async fn rows<R: DeserializeOwned>(
     while let Some(after) = next {
         let spec = json!(QuerySpec { question: question.clone(), after });
         let page: Page = parse(ask(client, namespace, spec, QUERY_PATIENCE, |it: QueryObject| it.status).await?)?;
+        if page.may_lack_oldest && items.is_empty() {
+            warn(TRASH_IS_CUT_SHORT);
+        }
         items.extend(page.items);
         next = page.next;
     }

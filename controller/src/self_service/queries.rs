@@ -24,6 +24,8 @@ impl Desk<'_> {
             context.provisioners = classes.into_iter().map(|it| (it.name_any(), it.provisioner)).collect();
         }
         let page = query::answer(&self.state.cache(), &tenant, spec, context);
-        Ok(page.map(|page| json!({"done": true, "items": page.items, "next": page.next})))
+        let mut status = page.map(|page| json!(page));
+        status.iter_mut().for_each(|status| status["done"] = true.into());
+        Ok(status)
     }
 }

@@ -27,7 +27,14 @@ impl Desk<'_> {
             if Timestamp::now().as_second().saturating_sub(asked.created) >= TOO_OLD_SECONDS {
                 return Ok(Err("the request is too old; run the command again".to_owned()));
             }
-            let granted = grant(&self.state.cache(), &asked.tenant, &asked.spec);
+            let claims = Api::namespaced(self.client.clone(), asked.tenant.namespace.as_str());
+            let live = match &asked.spec {
+                VolumeRequestSpec::Restore { claim, .. } => {
+                    self.send(async || claims.get_opt(claim.as_str()).await).await?
+                }
+                VolumeRequestSpec::RollBack { .. } => None,
+            };
+            let granted = grant(&self.state.cache(), &asked.tenant, &asked.spec, live);
             let object = match granted {
                 Ok(spec) => json!({"metadata": {"name": name}, "spec": spec}),
                 Err(why) => return Ok(Err(why)),

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_core::model::{Cache, Tenant};
+use holdfast_core::{
+    model::{Cache, Tenant},
+    reconcile::preview::obstacle_to_restoring,
+};
 use holdfast_types::ObjectName;
 use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
@@ -72,6 +75,9 @@ pub struct Page {
     /// Where the next page begins, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
+    /// Some disk has more in its trash than it lists. Whose that is, the controller does not know.
+    #[serde(rename = "mayLackOldest", skip_serializing_if = "std::ops::Not::not")]
+    pub may_lack_oldest: bool,
 }
 
 /// `context` need have only what is true of the whole install.
@@ -87,7 +93,13 @@ pub fn answer(cache: &Cache, tenant: &Tenant, spec: QuerySpec, context: Context)
             let own = all.filter(|(.., entry)| tenant.owns_entry(entry));
             let own = BTreeMap::from_iter(own.map(|it| (format!("{} {}", it.2.id, it.0), it)));
             let later = own.into_iter().filter(|(key, _)| key.as_str() > after);
-            page(later.map(|(key, (place, it, entry))| (key, json!(trash::Row::of_entry((place, Some(it)), entry)))))
+            let row = |(place, it, entry)| {
+                // The cause may name another namespace's PV.
+                let why = "its node or its pool has changed; ask an administrator to restore it";
+                let obstacle = obstacle_to_restoring(cache, place, entry).map(|_| why.to_owned());
+                json!(trash::Row { obstacle, ..trash::Row::of_entry((place, Some(it)), entry) })
+            };
+            Page { may_lack_oldest: trash::is_cut_short(cache), ..page(later.map(|(key, it)| (key, row(it)))) }
         }
         Question::Snapshots {} => {
             let own = cache.contents.values().filter(|it| it.name.as_str() > after && tenant.owns_content(cache, it));
@@ -102,7 +114,7 @@ pub fn answer(cache: &Cache, tenant: &Tenant, spec: QuerySpec, context: Context)
                 standby_warning.into_iter().map(|it| (claim.version.uid.clone(), (standby_warned_at, it))).collect();
             let context = &Context { is_tenant: true, classless, warnings, standby_warnings, ..context };
             let lines = explain::lines(&Facts { cache, context }, claim);
-            Page { items: lines.into_iter().take(MAX_LINES).map(Value::from).collect(), next: None }
+            Page { items: lines.into_iter().take(MAX_LINES).map(Value::from).collect(), ..Page::default() }
         }
     })
 }
@@ -114,10 +126,10 @@ fn page(rows: impl Iterator<Item = (String, Value)>) -> Page {
         bytes += row.to_string().len();
         items.push(row);
         if bytes > MAX_ANSWER_BYTES {
-            return Page { items, next: Some(key) };
+            return Page { items, next: Some(key), ..Page::default() };
         }
     }
-    Page { items, next: None }
+    Page { items, ..Page::default() }
 }
 
 #[cfg(test)]
@@ -151,6 +163,21 @@ mod tests {
         assert_eq!(claims(&cache, "shop", 0).0, ["db", "noted"]);
         assert_eq!(claims(&cache, "shop", 1), (Vec::new(), 1));
         assert_eq!(claims(&cache, "other", 0), (Vec::new(), 1));
+    }
+
+    #[test]
+    fn the_trash_says_when_it_is_cut_short_and_what_cannot_be_restored() {
+        let (mut cache, tenant) = (cache(), Tenant { namespace: "shop".parse().unwrap(), created: 0 });
+        let ask = |cache: &Cache| {
+            let spec = QuerySpec { question: Question::Trash {}, after: String::new() };
+            let page = answer(cache, &tenant, spec, Context::default()).unwrap();
+            (page.may_lack_oldest, page.items[0]["obstacle"].is_string())
+        };
+        holdfast_core::testing::cluster::trash(&mut cache, json!({"claimCreated": 1}));
+        assert_eq!(ask(&cache), (false, false));
+        cache.disks.get_mut(&place()).unwrap().trash_count += 1;
+        cache.nodes.clear();
+        assert_eq!(ask(&cache), (true, true));
     }
 
     #[test]

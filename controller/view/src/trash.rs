@@ -1,6 +1,6 @@
 //! One row for data that has no PV.
 
-use holdfast_core::model::{DiskStatus, Orphan, Place, TrashEntry};
+use holdfast_core::model::{Cache, DiskStatus, Orphan, Place, TrashEntry};
 use holdfast_types::{Backend, NodeName, ObjectName, PoolPath};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,16 @@ pub struct Row {
     /// When it was deleted, first listed as an orphan, or last changed.
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// When its claim was created, if that was noted.
+    pub claim_created: Option<Timestamp>,
+    /// Why it could get no PV. It completes "because".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
+}
+
+/// Whether some entries are only counted.
+pub fn is_cut_short(cache: &Cache) -> bool {
+    cache.disks.values().any(|it| it.trash_count > it.trash.len())
 }
 
 impl Row {
@@ -48,12 +58,15 @@ impl Row {
             used_bytes: None,
             since: None,
             until: None,
+            claim_created: None,
+            obstacle: None,
         }
     }
 
     pub fn of_entry(at: (&Place, Option<&DiskStatus>), entry: &TrashEntry) -> Self {
         let [since, until] = [entry.since, entry.until].map(|time| Timestamp::from_second(time).ok());
         let row = Self::new(entry.id.as_str(), at, Some(&entry.record));
-        Self { replaced: entry.replaced, used_bytes: entry.bytes, since, until, ..row }
+        let claim_created = entry.claim_created.and_then(|time| Timestamp::from_second(time).ok());
+        Self { replaced: entry.replaced, used_bytes: entry.bytes, since, until, claim_created, ..row }
     }
 }

@@ -77,7 +77,7 @@ pub fn row(cache: &Cache, volume: &Volume) -> Option<Row> {
         limit: attrs.and_then(|attrs| attrs.limit),
         standby: attrs.and_then(|attrs| standby(cache, volume, attrs)),
         on_delete: attrs.map(|attrs| OnDelete::of(volume, attrs).to_string()),
-        on_node_loss: attrs.map(|attrs| OnNodeLoss::of(attrs).to_string()),
+        on_node_loss: attrs.map(|attrs| OnNodeLoss::of(cache, volume, attrs).to_string()),
         policies: PolicyKey::ALL
             .into_iter()
             .filter_map(|key| Some((key.parameter().to_owned(), attrs?.policy.text(key)?)))

@@ -1,9 +1,9 @@
 //! Nothing is erased or moved away while something else can reach it, by whatever path.
 
 use anyhow::Result;
-use holdfast_integration::lab::{kubectl, lab};
+use holdfast_integration::lab::kubectl;
 use holdfast_integration::local_path::{Release, everywhere};
-use holdfast_integration::{HOSTNAME, Node, Objects, SHARED_NODE, Test, Undo, Volume, plugin, wait_for, wait_until};
+use holdfast_integration::{HOSTNAME, Node, Objects, SHARED_NODE, Test, Undo, Volume, plugin, wait_until};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 use serde_json::json;
@@ -96,21 +96,7 @@ fn a_move_is_refused_while_another_pv_names_the_directory_or_no_pv_may_be_delete
 }
 
 fn forbid_deleting(t: &Test, volume: &str) -> Result<Undo> {
-    let name = t.unique_name();
-    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["persistentvolumes"], "resourceNames": [volume]});
-    let validation = json!({"expression": "false", "message": "no PV may be deleted"});
-    let objects = json!({"apiVersion": "v1", "kind": "List", "items": [
-        object("ValidatingAdmissionPolicy", json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]})),
-        object("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
-    ]});
-    lab(&["run", "sh", "-c", r#"printf %s "$0" | kubectl create -f -"#, &objects.to_string()])?;
-    let own = volume.to_owned();
-    let is_in_force = move || Ok(kubectl(&["delete", "pv", &own, "--dry-run=server"]).is_err());
-    let is_lifted = is_in_force.clone();
-    let undo = t.restore_later(move || {
-        kubectl(&["delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", &name])?;
-        wait_for("the policy to be lifted", || is_lifted().map(|it: bool| (!it).then_some(())))
-    });
-    wait_until("the policy is in force", is_in_force).map(|()| undo)
+    let (condition, own) = (format!("request.name == '{volume}'"), volume.to_owned());
+    let probe = move || kubectl(&["delete", "pv", &own, "--dry-run=server"]).map(drop);
+    t.forbid(("DELETE", "persistentvolumes"), &condition, "no PV may be deleted", probe)
 }

@@ -16,6 +16,8 @@ use crate::{
 const VERSION: u32 = 1;
 /// Of all keys and values. Each copy of a PV in the API server has them too.
 const MAX_METADATA_BYTES: usize = 8192;
+/// Longer than a restore waits for the claim's pods to end.
+const MARK_LASTS_SECONDS: i64 = 3600;
 /// These tell of one binding or one object, and would mislead on the next.
 const NOT_CARRIED: [&str; 7] = [
     "pv.kubernetes.io/",
@@ -63,7 +65,7 @@ impl ClaimMetadata {
         (room < MAX_METADATA_BYTES).then(|| json!(kept).to_string().into())
     }
 
-    fn of(claim: &Claim) -> Self {
+    pub fn of(claim: &Claim) -> Self {
         claim.metadata.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 }
@@ -104,12 +106,25 @@ impl ClaimNote {
 
     /// The entry of the trash for whose sake the claim is to be deleted.
     pub fn replaced_by(&self) -> Option<VolumeName> {
-        self.metadata.annotations.get(keys::REPLACED)?.parse().ok()
+        self.metadata.annotations.get(keys::REPLACED)?.split(' ').next()?.parse().ok()
+    }
+
+    /// The value of [`keys::REPLACED`].
+    pub fn mark(entry: &str, now: i64) -> String {
+        format!("{entry} {now}")
+    }
+
+    /// An interrupted restore leaves its mark on a claim that may go on to hold real data.
+    pub fn mark_has_lapsed(&self, now: i64) -> bool {
+        let made = || self.metadata.annotations.get(keys::REPLACED)?.split_once(' ')?.1.parse::<i64>().ok();
+        made().is_some_and(|made| now.saturating_sub(made) > MARK_LASTS_SECONDS)
     }
 
     pub fn for_agent(mut self, policy: &Policy, replaced: bool) -> rpc::ClaimNote {
         let texts = PolicyKey::ALL.into_iter().filter_map(|key| Some((key.parameter().to_owned(), policy.text(key)?)));
-        self.policies = texts.collect();
+        // That it has no text does not mean that the class's applies.
+        let no_standby = (PolicyKey::MinStandbyEvery.parameter().to_owned(), "0s".to_owned());
+        self.policies = [no_standby].into_iter().chain(texts).collect();
         rpc::ClaimNote { created: self.created, replaced, text: self.text() }
     }
 
@@ -117,10 +132,13 @@ impl ClaimNote {
     pub fn amend(&self, parameters: &mut BTreeMap<String, String>) {
         let Ok(Parameters { mut policy, .. }) = Parameters::parse(parameters) else { return };
         for key in PolicyKey::ALL.into_iter().filter(|key| *key != PolicyKey::KeepDeletedFor) {
-            let changed = self.policies.get(key.parameter()).filter(|text| policy.text(key).as_ref() != Some(text));
-            parameters.extend(
-                changed.filter(|text| policy.set(key, text).is_ok()).map(|it| (key.parameter().to_owned(), it.clone())),
-            );
+            let before = policy.text(key);
+            if let Some(text) = self.policies.get(key.parameter())
+                && policy.set(key, text).is_ok()
+                && policy.text(key) != before
+            {
+                parameters.insert(key.parameter().to_owned(), text.clone());
+            }
         }
     }
 
@@ -177,6 +195,21 @@ mod tests {
         let stored = ClaimNote::of(&claim(json!({}))).for_agent(&policy, false).text;
         ClaimNote::parse(&stored).unwrap().amend(&mut parameters);
         assert_eq!(json!(parameters), json!({"cleanup": "agent", "onNodeLoss": "recreate", "protectNode": "always"}));
+    }
+
+    #[test]
+    fn a_bound_that_was_removed_stays_away() {
+        let mut parameters = BTreeMap::from([("minStandbyEvery".to_owned(), "1m".to_owned())]);
+        let stored = ClaimNote::of(&claim(json!({}))).for_agent(&Policy::default(), false).text;
+        ClaimNote::parse(&stored).unwrap().amend(&mut parameters);
+        assert_eq!(json!(parameters), json!({"minStandbyEvery": "0s"}));
+    }
+
+    #[test]
+    fn the_mark_of_a_restore_lapses() {
+        let note = ClaimNote::of(&claim(json!({"annotations": {keys::REPLACED: ClaimNote::mark("entry", 100)}})));
+        assert_eq!(note.replaced_by().unwrap().as_str(), "entry");
+        assert_eq!([0, 1].map(|more| note.mark_has_lapsed(100 + MARK_LASTS_SECONDS + more)), [false, true]);
     }
 
     #[test]

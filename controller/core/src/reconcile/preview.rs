@@ -2,7 +2,9 @@
 
 pub use super::{
     claim::{Refusal, event as claim_event, prospects, validate},
-    node_protection::{changes as protection_changes, keepers},
+    node_protection::{changes as protection_changes, is_kept_by_standby, keepers, protects},
     pod::event as pod_event,
+    restore::obstacle as obstacle_to_restoring,
     volume::health,
+    wishes::term_when_replaced,
 };

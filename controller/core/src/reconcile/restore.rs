@@ -9,7 +9,7 @@ use holdfast_types::{
 
 use super::disk_request::Stop;
 use crate::{
-    model::{Cache, Claim, ClaimNote, NewVolume, ObjectKey, Orphan, RequestSpec, Sighting},
+    model::{Cache, Claim, ClaimNote, NewVolume, ObjectKey, Orphan, Place, RequestSpec, Sighting, TrashEntry},
     runtime::{ApiError, CallError, Event, Ports, Reason, State, Write, gate},
     settings::ENDLESS,
 };
@@ -71,22 +71,39 @@ pub async fn bring_back(
         return Err(Stop::Refused(format!("claim {key} no longer waits for it; run the command again")));
     }
     // Whatever would keep it from a PV must leave it in the trash.
-    if let Some(entry) = ports.look(&spec.place()).await?.trash.remove(name) {
-        let directory = name.as_str().parse().or(Err(CallError::Nonsense))?;
-        volume_for(&state.cache(), spec, &Orphan { name: name.clone(), directory, ..entry.record }, key)?;
+    let place = &spec.place();
+    if let Some(entry) = ports.look(place).await?.trash.remove(name)
+        && let Some(why) = obstacle(&state.cache(), place, &entry)
+    {
+        return Err(Stop::Refused(why));
     }
-    let record = ready(ports, spec, name, key).await?;
-    let mut volume = volume_for(&state.cache(), spec, &record, key)?;
+    let record = match ready(ports, spec, name, key).await {
+        // It has left the trash, and nobody could ask for it again.
+        Err(Stop::Rejected(error)) if ports.look(place).await?.volumes.contains(name) => {
+            Err(Stop::Failed(error.into()))
+        }
+        other => other,
+    }?;
+    let mut volume = volume_for(&state.cache(), place, &record, key).map_err(Stop::Refused)?;
+    if volume.attrs.disk != spec.disk_id {
+        return Err(ApiError::Stale.into());
+    }
     (volume.terms.claim_uid, volume.terms.deletes) = (Some(uid.clone()), true);
     volume.attrs.policy.keep_deleted_for = keep.min(ENDLESS);
     Ok(ports.write(Write::CreateVolume(Box::new(volume))).await?)
 }
 
-fn volume_for(cache: &Cache, spec: &RequestSpec, record: &Orphan, claim: &ObjectKey) -> Result<NewVolume, Stop> {
-    let place = &spec.place();
-    let known = cache.nodes.get(&place.node).zip(cache.disks.get(place).filter(|it| it.disk_id == spec.disk_id));
-    let (node, disk_status) = known.ok_or_else(|| Stop::Refused("its node or disk is gone".to_owned()))?;
-    Sighting { node, place, disk_status, record }.new_volume(cache, claim.clone()).map_err(Stop::Refused)
+/// Why an entry could get no PV. It completes "because".
+pub fn obstacle(cache: &Cache, place: &Place, entry: &TrashEntry) -> Option<String> {
+    let Ok(directory) = entry.id.as_str().parse() else { return Some("its name is no directory's".to_owned()) };
+    let record = Orphan { name: entry.id.clone(), directory, ..entry.record.clone() };
+    volume_for(cache, place, &record, &record.claim()).err()
+}
+
+fn volume_for(cache: &Cache, place: &Place, record: &Orphan, claim: &ObjectKey) -> Result<NewVolume, String> {
+    let (node, disk_status) =
+        cache.nodes.get(&place.node).zip(cache.disks.get(place)).ok_or("its node or disk is gone")?;
+    Sighting { node, place, disk_status, record }.new_volume(cache, claim.clone())
 }
 
 pub async fn record_of(

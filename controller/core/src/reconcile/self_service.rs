@@ -5,18 +5,26 @@
 use std::time::Duration;
 
 use holdfast_types::{Backend, ObjectName};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 
 use super::snapshot;
 use crate::{
-    model::{Action, Cache, Claim, DiskStatus, ObjectKey, Place, RequestSpec, Tenant, TrashEntry, VolumeRequestSpec},
-    settings::duration_text,
+    model::{
+        Action, Cache, Claim, DiskStatus, ObjectKey, Orphan, Place, RequestSpec, Tenant, TrashEntry, VolumeRequestSpec,
+    },
+    settings::{duration_text, quantity},
 };
 
 /// For how long a rollback keeps the data that it replaces, unless it is told. A tenant may always ask for that much.
 pub const KEPT_AFTER_ROLLBACK: Duration = Duration::from_hours(168);
 
-/// The error completes "because".
-pub fn grant(cache: &Cache, tenant: &Tenant, spec: &VolumeRequestSpec) -> Result<RequestSpec, String> {
+/// `live` is the claim of a restore, which is too new for the cache. The error completes "because".
+pub fn grant(
+    cache: &Cache,
+    tenant: &Tenant,
+    spec: &VolumeRequestSpec,
+    live: Option<PersistentVolumeClaim>,
+) -> Result<RequestSpec, String> {
     let own_claim = |name: &ObjectName, uid: &String| {
         let claim = tenant.claim(cache, name).filter(|it| it.version.uid == *uid);
         claim.ok_or_else(|| format!("claim {name} is gone, or was made again"))
@@ -27,7 +35,8 @@ pub fn grant(cache: &Cache, tenant: &Tenant, spec: &VolumeRequestSpec) -> Result
             let own = disks.filter(|(.., entry)| entry.id == *name && tenant.owns_entry(entry));
             let found = own.max_by_key(|(_, disk_status, _)| disk_status.present);
             let found = found.ok_or_else(|| format!("the namespace's trash has nothing named {name}"))?;
-            // The claim is too new for the cache. The request reads it live.
+            let live = live.filter(|it| it.metadata.uid.as_ref() == Some(claim_uid));
+            check_paid_for(live.ok_or_else(|| format!("claim {claim} is gone, or was made again"))?, &found.2.record)?;
             bring_back(found, ObjectKey { namespace: tenant.namespace.clone(), name: claim.clone() }, claim_uid)
         }
         VolumeRequestSpec::RollBack { claim, claim_uid, snapshot, snapshot_uid, keep_seconds } => {
@@ -41,6 +50,17 @@ pub fn grant(cache: &Cache, tenant: &Tenant, spec: &VolumeRequestSpec) -> Result
             roll_back(cache, claim, (snapshot, snapshot_uid), keep)
         }
     }
+}
+
+/// A quota counts what a claim asks for, and Kubernetes binds a PV that was made for the claim without comparing.
+fn check_paid_for(mut claim: PersistentVolumeClaim, record: &Orphan) -> Result<(), String> {
+    claim.spec.iter_mut().for_each(|spec| spec.volume_name = None);
+    let request = Claim::digest(claim).and_then(|it| it.request).unwrap_or_default();
+    if request.class == record.class.as_str() && quantity::bytes(&request.size) == Ok(record.bytes) {
+        return Ok(());
+    }
+    let (size, class) = (quantity::text(record.bytes), &record.class);
+    Err(format!("its claim must ask for {size} of class {class}; delete the claim, and run the command again"))
 }
 
 /// For the claim of this UID, which names the entry as its volume.
@@ -101,26 +121,38 @@ pub fn roll_back(
 
 #[cfg(test)]
 mod tests {
-    use holdfast_types::DiskId;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{model::Change, testing::cluster::*};
+    use crate::testing::cluster::*;
 
     fn tenant() -> Tenant {
         Tenant { namespace: "shop".parse().unwrap(), created: 100 }
     }
 
     fn restore(namespace: &str, claim_created: Value) -> Result<RequestSpec, String> {
-        let record = json!({"name": "pv", "directory": "pv", "bytes": 1, "claimNamespace": namespace, "claimName": "db",
-            "class": "holdfast", "parameters": {}, "accessModes": [], "mountOptions": []});
-        let entry = json!({"id": "pv-1", "record": record, "since": 500, "until": 560, "claimCreated": claim_created});
-        let status = json!({"diskId": DiskId::from_bits(1), "mountPoint": "/", "present": true, "orphanCount": 0,
-            "orphans": [], "missing": [], "trash": [entry]});
+        restore_into(json!({}), json!({"claimCreated": claim_created, "record": {"claimNamespace": namespace}}))
+    }
+
+    fn restore_into(claim: Value, entry: Value) -> Result<RequestSpec, String> {
         let mut cache = cache();
-        cache.apply(Change::DiskStatus(place(), serde_json::from_value(status).unwrap()));
+        trash(&mut cache, entry);
+        let fitting = json!({"metadata": {"namespace": "shop", "name": "db", "uid": "7"},
+            "spec": {"volumeName": "pv-1", "storageClassName": "holdfast", "resources": {"requests": {"storage": "1Gi"}}}});
         let spec = json!({"restore": {"name": "pv-1", "claim": "db", "claimUid": "7"}});
-        grant(&cache, &tenant(), &serde_json::from_value(spec).unwrap())
+        grant(&cache, &tenant(), &serde_json::from_value(spec).unwrap(), Some(merged(fitting, claim)))
+    }
+
+    #[test]
+    fn a_claim_must_ask_for_what_it_gets_so_that_quotas_count_that() {
+        for claim in [
+            json!({"spec": {"resources": {"requests": {"storage": "1Mi"}}}}),
+            json!({"spec": {"storageClassName": "cheap"}}),
+            json!({"metadata": {"annotations": {crate::keys::BETA_CLAIM_CLASS: "cheap"}}}),
+        ] {
+            let refusal = restore_into(claim, json!({"claimCreated": 100})).unwrap_err();
+            assert!(refusal.starts_with("its claim must ask for 1Gi of class holdfast"), "{refusal}");
+        }
     }
 
     #[test]
@@ -145,7 +177,7 @@ mod tests {
         let refusal = |uid, keep_seconds: u32| {
             let spec = json!({"rollBack": {"claim": "db", "claimUid": uid, "snapshot": "s", "snapshotUid": "1",
                 "keepSeconds": keep_seconds}});
-            grant(&cache, &Tenant { created: 0, ..tenant() }, &serde_json::from_value(spec).unwrap()).unwrap_err()
+            grant(&cache, &Tenant { created: 0, ..tenant() }, &serde_json::from_value(spec).unwrap(), None).unwrap_err()
         };
         assert!(refusal("earlier", 60).contains("made again"));
         assert!(refusal("db", u32::MAX).contains("168h at most"));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use holdfast_types::{VolumeName, text::quoted, util::lock};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 
-use super::volume;
+use super::{self_service::KEPT_AFTER_ROLLBACK, volume};
 use crate::{
     keys::{CLAIM_NOTE, KEEP_DELETED_FOR, KEEP_IN_DOUBT, REPLACED},
     model::{Annotations, Cache, Claim, ClaimNote, Version, Volume, annotation},
@@ -100,7 +100,7 @@ fn plan(cache: &Cache, volume: &Volume, wish: Option<&Wish>) -> Option<Plan> {
         // Where there is a bound, a doubt gets that and no more.
         let bound = policy.max_keep_deleted_for.filter(|_| doubt.is_some());
         doubt = doubt.filter(|_| bound.is_none());
-        let terms = bound.into_iter().chain(term_of_predecessor(cache, claim));
+        let terms = bound.into_iter().chain(term_of_predecessor(cache, claim, policy.max_keep_deleted_for));
         if let Some(term) = terms.max().filter(|term| *term > policy.keep_deleted_for) {
             policy.keep_deleted_for = term;
             plan.annotations.insert(KEEP_DELETED_FOR, Some(duration_text(term)));
@@ -128,10 +128,15 @@ fn plan(cache: &Cache, volume: &Volume, wish: Option<&Wish>) -> Option<Plan> {
     Some(plan)
 }
 
-/// A claim that makes way for a restore is kept for as long as the one that comes back was to be.
-fn term_of_predecessor(cache: &Cache, claim: &Claim) -> Option<Duration> {
+fn term_of_predecessor(cache: &Cache, claim: &Claim, bound: Option<Duration>) -> Option<Duration> {
     let entry = cache.entry_named(&ClaimNote::of(claim).replaced_by()?).filter(|it| it.record.claim() == claim.key)?;
-    Some(entry.term())
+    Some(term_when_replaced(entry.term(), bound))
+}
+
+/// A claim that makes way for a restore is kept for as long as the one that comes back was to be. A tenant writes that
+/// mark, so past its volume's bound it gets no more than a rollback would give.
+pub fn term_when_replaced(of_entry: Duration, bound: Option<Duration>) -> Duration {
+    bound.map_or(of_entry, |bound| of_entry.min(bound.max(KEPT_AFTER_ROLLBACK)))
 }
 
 #[cfg(test)]
@@ -166,6 +171,14 @@ mod tests {
             );
             assert_eq!(written(json!({keys::MAX_KEEP_DELETED_FOR: "0s"}), wish), json!({}));
         }
+    }
+
+    #[test]
+    fn a_mark_gets_its_entrys_time_but_no_way_round_the_bound() {
+        let term = |entry, bound: Option<u64>| {
+            term_when_replaced(Duration::from_hours(entry), bound.map(Duration::from_hours)).as_secs() / 3600
+        };
+        assert_eq!([term(900, None), term(1, Some(0)), term(900, Some(0)), term(900, Some(200))], [900, 1, 168, 200]);
     }
 
     #[test]

@@ -7,15 +7,25 @@ use std::time::Duration;
 use futures::{StreamExt, future::try_join_all, stream};
 use holdfast_core::{
     keys,
-    model::{Cache, Claim, ObjectKey, Pod, StatefulSet, VolumeRequestSpec},
-    reconcile::self_service,
+    model::{Cache, Claim, ClaimNote, ObjectKey, Pod, StatefulSet, VolumeRequestSpec},
+    reconcile::{
+        preview::{obstacle_to_restoring, term_when_replaced},
+        self_service,
+    },
     runtime::ApiError,
-    settings::duration_text,
+    settings::{PolicyKey, duration, duration_text},
 };
 use holdfast_k8s::only;
 use holdfast_proto::{ObjectName, VolumeName, text::size};
-use holdfast_view::{query::Question, trash::Row, volumes};
-use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
+use holdfast_view::{
+    query::Question,
+    trash::{Row, is_cut_short},
+    volumes,
+};
+use k8s_openapi::{
+    api::{apps::v1 as apps, core::v1 as core},
+    jiff::Timestamp,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams},
@@ -25,15 +35,15 @@ use serde_json::json;
 
 use super::{
     Kind, Leftover,
-    plan::{Facts, Step, Wanted, describe},
-    pointing::{check_fit, point_claim},
+    plan::{Facts, Step, Wanted, check_time_left, describe},
+    pointing::{Fit, check_fit, point_claim},
     request,
     restore::{Options, wait_until_bound},
 };
 use crate::{
     PluginError,
     api::attempt,
-    console::{Consent, say},
+    console::{Consent, say, warn},
     load,
     output::{age, or_none},
     target::{self, Target},
@@ -73,11 +83,12 @@ pub async fn run(
     }
     let cluster = if is_tenant { None } else { Some(load::read(client).await?) };
     let run = Run { client, namespace, claims: Api::namespaced(client.clone(), namespace.as_str()), cluster };
-    let (facts, wanted) = match &set {
-        Some(set) => (run.facts(options, true).await?, Wanted::StatefulSet(set)),
-        None if options.all => (run.facts(options, false).await?, Wanted::All),
-        None => (run.facts(options, false).await?, Wanted::One(&options.name, options.to.as_ref())),
+    let wanted = match &set {
+        Some(set) => Wanted::StatefulSet(set),
+        None if options.all => Wanted::All,
+        None => Wanted::One(&options.name, options.to.as_ref()),
     };
+    let facts = run.facts(options).await?;
     let (mut steps, mut refusals) = (Vec::new(), Vec::new());
     for (name, step) in facts.plan(&wanted, options.replace) {
         match step {
@@ -93,7 +104,7 @@ pub async fn run(
              administrator"
         ))));
     }
-    run.show(&steps).await?;
+    run.show(&steps, &facts.pods).await?;
     refusals.iter().for_each(|line| say(format!("Skip: {line}")));
     let mut left = refusals.len();
     if !steps.is_empty() && consent.ask()? {
@@ -105,29 +116,53 @@ pub async fn run(
     }
 }
 
+/// Whether it keeps the claim from going, which even a finished one does.
+fn holds(pod: &Pod, claim: &ObjectKey) -> bool {
+    pod.node.is_some() && pod.claims.contains(claim)
+}
+
+fn mark_for(entry: &Row) -> String {
+    ClaimNote::mark(&entry.name, Timestamp::now().as_second())
+}
+
 impl Run<'_> {
-    async fn facts(&self, options: &Options, with_sets: bool) -> Result<Facts<'_>, PluginError> {
+    fn fit(&self) -> Fit {
+        if self.cluster.is_some() { Fit::NoLarger } else { Fit::Exact }
+    }
+
+    async fn facts(&self, options: &Options) -> Result<Facts<'_>, PluginError> {
         let Self { client, namespace, .. } = *self;
-        let (mut trash, mut volumes): (Vec<Row>, _) = match &self.cluster {
+        let (rows, mut volumes): (Vec<Row>, _) = match &self.cluster {
             None => tokio::try_join!(tenant::rows(client, namespace, Question::Trash {}), self.volumes())?,
             Some(cache) => {
-                let entries = Leftover::matching(cache, None, |it| matches!(it.kind, Kind::Trashed(_)));
-                (entries.into_iter().map(Row::from).collect(), crate::volumes::rows(cache))
+                is_cut_short(cache).then(|| warn(tenant::TRASH_IS_CUT_SHORT));
+                let row = |it: Leftover<'_>| match it.kind {
+                    Kind::Trashed(entry) => {
+                        Row { obstacle: obstacle_to_restoring(cache, it.place, entry), ..it.into() }
+                    }
+                    _ => it.into(),
+                };
+                (Leftover::all(cache).into_iter().map(row).collect(), crate::volumes::rows(cache))
             }
         };
-        trash.retain(|it| {
+        let is_meant = |it: &Row| {
             it.namespace.as_ref() == Some(namespace) && options.node.as_ref().is_none_or(|node| it.node == *node)
-        });
+        };
+        // An orphan has no end.
+        let (trash, orphans) = rows.into_iter().filter(is_meant).partition(|it| it.until.is_some());
         volumes.retain(|it| it.namespace.as_ref() == Some(namespace));
-        let claims = load::list(self.claims.clone(), "").await?.into_iter().filter_map(Claim::digest);
         let sets = Api::<apps::StatefulSet>::namespaced(client.clone(), namespace.as_str());
-        let sets = if with_sets { load::list(sets, "").await? } else { Vec::new() };
+        let (claims, sets, pods) =
+            tokio::try_join!(load::list(self.claims.clone(), ""), load::list(sets, ""), self.pods())?;
         Ok(Facts {
             namespace,
+            fit: self.fit(),
             trash,
+            orphans,
             volumes,
-            claims: claims.map(|it| (it.key.name.clone(), it)).collect(),
+            claims: claims.into_iter().filter_map(Claim::digest).map(|it| (it.key.name.clone(), it)).collect(),
             sets: sets.into_iter().filter_map(StatefulSet::digest).collect(),
+            pods,
         })
     }
 
@@ -135,23 +170,34 @@ impl Run<'_> {
         tenant::rows(self.client, self.namespace, Question::Volumes {}).await
     }
 
-    /// Those that keep one of these claims from going, which even a finished one does.
-    async fn pods_with(&self, claims: &[&ObjectKey]) -> Result<Vec<Pod>, PluginError> {
-        let api = Api::<core::Pod>::namespaced(self.client.clone(), self.namespace.as_str());
-        let all = if claims.is_empty() { Vec::new() } else { load::list(api, "").await? };
-        let all = all.into_iter().filter_map(|pod| Pod::digest(pod, self.client.default_namespace()));
-        Ok(all.filter(|pod| pod.node.is_some() && pod.claims.iter().any(|key| claims.contains(&key))).collect())
+    async fn pods(&self) -> Result<Vec<Pod>, PluginError> {
+        let all = load::list(Api::<core::Pod>::namespaced(self.client.clone(), self.namespace.as_str()), "").await?;
+        Ok(all.into_iter().filter_map(|pod| Pod::digest(pod, self.client.default_namespace())).collect())
     }
 
-    async fn show(&self, steps: &[Step<'_>]) -> Result<(), PluginError> {
-        for Step { key, entry, occupant } in steps {
+    /// A tenant is shown nothing from before then, and need not know.
+    async fn namespace_created(&self) -> Result<Option<Timestamp>, PluginError> {
+        let (api, name) = (Api::<core::Namespace>::all(self.client.clone()), self.namespace.as_str());
+        let live = if self.cluster.is_some() { attempt("read the namespace", api.get_opt(name)).await? } else { None };
+        Ok(live.and_then(|it| it.creation_timestamp()).map(|it| it.0))
+    }
+
+    async fn show(&self, steps: &[Step<'_>], pods: &[Pod]) -> Result<(), PluginError> {
+        let created = self.namespace_created().await?;
+        for Step { key, entry, occupant, .. } in steps {
             say(format!("Restore claim {key} from {}", describe(entry)));
+            if entry.claim_created.or(entry.since) < created {
+                say("  It is from an earlier namespace of this name, which may have been another team's");
+            }
             if let Some((claim, volume)) = occupant {
                 let term =
                     entry.until.zip(entry.since).map(|(until, since)| until.duration_since(since).unsigned_abs());
+                let bound =
+                    volume.policies.get(PolicyKey::MaxKeepDeletedFor.parameter()).and_then(|it| duration(it).ok());
+                let term = term_when_replaced(term.unwrap_or_default(), bound);
                 let fate = match volume.on_delete.as_deref() {
                     Some("retain") => "stays under its PV".to_owned(),
-                    _ => format!("goes to the trash for at least {}", duration_text(term.unwrap_or_default())),
+                    _ => format!("goes to the trash for at least {}", duration_text(term)),
                 };
                 let bytes = volume.used_bytes.map_or("not measured yet".to_owned(), size);
                 let (made, node) = (age(claim.created), or_none(volume.node.as_ref()));
@@ -160,8 +206,7 @@ impl Run<'_> {
                 ));
             }
         }
-        let taken = Vec::from_iter(steps.iter().filter(|it| it.occupant.is_some()).map(|it| &it.key));
-        for pod in self.pods_with(&taken).await? {
+        for pod in pods.iter().filter(|pod| steps.iter().any(|it| it.occupant.is_some() && holds(pod, &it.key))) {
             say(format!(
                 "Delete pod {}{}",
                 pod.key,
@@ -175,8 +220,17 @@ impl Run<'_> {
     async fn carry_out(&self, steps: &[Step<'_>]) -> usize {
         // A pod may keep several claims, so all make way at once.
         let pointed = futures::future::join_all(steps.iter().map(|step| self.take_name(step))).await;
+        let failed =
+            Vec::from_iter(steps.iter().zip(&pointed).filter(|(_, uid)| uid.is_err()).map(|(it, _)| &it.key.name));
         let finish = async |(step, uid): (&Step<'_>, Result<String, PluginError>)| {
-            let outcome = async { self.bring_back(step, uid?).await }.await;
+            // Without its PV, the pod stays Pending, and does not start with half of its data.
+            let outcome = match (uid, step.fellows.iter().find(|it| failed.contains(it))) {
+                (Err(error), _) => Err(error),
+                (_, Some(other)) => {
+                    Err(PluginError::Refused(format!("its pod also needs claim {other}; run this again")))
+                }
+                (Ok(uid), None) => self.bring_back(step, uid).await,
+            };
             outcome.inspect_err(|error| say(format!("Claim {} is not restored: {error}", step.key))).is_err()
         };
         stream::iter(steps.iter().zip(pointed))
@@ -188,13 +242,15 @@ impl Run<'_> {
     }
 
     /// Gives the UID of a claim that names the entry as its volume.
-    async fn take_name(&self, Step { key, entry, occupant }: &Step<'_>) -> Result<String, PluginError> {
+    async fn take_name(&self, Step { key, entry, occupant, .. }: &Step<'_>) -> Result<String, PluginError> {
         let mut claim = self.read(key).await?;
         // Only one that the plan has shown is deleted, or one that was made in its place during this run.
         let may_replace =
             occupant.zip(claim.as_ref()).is_some_and(|((shown, _), it)| shown.version.uid == it.version.uid);
         for _ in 0..ATTEMPTS {
-            if let Some((it, misfit)) = claim.as_ref().and_then(|it| Some((it, check_fit(it, entry).err()?))) {
+            if let Some((it, misfit)) =
+                claim.as_ref().and_then(|it| Some((it, check_fit(it, entry, self.fit()).err()?)))
+            {
                 claim = match it.volume {
                     _ if !may_replace => return Err(PluginError::Refused(misfit)),
                     Some(_) => self.remove(it, entry).await?,
@@ -222,7 +278,11 @@ impl Run<'_> {
             let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {keys::REPLACED: value}}}));
             attempt("mark the claim", self.claims.patch(name, &PatchParams::default(), &patch)).await
         };
-        mark(Some(&entry.name)).await?;
+        // The question may have stood for long.
+        if !claim.terminating {
+            check_time_left(entry).map_err(PluginError::Refused)?;
+        }
+        mark(Some(&mark_for(entry))).await?;
         let delete_once_kept = async {
             let why =
                 "the controller has not confirmed that the present data would be kept; run `kubectl holdfast doctor`";
@@ -235,7 +295,7 @@ impl Run<'_> {
             return Err(error);
         }
         let api = Api::<core::Pod>::namespaced(self.client.clone(), self.namespace.as_str());
-        let pods = self.pods_with(&[&claim.key]).await?;
+        let pods = Vec::from_iter(self.pods().await?.into_iter().filter(|pod| holds(pod, &claim.key)));
         let delete = async |pod: &Pod| match api.delete(pod.key.name.as_str(), &only(&pod.uid, None)).await {
             Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => Ok(()),
             other => other.map(drop),
@@ -250,7 +310,7 @@ impl Run<'_> {
         let delete = async {
             // A volume may be in the making, and must not pass for the claim's last data.
             let metadata =
-                json!({"resourceVersion": version.resource_version, "annotations": {keys::REPLACED: entry.name}});
+                json!({"resourceVersion": version.resource_version, "annotations": {keys::REPLACED: mark_for(entry)}});
             let marked =
                 self.claims.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata}))).await?;
             self.claims.delete(name, &only(&version.uid, marked.metadata.resource_version.as_deref())).await
@@ -310,7 +370,7 @@ impl Run<'_> {
                 request::ask(self.client, &spec.map_err(PluginError::Refused)?, async |_| Ok(())).await
             }
         };
-        outcome.inspect_err(|_| say(format!("Claim {key} waits for its PV. Run this again, or delete the claim.")))?;
+        outcome.inspect_err(|_| say(format!("Claim {key} waits for its PV. Keep the claim, and run this again.")))?;
         wait_until_bound(&self.claims, key, &entry.name).await
     }
 }

@@ -94,7 +94,7 @@ fn print(mut rows: Vec<Row>, list: List, with_namespace: bool, output: Output) -
     if rows.iter().any(|row| row.old_copy || row.replaced) {
         columns.push(Column::new("NOTE", |row: &Row| {
             let replaced = row.replaced.then_some("replaced by a restore");
-            or_none(row.old_copy.then_some("old copy, from before a move or failover").or(replaced))
+            or_none(row.old_copy.then_some("old copy, from before a move, failover or rollback").or(replaced))
         }));
     }
     output.print(if list == List::Trash { "deleted volumes" } else { "orphans" }, &rows, &columns)

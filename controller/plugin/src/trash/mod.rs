@@ -118,11 +118,7 @@ impl fmt::Display for Leftover<'_> {
         let age = crate::output::age(self.time().unwrap_or_default());
         match self.kind {
             Kind::Trashed(TrashEntry { record, .. }) | Kind::Orphan(record) if record.old_copy => {
-                write!(
-                    f,
-                    "{name} ({bytes}, an old copy of claim {}, left by a move {age} ago) in {place}",
-                    record.claim()
-                )
+                write!(f, "{name} ({bytes}, an old copy of claim {}, set aside {age} ago) in {place}", record.claim())
             }
             Kind::Trashed(it) => {
                 write!(f, "{name} ({bytes}, of claim {}, deleted {age} ago) in {place}", it.record.claim())

@@ -13,8 +13,16 @@ use kube::{
 };
 use serde_json::json;
 
+/// How a claim's size must compare with the data's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fit {
+    NoLarger,
+    /// The controller asks this of a tenant, whose quota counts the claim.
+    Exact,
+}
+
 /// A claim's volume name cannot be changed again, so Kubernetes must be sure to bind it. The error completes "because".
-pub fn check_fit(claim: &Claim, data: &Row) -> Result<(), String> {
+pub fn check_fit(claim: &Claim, data: &Row, fit: Fit) -> Result<(), String> {
     let (key, elsewhere) = (&claim.key, "or restore to another claim with --to");
     let Some(request) = claim.request.as_ref().filter(|_| !claim.terminating) else {
         return match claim.volume.as_deref() {
@@ -31,7 +39,10 @@ pub fn check_fit(claim: &Claim, data: &Row) -> Result<(), String> {
         && request.block == (data.limit == Some(Backend::Block))
         && request.attributes_class.is_none()
         && request.access_modes.iter().all(|mode| data.access_modes.contains(mode))
-        && quantity::bytes(&request.size).is_ok_and(|bytes| Some(bytes) <= data.requested_bytes);
+        && quantity::bytes(&request.size).is_ok_and(|bytes| match fit {
+            Fit::NoLarger => Some(bytes) <= data.requested_bytes,
+            Fit::Exact => Some(bytes) == data.requested_bytes,
+        });
     fits.then_some(())
         .ok_or_else(|| format!("claim {key} asks for another class, mode or size; delete it, {elsewhere}"))
 }

@@ -52,6 +52,10 @@ pub async fn ask_within<T>(
         Ok(Err(error)) => Err(error),
         Err(_) => Err(PluginError::Refused("the controller does not answer; run `kubectl holdfast doctor`".to_owned())),
     };
+    // The entry may have left the trash, and then only this request makes its PV. The controller removes it in the end.
+    if outcome.is_err() && matches!(spec.action, Action::BringBack { .. }) {
+        return outcome;
+    }
     let removed = attempt(format!("delete DiskRequest {name}"), api.delete(&name, &DeleteParams::default())).await;
     // The controller removes one that it has answered. Any other could still be carried out.
     outcome.or_else(|error| removed.and(Err(error)))

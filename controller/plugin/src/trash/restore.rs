@@ -16,7 +16,7 @@ use kube::{Api, Client};
 
 use super::{
     Kind, Leftover, claims, leaked,
-    pointing::{check_fit, point_claim},
+    pointing::{Fit, check_fit, point_claim},
     request,
 };
 use crate::{
@@ -68,9 +68,13 @@ fn size(text: &str) -> Result<String, quantity::InvalidQuantity> {
 pub async fn run(
     client: &Client,
     namespace: &ObjectName,
-    options: Options,
+    mut options: Options,
     consent: Consent,
 ) -> Result<(), PluginError> {
+    // Another word before a slash begins the name of a leaked directory.
+    if let Some(claim) = options.name.strip_prefix("pvc/").or(options.name.strip_prefix("persistentvolumeclaim/")) {
+        options.name = claim.to_owned();
+    }
     let is_tenant = tenant::confined_to(client, Some(namespace), Need::DiskRequests).await?.is_some();
     if is_tenant || options.all || options.replace || claims::set_named(&options).is_some() {
         return claims::run(client, (namespace, is_tenant), &options, consent).await;
@@ -113,7 +117,7 @@ pub async fn run(
     }
     let planned = volume_for(&cache, &leftover, &expected, &key).map_err(refuse)?;
     let row = Row::new(expected.name.as_str(), (leftover.place, leftover.disk_status), Some(&expected));
-    existing.map_or(Ok(()), |claim| check_fit(claim, &row)).map_err(refuse)?;
+    existing.map_or(Ok(()), |claim| check_fit(claim, &row, Fit::NoLarger)).map_err(refuse)?;
 
     say(format!("Restore {leftover}"));
     let (verb, policy) =

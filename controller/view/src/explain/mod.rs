@@ -21,7 +21,13 @@ use crate::protection;
 /// All that `explain` prints of one claim.
 pub fn lines(facts: &Facts<'_>, claim: &Claim) -> Vec<String> {
     let mut lines = vec![headline(facts, claim)];
-    lines.extend(facts.cache.bound_volume(claim).into_iter().flat_map(|(it, attrs)| protection::sentences(it, attrs)));
+    lines.extend(
+        facts
+            .cache
+            .bound_volume(claim)
+            .into_iter()
+            .flat_map(|(it, attrs)| protection::sentences(facts.cache, it, attrs)),
+    );
     lines.extend(standby::summary(facts, claim));
     let findings = diagnose(facts, claim);
     lines.extend(findings.is_empty().then(|| "Nothing is waiting.".to_owned()));

@@ -1,7 +1,7 @@
 //! A team learns nothing of another namespace, or of an earlier one of its name, and gets none of their data.
 
 use anyhow::Result;
-use holdfast_integration::{Account, Objects, Test, plugin, wait_for};
+use holdfast_integration::{Account, Objects, Test, plugin, snapshot, wait_for};
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
@@ -46,6 +46,8 @@ fn a_team_neither_sees_nor_takes_what_is_another_namespaces() -> Result<()> {
         discard(&with_data(t, &class, &other, "secret-gone")?)?;
         let (entries, team) = (plugin::wait_listed("trash", &other, 1)?, t.account("admin", own)?);
         with_data(t, &class, own, "mine")?;
+        snapshot::install()?;
+        plugin::run(&["snapshot", "secret-live", "--name", "secret-snapshot", "-n", &other])?;
         t.claim("prying", &class).spec(json!({"volumeName": live.name})).create()?;
 
         assert_eq!(Vec::from_iter(team.list("volumes")?.iter().map(|it| it["claim"].clone())), ["mine"]);
@@ -93,12 +95,29 @@ fn the_trash_of_a_namespace_that_was_made_again_is_for_an_administrator() -> Res
         try_to_take(t, (&team, &ns), text(&entries[0], "name")?)?;
 
         let printed = plugin::run(&["restore", "--all", "-n", &ns, "--yes"])?;
-        assert_eq!(printed.matches("has its data").count(), 2, "{printed}");
+        assert_eq!(["earlier namespace", "has its data"].map(|it| printed.matches(it).count()), [2, 2], "{printed}");
         // What an administrator has handed over is the team's own from then on.
         let volume = holdfast_integration::Volume::named(text(&team.list("volumes")?[0], "volume")?)?;
         assert!(["first", "second"].contains(&&*volume.read("file")?));
         team.kubectl(&["delete", "pvc", "first"])?;
         wait_for("the team's trash to have it", || Ok(team.list("trash")?.pop()))?;
+        assert!(!plugin::run(&["restore", "--all", "-n", &ns, "--dry-run"])?.contains("earlier namespace"));
         team.run(&["restore", "first", "--yes"]).map(drop)
+    })
+}
+
+#[test]
+fn a_team_gets_no_large_volume_for_a_claim_that_its_quota_counts_as_small() -> Result<()> {
+    Test::shared(|t| {
+        let (ns, class) = (t.namespace(), keeping(t, &t.pool().create()?).create()?);
+        discard(&t.claim("large", &class).size("100Mi").provision(holdfast_integration::SHARED_NODE)?.0)?;
+        let (entries, team) = (plugin::wait_listed("trash", ns, 1)?, t.account("edit", ns)?);
+        let entry = text(&entries[0], "name")?;
+        let small = t.claim("small", &class).size("1Mi").spec(json!({"volumeName": entry})).create()?;
+        let spec = json!({"restore": {"name": entry, "claim": "small", "claimUid": small.uid()}});
+        let answer = ask(&team, &t.unique_name(), &spec)?;
+        assert!(text(&answer, "reason")?.contains("must ask for 100Mi"), "{answer}");
+        assert_eq!(team.list("trash")?.len(), 1);
+        Ok(())
     })
 }

@@ -1,5 +1,6 @@
 //! What a team can do with the rights of one namespace, and what it cannot.
 
+mod interrupted;
 mod isolation;
 mod policies;
 mod restore;

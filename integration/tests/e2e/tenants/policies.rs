@@ -29,6 +29,9 @@ fn a_claim_gets_more_protection_within_its_classs_bounds_and_never_less() -> Res
         }
         claim.events().normal("PolicyRaised", &["standbyEvery is 5s"])?;
         claim.events().normal("StandbyReady", &[NODES[1].0])?;
+        let shown = || Ok([team.list("volumes")?, plugin::list("volumes", ns)?].map(|it| it[0]["onNodeLoss"].clone()));
+        wait_until("the standby counts", || shown().map(|cells: [_; 2]| cells == ["wait:standby"; 2]))?;
+        assert!(plugin::refusal(&["set", "data", "keepDeletedFor=1h", "-n", ns, "--yes"])?.contains("asks for more"));
         for wish in ["standby-every=0s", "keep-deleted-for-", "on-node-loss=recreate", "cleanup=helperPod"] {
             annotate("data", wish)?;
         }
@@ -96,7 +99,7 @@ fn set_changes_a_claim_a_namespace_or_a_class_and_the_lists_show_what_would_happ
         assert!(wide.contains("ON-DELETE   ON-NODE-LOSS") && wide.contains("recreate:10m"), "{wide}");
         assert!(
             plugin::run(&["explain", "a", "-n", ns])?
-                .contains("If its node is lost, it is made again after 10m, empty.")
+                .contains("If its node is lost, it is made again after 10m, empty, provided that")
         );
         Ok(())
     })
