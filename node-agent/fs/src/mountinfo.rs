@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Read},
     os::fd::{AsFd, AsRawFd},
     path::Path,
 };
@@ -18,6 +18,9 @@ use crate::{
     dir::{Dir, proc_fd_path},
     error::FsError,
 };
+
+/// In bytes. It gives the first line of a mount table, or its start.
+const FIRST_READ: usize = 64;
 
 /// What a mount must show to count.
 pub struct MountPattern {
@@ -95,13 +98,16 @@ fn has_ended(error: &io::Error) -> bool {
 }
 
 fn shows(table: &Path, counts: impl Fn(&str, &str) -> bool, seen: &mut BTreeSet<u64>) -> io::Result<bool> {
-    let mut table = BufReader::with_capacity(4096, File::open(table)?);
-    // Naming a process's namespace takes SYS_PTRACE. Mount IDs are unique on a node, so the table's start will do.
-    let start = XxHash3_64::oneshot(table.fill_buf()?);
+    // The kernel writes only as many lines as are asked for, and most processes repeat a table that was seen.
+    let (mut rest, mut first) = (BufReader::with_capacity(FIRST_READ, File::open(table)?), Vec::new());
+    rest.read_until(b'\n', &mut first)?;
+    // Naming a process's namespace takes SYS_PTRACE. A mount's ID is unique on a node, and its path is as seen from the
+    // process's root, so one line tells both.
+    let start = XxHash3_64::oneshot(&first);
     if seen.contains(&start) {
         return Ok(false);
     }
-    for line in table.split(b'\n') {
+    for line in BufReader::new(first.as_slice().chain(rest)).split(b'\n') {
         let line = line?;
         let line = String::from_utf8_lossy(&line);
         let mut fields = line.split(' ').skip(2);
@@ -154,6 +160,22 @@ mod tests {
             std::fs::write(host.path().join("proc/9/mountinfo"), format!("2 1 {mount} /a rw - xfs /dev/b rw\n"))
                 .unwrap();
             assert_eq!(find_mounter(host.path(), &dir, None).unwrap(), counts.then_some(9), "{mount}");
+        }
+    }
+
+    #[test]
+    fn tables_that_differ_only_at_the_end_of_a_long_first_line_are_each_read() {
+        let (host, long) = (tempfile::tempdir().unwrap(), "/folder".repeat(FIRST_READ));
+        let pattern = MountPattern { path_end: "/leaving/a".into(), device: None };
+        for user in [8, 9] {
+            for process in [8, 9] {
+                let root = if process == user { "/leaving/a" } else { "/" };
+                let table =
+                    format!("1 0 8:1 {long} /{process} rw - ext4 /dev/a rw\n2 1 8:1 {root} /data rw - xfs /dev/b rw\n");
+                std::fs::create_dir_all(host.path().join(format!("proc/{process}"))).unwrap();
+                std::fs::write(host.path().join(format!("proc/{process}/mountinfo")), table).unwrap();
+            }
+            assert_eq!(find_mounter_by_path(host.path(), &pattern).unwrap(), Some(user));
         }
     }
 

@@ -36,7 +36,7 @@ fn a_replica_stays_down_while_one_of_its_claims_cannot_make_way() -> Result<()> 
         policy.undo()?;
         assert_eq!(team.run(&command)?.matches("has its data").count(), 2);
         replicas.ready(0)?;
-        assert_eq!(team.kubectl(&["exec", "db-0", "--", "cat", "/data/file", "/wal/file"])?, names.concat());
+        assert_eq!(team.kubectl(&["exec", "db-0", "--", "cat", "/data/file", "/wal/file"])?, names.join("\n"));
         Objects::<StatefulSet>::within(ns).delete("db")
     })
 }
