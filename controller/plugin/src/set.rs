@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use holdfast_core::{
-    model::{Cache, ClaimMetadata, Phase, Volume},
+    model::{Cache, Phase, Volume},
+    reconcile::preview::overruling,
     settings::{Policy, PolicyKey, WISHES, nearest},
 };
 use holdfast_proto::{ObjectName, VolumeName, text::quoted};
@@ -96,9 +97,19 @@ pub async fn run(client: &Client, scope: Scope<'_>, options: Options, consent: C
     }
     rows.retain(|row| !has_all(row, &settings));
     rows.sort_by(|a, b| (&a.namespace, &a.claim).cmp(&(&b.namespace, &b.claim)));
+    let wanted = rows.len();
+    rows.retain(|row| {
+        let skip = |key: &String| {
+            say(format!("Skip: {}, whose claim asks for more; remove its key {}", label(row), quoted(key)))
+        };
+        overruled(&cache, &row.volume, &settings).inspect(skip).is_none()
+    });
+    let end = match wanted - rows.len() {
+        0 => Ok(()),
+        skipped => Err(PluginError::Refused(format!("{skipped} of the volumes are skipped; see above"))),
+    };
     if rows.is_empty() {
-        say("Nothing needs to change.");
-        return Ok(());
+        return end.inspect(|()| say("Nothing needs to change."));
     }
     for row in &rows {
         tenant.map_or(Ok(()), |_| check_wishes(row, &settings))?;
@@ -106,15 +117,9 @@ pub async fn run(client: &Client, scope: Scope<'_>, options: Options, consent: C
             format!("{} {} -> {value}", key.parameter(), or_none(row.policies.get(key.parameter())))
         });
         say(format!("{}: {}", label(row), Vec::from_iter(changes).join(", ")));
-        if let Some((key, annotation)) = overruled(&cache, &row.volume, &settings) {
-            let (claim, parameter) = (label(row), key.parameter());
-            return Err(PluginError::Refused(format!(
-                "claim {claim} asks for more, so that {parameter} would not hold; remove its key {annotation} first"
-            )));
-        }
     }
     if !consent.ask()? {
-        return Ok(());
+        return end;
     }
     let patch = &Map::from_iter(settings.iter().map(|(key, value)| (key.annotation().to_owned(), json!(value))));
     let outcomes = stream::iter(&rows).map(|row| annotate(client, tenant, row, patch)).buffered(AT_ONCE);
@@ -126,7 +131,7 @@ pub async fn run(client: &Client, scope: Scope<'_>, options: Options, consent: C
         wait_granted(client, own, &rows, &settings).await?;
     }
     say(format!("Volumes changed: {}. New ones still get what their class says.", rows.len()));
-    Ok(())
+    end
 }
 
 type Setting<'a> = (PolicyKey, &'a String);
@@ -180,20 +185,12 @@ fn check_wishes(row: &Row, settings: &[Setting<'_>]) -> Result<(), PluginError> 
     })
 }
 
-/// A setting that the controller would undo, with the key by which the claim asks for more.
-fn overruled(cache: &Cache, volume: &VolumeName, settings: &[Setting<'_>]) -> Option<(PolicyKey, String)> {
+/// The key on the volume's claim by which the controller would undo a setting.
+fn overruled(cache: &Cache, volume: &VolumeName, settings: &[Setting<'_>]) -> Option<String> {
     let volume = cache.volumes.get(volume)?;
-    let (mut policy, wishes) = (volume.attrs()?.policy, ClaimMetadata::of(cache.claim_of(volume)?).annotations);
+    let (mut policy, claim) = (volume.attrs()?.policy, cache.claim_of(volume)?);
     settings.iter().try_for_each(|(key, value)| policy.set(*key, value)).ok()?;
-    let is_in_doubt = std::mem::take(&mut policy.claim_is_in_doubt);
-    settings.iter().filter(|(key, _)| WISHES.contains(key)).find_map(|&(key, _)| {
-        let ruling = wishes.get(key.annotation()).map(|text| policy.rule_on(key, text));
-        match ruling {
-            Some(it) => (it.granted.is_some() || it.is_in_doubt).then(|| (key, key.annotation().to_owned())),
-            None => (is_in_doubt && key == PolicyKey::KeepDeletedFor && policy.max_keep_deleted_for.is_none())
-                .then(|| (key, "that the PV's Event KeptInDoubt names".to_owned())),
-        }
-    })
+    settings.iter().find_map(|(key, _)| overruling(claim, policy, *key))
 }
 
 async fn annotate(
@@ -241,7 +238,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_that_the_claims_wish_would_undo_is_refused() {
+    fn a_value_that_the_claims_wish_would_undo_is_skipped() {
         let holds = |of_volume: Value, of_claim: Value, value: &str| {
             let mut cache = cache();
             claim(&mut cache, "db", json!({"metadata": {"annotations": of_claim}, "spec": {"volumeName": "pvc-db"}}));
@@ -252,7 +249,11 @@ mod tests {
         assert_eq!(["1h", "5h", "6h"].map(|it| holds(bounded.clone(), wish.clone(), it)), [false, true, true]);
         let doubt = json!({keys::KEEP_IN_DOUBT: "holdfast.storage/keep"});
         assert_eq!(["1h", "5h"].map(|it| holds(doubt.clone(), wish.clone(), it)), [false, true]);
-        assert!(!holds(doubt, json!({}), "1h") && holds(bounded, json!({}), "0s"));
+        for unclear in [json!({"holdfast.storage/keep": "1h"}), json!({keys::KEEP_DELETED_FOR: "3d"})] {
+            assert_eq!(["1h", "9h"].map(|it| holds(bounded.clone(), unclear.clone(), it)), [false, true]);
+            assert!(!holds(doubt.clone(), unclear, "9h"));
+        }
+        assert!(holds(bounded, json!({}), "0s"));
     }
 
     #[test]

@@ -139,6 +139,22 @@ mod tests {
     }
 
     #[test]
+    fn a_standby_that_is_whole_protects() {
+        let standby = json!({"volume": "pvc-db", "claim": key("db"), "claimUid": "db", "sourceNode": "b",
+            "sourceDisk": holdfast_types::DiskId::from_bits(2), "bytes": 1, "entries": 1,
+            "whole": {"cut": 1, "at": 1, "pauseMicros": 0}});
+        for (policy, expected) in [("failover", "failover:5m"), ("keep", "wait:standby")] {
+            let (mut cache, named) = (cache(), json!([{"id": "s", "node": "a", "path": "/data"}]).to_string());
+            survey(&mut cache, |it| it.standbys = serde_json::from_value(json!({"s": standby})).unwrap());
+            bind(&mut cache, "db", "1Gi");
+            let annotations = json!({keys::ON_NODE_LOSS: policy, keys::STANDBY_EVERY: "1m", keys::STANDBYS: named});
+            volume(&mut cache, "db", json!({"metadata": {"annotations": annotations}}));
+            let row = crate::volumes::row(&cache, cache.volumes.values().next().unwrap()).unwrap();
+            assert_eq!((row.on_node_loss.as_deref(), unprotected(&cache).len()), (Some(expected), 0));
+        }
+    }
+
+    #[test]
     fn only_a_whole_snapshot_of_the_present_claim_protects() {
         let mut cache = cache();
         bind(&mut cache, "db", "1Gi");

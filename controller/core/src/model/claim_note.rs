@@ -16,7 +16,7 @@ use crate::{
 const VERSION: u32 = 1;
 /// Of all keys and values. Each copy of a PV in the API server has them too.
 const MAX_METADATA_BYTES: usize = 8192;
-/// Longer than a restore waits for the claim's pods to end.
+/// A restore deletes the claim within minutes of its mark. The rest allows for the clock of whoever runs it.
 const MARK_LASTS_SECONDS: i64 = 3600;
 /// These tell of one binding or one object, and would mislead on the next.
 const NOT_CARRIED: [&str; 7] = [
@@ -54,7 +54,11 @@ impl ClaimMetadata {
     pub(super) fn text_of(meta: &ObjectMeta) -> Option<Box<str>> {
         let labels = meta.labels.iter().flatten().map(|it| (false, it));
         let annotations = meta.annotations.iter().flatten().map(|it| (true, it));
-        let mut all = Vec::from_iter(labels.chain(annotations).filter(|(_, (key, _))| is_carried(key)));
+        let mut all = Vec::from_iter(
+            labels
+                .chain(annotations)
+                .filter(|(_, (key, value))| is_carried(key) && !(*key == keys::REPLACED && has_lapsed(value, meta))),
+        );
         all.sort_by_key(|(is_annotation, (key, value))| (*is_annotation && *key != keys::REPLACED, value.len()));
         let (mut kept, mut room) = (Self::default(), MAX_METADATA_BYTES);
         for (is_annotation, (key, value)) in all {
@@ -65,13 +69,20 @@ impl ClaimMetadata {
         (room < MAX_METADATA_BYTES).then(|| json!(kept).to_string().into())
     }
 
-    pub fn of(claim: &Claim) -> Self {
+    pub(crate) fn of(claim: &Claim) -> Self {
         claim.metadata.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 }
 
 fn is_carried(key: &str) -> bool {
     !NOT_CARRIED.iter().any(|start| key.starts_with(start))
+}
+
+/// An interrupted restore leaves its mark on a claim that may go on to hold real data, and be deleted much later.
+fn has_lapsed(mark: &str, claim: &ObjectMeta) -> bool {
+    let made = mark.split_once(' ').and_then(|it| it.1.parse::<i64>().ok());
+    let times = claim.deletion_timestamp.as_ref().zip(made);
+    times.is_some_and(|(deleted, made)| deleted.0.as_second().saturating_sub(made) > MARK_LASTS_SECONDS)
 }
 
 impl ClaimNote {
@@ -114,17 +125,9 @@ impl ClaimNote {
         format!("{entry} {now}")
     }
 
-    /// An interrupted restore leaves its mark on a claim that may go on to hold real data.
-    pub fn mark_has_lapsed(&self, now: i64) -> bool {
-        let made = || self.metadata.annotations.get(keys::REPLACED)?.split_once(' ')?.1.parse::<i64>().ok();
-        made().is_some_and(|made| now.saturating_sub(made) > MARK_LASTS_SECONDS)
-    }
-
     pub fn for_agent(mut self, policy: &Policy, replaced: bool) -> rpc::ClaimNote {
         let texts = PolicyKey::ALL.into_iter().filter_map(|key| Some((key.parameter().to_owned(), policy.text(key)?)));
-        // That it has no text does not mean that the class's applies.
-        let no_standby = (PolicyKey::MinStandbyEvery.parameter().to_owned(), "0s".to_owned());
-        self.policies = [no_standby].into_iter().chain(texts).collect();
+        self.policies = texts.collect();
         rpc::ClaimNote { created: self.created, replaced, text: self.text() }
     }
 
@@ -132,12 +135,14 @@ impl ClaimNote {
     pub fn amend(&self, parameters: &mut BTreeMap<String, String>) {
         let Ok(Parameters { mut policy, .. }) = Parameters::parse(parameters) else { return };
         for key in PolicyKey::ALL.into_iter().filter(|key| *key != PolicyKey::KeepDeletedFor) {
-            let before = policy.text(key);
-            if let Some(text) = self.policies.get(key.parameter())
-                && policy.set(key, text).is_ok()
-                && policy.text(key) != before
-            {
-                parameters.insert(key.parameter().to_owned(), text.clone());
+            let is_bound = [PolicyKey::MaxKeepDeletedFor, PolicyKey::MinStandbyEvery].contains(&key);
+            match self.policies.get(key.parameter()) {
+                Some(text) if policy.text(key).as_ref() != Some(text) && policy.set(key, text).is_ok() => {
+                    parameters.insert(key.parameter().to_owned(), text.clone());
+                }
+                // One that is not set has no text.
+                None if is_bound && !self.policies.is_empty() => drop(parameters.remove(key.parameter())),
+                _ => {}
             }
         }
     }
@@ -199,17 +204,22 @@ mod tests {
 
     #[test]
     fn a_bound_that_was_removed_stays_away() {
-        let mut parameters = BTreeMap::from([("minStandbyEvery".to_owned(), "1m".to_owned())]);
+        let mut parameters =
+            BTreeMap::from(["minStandbyEvery", "maxKeepDeletedFor"].map(|it| (it.to_owned(), "1m".to_owned())));
         let stored = ClaimNote::of(&claim(json!({}))).for_agent(&Policy::default(), false).text;
         ClaimNote::parse(&stored).unwrap().amend(&mut parameters);
-        assert_eq!(json!(parameters), json!({"minStandbyEvery": "0s"}));
+        assert_eq!(json!(parameters), json!({}));
     }
 
     #[test]
-    fn the_mark_of_a_restore_lapses() {
-        let note = ClaimNote::of(&claim(json!({"annotations": {keys::REPLACED: ClaimNote::mark("entry", 100)}})));
-        assert_eq!(note.replaced_by().unwrap().as_str(), "entry");
-        assert_eq!([0, 1].map(|more| note.mark_has_lapsed(100 + MARK_LASTS_SECONDS + more)), [false, true]);
+    fn the_mark_of_a_restore_counts_only_if_the_claim_is_deleted_soon_after() {
+        let marks = json!({keys::REPLACED: ClaimNote::mark("entry", 0)});
+        for (deleted, counts) in
+            [(None, true), (Some("1970-01-01T01:00:00Z"), true), (Some("1970-01-01T01:00:01Z"), false)]
+        {
+            let note = ClaimNote::of(&claim(json!({"annotations": marks, "deletionTimestamp": deleted})));
+            assert_eq!(note.replaced_by(), counts.then(|| "entry".parse().unwrap()), "{deleted:?}");
+        }
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::{node_loss, restore, roll_back};
 use crate::{
     model::{Action, Answer, Cache, Orphan, ProvisionerStatus, RequestSpec, Stamp, short_hash, snapshot::Handle},
     runtime::{
-        ApiError, CallError, Error, Next, Ports, State, Write,
+        ApiError, CallError, Error, Next, Ports, QUIET_WAIT, State, Write,
         gate::{self, Denial, Leftover},
         metric_labels::{Cause, Operation},
     },
@@ -107,9 +107,13 @@ pub async fn reconcile(state: &State, ports: &impl Ports, name: &ObjectName, wai
         Err(Stop::Refused(reason)) => Answer { reason, ..Answer::default() },
         Err(Stop::Rejected(error)) => Answer { reason: error.to_string(), ..Answer::default() },
         // An entry may have left the trash, and a tenant could not reach it as an orphan.
-        Err(Stop::Failed(error)) if waited < PATIENCE || matches!(request.spec.action, Action::BringBack { .. }) => {
+        Err(Stop::Failed(error)) if let Action::BringBack { claim, .. } = &request.spec.action => {
+            if waited >= QUIET_WAIT && !matches!(error, Error::Api(ApiError::Stale)) {
+                restore::tell_of_wait(state, ports, claim, &name, &error);
+            }
             return Err(error);
         }
+        Err(Stop::Failed(error)) if waited < PATIENCE => return Err(error),
         Err(Stop::Failed(error)) => Answer { reason: error.to_string(), ..Answer::default() },
     };
     tracing::info!(request = %name, action = ?request.spec.action, answer.done, answer.reason, "answered a request");

@@ -6,5 +6,5 @@ pub use super::{
     pod::event as pod_event,
     restore::obstacle as obstacle_to_restoring,
     volume::health,
-    wishes::term_when_replaced,
+    wishes::{overruling, term_when_replaced},
 };

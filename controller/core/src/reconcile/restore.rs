@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use holdfast_types::{
-    VolumeName,
+    ObjectName, VolumeName,
     rpc::{self, amend::Change, call::Request, reply::Outcome},
 };
 
 use super::disk_request::Stop;
 use crate::{
-    model::{Cache, Claim, ClaimNote, NewVolume, ObjectKey, Orphan, Place, RequestSpec, Sighting, TrashEntry},
-    runtime::{ApiError, CallError, Event, Ports, Reason, State, Write, gate},
+    model::{Cache, Claim, ClaimNote, NewVolume, ObjectKey, Orphan, Place, Report, RequestSpec, Sighting, TrashEntry},
+    runtime::{ApiError, CallError, Error, Event, Ports, Reason, State, Write, gate},
     settings::ENDLESS,
 };
 
@@ -77,11 +77,10 @@ pub async fn bring_back(
     {
         return Err(Stop::Refused(why));
     }
+    let is_volume = |report: &Report| report.disk.as_ref() == Some(&spec.disk_id) && report.volumes.contains(name);
     let record = match ready(ports, spec, name, key).await {
         // It has left the trash, and nobody could ask for it again.
-        Err(Stop::Rejected(error)) if ports.look(place).await?.volumes.contains(name) => {
-            Err(Stop::Failed(error.into()))
-        }
+        Err(Stop::Rejected(error)) if is_volume(&ports.look(place).await?) => Err(Stop::Failed(error.into())),
         other => other,
     }?;
     let mut volume = volume_for(&state.cache(), place, &record, key).map_err(Stop::Refused)?;
@@ -91,6 +90,17 @@ pub async fn bring_back(
     (volume.terms.claim_uid, volume.terms.deletes) = (Some(uid.clone()), true);
     volume.attrs.policy.keep_deleted_for = keep.min(ENDLESS);
     Ok(ports.write(Write::CreateVolume(Box::new(volume))).await?)
+}
+
+/// Tells the claim why its PV is late.
+pub fn tell_of_wait(state: &State, ports: &impl Ports, claim: &ObjectKey, request: &ObjectName, error: &Error) {
+    if let Some(claim) = state.cache().claims.get(claim) {
+        let message = format!(
+            "The restore waits, because {error}. It goes on by itself. If an administrator deletes DiskRequest {request}, \
+             the data is listed in the trash or as an orphan"
+        );
+        ports.notify(Event::warning(claim, Reason::ProvisioningFailed, message));
+    }
 }
 
 /// Why an entry could get no PV. It completes "because".

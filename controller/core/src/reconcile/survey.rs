@@ -18,6 +18,7 @@ use crate::{
 
 /// After a write or a search, so that a burst of claims costs few.
 const PAUSE: Duration = Duration::from_secs(2);
+const LOOK_FOR_ID_EVERY: Duration = Duration::from_millis(50);
 /// The instants of standbys go on all the time, and are published about this often.
 const STANDBYS_EVERY: Duration = Duration::from_secs(10);
 /// A restart of either end writes nothing.
@@ -59,13 +60,26 @@ pub async fn reconcile(state: &State, ports: &impl Ports, place: &Place, waited:
         (Some(_), Some(_)) => true,
         (new, old) => new.is_some() != old.is_some(),
     };
+    let is_blank = new.as_ref().is_some_and(|it| it.disk_id.is_none());
     if is_due {
         ports.write(Write::Survey(place.clone(), new.map(Box::new))).await?;
     }
     if is_due || is_costly {
-        tokio::time::sleep(PAUSE).await;
+        pause(state, place, is_blank).await;
     }
     Ok(next)
+}
+
+/// A blank path gets its disk ID with its first volume, which the plugin takes for lost until that is published.
+async fn pause(state: &State, place: &Place, was_blank: bool) {
+    let end = Instant::now() + PAUSE;
+    while was_blank && Instant::now() < end {
+        if state.cache().reports.get(place).is_some_and(|it| it.disk.is_some()) {
+            return;
+        }
+        tokio::time::sleep(LOOK_FOR_ID_EVERY).await;
+    }
+    tokio::time::sleep_until(end).await;
 }
 
 /// Whether it shows a standby whose instant is recent, and so was written a moment ago.
@@ -157,4 +171,27 @@ async fn drop_false_strays(
         is_leaked || sought.iter().any(|it| it.parse().is_ok_and(|it| stray.directory.overlaps(&it)))
     });
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{model::Change, testing::cluster::*};
+
+    #[tokio::test(start_paused = true)]
+    async fn the_id_that_a_blank_path_gets_does_not_wait_for_the_end_of_a_pause() {
+        for (was_blank, expected) in [(true, LOOK_FOR_ID_EVERY), (false, PAUSE)] {
+            let (state, start, known) = (State::default(), Instant::now(), cache());
+            state.observe(Change::Node(place().node, known.nodes.get(&place().node).cloned()));
+            state.observe(Change::Attached(place().node, start));
+            let report = known.reports.get(&place()).cloned();
+            let first_volume = async {
+                tokio::time::sleep(LOOK_FOR_ID_EVERY / 2).await;
+                state.observe(Change::Report(place(), report.map(Into::into)));
+            };
+            let place = place();
+            tokio::join!(pause(&state, &place, was_blank), first_volume);
+            assert_eq!(start.elapsed(), expected);
+        }
+    }
 }

@@ -4,14 +4,14 @@
 use std::time::Duration;
 
 use holdfast_types::{VolumeName, text::quoted, util::lock};
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::{api::core::v1::PersistentVolumeClaim, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
 use super::{self_service::KEPT_AFTER_ROLLBACK, volume};
 use crate::{
     keys::{CLAIM_NOTE, KEEP_DELETED_FOR, KEEP_IN_DOUBT, REPLACED},
-    model::{Annotations, Cache, Claim, ClaimNote, Version, Volume, annotation},
+    model::{Annotations, Cache, Claim, ClaimMetadata, ClaimNote, Version, Volume, annotation},
     runtime::{Error, Event, Next, Ports, REMINDER, Reason, State, Write, memory::Wish},
-    settings::{WISHES, duration_text, known_keys},
+    settings::{Policy, PolicyKey, WISHES, duration_text, known_keys},
 };
 
 impl Wish {
@@ -131,6 +131,21 @@ fn plan(cache: &Cache, volume: &Volume, wish: Option<&Wish>) -> Option<Plan> {
 fn term_of_predecessor(cache: &Cache, claim: &Claim, bound: Option<Duration>) -> Option<Duration> {
     let entry = cache.entry_named(&ClaimNote::of(claim).replaced_by()?).filter(|it| it.record.claim() == claim.key)?;
     Some(term_when_replaced(entry.term(), bound))
+}
+
+/// The key on a claim by which one of these policies would be raised again, if its volume had them.
+pub fn overruling(claim: &Claim, mut policy: Policy, key: PolicyKey) -> Option<String> {
+    let ClaimMetadata { labels, annotations } = ClaimMetadata::of(claim);
+    // The doubt is judged anew.
+    policy.claim_is_in_doubt = false;
+    let ruling = annotations.get(key.annotation()).map(|text| policy.rule_on(key, text)).unwrap_or_default();
+    let has_room_for_doubt = key == PolicyKey::KeepDeletedFor
+        && policy.max_keep_deleted_for.is_none_or(|bound| bound > policy.keep_deleted_for);
+    if ruling.granted.is_some() || (ruling.is_in_doubt && has_room_for_doubt) {
+        return Some(key.annotation().to_owned());
+    }
+    let meta = ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() };
+    known_keys::wish_to_keep(known_keys::CLAIM, &meta).filter(|_| has_room_for_doubt).map(str::to_owned)
 }
 
 /// A claim that makes way for a restore is kept for as long as the one that comes back was to be. A tenant writes that

@@ -140,3 +140,27 @@ fn plan(
     }));
     (groups, blockers)
 }
+
+#[cfg(test)]
+mod tests {
+    use holdfast_core::testing::cluster::*;
+
+    use super::*;
+
+    #[test]
+    fn standbys_are_listed_among_what_stays_on_a_node_or_a_disk() {
+        let (mut cache, Place { node, path }) = (cache(), place());
+        trash(&mut cache, serde_json::json!({}));
+        let disk = cache.disks.get_mut(&place()).unwrap();
+        disk.trash.clear();
+        disk.standbys.insert("standby-1".parse().unwrap(), "pvc-far".parse().unwrap());
+        let stays = |from, to_path| {
+            let options =
+                Options { to: None, to_pool: None, to_path, evict: false, max_downtime: None, no_wait: false };
+            plan(&cache, &node, from, &options).1.concat()
+        };
+        assert!(stays(None, None).starts_with("1 standbys stay; label the node"));
+        assert!(stays(Some(&path), "/new".parse().ok()).ends_with("once their disk is gone"));
+        assert_eq!(stays(None, "/new".parse().ok()), "");
+    }
+}

@@ -73,8 +73,9 @@ fn data_that_has_left_the_trash_gets_its_pv_after_the_plugin_is_gone_even_withou
         let again = t.account("edit", ns)?.refusal(&["restore", "pvc/data", "--yes"])?;
         assert!(again.contains(&format!("still waits for PV {entry}")), "{again}");
 
-        policy.undo()?;
         let restored = t.claim_named("data")?;
+        restored.events().warning("ProvisioningFailed", &["The restore waits", "no such PV"])?;
+        policy.undo()?;
         assert_eq!(restored.volume()?.read("file")?, "data");
         restored.events().warning("MetadataNotRestored", &["no labels"]).map(drop)
     })

@@ -88,8 +88,7 @@ pub async fn authorize(state: &State, ports: &impl Ports, cached: &Volume, waite
     permit.terms.claim_note = ClaimNote::on(&volume).map(|note| {
         // The mark of a restore that was interrupted counts for nothing once its entry is gone.
         let is_there = |id| cache.entry_named(&id).is_some() || cache.claims_naming(&id).next().is_some();
-        let replaced =
-            was_never_its || (note.replaced_by().is_some_and(is_there) && !note.mark_has_lapsed(ports.now()));
+        let replaced = was_never_its || note.replaced_by().is_some_and(is_there);
         note.for_agent(&attrs.policy, replaced)
     });
     permit.terms.claim_uid = volume.claim_uid.unwrap_or_default();

@@ -1,6 +1,8 @@
 //! Which entries of the trash go back to which claims, and which claims must make way.
 
-use std::collections::BTreeMap;
+mod gaps;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_core::model::{Claim, ObjectKey, Pod, StatefulSet};
 use holdfast_proto::{ObjectName, text::size};
@@ -31,6 +33,8 @@ pub struct Facts<'a> {
     pub orphans: Vec<Row>,
     pub volumes: Vec<volumes::Row>,
     pub claims: BTreeMap<ObjectName, Claim>,
+    /// Those that are Pending, and name no entry of any node's trash.
+    pub unserved: BTreeSet<ObjectName>,
     pub sets: Vec<StatefulSet>,
     pub pods: Vec<Pod>,
 }
@@ -66,82 +70,11 @@ impl Facts<'_> {
         let step =
             |(name, entries): (&ObjectName, Vec<_>)| (name.clone(), self.step(name, &entries, wanted, replaces_any));
         let mut plan: Plan<'_> = by_claim.into_iter().map(step).collect();
-        for (name, why) in self.out_of_reach(wanted, plan.is_empty()) {
+        for (name, why) in self.out_of_reach(wanted, &plan) {
             plan.entry(name.clone()).or_insert(Err(why));
         }
         self.keep_together(&mut plan, wanted);
         plan
-    }
-
-    /// Wanted claims whose data the trash does not offer, and which must not pass for having none.
-    fn out_of_reach<'a>(&'a self, wanted: &Wanted<'_>, has_none: bool) -> Vec<(&'a ObjectName, String)> {
-        let is_wanted = |claim: &ObjectName| match *wanted {
-            Wanted::All => true,
-            Wanted::StatefulSet(set) => self.is_of(set, claim),
-            Wanted::One(name, to) => to.map_or(name, ObjectName::as_str) == claim.as_str(),
-        };
-        let is_known = |name: &str| {
-            self.volumes.iter().any(|it| it.volume.as_str() == name) || self.trash.iter().any(|it| it.name == name)
-        };
-        let begun = self.claims.iter().filter(|(name, claim)| is_wanted(name) && !claim.is_lost && !claim.terminating);
-        let begun = begun.filter_map(|(name, claim)| {
-            let volume = claim.volume.as_deref().filter(|it| is_name_of_entry(it) && !is_known(it))?;
-            let why = format!(
-                "it still waits for PV {volume}, whose data has left the trash. If that lasts, an administrator can run \
-                 `kubectl holdfast restore {name} -n {}`",
-                self.namespace
-            );
-            Some((name, why))
-        });
-        let mut found = Vec::from_iter(begun);
-        if let (Wanted::One(name, _), true) = (wanted, has_none) {
-            let of = |rows: &'a [Row]| {
-                let claim = |it: &'a Row| it.claim.as_ref().filter(|own| own.as_str() == *name || it.name == *name);
-                rows.iter().find_map(|it| Some((claim(it)?, &it.name)))
-            };
-            found.extend(of(&self.orphans).map(|(claim, orphan)| {
-                (claim, format!("{orphan} is an orphan; delete the claim that has its name, and leave out --replace"))
-            }));
-            found.extend(of(&self.trash).map(|(claim, entry)| {
-                (
-                    claim,
-                    format!(
-                        "the trash has only copies that are not its last data, such as {entry}; restore one by its name"
-                    ),
-                )
-            }));
-        }
-        found
-    }
-
-    /// A database with its old data and a new log is worse off than one that is not restored.
-    fn keep_together(&self, plan: &mut Plan<'_>, wanted: &Wanted<'_>) {
-        let named = if let Wanted::StatefulSet(set) = wanted { Some(*set) } else { None };
-        let mut groups = BTreeMap::<_, Vec<ObjectName>>::new();
-        for claim in plan.keys() {
-            let sets =
-                named.into_iter().chain(self.sets.iter().map(|it| &it.key.name)).filter(|set| self.is_of(set, claim));
-            let replicas = sets.filter_map(|set| Some(format!("{set}-{}", claim.as_str().rsplit_once('-')?.1)));
-            let pods = self.pods.iter().filter(|pod| !pod.finished && pod.claims.iter().any(|key| key.name == *claim));
-            for pod in replicas.chain(pods.map(|pod| pod.key.name.to_string())) {
-                groups.entry(pod).or_default().push(claim.clone());
-            }
-        }
-        let mut refused = Vec::from_iter(plan.iter().filter(|(_, step)| step.is_err()).map(|(name, _)| name.clone()));
-        for (name, step) in plan.iter_mut().filter_map(|(name, step)| Some((name, step.as_mut().ok()?))) {
-            step.fellows
-                .extend(groups.values().filter(|it| it.contains(name)).flatten().filter(|it| *it != name).cloned());
-        }
-        while let Some(culprit) = refused.pop() {
-            for (name, step) in
-                plan.iter_mut().filter(|(_, it)| it.as_ref().is_ok_and(|it| it.fellows.contains(&culprit)))
-            {
-                *step = Err(format!(
-                    "its pod also needs claim {culprit}; mend that first, or stop the workload and restore each by its name"
-                ));
-                refused.push(name.clone());
-            }
-        }
     }
 
     /// Of a StatefulSet that is gone, only the end of the claim's name tells.
@@ -188,9 +121,13 @@ impl Facts<'_> {
             _ if claim.terminating => None,
             _ if let Err(why) = check_time_left(entry) => return Err(why),
             _ if replaces_any => None,
-            _ if claim.own_volume().as_ref() != Some(&volume.volume) => {
-                Some("was restored, or bound by hand".to_owned())
+            _ if self.is_restored(name) => {
+                return Err(format!(
+                    "it was restored already; to use {} instead, give that name and --replace",
+                    entry.name
+                ));
             }
+            _ if claim.own_volume().as_ref() != Some(&volume.volume) => Some("was bound by hand".to_owned()),
             None => Some("is not measured yet, which takes up to a minute".to_owned()),
             Some(now) if now > entry.used_bytes.unwrap_or(u64::MAX).min(MOST_OF_AN_EMPTY_ONE) => {
                 Some(format!("holds {}, and so may have data of its own", size(now)))
@@ -204,21 +141,6 @@ impl Facts<'_> {
             None => Ok(Step { key, entry, occupant: Some((claim, volume)), fellows: Vec::new() }),
         }
     }
-
-    /// Where the claim may have newer data than the trash has. It completes "because".
-    fn later_data(&self, claim: &ObjectName) -> Option<String> {
-        let is_left = |it: &&volumes::Row| {
-            it.claim.as_ref() == Some(claim) && !it.bound && !it.replaced && it.on_delete.as_deref() != Some("erase")
-        };
-        let in_volume = self.volumes.iter().find(is_left).map(|it| {
-            let fix =
-                if it.on_delete.as_deref() == Some("retain") { "bind that" } else { "wait until that is in the trash" };
-            format!("PV {} still has its last data; {fix}, or name an entry", it.volume)
-        });
-        let orphan = self.orphans.iter().find(|it| it.claim.as_ref() == Some(claim) && !it.old_copy);
-        in_volume
-            .or(orphan.map(|it| format!("orphan {} may have its last data; restore that, or name an entry", it.name)))
-    }
 }
 
 /// Nothing holds an entry until a claim names it. The error completes "because".
@@ -227,11 +149,6 @@ pub fn check_time_left(entry: &Row) -> Result<(), String> {
         true => Err("it might expire while the present claim goes; restore it with --to".to_owned()),
         false => Ok(()),
     }
-}
-
-/// An agent ends each with 16 hexadecimal digits, and Kubernetes ends a PV's name with 12.
-fn is_name_of_entry(name: &str) -> bool {
-    name.rsplit_once('-').is_some_and(|(_, end)| end.len() == 16 && u64::from_str_radix(end, 16).is_ok())
 }
 
 pub fn describe(entry: &Row) -> String {

@@ -15,13 +15,15 @@ fn set(name: &str) -> StatefulSet {
     StatefulSet { key: key(name), uid: String::new(), ordinals: 0..1, templates: vec!["data".to_owned()] }
 }
 
-/// The row of the name `orphan` is one.
+/// The row of the name `orphan` is one, and only the claim `bound` has that phase.
 fn outline(cache: &Cache, trash: &[Row], sets: &[StatefulSet], wanted: &Wanted<'_>, replaces_any: bool) -> Vec<String> {
     let claims = cache.claims.values().map(|it| (it.key.name.clone(), it.clone())).collect();
     let (namespace, volumes) = (&key("db").namespace, crate::volumes::rows(cache));
     let (trash, orphans) = trash.iter().cloned().partition(|it| it.name != "orphan");
+    let unserved = cache.claims.keys().map(|key| key.name.clone()).filter(|name| name.as_str() != "bound").collect();
     let pods = cache.pods.values().cloned().collect();
-    let facts = Facts { namespace, fit: Fit::Exact, trash, orphans, volumes, claims, sets: sets.to_vec(), pods };
+    let facts =
+        Facts { namespace, fit: Fit::Exact, trash, orphans, volumes, claims, unserved, sets: sets.to_vec(), pods };
     let line = |(name, step): (ObjectName, Result<Step<'_>, String>)| match step {
         Ok(it) => format!("{name} {}{}", it.entry.name, it.occupant.map_or("", |_| " replacing")),
         Err(why) => why,
@@ -65,7 +67,7 @@ fn a_claim_makes_way_unasked_only_if_it_is_new_and_nearly_empty() {
 
     claim(&mut cache, "db", json!({"spec": {"volumeName": "restored"}}));
     volume(&mut cache, "db", json!({"metadata": {"name": "restored"}}));
-    assert!(outline(&cache, &trash, &[], &Wanted::All, false)[0].contains("was restored"));
+    assert!(outline(&cache, &trash, &[], &Wanted::All, false)[0].contains("was bound by hand"));
 }
 
 #[test]
@@ -127,6 +129,7 @@ fn a_restore_that_is_half_done_is_not_taken_for_nothing_to_do() {
     let mut cache = cache();
     claim(&mut cache, "db", json!({"spec": {"volumeName": "pvc-db-0123456789abcdef"}}));
     claim(&mut cache, "foreign", json!({"spec": {"volumeName": "pvc-0123456789ab"}}));
+    claim(&mut cache, "bound", json!({"spec": {"volumeName": "foreign-0123456789abcdef"}}));
     let lines = outline(&cache, &[], &[], &Wanted::All, false);
     assert!(lines.len() == 1 && lines[0].starts_with("it still waits for PV pvc-db-"), "{lines:?}");
     volume(&mut cache, "db", json!({"metadata": {"name": "pvc-db-0123456789abcdef"}}));
@@ -137,4 +140,24 @@ fn a_restore_that_is_half_done_is_not_taken_for_nothing_to_do() {
 fn a_claim_that_has_only_an_old_copy_is_told_of_that() {
     let trash = [entry("old", "db", json!({"oldCopy": true}))];
     assert!(outline(&cache(), &trash, &[], &Wanted::One("db", None), false)[0].contains("such as old;"));
+}
+
+#[test]
+fn a_claim_whose_data_is_not_in_the_trash_yet_holds_up_its_replica_and_a_restored_one_does_not() {
+    let sets = [StatefulSet { templates: vec!["data".to_owned(), "wal".to_owned()], ..set("db") }];
+    let (mut cache, name, mut trash) = (cache(), key("db").name, vec![entry("old", "data-db-0", json!({}))]);
+    let retained = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}, "status": {"phase": "Released"}});
+    volume(&mut cache, "unrelated", retained.clone());
+    volume(&mut cache, "wal-db-0", retained);
+    for wanted in [Wanted::All, Wanted::StatefulSet(&name)] {
+        let lines = outline(&cache, &trash, &sets, &wanted, false);
+        assert!(lines.len() == 2 && lines[0].contains("also needs claim wal-db-0"), "{lines:?}");
+    }
+
+    let (mut cache, restored) = (holdfast_core::testing::cluster::cache(), "pvc-wal-0123456789abcdef");
+    claim(&mut cache, "wal-db-0", json!({"spec": {"volumeName": restored}}));
+    volume(&mut cache, "wal-db-0", json!({"metadata": {"name": restored}}));
+    trash.push(entry("other", "wal-db-0", json!({})));
+    let lines = outline(&cache, &trash, &sets, &Wanted::All, false);
+    assert!(lines[0] == "data-db-0 old" && lines[1].starts_with("it was restored already"), "{lines:?}");
 }

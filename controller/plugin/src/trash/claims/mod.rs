@@ -2,20 +2,19 @@
 //!
 //! Claims and pods are created and deleted with the user's own rights. The same command finishes an interrupted run.
 
-use std::time::Duration;
+mod making_way;
 
-use futures::{StreamExt, future::try_join_all, stream};
+use std::{collections::BTreeSet, time::Duration};
+
+use futures::{StreamExt, stream};
 use holdfast_core::{
-    keys,
-    model::{Cache, Claim, ClaimNote, ObjectKey, Pod, StatefulSet, VolumeRequestSpec},
+    model::{Cache, Claim, ObjectKey, Pod, StatefulSet, VolumeRequestSpec},
     reconcile::{
         preview::{obstacle_to_restoring, term_when_replaced},
         self_service,
     },
-    runtime::ApiError,
     settings::{PolicyKey, duration, duration_text},
 };
-use holdfast_k8s::only;
 use holdfast_proto::{ObjectName, VolumeName, text::size};
 use holdfast_view::{
     query::Question,
@@ -26,17 +25,12 @@ use k8s_openapi::{
     api::{apps::v1 as apps, core::v1 as core},
     jiff::Timestamp,
 };
-use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
-    runtime::wait::await_condition,
-};
-use serde_json::json;
+use kube::{Api, Client, ResourceExt};
 
 use super::{
     Kind, Leftover,
-    plan::{Facts, Step, Wanted, check_time_left, describe},
-    pointing::{Fit, check_fit, point_claim},
+    plan::{Facts, Step, Wanted, describe},
+    pointing::Fit,
     request,
     restore::{Options, wait_until_bound},
 };
@@ -48,14 +42,9 @@ use crate::{
     output::{age, or_none},
     target::{self, Target},
     tenant,
-    wait::poll,
 };
 
 const PATIENCE: Duration = Duration::from_secs(90);
-/// A database may take long to shut down.
-const PODS_END_WITHIN: Duration = Duration::from_mins(15);
-/// A StatefulSet may be quicker to fill a name that has come free.
-const ATTEMPTS: usize = 12;
 const AT_ONCE: usize = 8;
 
 struct Run<'a> {
@@ -121,10 +110,6 @@ fn holds(pod: &Pod, claim: &ObjectKey) -> bool {
     pod.node.is_some() && pod.claims.contains(claim)
 }
 
-fn mark_for(entry: &Row) -> String {
-    ClaimNote::mark(&entry.name, Timestamp::now().as_second())
-}
-
 impl Run<'_> {
     fn fit(&self) -> Fit {
         if self.cluster.is_some() { Fit::NoLarger } else { Fit::Exact }
@@ -149,12 +134,19 @@ impl Run<'_> {
             it.namespace.as_ref() == Some(namespace) && options.node.as_ref().is_none_or(|node| it.node == *node)
         };
         // An orphan has no end.
+        let entries = BTreeSet::from_iter(rows.iter().filter(|it| it.until.is_some()).map(|it| it.name.clone()));
         let (trash, orphans) = rows.into_iter().filter(is_meant).partition(|it| it.until.is_some());
         volumes.retain(|it| it.namespace.as_ref() == Some(namespace));
         let sets = Api::<apps::StatefulSet>::namespaced(client.clone(), namespace.as_str());
         let (claims, sets, pods) =
             tokio::try_join!(load::list(self.claims.clone(), ""), load::list(sets, ""), self.pods())?;
+        let is_unserved = |it: &&core::PersistentVolumeClaim| {
+            let named = it.spec.as_ref().and_then(|it| it.volume_name.as_ref());
+            it.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Pending"))
+                && named.is_some_and(|name| !entries.contains(name))
+        };
         Ok(Facts {
+            unserved: claims.iter().filter(is_unserved).filter_map(|it| it.name_any().parse().ok()).collect(),
             namespace,
             fit: self.fit(),
             trash,
@@ -241,116 +233,6 @@ impl Run<'_> {
             .await
     }
 
-    /// Gives the UID of a claim that names the entry as its volume.
-    async fn take_name(&self, Step { key, entry, occupant, .. }: &Step<'_>) -> Result<String, PluginError> {
-        let mut claim = self.read(key).await?;
-        // Only one that the plan has shown is deleted, or one that was made in its place during this run.
-        let may_replace =
-            occupant.zip(claim.as_ref()).is_some_and(|((shown, _), it)| shown.version.uid == it.version.uid);
-        for _ in 0..ATTEMPTS {
-            if let Some((it, misfit)) =
-                claim.as_ref().and_then(|it| Some((it, check_fit(it, entry, self.fit()).err()?)))
-            {
-                claim = match it.volume {
-                    _ if !may_replace => return Err(PluginError::Refused(misfit)),
-                    Some(_) => self.remove(it, entry).await?,
-                    None => self.remove_unbound(it, entry).await?,
-                };
-                continue;
-            }
-            let pointed =
-                attempt("give the claim its volume's name", point_claim(&self.claims, key, claim.as_ref(), entry))
-                    .await;
-            let Err(error) = pointed else { return pointed };
-            let now = self.read(key).await?;
-            if now == claim {
-                return Err(error);
-            }
-            claim = now;
-        }
-        Err(PluginError::Refused("its name is taken again each time; stop its workload, and run this again".to_owned()))
-    }
-
-    /// Deletes a claim and its pods, once its data is sure to be kept. Gives what has its name afterwards.
-    async fn remove(&self, claim: &Claim, entry: &Row) -> Result<Option<Claim>, PluginError> {
-        let (name, uid) = (claim.key.name.as_str(), &claim.version.uid);
-        let mark = async |value: Option<&str>| {
-            let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {keys::REPLACED: value}}}));
-            attempt("mark the claim", self.claims.patch(name, &PatchParams::default(), &patch)).await
-        };
-        // The question may have stood for long.
-        if !claim.terminating {
-            check_time_left(entry).map_err(PluginError::Refused)?;
-        }
-        mark(Some(&mark_for(entry))).await?;
-        let delete_once_kept = async {
-            let why =
-                "the controller has not confirmed that the present data would be kept; run `kubectl holdfast doctor`";
-            let is_kept = poll(PATIENCE, async || Ok(self.is_kept(claim).await?.then_some(()))).await?;
-            is_kept.ok_or_else(|| PluginError::Refused(why.to_owned()))?;
-            attempt("delete the claim", self.claims.delete(name, &only(uid, None))).await
-        };
-        if let Err(error) = delete_once_kept.await {
-            let _may_be_gone_after_all = mark(None).await;
-            return Err(error);
-        }
-        let api = Api::<core::Pod>::namespaced(self.client.clone(), self.namespace.as_str());
-        let pods = Vec::from_iter(self.pods().await?.into_iter().filter(|pod| holds(pod, &claim.key)));
-        let delete = async |pod: &Pod| match api.delete(pod.key.name.as_str(), &only(&pod.uid, None)).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => Ok(()),
-            other => other.map(drop),
-        };
-        try_join_all(pods.iter().map(|pod| attempt(format!("delete pod {}", pod.key.name), delete(pod)))).await?;
-        self.successor_of(claim).await
-    }
-
-    /// It has no data, unless it has changed since it was read. Gives what has its name afterwards.
-    async fn remove_unbound(&self, claim: &Claim, entry: &Row) -> Result<Option<Claim>, PluginError> {
-        let (name, version) = (claim.key.name.as_str(), &claim.version);
-        let delete = async {
-            // A volume may be in the making, and must not pass for the claim's last data.
-            let metadata =
-                json!({"resourceVersion": version.resource_version, "annotations": {keys::REPLACED: mark_for(entry)}});
-            let marked =
-                self.claims.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata}))).await?;
-            self.claims.delete(name, &only(&version.uid, marked.metadata.resource_version.as_deref())).await
-        };
-        match holdfast_k8s::request(delete).await {
-            Ok(_) => self.successor_of(claim).await,
-            Err(ApiError::Stale) => self.read(&claim.key).await,
-            Err(error) => Err(PluginError::Api("delete the claim".to_owned(), error.to_string())),
-        }
-    }
-
-    async fn read(&self, key: &ObjectKey) -> Result<Option<Claim>, PluginError> {
-        Ok(attempt("read the claim", self.claims.get_opt(key.name.as_str())).await?.and_then(Claim::digest))
-    }
-
-    /// Waits until a deleted claim is gone.
-    async fn successor_of(&self, claim: &Claim) -> Result<Option<Claim>, PluginError> {
-        let (name, uid) = (claim.key.name.as_str(), &claim.version.uid);
-        let is_gone = |now: Option<&core::PersistentVolumeClaim>| now.is_none_or(|it| it.uid().as_ref() != Some(uid));
-        match tokio::time::timeout(PODS_END_WITHIN, await_condition(self.claims.clone(), name, is_gone)).await {
-            Ok(Ok(successor)) => Ok(successor.and_then(Claim::digest)),
-            Ok(Err(error)) => {
-                Err(PluginError::Api("watch the claim".to_owned(), holdfast_proto::text::with_causes(&error)))
-            }
-            Err(_) => Err(PluginError::Refused(
-                "the present claim does not go; see `kubectl holdfast explain`, and run this again".to_owned(),
-            )),
-        }
-    }
-
-    async fn is_kept(&self, claim: &Claim) -> Result<bool, PluginError> {
-        let name = claim.volume.as_deref().unwrap_or_default();
-        if self.cluster.is_none() {
-            return Ok(self.volumes().await?.iter().any(|it| it.volume.as_str() == name && it.replaced));
-        }
-        let object = attempt("read the PV", Api::<core::PersistentVolume>::all(self.client.clone()).get(name)).await?;
-        let volume = holdfast_core::model::Volume::digest(object);
-        Ok(volume.and_then(|it| volumes::row(&Cache::default(), &it)).is_some_and(|it| it.replaced))
-    }
-
     async fn bring_back(&self, Step { key, entry, .. }: &Step<'_>, claim_uid: String) -> Result<(), PluginError> {
         let name: VolumeName = entry.name.parse().map_err(|error| PluginError::Refused(format!("{error}")))?;
         let outcome = match &self.cluster {
@@ -370,7 +252,7 @@ impl Run<'_> {
                 request::ask(self.client, &spec.map_err(PluginError::Refused)?, async |_| Ok(())).await
             }
         };
-        outcome.inspect_err(|_| say(format!("Claim {key} waits for its PV. Keep the claim, and run this again.")))?;
+        outcome.inspect_err(|_| say(format!("Claim {key} still waits for its PV.")))?;
         wait_until_bound(&self.claims, key, &entry.name).await
     }
 }
