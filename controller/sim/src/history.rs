@@ -113,6 +113,19 @@ fn steps() -> impl Strategy<Value = Steps> {
 }
 
 impl History {
+    /// A PV comes to lead to the second volume of a group through a symlink, just as both are copied.
+    pub fn with_late_twin_in_a_group() -> Self {
+        let actions = vec![
+            (Duration::from_millis(15), Action::Evict(1, None)),
+            (Duration::ZERO, Action::OnNode("b", NodeFault::Boot)),
+            (Duration::ZERO, Action::Claim("x", "agent")),
+            (Duration::from_secs(5), Action::Twin(604, true)),
+        ];
+        let (is_ordered, publishes_capacity, has_old_node, has_standbys) = (true, false, true, false);
+        let seed = 6_655_713_644_207_363_752;
+        Self { seed, replicas: 2, templates: 2, is_ordered, publishes_capacity, has_old_node, has_standbys, actions }
+    }
+
     pub fn any() -> impl Strategy<Value = Self> {
         Self::of(vec(steps(), 1..24), false)
     }

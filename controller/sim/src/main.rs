@@ -178,6 +178,16 @@ fn the_promises_hold_in_the_histories_with_standbys() {
 }
 
 #[test]
+fn a_twin_of_one_volume_keeps_its_whole_group_in_place() {
+    run(&History::with_late_twin_in_a_group(), false, None).peek(|cluster| {
+        assert_eq!(cluster.ledger.broken, None);
+        assert!(
+            cluster.ledger.reasons.contains(&Reason::MoveFailed) && !cluster.ledger.reasons.contains(&Reason::Moved)
+        );
+    });
+}
+
+#[test]
 fn a_gate_that_is_blind_to_any_of_three_things_is_caught() {
     for (blindness, words) in [
         (Blindness::Provenance, "nobody has deleted its claim"),

@@ -1,12 +1,14 @@
 //! What would go wrong with a move, found out while it can still be given up.
 
-use holdfast_types::VolumeName;
+use std::collections::BTreeMap;
+
+use holdfast_types::{RelativePath, VolumeName, rpc::NamedPath};
 use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::group;
 use crate::{
     model::{
-        Cache, Move, Stamp, Volume, VolumeAttributes,
+        Cache, Move, Place, Stamp, Volume, VolumeAttributes,
         pv::{self, PvChange},
     },
     reconcile::{disk, placement::has_arrived},
@@ -46,16 +48,13 @@ pub async fn objection(
     }
     let (report, others) = {
         let cache = state.cache();
-        // One of its group that must stay would part the pod's volumes, if this one went.
-        let fellows = group::others(&cache, it).filter(|other| other.status.phase.is_before_switch());
-        let fellows = fellows.filter_map(|other| cache.bound_volume(cache.claims.get(&other.spec.claim)?));
         let twin = |(volume, attrs): (&Volume, &VolumeAttributes)| {
             cache
                 .foreign_user(&attrs.place, &attrs.path())
                 .or_else(|| cache.unrecorded_twin(volume, attrs))
                 .map(|it| it.name.clone())
         };
-        if let Some(other) = [(volume, attrs)].into_iter().chain(fellows).find_map(twin) {
+        if let Some(other) = [(volume, attrs)].into_iter().chain(fellows(&cache, it)).find_map(twin) {
             return Ok(Some(gate::named_by(&other)));
         }
         let report = cache.reports.get(&attrs.place).filter(|it| it.sharing.contains(name)).cloned();
@@ -64,12 +63,34 @@ pub async fn objection(
     if let Some(report) = report {
         let _or_the_seal_is_refused = disk::drop_superseded(state, ports, &attrs.place, &report).await;
     }
-    // If the agent cannot tell now, the gate keeps the old copy for such a PV.
-    let findings = gate::examine(ports, &attrs.place, [&attrs.directory], others, false).await;
-    if let Some(finding) = findings.unwrap_or_default().into_iter().find(|it| !it.named_by.is_empty()) {
-        return Ok(Some(gate::named_by(finding.named_by)));
+    let mut questions = vec![(attrs.place.clone(), (vec![attrs.directory.clone()], others))];
+    questions.extend(questions_about_fellows(&state.cache(), it));
+    for (place, (directories, others)) in questions {
+        // If the agent cannot tell now, the gate keeps the old copy for such a PV.
+        let findings = gate::examine(ports, &place, &directories, others, false).await;
+        if let Some(finding) = findings.unwrap_or_default().into_iter().find(|it| !it.named_by.is_empty()) {
+            return Ok(Some(gate::named_by(finding.named_by)));
+        }
     }
     rehearse(ports, old).await
+}
+
+/// The other volumes of its group. One of them that must stay would part the pod's volumes, if this one went.
+fn fellows<'a>(cache: &'a Cache, it: &'a Move) -> impl Iterator<Item = (&'a Volume, &'a VolumeAttributes)> {
+    let moves = group::others(cache, it).filter(|other| other.status.phase.is_before_switch());
+    moves.filter_map(|other| cache.bound_volume(cache.claims.get(&other.spec.claim)?))
+}
+
+/// For each place, their directories and the PVs that must not lead to those.
+fn questions_about_fellows(cache: &Cache, it: &Move) -> BTreeMap<Place, (Vec<RelativePath>, Vec<NamedPath>)> {
+    let mut questions = BTreeMap::new();
+    for (volume, attrs) in fellows(cache, it) {
+        let all = || (Vec::new(), gate::others(cache, (&attrs.place, &attrs.disk), None, &[]));
+        let (directories, others) = questions.entry(attrs.place.clone()).or_insert_with(all);
+        directories.push(attrs.directory.clone());
+        others.retain(|other| other.volume != volume.name.as_str());
+    }
+    questions
 }
 
 async fn rehearse(ports: &impl Ports, old: PersistentVolume) -> Result<Option<String>, ApiError> {
