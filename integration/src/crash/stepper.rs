@@ -83,12 +83,15 @@ impl Stepper {
     }
 
     fn attach(node: Node, pid: &str, calls: &str, filter: &str, until: (&'static str, usize)) -> Result<Self> {
-        // The shell cleans up when its input ends, and so also if this process is killed.
+        // The shell cleans up when its input ends, and so also if this process is killed. strace can hang as it lets go,
+        // if it waits for a parent in vfork whose child it has stopped, so it is killed in the end.
         let script = format!(
             "exec 2>&1
             strace -f -y -o /proc/self/fd/1 -p {pid} {filter} -e trace={calls} -e inject={calls}:signal=STOP &
             while read -r signal thread; do last=$thread; kill -$signal $thread 2>/dev/null; done
-            kill $!; wait; kill -CONT {pid} $last"
+            tracer=$!; kill $tracer
+            (sleep 3; kill -KILL $tracer) >/dev/null 2>&1 &
+            wait $tracer; kill $! 2>/dev/null; kill -CONT {pid} $last"
         );
         let mut shell = Command::new(std::env::var_os("HOLDFAST_LAB").context("HOLDFAST_LAB is not set")?)
             .args(["exec", node.0, "sh", "-c", &script])
